@@ -1,0 +1,35 @@
+"""Keys: globs over them and their natural order."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+
+BARE_KEY = "tensor"
+DIGITS = re.compile(r"([0-9]+)")
+
+
+@cache
+def glob_pattern(glob: str) -> re.Pattern[str]:
+    """`*` is any text and `?` one character; each is a group. All else is literal."""
+    wildcards = {"*": "(.*)", "?": "(.)"}
+    return re.compile("".join(wildcards.get(char) or re.escape(char) for char in glob), re.DOTALL)
+
+
+def matches(glob: str, key: str) -> bool:
+    return glob_pattern(glob).fullmatch(key) is not None
+
+
+def natural(key: str) -> str:
+    """A sort key under which `layer2` comes before `layer10`."""
+    parts = DIGITS.split(key)
+    parts[1::2] = [digits.zfill(20) for digits in parts[1::2]]
+    return "".join(parts) + "\0" + key
+
+
+def join(prefix: str, rest: str) -> str:
+    return f"{prefix}/{rest}" if prefix and rest else prefix or rest
+
+
+def is_below(key: str, branch: str) -> bool:
+    return key.startswith(branch) and key[len(branch) : len(branch) + 1] in ("", "/", ".")

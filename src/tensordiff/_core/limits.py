@@ -1,0 +1,20 @@
+"""Bounds on what a file may ask of us. docs/safety.md lists them for users."""
+
+HEADER_BYTES = 100_000_000
+PICKLE_BYTES = 2 << 30
+NESTING = 100
+ENTRIES = 5_000_000
+DIMENSIONS = 32
+ITEM_BYTES = 16 << 20
+
+# Deflate tops out near 1032:1, which a tensor of zeros reaches. Data that must be held in
+# memory gets a far lower ratio.
+INFLATION = 1100
+INFLATION_IN_MEMORY = 100
+INFLATION_FREE_BYTES = 64 << 20
+
+# Views can repeat their storage (stride 0) and containers can be referred to many times.
+REPEATED_ELEMENTS = 1 << 32
+SHARING_FACTOR = 100
+SHARING_FREE_NODES = 200_000
+FOLDER_VISITS = 100

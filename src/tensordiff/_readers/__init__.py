@@ -1,0 +1,1 @@
+"""From a location to a Dump: one file a format, the registry and the folder walk."""

@@ -1,0 +1,43 @@
+"""Headerless data, and arrays that were saved without their type."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._core import dtypes
+from .._core.errors import FormatError
+from .._core.source import Source
+from .._core.tensor import StoredTensor, Tensor
+from .._core.views import Mapped
+
+BYTES = "bytes"
+
+
+def read_raw(source: Source, dtype: str = BYTES) -> Tensor:
+    element = dtypes.named("uint8" if dtype == BYTES else dtype)
+    count, spare = divmod(source.size * 8, element.bits)
+    if spare:
+        raise FormatError(f"{source.size:,} bytes are not a whole number of {dtype} values")
+    tensor = StoredTensor(source, 0, (count,), element)
+    tensor.encoding = "raw"
+    return tensor
+
+
+def is_untyped(leaf: Any) -> bool:
+    return isinstance(leaf, Tensor) and leaf.dtype.startswith("V")
+
+
+def with_type(tensor: Tensor, dtype: str) -> Tensor:
+    """An untyped array, such as the V2 that NumPy makes of bfloat16, as the named type."""
+    element = dtypes.named(dtype)
+    if element.storage.itemsize != tensor._element.storage.itemsize:
+        raise FormatError(f"its {tensor.dtype} elements are not the size of {dtype}")
+    return Mapped(_Reinterpret(element), tensor, element=element)
+
+
+class _Reinterpret:
+    def __init__(self, element: dtypes.DType) -> None:
+        self._storage = element.storage
+
+    def __call__(self, stored: dtypes.Array) -> dtypes.Array:
+        return stored.view(self._storage)
