@@ -121,19 +121,27 @@ def named(name: str) -> DType:
     raise FormatError(f"unknown dtype {name!r}")
 
 
+AnyType = DType | str | np.dtype[Any]
+
+
+def resolve(dtype: AnyType) -> DType:
+    if isinstance(dtype, DType):
+        return dtype
+    return named(dtype) if isinstance(dtype, str) else from_numpy(dtype)
+
+
 def coarser(first: DType, second: DType) -> DType:
     """The less precise float of the two; any float before an integer."""
     return second if second.eps > first.eps else first
 
 
-def rounded(values: Array, name: str) -> Array:
-    """`values` rounded to nearest, ties to even, in the named float type."""
+def encoded(values: Array, element: DType) -> Array:
+    """`values` rounded to a float type (to nearest, ties to even), in its stored form."""
     with np.errstate(over="ignore", invalid="ignore"):
-        if name == "bfloat16":
-            single = values.astype(np.float32)
-            bits = single.view(np.uint32)
-            nearest = (bits + 0x7FFF + ((bits >> 16) & 1)) & np.uint32(0xFFFF0000)
-            return np.where(np.isnan(single), single, nearest.view(np.float32))
-        dtype = named(name)
-        target = dtype.typed(np.empty(0, dtype.storage)).dtype
-        return dtype.decode(values.astype(target).view(dtype.storage))
+        if element.name != "bfloat16":
+            target = element.typed(np.empty(0, element.storage)).dtype
+            return values.astype(target).view(element.storage)
+        single = values.astype(np.float32)
+        bits = single.view(np.uint32)
+        nearest = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+        return np.where(np.isnan(single), 0x7FC0, nearest).astype(np.uint16)

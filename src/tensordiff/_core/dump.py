@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ class Fault(NamedTuple):
     """Stands where something could not be read, so that it is reported and never dropped."""
 
     cause: str
+    covers: str | None = None  # for a whole file, the prefix that its keys would have had
 
 
 class Annotated(NamedTuple):
@@ -50,9 +52,12 @@ class Skipped:
 class Dump:
     name: str
     items: dict[str, Item] = field(default_factory=dict)
+    raw_globs: set[str] = field(default_factory=set)  # those of --raw that matched something
     ordered: bool = False  # the items are in the order in which they were made
     skipped: list[Skipped] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     metadata: dict[str, str] = field(default_factory=dict)  # shown when it differs, never judged
     branches: dict[str, str] = field(default_factory=dict)  # what kind of container a key is
     roots: dict[str, Any] = field(default_factory=dict)  # each file's nested contents
+    # Raises if a remote file has changed. Local files are checked at every read.
+    recheck: Callable[[], None] | None = None

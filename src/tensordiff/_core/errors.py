@@ -6,6 +6,8 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from .urls import redacted
+
 if TYPE_CHECKING:
     from .results import Report
 
@@ -27,7 +29,7 @@ def cause_of(error: BaseException) -> str:
     """One line that says what went wrong."""
     if isinstance(error, OSError) and error.strerror:
         return error.strerror[0].lower() + error.strerror[1:]
-    text = " ".join(str(error).split())
+    text = redacted(" ".join(str(error).split()))
     if isinstance(error, TensorDiffError):
         return text
     return f"{type(error).__name__}: {text[:200]}" if text else type(error).__name__

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from . import dtypes, limits
-from .dtypes import Array, DType
+from .dtypes import AnyType, Array, DType
 from .errors import FormatError, cause_of
 from .source import Source
 
@@ -42,10 +42,10 @@ class Tensor(ABC):
     # The bytes that could be read in the time it takes to start a read.
     seek_cost = 4096
 
-    def __init__(self, shape: Sequence[int], element: DType | str) -> None:
+    def __init__(self, shape: Sequence[int], dtype: AnyType) -> None:
         self.shape = checked_shape(shape)
         self.size = math.prod(self.shape)
-        self._element = dtypes.named(element) if isinstance(element, str) else element
+        self._element = dtypes.resolve(dtype)
 
     @property
     def dtype(self) -> str:
@@ -92,7 +92,7 @@ class StoredTensor(Tensor):
         source: Source,
         offset: int,
         shape: Sequence[int],
-        dtype: DType | str,
+        dtype: AnyType,
         *,
         big_endian: bool = False,
     ) -> None:
@@ -172,7 +172,7 @@ class ArrayTensor(Tensor):
 class HollowTensor(Tensor):
     """Shape and dtype whose values cannot be had, such as a tensor on the meta device."""
 
-    def __init__(self, shape: Sequence[int], element: DType | str, why: str) -> None:
+    def __init__(self, shape: Sequence[int], element: AnyType, why: str) -> None:
         super().__init__(shape, element)
         self._why = why
 

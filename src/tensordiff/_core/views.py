@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
 from . import limits
-from .dtypes import Array, DType
+from .dtypes import Array, DType, encoded
 from .errors import FormatError
 from .tensor import CHUNK, Shape, Tensor, unravel
 
@@ -242,3 +243,24 @@ class Mapped(_Derived):
 
     def read(self, start: int, stop: int) -> Array:
         return self._function(*(tensor.read(start, stop) for tensor in self._inputs))
+
+
+def recast(tensor: Tensor, element: DType, scale: float = 1.0, offset: float = 0.0) -> Tensor:
+    """`tensor * scale + offset`, rounded to a float type."""
+    function = partial(_recast, tensor._element, element, scale, offset)
+    return Mapped(function, tensor, element=element)
+
+
+def _recast(source: DType, target: DType, scale: float, offset: float, stored: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return encoded(source.decode(stored).astype(np.float64) * scale + offset, target)
+
+
+def regrouping(extent: int, groups: Sequence[int]) -> Array:
+    """The order of an axis that is seen as four `groups`, with the middle two swapped."""
+    return np.arange(extent).reshape(groups).swapaxes(1, 2).reshape(-1)
+
+
+def block_order(extent: int, blocks: Sequence[int]) -> Array:
+    """The order of an axis that is cut into equal blocks, taken as `blocks` lists them."""
+    return np.arange(extent).reshape(len(blocks), -1)[list(blocks)].reshape(-1)

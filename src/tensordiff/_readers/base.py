@@ -53,7 +53,9 @@ class Reader:
 
 def read_header(source: Source, offset: int, length: int) -> bytes:
     if length > limits.HEADER_BYTES:
-        raise FormatError(f"a header of {length:,} bytes, past the limit of {limits.HEADER_BYTES:,}")
+        raise FormatError(
+            f"a header of {length:,} bytes, past the limit of {limits.HEADER_BYTES:,}"
+        )
     return source.read(offset, length)
 
 

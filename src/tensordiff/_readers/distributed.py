@@ -77,7 +77,9 @@ def _check_tiling(name: str, shape: Shape, pieces: list[tuple[Shape, Tensor]]) -
     if fits and pieces and shape:
         low = np.array([corner for corner, _ in pieces])
         high = low + np.array([piece.shape for _, piece in pieces])
-        overlaps = (((low < b) & (a < high)).all(axis=1).sum() for a, b in zip(low, high, strict=True))
+        overlaps = (
+            ((low < b) & (a < high)).all(axis=1).sum() for a, b in zip(low, high, strict=True)
+        )
         fits = bool((high <= shape).all()) and all(count == 1 for count in overlaps)
     if not fits:
         raise FormatError(f"the pieces of {name} overlap or leave a gap")
@@ -113,7 +115,9 @@ def _read(source: Source) -> Contents:
     checkpoint, root = _Checkpoint(source, storage_data), dict[str, Any]()
     for name, fields in described.items():
         # The planner joined nested keys with dots; its record gives back the nesting.
-        key = "/".join(f"{part:d}" if type(part) is int else part for part in paths.get(name, [name]))
+        key = "/".join(
+            f"{part:d}" if type(part) is int else part for part in paths.get(name, [name])
+        )
         key = f"{key}#{name}" if key in root else key
         try:
             root[key] = checkpoint.value(name, fields)

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 import posixpath
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from .._core import keys, limits
+from .._core import keys, limits, urls
 from .._core.dump import Dump, Fault, Item, Skipped
 from .._core.errors import FormatError, TensorDiffError, cause_of
 from .._core.source import FileSource, Source
@@ -24,42 +23,43 @@ from .walk import Found, walk
 
 _UNNAMED_CONTAINERS = ("model", "pytorch_model")
 _NEVER_TENSORS = (".md", ".txt", ".log", ".json", ".yaml", ".yml", ".py", ".lock")
-_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
+MEMORY = "<memory>"
 RawRules = Sequence[tuple[str, str]]
 
 
 def load_dump(given: Any, raw_rules: RawRules = ()) -> Dump:
     """Reads headers only. A bad file inside a folder becomes a Fault; a bad argument raises."""
     if not isinstance(given, str | os.PathLike):
-        return _from_memory(given)
+        return dump_of_object(given)
     name = os.fsdecode(given)
+    location, name, recheck = urls.local_path(name), urls.redacted(name), None
     try:
-        if _URL.match(name):
-            from . import remote
+        if location is None:
+            from .remote import Store
 
-            location, name = name, remote.redacted(name)
-            found = remote.locate(location)
+            store = Store(os.fsdecode(given))
+            found, recheck = store.locate(), store.recheck
         else:
-            found = walk(name) if os.path.isdir(name) else FileSource(name)
-        builder = _Builder(name, raw_rules)
+            found = walk(location) if os.path.isdir(location) else FileSource(location)
+        builder = _Builder(Dump(name, recheck=recheck), raw_rules)
         builder.add_folder(found) if isinstance(found, list) else builder.add_only_file(found)
         return builder.finish()
     except (TensorDiffError, OSError) as error:
         raise TensorDiffError(f"{name}: {cause_of(error)}") from error
 
 
-def _from_memory(value: Any) -> Dump:
+def dump_of_object(value: Any, prefix: str = "") -> Dump:
     from .memory import LiveObjects
 
-    builder = _Builder("<memory>", ())
+    builder = _Builder(Dump(MEMORY), ())
     root = LiveObjects().simplify(np.asarray(value) if isinstance(value, np.generic) else value)
-    builder.add(Contents(root, ordered=True), "", None, "")
+    builder.add(Contents(root, ordered=True), prefix, None, "")
     return builder.finish()
 
 
 class _Builder:
-    def __init__(self, name: str, raw_rules: RawRules) -> None:
-        self._dump = Dump(name)
+    def __init__(self, dump: Dump, raw_rules: RawRules) -> None:
+        self._dump = dump
         self._raw_rules = raw_rules
         self._registry = Registry(self._dump.warnings)
         self._leaves: list[tuple[Item, Path]] = []
@@ -76,7 +76,9 @@ class _Builder:
 
     def add_folder(self, files: list[Found]) -> None:
         files.sort(key=lambda file: keys.natural(file.relative))
-        named = [(file, *self._registry.by_name(file.relative.rpartition("/")[2])) for file in files]
+        named = [
+            (file, *self._registry.by_name(file.relative.rpartition("/")[2])) for file in files
+        ]
         claimed: set[str] = set()
         outcomes: dict[str, Contents | Fault | Skipped] = {}
         for file, reader, _ in sorted(named, key=lambda n: not (n[1] and n[1].gathers)):
@@ -119,11 +121,14 @@ class _Builder:
                 return
             except FormatError as error:
                 outcome = Fault(str(error))
-        self._leaves.append((Item(file.relative, outcome, self._path(file), keys.join(folder, stem)), ()))
+        covers = keys.join(folder, "" if stem in _UNNAMED_CONTAINERS else stem)
+        fault = Fault(outcome.cause, covers)
+        self._leaves.append((Item(file.relative, fault, self._path(file)), ()))
 
     def _raw_dtype(self, *names: str) -> str | None:
         for glob, dtype in reversed(self._raw_rules):
             if any(keys.matches(glob, name) for name in names):
+                self._dump.raw_globs.add(glob)
                 return dtype
         return None
 
@@ -133,7 +138,7 @@ class _Builder:
         if dtype is None or (reader and reader.name in ("npy", "npz")):
             return self._registry.read(source, reader)
         is_variable = reader is not None and reader.name == "OneFlow"
-        return Contents(raw.read_raw(source, dtype), name="" if is_variable else None)
+        return Contents(raw.RawTensor(source, dtype), name="" if is_variable else None)
 
     def add(self, contents: Contents, prefix: str, file: str | None, relative: str) -> None:
         dump = self._dump

@@ -81,9 +81,13 @@ def _from_torch(torch: Any, tensor: Any) -> Any:
         return _sparse(tensor)
     if tensor.is_quantized:
         if tensor.qscheme() == torch.per_tensor_affine:
-            return torch_types.quantized_parts(tensor.int_repr(), tensor.q_scale(), tensor.q_zero_point())
+            return torch_types.quantized_parts(
+                tensor.int_repr(), tensor.q_scale(), tensor.q_zero_point()
+            )
         scales, zeros = tensor.q_per_channel_scales(), tensor.q_per_channel_zero_points()
-        return torch_types.quantized_parts(tensor.int_repr(), scales, zeros, tensor.q_per_channel_axis())
+        return torch_types.quantized_parts(
+            tensor.int_repr(), scales, zeros, tensor.q_per_channel_axis()
+        )
     if hasattr(tensor, "full_tensor"):
         return Fault("a DTensor holds one rank's shard; pass its full_tensor() or to_local()")
     return _dense(torch, tensor.cpu().resolve_conj().resolve_neg())

@@ -8,7 +8,7 @@ from .._core.errors import FormatError
 from .._core.source import Source
 from .._core.tensor import StoredTensor
 from .base import Contents, Reader, read_header
-from .raw import read_raw
+from .raw import RawTensor
 
 _TYPES = {"Float": "float32", "Double": "float64", "Char": "int8"}
 
@@ -17,7 +17,9 @@ def _read(source: Source) -> Contents:
     try:
         meta = source.sibling("meta")
     except FormatError:
-        return Contents(read_raw(source), name="", warnings=["it has no meta, so it is read as bytes"])
+        return Contents(
+            RawTensor(source), name="", warnings=["it has no meta, so it is read as bytes"]
+        )
     text = read_header(meta, 0, meta.size).decode(errors="replace")
     kind = re.search(r"data_type\s*:\s*k(\w+)", text)
     if not kind or "shape" not in text:

@@ -59,7 +59,9 @@ class _Model:
     def node(self, message: Field, scope: str, depth: int) -> None:
         wire = self.wire
         node = wire.grouped(message)
-        name = scope + (wire.text(node.get(_NODE_OUTPUTS, [])[:1]) or wire.text(node.get(_NODE_NAME)))
+        name = scope + (
+            wire.text(node.get(_NODE_OUTPUTS, [])[:1]) or wire.text(node.get(_NODE_NAME))
+        )
         constant = wire.text(node.get(_NODE_OP)) == "Constant"
         for attribute in map(wire.grouped, node.get(_NODE_ATTRIBUTES, ())):
             key = name if constant else f"{name}/{wire.text(attribute.get(_ATTRIBUTE_NAME))}"

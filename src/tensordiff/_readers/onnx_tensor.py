@@ -16,9 +16,7 @@ from .protobuf import BYTES, VARINT, Field, Wire
 _STRING = 8
 _TYPES = dict(
     enumerate(
-        "float32 uint8 int8 uint16 int16 int32 int64 object bool float16 float64 uint32 uint64"
-        " complex64 complex128 bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz"
-        " uint4 int4 float4_e2m1fn float8_e8m0fnu uint2 int2 float6_e2m3fn float6_e3m2fn".split(),
+        ["float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "object", "bool", "float16", "float64", "uint32", "uint64", "complex64", "complex128", "bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "uint4", "int4", "float4_e2m1fn", "float8_e8m0fnu", "uint2", "int2", "float6_e2m3fn", "float6_e3m2fn"],
         start=1,
     )
 )
@@ -43,10 +41,14 @@ def read_tensor(wire: Wire, message: Field, claims: list[str]) -> tuple[str, Ten
     if not is_text and len(raw) == 1 and raw[0].wire_type == BYTES:
         payload = Window(wire.source, raw[0].start, raw[0].stop - raw[0].start)
         return name, _filling(payload, shape, element)
-    tensor = _Decoded(Window(wire.source, message.start, message.stop - message.start), shape, element)
+    tensor = _Decoded(
+        Window(wire.source, message.start, message.stop - message.start), shape, element
+    )
     held = sum(f.stop - f.start + 1 for number in _TYPED_FIELDS for f in fields.get(number, ()))
     if tensor.size * min(element.bits, 8) > 8 * held:
-        raise FormatError(f"cut short or damaged: tensor {name!r} has too little data for its shape")
+        raise FormatError(
+            f"cut short or damaged: tensor {name!r} has too little data for its shape"
+        )
     return name, tensor
 
 

@@ -2,25 +2,35 @@
 
 from __future__ import annotations
 
+import zlib
 from typing import Any
 
 from .._core import dtypes
 from .._core.errors import FormatError
 from .._core.source import Source
-from .._core.tensor import StoredTensor, Tensor
+from .._core.tensor import StoredTensor, Tensor, value_chunks
 from .._core.views import Mapped
 
 BYTES = "bytes"
 
 
-def read_raw(source: Source, dtype: str = BYTES) -> Tensor:
-    element = dtypes.named("uint8" if dtype == BYTES else dtype)
-    count, spare = divmod(source.size * 8, element.bits)
-    if spare:
-        raise FormatError(f"{source.size:,} bytes are not a whole number of {dtype} values")
-    tensor = StoredTensor(source, 0, (count,), element)
-    tensor.encoding = "raw"
-    return tensor
+class RawTensor(StoredTensor):
+    """A whole file as one flat array."""
+
+    encoding = "raw"
+
+    def __init__(self, source: Source, dtype: str = BYTES) -> None:
+        element = dtypes.named("uint8" if dtype == BYTES else dtype)
+        count, spare = divmod(source.size * 8, element.bits)
+        if spare:
+            raise FormatError(f"{source.size:,} bytes are not a whole number of {dtype} values")
+        super().__init__(source, 0, (count,), element)
+
+    def crc32(self) -> int:
+        checksum = 0
+        for octets in value_chunks(RawTensor(self._source)):
+            checksum = zlib.crc32(octets.data, checksum)
+        return checksum
 
 
 def is_untyped(leaf: Any) -> bool:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-from .._core.dump import Fault
+from .._core.dump import Fault, Symbol
 from .._core.errors import FormatError, cause_of
 from .._core.source import Source
 from . import numpy, safetensors
@@ -14,6 +15,12 @@ from .damage import explained
 MANIFEST = "tensordiff.jsonl"
 FORMAT = "tensordiff-recording"
 VERSION = 1
+_DECODERS: dict[str, Any] = {
+    "symbol": Symbol,
+    "bytes": bytes.fromhex,
+    "complex": complex,
+    "float": float,
+}
 
 
 def read_events(source: Source) -> tuple[list[dict[str, Any]], bool]:
@@ -43,10 +50,31 @@ def _read(source: Source) -> Contents:
             raise FormatError(f"it lists {event['key']} twice")
         if "file" in event:
             claims.append(event["file"])
-        root[event["key"]] = _tensor(source, event["file"]) if "file" in event else event["value"]
+        root[event["key"]] = (
+            _tensor(source, event["file"]) if "file" in event else _decode_value(event)
+        )
     if not complete:
         warnings.append("the recording is incomplete: the run stopped before its end")
     return Contents(root, ordered=True, claims=claims, name="", warnings=warnings)
+
+
+def encode_value(value: Any) -> dict[str, Any]:
+    """A plain value as JSON, with a `type` where JSON has none for it."""
+    if isinstance(value, Symbol):
+        return {"type": "symbol", "value": str(value)}
+    if isinstance(value, bytes):
+        return {"type": "bytes", "value": value.hex()}
+    if isinstance(value, complex) or (isinstance(value, float) and not math.isfinite(value)):
+        return {"type": type(value).__name__, "value": repr(value)}
+    if isinstance(value, list):
+        return {"type": "list", "value": [encode_value(child) for child in value]}
+    return {"value": value}
+
+
+def _decode_value(event: dict[str, Any]) -> Any:
+    if event.get("type") == "list":
+        return [_decode_value(child) for child in event["value"]]
+    return _DECODERS[event["type"]](event["value"]) if "type" in event else event["value"]
 
 
 def _tensor(manifest: Source, file: str) -> Any:

@@ -56,7 +56,9 @@ def _tensor(source: Source, start: int, name: str, fields: Any) -> StoredTensor:
                 raise FormatError(f"{name} has the unknown dtype {dtype!r}")
             tensor = StoredTensor(source, start + first, shape, _DTYPES[dtype])
             if tensor.size * tensor._element.bits != 8 * (last - first):
-                raise FormatError(f"{name} has {last - first:,} bytes, which its shape does not fit")
+                raise FormatError(
+                    f"{name} has {last - first:,} bytes, which its shape does not fit"
+                )
             return tensor
     raise FormatError(f"the header entry of {name} is not valid")
 

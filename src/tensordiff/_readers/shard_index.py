@@ -34,7 +34,9 @@ def _read(source: Source) -> Contents:
             unlisted = [name for name in shard.root if weight_map.get(name) != file]
             root.update({f"{n}#{file}" if n in root else n: shard.root[n] for n in unlisted})
             if unlisted:
-                warnings.append(f"{file} holds {len(unlisted)} entries not listed for it; all are kept")
+                warnings.append(
+                    f"{file} holds {len(unlisted)} entries not listed for it; all are kept"
+                )
     return Contents(root, claims=files, warnings=warnings, metadata=metadata)
 
 

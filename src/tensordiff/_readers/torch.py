@@ -63,7 +63,9 @@ def _read_zip(source: Source) -> Contents:
         key, dtype, size = describe_storage(identity)
         if (member := members.get(f"{folder}data/{key}")) is None:
             raise FormatError(f"its member data/{key} is missing")
-        return Storage(member if member.size == size else Window(member, 0, size), dtype, big_endian)
+        return Storage(
+            member if member.size == size else Window(member, 0, size), dtype, big_endian
+        )
 
     archive.check_fits_memory(members[pickles[0]])
     value, _ = pickle_machine.load(members[pickles[0]])

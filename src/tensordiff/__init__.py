@@ -1,0 +1,45 @@
+"""The diff for tensor dumps."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ._api import compare, dump, hist, load, record
+    from ._core.errors import TensorDiffError
+    from ._core.results import Entry, Report
+    from ._core.tensor import Tensor
+
+__version__ = "0.1.0"
+__all__ = [
+    "Entry",
+    "Report",
+    "Tensor",
+    "TensorDiffError",
+    "compare",
+    "dump",
+    "hist",
+    "load",
+    "record",
+]
+
+_HOMES = {
+    "Entry": "._core.results",
+    "Report": "._core.results",
+    "Tensor": "._core.tensor",
+    "TensorDiffError": "._core.errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use: pytest loads this package at every start, and NumPy takes a while.
+    if name in ("testing", "plugins"):
+        return importlib.import_module(f".{name}", __name__)
+    if name not in __all__:
+        raise AttributeError(f"module 'tensordiff' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES.get(name, "._api"), __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

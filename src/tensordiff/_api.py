@@ -1,0 +1,131 @@
+"""The functions that `tensordiff` exports."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Literal
+
+from ._core import keys
+from ._core.dump import Dump
+from ._core.errors import TensorDiffError
+from ._core.options import Options, checked_options
+from ._core.results import Report
+from ._engine.compare import run_comparison
+from ._engine.measure import cause_in
+from ._pairing.rename import is_unreadable_file
+from ._readers.loading import load_dump
+
+Folder = str | os.PathLike[str]
+Globs = str | Sequence[str]
+
+
+def compare(*, expected: Any, actual: Any, **options: Any) -> Report:
+    """Compare two paths or URLs, or tensors, arrays, modules and nests of them.
+
+    Options carry the names of the flags: `rtol=1e-3`, `exclude=["*.bias"]`, `trace=True`.
+    Differences are returned; trouble raises TensorDiffError.
+    """
+    report = run_comparison(expected, actual, options)
+    if report.trouble:
+        error = TensorDiffError(report.trouble)
+        error.report = report
+        raise error
+    return report
+
+
+class Loaded(Mapping[str, Any]):
+    """Keys to lazy Tensors and plain values. `skipped` and `warnings` say what was not read."""
+
+    def __init__(self, dump: Dump) -> None:
+        self._name, self._items = dump.name, dump.items
+        self._keys = {key: None for key, item in dump.items.items() if item.owner is None}
+        self.skipped, self.warnings = tuple(dump.skipped), tuple(dump.warnings)
+
+    def __getitem__(self, key: str) -> Any:
+        item = self._items[key]
+        if cause := cause_in(item):
+            raise TensorDiffError(cause)
+        return item.leaf
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} entries of {self._name}>"
+
+
+def load(path: Folder, *, raw: Globs = ()) -> Mapping[str, Any]:
+    """A lazy mapping from keys to Tensors and plain values. Only headers are read."""
+    dump = load_dump(path, Options(**checked_options({"raw": raw})).raw_rules)
+    for item in filter(is_unreadable_file, dump.items.values()):
+        raise TensorDiffError(cause_in(item))
+    return Loaded(dump)
+
+
+def record(
+    model: Any,
+    directory: Folder,
+    *,
+    include: Globs = (),
+    exclude: Globs = (),
+    gradients: bool = False,
+) -> AbstractContextManager[None]:
+    """Within the block, write every module's inputs and outputs to `directory`.
+
+    `include` and `exclude` are globs over module names. The directory must be new or empty.
+    """
+    from ._record.hooks import recording
+
+    globs = checked_options({"include": include, "exclude": exclude})
+    return recording(
+        model, directory, globs.get("include", ()), globs.get("exclude", ()), gradients
+    )
+
+
+def dump(
+    value: Any,
+    directory: Folder,
+    name: str = "",
+    step: int | None = None,
+    *,
+    format: Literal["safetensors", "npy"] = "safetensors",
+) -> None:
+    """Add a tensor, a nest or a module's parameters to a recording, under the key `step/name`."""
+    from ._record.writer import writing
+
+    if format not in ("safetensors", "npy"):
+        raise TensorDiffError(f"format must be 'safetensors' or 'npy', not {format!r}")
+    with writing(directory, fresh=False) as writer:
+        writer.write(keys.join("" if step is None else str(step), name), value, format)
+
+
+def hist(
+    source: Any,
+    other: Any = None,
+    *,
+    out: Folder,
+    bins: int = 100,
+    attributes: Globs = (),
+    include: Globs = (),
+    exclude: Globs = (),
+    raw: Globs = (),
+) -> dict[str, Path]:
+    """Write a PNG histogram of each tensor of a path, module or nest; returns the files by key."""
+    from ._engine.histograms import draw_histograms
+
+    selection = {"attributes": attributes, "include": include, "exclude": exclude, "raw": raw}
+    drawn = draw_histograms(
+        [source] if other is None else [source, other], os.fspath(out), bins, selection
+    )
+    if drawn.errors:
+        raise TensorDiffError(drawn.errors[0])
+    return drawn.files

@@ -1,0 +1,53 @@
+"""`tensordiff git-diff`: a diff driver, in the calling convention of git."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+
+import click
+
+from .._core.errors import TensorDiffError
+from .._reports.text import Line
+from . import console
+from .parsing import Command
+
+_EXAMPLES = """\
+git config diff.tensordiff.command 'tensordiff git-diff'
+echo '*.safetensors diff=tensordiff' >> .gitattributes"""
+
+
+@click.command(
+    "git-diff", cls=Command, epilog=_EXAMPLES, context_settings={"ignore_unknown_options": True}
+)
+@click.argument("path")
+@click.argument("versions", nargs=-1, metavar="[OLD HEX MODE NEW HEX MODE]")
+def command(path: str, versions: tuple[str, ...]) -> int:
+    """Show a tracked file's exact changes; for git to call.
+
+    Exits 0 whatever it finds, since git stops at any other code. Gate with `compare`.
+    """
+    from .._core.options import Options
+    from .._engine.compare import run_comparison
+    from .._engine.peek import listing_of
+    from .._readers.loading import load_dump
+    from .._reports import terminal, tree
+
+    if 0 < len(versions) < 6:
+        raise click.UsageError("git passes 1, 7 or 9 arguments")
+    lines = [Line(f"tensordiff {path}", "bold")]
+    try:
+        if not versions:
+            lines.append(Line("unmerged"))
+        elif os.devnull in (old := versions[0], new := versions[3]):
+            change, file = ("added", new) if old == os.devnull else ("deleted", old)
+            listing = listing_of(load_dump(file), Options(), False, lambda done, total: None)
+            lines += tree.render(replace(listing, name=change), False, console.width())
+        else:
+            report = run_comparison(old, new, {"exact": True})
+            named = replace(report, expected=f"a/{path}", actual=f"b/{(*versions[6:], path)[0]}")
+            lines += terminal.render(named, terminal.View(width=console.width()))
+    except TensorDiffError as error:
+        lines.append(Line(f"ERROR: {error}", "bold red"))
+    console.show([*lines, Line()])
+    return 0

@@ -1,0 +1,98 @@
+"""The `tensordiff` command, and the exit code of everything that can go wrong."""
+
+from __future__ import annotations
+
+import gc
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from .. import __version__
+from .._core.errors import TensorDiffError, cause_of
+from .._core.urls import redacted
+from . import compare, git_diff, hist, peek, record
+from .console import complain
+from .parsing import ExamplesFirst
+
+TROUBLE, INTERRUPTED = 2, 130
+
+
+def _print_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted and not context.resilient_parsing:
+        from .._metrics.native import IN_USE
+
+        kernel = "NumPy kernel" if IN_USE == "numpy" else f"C kernel, {IN_USE}"
+        click.echo(f"tensordiff {__version__} ({kernel})")
+        context.exit()
+
+
+class _Group(ExamplesFirst, click.Group):
+    pass
+
+
+@click.group(
+    "tensordiff",
+    cls=_Group,
+    commands=[compare.command, peek.command, hist.command, record.command, git_diff.command],
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="tensordiff compare model.safetensors converted/\ntensordiff peek checkpoint.pt --stats",
+)
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_version,
+    help="Show the version and the kernel in use.",
+)
+def cli() -> None:
+    """The diff for tensor dumps. Exits 0 if they match, 1 if they differ, 2 on trouble."""
+
+
+def main(args: Sequence[str]) -> int:
+    """The exit code. Click's own loop is not used, since it exits 1, which means "different"."""
+    try:
+        with cli.make_context("tensordiff", list(args)) as context:
+            return int(cli.invoke(context))
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+    except click.ClickException as error:
+        complain(f"{redacted(error.format_message())} (see --help)")
+    except KeyboardInterrupt:
+        complain("interrupted")
+        return INTERRUPTED
+    except TensorDiffError as error:
+        complain(str(error))
+    except Exception as error:
+        if os.environ.get("TENSORDIFF_DEBUG"):
+            import traceback
+
+            traceback.print_exc()
+        inner = (
+            ""
+            if isinstance(error, OSError)
+            else "internal error (TENSORDIFF_DEBUG=1 shows where): "
+        )
+        complain(inner + cause_of(error))
+    return TROUBLE
+
+
+def run() -> NoReturn:
+    if "_TENSORDIFF_COMPLETE" in os.environ:
+        cli.main(prog_name="tensordiff")
+    # Nothing here uses BLAS's threads, and starting them takes longer than a small comparison.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Nearly all objects live to the end, so frequent collections only cost time.
+    gc.set_threshold(100_000, 50, 50)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    code = main(sys.argv[1:])
+    if code == INTERRUPTED:
+        os._exit(code)  # without waiting for threads that are in the middle of a read
+    gc.freeze()
+    sys.exit(code)

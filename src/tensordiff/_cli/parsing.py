@@ -1,0 +1,120 @@
+"""Grouped help that starts with examples, and the options that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+from click.core import ParameterSource
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+LOCATION = click.Path(readable=False)  # for the shell's completion; the readers name what is wrong
+
+
+class ExamplesFirst(click.Command):
+    """The epilog holds the examples, one a line."""
+
+    def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Examples"):
+            for example in (self.epilog or "").split("\n"):
+                formatter.write(f"  {example}\n")
+        formatter.write_paragraph()
+        super().format_help(ctx, formatter)
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        pass
+
+
+class _Option(click.Option):
+    def __init__(self, *args: Any, section: str, **settings: Any) -> None:
+        super().__init__(*args, **settings)
+        self.section = section
+
+
+class Command(ExamplesFirst):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (row := parameter.get_help_record(ctx)):
+                sections.setdefault(getattr(parameter, "section", "Help"), []).append(row)
+        for title, rows in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(rows, col_max=24)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, self._with_each_attribute_flagged(args))
+
+    def _with_each_attribute_flagged(self, args: list[str]) -> list[str]:
+        """`--attributes a b` as `--attributes a --attributes b`, leaving the paths alone."""
+        valued = {
+            name
+            for option in self.params
+            if isinstance(option, click.Option) and not option.is_flag
+            for name in option.opts
+        }
+        needed = sum(isinstance(p, click.Argument) and p.required for p in self.params)
+        following, in_run, is_value = [], False, False
+        for at, arg in enumerate(args):
+            if is_value:
+                is_value = False
+            elif arg == "--":
+                needed -= len(args) - at - 1
+                break
+            elif arg.startswith("-"):
+                is_value, in_run = arg in valued, arg.partition("=")[0] == "--attributes"
+            elif in_run:
+                following.append(at)
+            else:
+                needed -= 1
+        extra = set(following[: max(len(following) - max(needed, 0), 0)])
+        return [
+            part for at, arg in enumerate(args) for part in ["--attributes"] * (at in extra) + [arg]
+        ]
+
+
+def section(
+    title: str, *options: tuple[str, str, dict[str, Any]]
+) -> Callable[[Function], Function]:
+    """Adds options, each given as (flags, help, click's settings), under one title of the help."""
+
+    def decorate(function: Function) -> Function:
+        for flags, text, settings in reversed(options):
+            add = click.option(*flags.split(), cls=_Option, section=title, help=text, **settings)
+            function = add(function)
+        return function
+
+    return decorate
+
+
+SWITCH: dict[str, Any] = {"is_flag": True}
+
+
+def one(metavar: str, kind: Any = str) -> dict[str, Any]:
+    return {"metavar": metavar, "type": kind}
+
+
+def many(metavar: str) -> dict[str, Any]:
+    return {"metavar": metavar, "multiple": True}
+
+
+SELECT = section(
+    "Select",
+    ("--attributes", "Only these keys and all below them.", many("A/B ...")),
+    ("--include", "Only keys that match; * is any text.", many("GLOB")),
+    ("--exclude", "Leave out keys that match.", many("GLOB")),
+    ("--tensors-only", "Leave out plain values, such as lr and step.", SWITCH),
+    (
+        "--raw",
+        "Read headerless files or untyped arrays, as bytes or as DTYPE.",
+        many("GLOB[=DTYPE]"),
+    ),
+)
+
+
+def given(flags: dict[str, Any]) -> dict[str, Any]:
+    """Those on the command line; the others must not hide a config file's defaults."""
+    source = click.get_current_context().get_parameter_source
+    return {
+        name: value for name, value in flags.items() if source(name) is ParameterSource.COMMANDLINE
+    }

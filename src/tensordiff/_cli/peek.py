@@ -1,0 +1,53 @@
+"""`tensordiff peek`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from . import console
+from .parsing import LOCATION, SELECT, SWITCH, Command, given, section
+
+_EXAMPLES = """\
+tensordiff peek checkpoint.pt
+tensordiff peek checkpoint.pt --attributes optimizer/state/0 args --stats
+tensordiff peek dumps/ --json"""
+
+
+@click.command("peek", cls=Command, epilog=_EXAMPLES)
+@click.argument("path", type=LOCATION)
+@SELECT
+@section(
+    "Show",
+    ("--stats", "Read the values: range, mean, std, NaN, inf and a sparkline.", SWITCH),
+    ("--all everything", "Do not fold like entries.", SWITCH),
+    ("--json as_json", "Print JSON.", SWITCH),
+    ("-i --interactive", "Then open a Python shell with the contents as checkpoint.", SWITCH),
+)
+def command(
+    path: str, stats: bool, everything: bool, as_json: bool, interactive: bool, **flags: Any
+) -> int:
+    """Show what a file, folder or URL holds."""
+    from .._core.as_json import listing_as_json
+    from .._core.options import Options, checked_options
+    from .._engine.peek import listing_of
+    from .._readers.loading import load_dump
+    from .._reports import formats, tree
+
+    options = Options(**checked_options(given(flags)))
+    dump = load_dump(path, options.raw_rules)
+    with console.progress_bar("Reading") as progress:
+        listing = listing_of(dump, options, stats, progress)
+    if as_json:
+        console.write(formats.json_text(listing_as_json(listing)).encode())
+    else:
+        console.show(tree.render(listing, everything, console.width()))
+    error = next((entry.error for entry in listing.entries if entry.error), None)
+    if error:
+        console.complain(error)
+    if interactive:
+        from .shell import open_on_checkpoint
+
+        open_on_checkpoint(dump, listing)
+    return 2 if error else 0

@@ -1,0 +1,259 @@
+"""The result of a comparison or a listing: frozen data that formats nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+from .dump import Skipped
+
+Status = Literal["equal", "close", "different", "missing", "unexpected", "error"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+Index = tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Side:
+    """One side of an entry. A tensor has `dtype` and `shape`, a plain value has `value`."""
+
+    key: str
+    file: str | None
+    dtype: str | None = None
+    shape: Index | None = None
+    value: Any = None
+    encoding: str | None = None
+    transforms: tuple[str, ...] = ()
+    mean: float | None = None  # only where the shapes differ, so that there are no stats
+
+
+@dataclass(frozen=True, slots=True)
+class Tolerance:
+    rtol: float
+    atol: float
+
+
+@dataclass(frozen=True, slots=True)
+class Element:
+    index: Index
+    expected: Any
+    actual: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    """Error figures cover the pairs that are finite on both sides; None when there are none."""
+
+    count: int
+    mismatched: int
+    expected_nan: int
+    actual_nan: int
+    expected_inf: int
+    actual_inf: int
+    worst: Element | None
+    first_mismatch: Element | None
+    max_abs: float | None = None
+    min_abs: float | None = None
+    mean_abs: float | None = None
+    std_abs: float | None = None
+    sum_abs: float | None = None
+    max_rel: float | None = None
+    mean_rel: float | None = None
+    rel_l2: float | None = None
+    cosine: float | None = None
+    expected_mean: float | None = None
+    actual_mean: float | None = None
+    passing_atol: float | None = None
+    nonfinite_mismatched: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """A verified cause. `rule` is the TOML of a [[rule]] that accepts it, less its `match`."""
+
+    kind: str
+    text: str
+    rule: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    id: int
+    probability: float
+    text: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    """The likeliest and least likely tokens at one position."""
+
+    position: Index
+    kl: float
+    expected_top: tuple[Token, ...]
+    actual_top: tuple[Token, ...]
+    expected_bottom: tuple[Token, ...]
+    actual_bottom: tuple[Token, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Logits:
+    positions: int
+    top_k: int
+    top1_agreement: float
+    topk_overlap: float
+    kl_mean: float
+    kl_max: float
+    last: Prediction
+    worst: Prediction
+
+
+@dataclass(frozen=True, slots=True)
+class Drift:
+    """An entry of a trace: relative L2 errors of its rows, and the limits they were held to."""
+
+    error: float
+    worst_row: float
+    gain: float
+    limit: float
+    worst_row_limit: float
+    gain_limit: float
+
+
+@dataclass(frozen=True, slots=True)
+class Histogram:
+    """Equal bins from `low` to `high`, one series of counts for each tensor."""
+
+    low: float
+    high: float
+    counts: tuple[tuple[int, ...], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Picture:
+    values: Histogram
+    errors: Histogram  # of log10 |actual - expected|, where that is not 0
+    heat: tuple[tuple[float, ...], ...]  # the largest error in each cell of the tensor as a matrix
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One key's result. `failed` is false for a one-sided key that is allowed."""
+
+    key: str
+    status: Status
+    failed: bool
+    expected: Side | None
+    actual: Side | None
+    reasons: tuple[str, ...] = ()
+    tolerance: Tolerance | None = None
+    stats: Stats | None = None
+    findings: tuple[Finding, ...] = ()
+    error: str | None = None
+    logits: Logits | None = None
+    trace: Drift | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Suggestion:
+    text: str
+    args: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Divergence:
+    """The first entry of a trace that fails. `module` is the one whose code produced it."""
+
+    key: str
+    module: str | None
+    input_ok: bool | None
+    last_good: str | None
+    downstream: int
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    precision: str
+    ordered: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """`left_out` counts entries that were not compared, by reason. `trouble` means exit 2."""
+
+    expected: str
+    actual: str
+    entries: tuple[Entry, ...] = ()
+    skipped: tuple[Skipped, ...] = ()
+    suggestions: tuple[Suggestion, ...] = ()
+    warnings: tuple[str, ...] = ()
+    left_out: Mapping[str, int] = field(default_factory=dict)
+    structure_only: bool = False
+    trace: Trace | None = None
+    first_divergence: Divergence | None = None
+    trouble: str | None = None
+    _pictures: Mapping[str, Picture] = field(default_factory=dict)
+
+    @property
+    def exit_code(self) -> int:
+        return 2 if self.trouble else int(any(entry.failed for entry in self.entries))
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0
+
+    @property
+    def summary(self) -> dict[str, int]:
+        counts = dict[str, int].fromkeys(STATUSES, 0)
+        for entry in self.entries:
+            counts[entry.status] += 1
+        return counts
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        from .as_json import report_as_json
+
+        return report_as_json(self)
+
+    def __bool__(self) -> bool:
+        # `assert compare(...)` must not pass just because a report exists.
+        return self.ok
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{count} {status}" for status, count in self.summary.items() if count)
+        return f"<Report ok={self.ok}: {counts or 'no entries'}>"
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    """One tensor's values. Range, mean and std cover the finite ones."""
+
+    min: float | None
+    max: float | None
+    mean: float | None
+    std: float | None
+    nan: int
+    inf: int
+    zeros: int
+    histogram: tuple[int, ...] = ()
+    crc32: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Listed:
+    side: Side
+    nbytes: int | None = None
+    stats: Profile | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """What `peek` found. `branches` says what kind of container a key's prefix is."""
+
+    name: str
+    entries: tuple[Listed, ...]
+    branches: Mapping[str, str]
+    metadata: Mapping[str, str]
+    skipped: tuple[Skipped, ...]
+    warnings: tuple[str, ...]
+    left_out: Mapping[str, int]

@@ -1,0 +1,172 @@
+"""Diagnoses in which each element is a function of the expected one."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from .._core import dtypes, views
+from .._core.dtypes import DType
+from .._core.results import Finding
+from .._core.tensor import ArrayTensor, Tensor
+from .._metrics.regions import agree
+from .._metrics.tally import Bounds, Tally
+from .suspect import Suspect
+
+_FLOAT16_MAX = 65504.0
+_EXACT = Bounds(0.0, 0.0)
+_CASTS = ("bfloat16", "float16", "float32")
+_FLOAT64 = dtypes.named("float64")
+
+
+def nonfinite(tally: Tally) -> Finding | None:
+    odd = tally.nonfinite
+    if not odd.mismatched:
+        return None
+    gains = {"NaN": odd.actual_nan - odd.expected_nan, "inf": odd.actual_inf - odd.expected_inf}
+    if new := [name for name, gain in gains.items() if gain > 0]:
+        text = f"new {' and '.join(new)} in actual"
+        if tally.peak > _FLOAT16_MAX:
+            text += "; expected has values beyond float16's range (65504)"
+    elif any(gains.values()):
+        text = "expected has NaN or inf where actual has none"
+    else:
+        text = "NaN or inf that the other side does not match"
+    return Finding("nonfinite", text)
+
+
+def below_atol(tally: Tally, bounds: Bounds) -> Finding | None:
+    """For a passing pair that would fail on its relative tolerance."""
+    if tally.moments and tally.moments.excess and tally.peak <= bounds.atol:
+        how = "actual is all zeros, and passes" if not tally.moments.actual_rms else "passes"
+        return Finding(
+            "below_atol", f"{how} only because the values lie below atol {bounds.atol:g}"
+        )
+    return None
+
+
+def zeros(suspect: Suspect) -> Finding | None:
+    expected, actual, _, tally = suspect
+    if bool(expected.size) != bool(actual.size):
+        return Finding("zeros", f"{'actual' if expected.size else 'expected'} is empty")
+    if tally and tally.moments and tally.mismatched:
+        odd = tally.nonfinite
+        if not (tally.moments.actual_rms or any(odd)):
+            return Finding("zeros", "actual is all zeros")
+        if not (tally.moments.expected_rms or any(odd)):
+            return Finding("zeros", "expected is all zeros")
+    return None
+
+
+def _floats(suspect: Suspect) -> bool:
+    return suspect.expected._element.kind == suspect.actual._element.kind == "float"
+
+
+def cast(suspect: Suspect) -> Finding | None:
+    expected, actual, _, tally = suspect
+    if not (tally and tally.moments and _floats(suspect)) or tally.equal:
+        return None
+    witnesses = [tally.moments.worst, tally.first_mismatch or tally.moments.worst]
+    pairs = [(w.expected, w.actual) for w in witnesses]
+    for text, wide, narrow, known in (
+        ("exactly the expected values rounded to", expected, actual, pairs),
+        (
+            "expected is exactly the actual values rounded to",
+            actual,
+            expected,
+            [p[::-1] for p in pairs],
+        ),
+    ):
+        for element in map(dtypes.named, dict.fromkeys((narrow.dtype, *_CASTS))):
+            if element.eps > wide._element.eps and all(_rounds_to(*p, element) for p in known):
+                if agree(views.recast(wide, element), narrow, _EXACT):
+                    stored = "" if element.name == narrow.dtype else f" (stored as {narrow.dtype})"
+                    return Finding(
+                        "cast", f"{text} {element.name}{stored}", _cast_rule(suspect, element)
+                    )
+    return None
+
+
+def _rounds_to(wide: float, narrow: float, element: DType) -> bool:
+    if math.isfinite(narrow) and abs(wide - narrow) > element.eps * abs(wide) + 2.0**-9:
+        return False
+    value = views.recast(ArrayTensor(np.array([wide])), element)._values(0, 1)[0]
+    return bool(value == narrow or (math.isnan(value) and math.isnan(narrow)))
+
+
+def _cast_rule(suspect: Suspect, element: DType) -> str | None:
+    tally, lines = suspect.tally or Tally(), []
+    if tally.nonfinite.mismatched or (tally.mismatched and element.bits < 16):
+        return None
+    if suspect.expected.dtype != suspect.actual.dtype:
+        lines.append("ignore_dtype = true")
+    if tally.mismatched:
+        lines += [f"rtol = {element.eps}", "atol = 1e-7"]
+    return "\n".join(lines)
+
+
+def _tidy(number: float, slack: float) -> float:
+    """The shortest decimal within `slack`."""
+    rounded = (float(f"{number:.{digits}g}") for digits in range(1, 18))
+    return next((short for short in rounded if abs(short - number) <= slack), number)
+
+
+def _affine(
+    suspect: Suspect, name: str, number: float, rounding: Bounds
+) -> tuple[bool, str | None]:
+    """Whether `actual` is `expected` with that scale or offset; and the rule, if it would pass."""
+
+    def changed(element: DType) -> Tensor:
+        return views.recast(suspect.expected, element, **{name: number})
+
+    if not agree(changed(_FLOAT64), suspect.actual, rounding):
+        return False, None
+    passes = _floats(suspect) and agree(
+        changed(suspect.expected._element), suspect.actual, suspect.bounds
+    )
+    return True, f'side = "expected"\n{name} = {number!r}' if passes else None
+
+
+def _can_be_affine(suspect: Suspect) -> bool:
+    kinds = {suspect.expected._element.kind, suspect.actual._element.kind}
+    return kinds <= {"float", "int"} and suspect.expected.size >= 3
+
+
+def offset(suspect: Suspect) -> Finding | None:
+    tally = suspect.tally
+    if not (tally and (moments := tally.moments) and _can_be_affine(suspect)):
+        return None
+    shift = moments.actual_mean - moments.expected_mean
+    noise = max(suspect.eps, 1e-15) * (tally.peak + abs(shift))
+    if not abs(shift) > 4 * noise or moments.max_abs - moments.min_abs > 2 * noise:
+        return None
+    shift = _tidy(shift, noise / 4)
+    holds, rule = _affine(suspect, "offset", shift, Bounds(0.0, 1.5 * noise))
+    return (
+        Finding("offset", f"offset by a constant: actual = expected {shift:+g}", rule)
+        if holds
+        else None
+    )
+
+
+def scaled(suspect: Suspect) -> Finding | None:
+    tally = suspect.tally
+    if not (tally and (moments := tally.moments) and _can_be_affine(suspect)):
+        return None
+    if not (moments.expected_rms and moments.actual_rms):
+        return None
+    factor = moments.cosine * moments.actual_rms / moments.expected_rms
+    eps = max(suspect.eps, 1e-13)
+    unexplained = math.sqrt(max(1 - moments.cosine**2, 0.0))
+    if unexplained > max(eps, 1e-6) or not abs(factor - 1) > max(eps, 2 * unexplained):
+        return None
+    factor = _tidy(factor, abs(factor) * eps * max(0.1, 2 / math.sqrt(moments.pairs)))
+    subnormal = 2.0**-24 if "float16" in (suspect.expected.dtype, suspect.actual.dtype) else 0.0
+    rounding = Bounds(2 * eps, subnormal * max(1, abs(factor)) + eps * moments.actual_rms / 100)
+    holds, rule = _affine(suspect, "scale", factor, rounding)
+    return (
+        Finding("scaled", f"scaled by a constant: actual = expected * {factor:.9g}", rule)
+        if holds
+        else None
+    )

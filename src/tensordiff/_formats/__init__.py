@@ -1,0 +1,1 @@
+"""Readers that use `tensordiff.plugins` alone, and are found as any plugin is."""

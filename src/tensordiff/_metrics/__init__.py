@@ -1,0 +1,1 @@
+"""Statistics that merge chunk by chunk, and the verdicts drawn from them."""

@@ -1,0 +1,147 @@
+"""A tally in NumPy: the kernel's twin, and the only path for NaN, complex and 64-bit integers."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._core.dtypes import Array
+from .tally import RELATIVE_FLOOR, Bounds, Moments, NonFinite, Tally, Witness
+
+# Temporaries of this many float64 stay in the cache, and below malloc's threshold for mmap.
+_STEP = 16_000
+
+
+def tally(expected: Array, actual: Array, bounds: Bounds, start: int) -> Tally:
+    """Of two equally long arrays of decoded numbers, the first of them at position `start`."""
+    total = Tally()
+    with np.errstate(all="ignore"):
+        for first in range(0, len(expected), _STEP):
+            part = slice(first, first + _STEP)
+            total = total.merge(_tally(expected[part], actual[part], bounds, start + first))
+    return total
+
+
+def widened(values: Array) -> Array:
+    return values.astype(np.promote_types(values.dtype, np.float64), copy=False)
+
+
+def _distance(expected: Array, actual: Array, e: Array, a: Array) -> Array:
+    if not any(v.dtype.kind in "iu" and v.itemsize == 8 for v in (expected, actual)):
+        return np.abs(a - e)  # type: ignore[no-any-return]
+    # float64 holds either half of a 64-bit integer exactly, but not the whole.
+    (e_high, e_low), (a_high, a_low) = _halves(expected), _halves(actual)
+    return np.abs((a_high - e_high) + (a_low - e_low))  # type: ignore[no-any-return]
+
+
+def _halves(values: Array) -> tuple[Array, Any]:
+    if values.dtype.kind not in "iu" or values.itemsize < 8:
+        return widened(values), 0.0
+    low = values & 0xFFFFFFFF
+    return widened(values - low), widened(low)
+
+
+def mismatches(expected: Array, actual: Array, bounds: Bounds) -> Array:
+    """Which elements fail, for arrays of any one shape."""
+    with np.errstate(all="ignore"):
+        e, a = widened(expected), widened(actual)
+        close = _distance(expected, actual, e, a) <= bounds.atol + bounds.rtol * np.abs(e)
+        finite = np.isfinite(e) & np.isfinite(a)
+        if not finite.all():
+            close = np.where(finite, close, _same_nonfinite(e, a, bounds))
+        return ~close  # type: ignore[no-any-return]
+
+
+def _same_nonfinite(e: Array, a: Array, bounds: Bounds) -> Array:
+    return (e == a) | (np.isnan(e) & np.isnan(a) & bounds.equal_nan)  # type: ignore[no-any-return]
+
+
+def _tally(expected: Array, actual: Array, bounds: Bounds, start: int) -> Tally:
+    e, a = widened(expected), widened(actual)
+    error, size = _distance(expected, actual, e, a), np.abs(e)
+    worst = int(error.argmax())
+    if not np.isfinite(error[worst]) and not (np.isfinite(e).all() and np.isfinite(a).all()):
+        return _with_nonfinite(expected, actual, bounds, start)
+    peak = size.max()
+    e_unit, e_scale = _scaled(e, peak)
+    e_mean, e_norm = float(e_unit.real.mean() * e_scale), math.sqrt(_dot(e_unit, e_unit))
+    count, root = len(e), math.sqrt(len(e))
+    e_rms = float(e_norm / root * e_scale)
+    witness = _witness(expected, actual, worst, start)
+    if not error[worst]:
+        moments = Moments(
+            count, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, e_mean, e_mean, e_rms, e_rms, 1.0, witness
+        )
+        return Tally(count, 0, True, None, moments, float(peak))
+    a_unit, a_scale = _scaled(a, np.abs(a).max())
+    a_norm = math.sqrt(_dot(a_unit, a_unit))
+    error_unit, error_scale = _scaled(error, error[worst])
+    centred = error_unit - error_unit.mean()
+    allowed, relative = bounds.rtol * size, error / (size + RELATIVE_FLOOR)
+    failing = error > bounds.atol + allowed
+    moments = Moments(
+        count,
+        float(error[worst]),
+        float(error.min()),
+        float(error.sum()),
+        float(math.sqrt(_dot(centred, centred)) / root * error_scale),
+        float(relative.max()),
+        float(relative.sum()),
+        max(0.0, float((error - allowed).max())),
+        e_mean,
+        float(a_unit.real.mean() * a_scale),
+        e_rms,
+        float(a_norm / root * a_scale),
+        _dot(e_unit, a_unit) / e_norm / a_norm if e_norm and a_norm else 0.0,
+        witness,
+    )
+    mismatched = int(np.count_nonzero(failing))
+    first = _witness(expected, actual, int(failing.argmax()), start) if mismatched else None
+    return Tally(count, mismatched, False, first, moments, float(peak))
+
+
+def _scaled(values: Array, peak: Any) -> tuple[Array, Any]:
+    """Values whose squares neither overflow nor vanish, and the factor that was taken out."""
+    if not peak or 1e-100 < peak < 1e100 or not np.isfinite(peak):
+        return values, 1.0
+    if values.dtype.kind == "c":
+        return values.real / peak + 1j * (values.imag / peak), peak
+    return values / peak, peak
+
+
+def _dot(first: Array, second: Array) -> float:
+    # Not BLAS, whose last digits depend on its number of threads.
+    return float(np.einsum("i,i", first.conj(), second).real)
+
+
+def _witness(expected: Array, actual: Array, at: int, start: int) -> Witness:
+    return Witness(start + at, _number(expected[at]), _number(actual[at]))
+
+
+def _number(scalar: Any) -> Any:
+    return {"f": float, "c": complex, "b": bool}.get(scalar.dtype.kind, int)(scalar)
+
+
+def _with_nonfinite(expected: Array, actual: Array, bounds: Bounds, start: int) -> Tally:
+    e_finite, a_finite = np.isfinite(expected), np.isfinite(actual)
+    finite = e_finite & a_finite
+    places = np.flatnonzero(finite)
+    rest = Tally()
+    if len(places):
+        rest = _tally(expected[places], actual[places], bounds, 0)
+        rest = rest.moved(lambda at: start + int(places[at]))
+    failing = ~(finite | _same_nonfinite(expected, actual, bounds))
+    masks = np.isnan(expected), np.isnan(actual), ~e_finite, ~a_finite, failing
+    e_nan, a_nan, e_odd, a_odd, mismatched = (int(np.count_nonzero(mask)) for mask in masks)
+    odd = Tally(
+        len(expected) - len(places),
+        mismatched,
+        not mismatched,
+        _witness(expected, actual, int(failing.argmax()), start) if mismatched else None,
+        None,
+        float(np.abs(widened(expected[e_finite])).max(initial=0)),
+        NonFinite(e_nan, a_nan, e_odd - e_nan, a_odd - a_nan, mismatched),
+    )
+    return rest.merge(odd)

@@ -1,0 +1,1 @@
+"""From two dumps to pairs: renames, shards, rules, selection and inference."""

@@ -1,0 +1,42 @@
+"""The `tensordiff_golden` fixture. pytest imports this at every start, so it imports little."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+_UPDATE = "--tensordiff-update"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("tensordiff").addoption(
+        _UPDATE, action="store_true", help="write the golden dumps of tensordiff_golden anew"
+    )
+
+
+@pytest.fixture
+def tensordiff_golden(request: pytest.FixtureRequest) -> Callable[..., None]:
+    """`tensordiff_golden(value, name=None, **options)` asserts that `value` is as it was stored."""
+    from ._record.golden import folder_name, replace_golden
+    from .testing import assert_close
+
+    calls = 0
+
+    def check(value: Any, name: str | None = None, **options: Any) -> None:
+        __tracebackhide__ = True
+        nonlocal calls
+        calls += name is None
+        test = request.node.nodeid.partition("::")[2].replace("::", ".")
+        suffix = f".{name}" if name is not None else f".{calls}" if calls > 1 else ""
+        folder = Path(request.path.parent, "golden", request.path.stem, folder_name(test + suffix))
+        if request.config.getoption(_UPDATE):
+            replace_golden(folder, value)
+        elif not folder.exists():
+            pytest.fail(f"there is no golden dump at {folder}; write it with pytest {_UPDATE}")
+        else:
+            assert_close(value, folder, **options)
+
+    return check

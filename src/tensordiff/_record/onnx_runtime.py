@@ -1,0 +1,91 @@
+"""Records every node's output of an ONNX model, with stock onnxruntime."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import numpy as np
+
+from .._core.dump import Dump, Fault
+from .._core.errors import TensorDiffError, cause_of, require
+from .._core.output import refuse_inside
+from .._core.phrases import some
+from .._core.tensor import Tensor
+from .._readers.loading import load_dump
+from .writer import writing
+
+
+def _feeds(model: Any, given: Dump) -> dict[str, Any]:
+    import onnx
+
+    defaults = {tensor.name for tensor in model.graph.initializer}
+    wanted = {value.name: value for value in model.graph.input}
+    required = [name for name in wanted if name not in defaults]
+    leaves = {key: item.leaf for key, item in given.items.items()}
+    if len(leaves) == len(required) == 1 and not leaves.keys() & wanted.keys():
+        leaves = dict(zip(required, leaves.values(), strict=True))
+    if lacking := [name for name in required if name not in leaves]:
+        raise TensorDiffError(
+            f"{given.name}: it lacks the inputs {some(lacking)}; it has {some(list(leaves))}"
+        )
+    if spare := [name for name in leaves if name not in wanted]:
+        raise TensorDiffError(
+            f"{given.name}: the model takes no {some(spare)}; it takes {some(required, 8)}"
+        )
+    feeds = {}
+    for name in filter(leaves.__contains__, wanted):
+        leaf = leaves[name]
+        if isinstance(leaf, Fault):
+            raise TensorDiffError(f"{given.name}: {leaf.cause}")
+        array = leaf.numpy() if isinstance(leaf, Tensor) else np.asarray(leaf)
+        if code := wanted[name].type.tensor_type.elem_type:
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(code)
+            if "float" in array.dtype.name and "float" in dtype.name:
+                array = array.astype(dtype)
+        feeds[name] = array
+    return feeds
+
+
+def record_onnx(model_path: str, inputs: str, out: str) -> int:
+    """Returns how many values were recorded."""
+    runtime = require("onnxruntime", "onnxruntime")
+    import onnx
+
+    refuse_inside(out, [model_path, inputs])
+    # Our reader names the everyday faults, and refuses external data outside the model's folder.
+    load_dump(model_path)
+    given = load_dump(inputs)
+    try:
+        model = onnx.load(model_path, format="protobuf", load_external_data=False)
+        feeds = _feeds(model, given)
+        nodes = [node for node in model.graph.node if node.op_type != "Constant"]
+        names = [name for node in nodes for name in node.output if name]
+        declared = {value.name for value in model.graph.output}
+        model.graph.output.extend(
+            onnx.ValueInfoProto(name=name) for name in names if name not in declared
+        )
+        settings = runtime.SessionOptions()
+        # Fusions would remove the very nodes that are to be seen.
+        settings.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        settings.log_severity_level = 4
+        settings.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path",
+            os.path.dirname(os.path.abspath(model_path)),
+        )
+        session = runtime.InferenceSession(
+            model.SerializeToString(), settings, providers=["CPUExecutionProvider"]
+        )
+        values = feeds | dict(zip(names, session.run(names, feeds), strict=True))
+    except TensorDiffError:
+        raise
+    except Exception as error:  # onnxruntime's errors have no common base
+        raise TensorDiffError(
+            f"{model_path}: onnxruntime cannot run it: {cause_of(error)}"
+        ) from error
+    with writing(out, fresh=True) as writer:
+        if any(attribute.HasField("g") for node in nodes for attribute in node.attribute):
+            writer.warn("not recorded: the nodes inside If, Loop and Scan bodies")
+        for name, value in values.items():
+            writer.write(name, value)
+    return len(values)

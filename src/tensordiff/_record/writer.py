@@ -1,0 +1,156 @@
+"""Appends to a recording: each tensor's file first, then its line in the manifest."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Literal
+
+import numpy as np
+
+from .._core import keys
+from .._core.dump import Fault
+from .._core.errors import TensorDiffError, cause_of
+from .._core.output import file_name_for
+from .._core.source import FileSource
+from .._core.tensor import Tensor
+from .._readers import recording
+from .._readers.loading import dump_of_object
+
+Format = Literal["safetensors", "npy"]
+_IN_SAFETENSORS = (
+    *("bool", "float16", "float32", "float64", "complex64", "bfloat16"),
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+    *("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"),
+)
+_lock = threading.RLock()
+_writers: dict[str, Writer] = {}
+
+
+class Writer:
+    def __init__(self, folder: str) -> None:
+        self._folder, self._manifest = folder, os.path.join(folder, recording.MANIFEST)
+        self._keys: set[str] = set()
+        self._repeats: dict[str, int] = {}
+        self._warned: set[str] = set()
+        self.users, self.broken, self.has_run = 0, False, False
+        if os.path.exists(self._manifest):
+            events, complete = recording.read_events(FileSource(self._manifest))
+            if not complete:
+                raise TensorDiffError(
+                    f"{folder}: its recording is incomplete; delete it, or choose another folder"
+                )
+            self._earlier = {event["key"] for event in events if "key" in event}
+            self.stamp = self._stamp()
+        else:
+            self._earlier = set()
+            os.makedirs(folder, exist_ok=True)
+            self.append({"format": recording.FORMAT, "version": recording.VERSION}, "x")
+
+    def _stamp(self) -> tuple[int, int]:
+        status = os.stat(self._manifest)
+        return status.st_size, status.st_mtime_ns
+
+    @property
+    def is_current(self) -> bool:
+        """Nobody has deleted or changed the recording since our last line."""
+        return os.path.exists(self._manifest) and self._stamp() == self.stamp
+
+    def append(self, event: dict[str, Any], mode: str = "a") -> None:
+        with open(self._manifest, mode, encoding="utf-8") as file:
+            file.write(json.dumps(event) + "\n")
+        self.stamp = self._stamp()
+
+    def warn(self, text: str) -> None:
+        with _lock:
+            if text not in self._warned:
+                self._warned.add(text)
+                self.append({"warning": text})
+
+    def unused(self, name: str) -> str:
+        """`name` at its first use; then `name#2`, `name#3`..."""
+        with _lock:
+            self._repeats[name] = count = self._repeats.get(name, 0) + 1
+        return name if count == 1 else f"{name}#{count}"
+
+    def write(self, prefix: str, value: Any, preferred: Format = "safetensors") -> None:
+        """Every leaf of a nest, under `prefix`."""
+        items = dump_of_object(value, prefix).items.values()
+        for item in items:
+            if isinstance(item.leaf, Fault):
+                raise TensorDiffError(f"{item.key}: {item.leaf.cause}")
+            if item.key in self._earlier:
+                raise TensorDiffError(
+                    f"{self._folder}: an earlier run recorded {item.key} there; delete it, or choose another folder"
+                )
+        with _lock:
+            for item in items:
+                key = item.key
+                while key in self._keys:
+                    key = self.unused(item.key)
+                self._keys.add(key)
+                self.append({"key": key, **self._store(key, item.leaf, preferred)})
+
+    def _store(self, key: str, leaf: Any, preferred: Format) -> dict[str, Any]:
+        if not isinstance(leaf, Tensor):
+            return recording.encode_value(leaf)
+        array = leaf.numpy()
+        has_npy_type = array.dtype.type.__module__ == "numpy"
+        suffix = "safetensors" if leaf.dtype in _IN_SAFETENSORS else "npy"
+        suffix = preferred if has_npy_type and preferred == "npy" else suffix
+        if suffix == "npy" and not has_npy_type:
+            self.warn(f"{leaf.dtype} fits no file format, and is stored as float32")
+            array = array.astype(np.float32)
+        name = f"{len(self._earlier) + len(self._keys):06d}-{file_name_for(key)}.{suffix}"
+        path = os.path.join(self._folder, name)
+        with open(path, "xb") as file:
+            if suffix == "npy":
+                np.save(file, array.astype(str) if array.dtype.kind in "OT" else array)
+            else:
+                from safetensors.numpy import save
+
+                file.write(save({keys.BARE_KEY: array}))
+        return {"file": name}
+
+
+@contextmanager
+def writing(location: str | os.PathLike[str], fresh: bool) -> Iterator[Writer]:
+    """The folder's writer. The recording is complete when its last user leaves without error.
+
+    `fresh` refuses a folder that another process has recorded to.
+    """
+    folder = os.path.realpath(location)
+    with _lock:
+        writer = _writers.get(folder)
+        if writer is None or not writer.is_current:
+            _check_vacant(folder, fresh)
+            writer = _writers[folder] = Writer(folder)
+        elif fresh and writer.has_run:
+            _check_vacant(folder, fresh)
+        writer.has_run |= fresh
+        writer.users += 1
+    try:
+        yield writer
+    except BaseException:
+        writer.broken |= fresh
+        raise
+    finally:
+        with _lock:
+            writer.users -= 1
+    if not (writer.users or writer.broken):
+        with _lock:
+            writer.append({"complete": True})
+
+
+def _check_vacant(folder: str, fresh: bool) -> None:
+    try:
+        names = os.listdir(folder) if os.path.lexists(folder) else []
+    except OSError as error:
+        raise TensorDiffError(f"{folder}: cannot record there: {cause_of(error)}") from None
+    if names and (fresh or recording.MANIFEST not in names):
+        raise TensorDiffError(
+            f"{folder}: it is not empty, and nothing is overwritten; delete it, or choose another folder"
+        )

@@ -1,0 +1,1 @@
+"""Renderers. They see result types and nothing else."""

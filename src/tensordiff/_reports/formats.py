@@ -1,0 +1,39 @@
+"""The formats of --report. Each renderer is imported when it is asked for."""
+
+from __future__ import annotations
+
+import importlib
+import json
+from typing import Any
+
+from .._core import keys
+from .._core.results import Report
+from . import digest
+
+FORMATS = ("json", "tsv", "junit", "markdown", "html")
+
+
+def json_text(document: dict[str, Any]) -> str:
+    """One line for each entry, so that line tools work and 100,000 entries are quick."""
+    encode = json.JSONEncoder(allow_nan=False).encode
+
+    def member(name: str, value: Any) -> str:
+        if isinstance(value, list) and value:
+            return f'  "{name}": [\n    ' + ",\n    ".join(map(encode, value)) + "\n  ]"
+        return f'  "{name}": {encode(value)}'
+
+    return "{\n" + ",\n".join(member(*pair) for pair in document.items()) + "\n}\n"
+
+
+def render(name: str, report: Report, sort: str | None) -> str:
+    if name == "json":
+        return json_text(report.to_dict())
+    renderer = importlib.import_module(f".{name}", __package__)
+    if name != "tsv":
+        return str(renderer.render(report))
+    entries = list(report.entries)
+    if sort == "key":
+        entries.sort(key=lambda entry: keys.natural(entry.key))
+    elif sort:
+        entries = digest.ranked(entries, sort)
+    return str(renderer.render(entries, report.trouble))

@@ -1,0 +1,40 @@
+"""JUnit XML: a test case for each entry."""
+
+from __future__ import annotations
+
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from .._core.results import Entry, Report
+from . import digest
+from .text import safe
+
+
+def _add_case(suite: Element, entry: Entry) -> None:
+    case = SubElement(suite, "testcase", classname="tensordiff", name=safe(entry.key))
+    if entry.status in ("equal", "close"):
+        if entry.findings:
+            SubElement(case, "system-out").text = safe(entry.findings[0].text)
+        return
+    tag = "error" if entry.error else "failure" if entry.failed else "skipped"
+    texts = [digest.types_text(entry), *(f.text for f in entry.findings), *digest.details(entry)]
+    texts = [safe(text) for text in texts if text]
+    message = f"{entry.status}: {'; '.join(texts[:2])}"
+    SubElement(case, tag, message=message, type=entry.status).text = "\n".join(texts)
+
+
+def render(report: Report) -> str:
+    root = Element("testsuites", name="tensordiff")
+    suite = SubElement(root, "testsuite", name=safe(f"{report.expected} against {report.actual}"))
+    for entry in report.entries:
+        _add_case(suite, entry)
+    if report.trouble and not report.summary["error"]:
+        _add_case(suite, Entry("comparison", "error", True, None, None, error=report.trouble))
+    for element in (root, suite):
+        element.set("tests", str(len(suite)))
+        for name, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+            element.set(name, str(len(suite.findall(f"testcase/{tag}"))))
+    first = [f"First divergence: {report.first_divergence.key}"] if report.first_divergence else []
+    notes = [*first, *digest.cautions(report), *digest.coverage(report), digest.verdict(report)]
+    SubElement(suite, "system-out").text = "\n".join(map(safe, notes))
+    indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'

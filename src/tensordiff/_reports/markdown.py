@@ -1,0 +1,89 @@
+"""A summary that fits a pull request comment."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from .._core.phrases import counted, some
+from .._core.results import Entry, Report
+from . import digest
+from .text import number, safe, shell
+
+# With every text cut at 200 characters, these keep the whole below GitHub's 65,536.
+_ROWS, _ITEMS, _CHARACTERS = 25, 8, 200
+
+
+def _cut(text: str) -> str:
+    text, half = safe(text), _CHARACTERS // 2
+    return text if len(text) <= _CHARACTERS else f"{text[:half]}...{text[-half:]}"
+
+
+def _code(text: str) -> str:
+    """A code span, in which nothing is markup, a link or a mention."""
+    if re.search(r"[`|<]", text) or not text.strip():
+        return _text(text)
+    return f"`{_cut(text)}`"
+
+
+def _text(text: str) -> str:
+    # Character references are never read as markup, nor as the edge of a table cell.
+    marked = r"[\\`*\[\]<>|&~$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\."
+    return re.sub(marked, lambda found: f"&#{ord(found[0])};", _cut(text))
+
+
+def _row(entry: Entry) -> str:
+    stats = entry.stats
+    figures = ["", "", ""]
+    if stats:
+        figures = [
+            f"{stats.mismatched:,} of {stats.count:,}",
+            number(stats.max_abs),
+            number(stats.rel_l2),
+        ]
+    what = _text(entry.error) if entry.error else _code(digest.types_text(entry))
+    return f"| {' | '.join([_code(entry.key), entry.status, what, *figures])} |"
+
+
+def _listed(title: str, items: list[str]) -> list[str]:
+    more = [f"- and {len(items) - _ITEMS:,} more"] if len(items) > _ITEMS else []
+    return [f"**{title}**", "", *(f"- {item}" for item in items[:_ITEMS]), *more] if items else []
+
+
+def _blocks(report: Report) -> Iterator[list[str]]:
+    yield [f"### tensordiff {_text(digest.verdict(report))}"]
+    yield [f"Expected {_code(report.expected)}, actual {_code(report.actual)}."]
+    if found := report.first_divergence:
+        yield [
+            f"**First divergence:** {_code(found.key)}",
+            "",
+            *map(_text, digest.divergence_text(report)),
+        ]
+    groups = digest.grouped([entry for entry in report.entries if entry.findings])
+    causes = [
+        f"{_text(digest.headline(group, report))} ({some([_code(p) for p in group.patterns], 2)})"
+        for group in groups[:_ITEMS]
+    ]
+    yield _listed("Causes", causes + [""] * (len(groups) - _ITEMS))
+    failing = [entry for entry in report.entries if entry.failed]
+    if not found:
+        failing = sorted(digest.ranked(failing), key=lambda e: not (e.error or digest.is_plain(e)))
+    if failing:
+        header = "| Key | Status | Type or value | Failing | Max abs | Rel L2 |"
+        yield [header, "|---|---|---|--:|--:|--:|", *map(_row, failing[:_ROWS])]
+    if len(failing) > _ROWS:
+        yield [
+            f"Not shown: {counted(len(failing) - _ROWS, 'more failing entry', 'more failing entries')}."
+        ]
+    with_logits = [
+        f"{_code(e.key)}: {digest.logits_text(e.logits)}" for e in report.entries if e.logits
+    ]
+    yield _listed("Logits", with_logits)
+    yield _listed("Notes", [_text(text) for text in digest.cautions(report)])
+    for suggestion in report.suggestions:
+        yield [f"Next, {_text(suggestion.text)}:", "", f"    {safe(shell(suggestion.args))[:4000]}"]
+    yield [_text(text) for text in digest.coverage(report)]
+
+
+def render(report: Report) -> str:
+    return "\n\n".join("\n".join(block) for block in _blocks(report) if block) + "\n"

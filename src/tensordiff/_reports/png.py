@@ -1,0 +1,35 @@
+"""A histogram as a PNG, drawn by matplotlib."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._core.errors import require
+from .._core.results import Histogram
+from .text import safe
+
+
+def render(title: str, histogram: Histogram, labels: Sequence[str]) -> bytes:
+    # Not pyplot, which keeps global state and may open a window.
+    figure = require("matplotlib.figure", "hist").Figure(figsize=(8, 4.5), layout="constrained")
+    axes = figure.subplots()
+    scale = 1e100 if max(-histogram.low, histogram.high) > 1e200 else 1.0  # or its ticks overflow
+    edges = np.linspace(histogram.low / scale, histogram.high / scale, len(histogram.counts[0]) + 1)
+    for counts, label in zip(histogram.counts, labels, strict=True):
+        axes.stairs(counts, edges, fill=True, alpha=0.55, label=safe(label))
+    if any(map(any, histogram.counts)):
+        axes.set_yscale("log")
+        axes.set_ylim(bottom=0.7)
+    axes.set(xlabel="value" if scale == 1 else "value / 1e100", ylabel="elements")
+    axes.set_title(safe(title)[-100:], parse_math=False, fontsize=10)
+    for text in figure.legend(loc="outside lower center", fontsize=8, frameon=False).get_texts():
+        text.set_parse_math(False)
+    picture = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # a glyph that the font lacks
+        figure.savefig(picture, format="png", dpi=110)
+    return picture.getvalue()

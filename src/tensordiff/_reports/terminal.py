@@ -1,0 +1,256 @@
+"""The report for a terminal or a CI log."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from .._core import keys
+from .._core.phrases import counted, some
+from .._core.results import Entry, Report
+from . import digest, terminal_figures
+from .digest import Group
+from .folding import fold
+from .text import Line, number, prose, shell
+
+_STYLES = {"equal": "green", "close": "green", "different": "red", "error": "bold red"}
+_DETAILED_LINES = 20  # no further group is opened past this
+_LISTED = 6
+_RANKED = 25
+
+
+@dataclass(frozen=True)
+class View:
+    everything: bool = False
+    sort: str | None = None
+    quiet: bool = False
+    width: int = 80
+
+
+def render(report: Report, view: View) -> list[Line]:
+    verdict = Line(digest.verdict(report), "bold green" if report.ok else "bold red")
+    if view.quiet:
+        return [verdict]
+    page = _Page(report, view)
+    lines = [Line(f"expected: {report.expected}", "dim"), Line(f"actual:   {report.actual}", "dim")]
+    for section in page.sections():
+        if section:
+            lines += [Line(), *section]
+    return [*lines, Line(), *page.prose(" ".join(digest.coverage(report)), hang=0), verdict]
+
+
+def _more(count: int, what: str = "") -> list[Line]:
+    return (
+        [Line(f"  ... and {count:,} more{what} (--all lists everything)", "dim")]
+        if count > 0
+        else []
+    )
+
+
+def _titled(title: str, lines: list[Line], style: str = "bold") -> list[Line]:
+    return [Line(title, style), *lines] if lines else []
+
+
+class _Page:
+    def __init__(self, report: Report, view: View) -> None:
+        self._report, self._view = report, view
+
+    def prose(self, text: str, indent: int = 0, style: str = "", hang: int = 2) -> list[Line]:
+        return prose(text, self._view.width, indent, style, hang)
+
+    def _with(self, status: str) -> list[Entry]:
+        return [entry for entry in self._report.entries if entry.status == status]
+
+    def sections(self) -> Iterator[list[Line]]:
+        report, view = self._report, self._view
+        different = self._with("different")
+        yield _titled("Errors", self._errors(), "bold red")
+        if not (report.first_divergence or view.everything):
+            yield _titled(
+                "Changed values", self._values([e for e in different if digest.is_plain(e)])
+            )
+        yield self._divergence()
+        if view.sort in digest.SORTS:
+            yield self._ranking(str(view.sort))
+        elif view.everything:
+            yield self._everything()
+        elif not report.first_divergence:
+            yield _titled(
+                "Different tensors", self._groups([e for e in different if not digest.is_plain(e)])
+            )
+        if not view.everything:
+            yield self._one_sided("missing", "Missing from actual")
+            yield self._one_sided("unexpected", "Unexpected in actual")
+        if report.trace:
+            yield terminal_figures.depth_chart(report, view.width)
+        yield from self._logits()
+        yield _titled("Notes", self._notes(), "bold yellow")
+        yield _titled("Next, add these arguments", self._suggestions())
+
+    def _errors(self) -> list[Line]:
+        causes: dict[str, list[str]] = {}
+        for entry in self._with("error"):
+            causes.setdefault(entry.error or "", []).append(entry.key)
+        shown = len(causes) if self._view.everything else _LISTED
+        lines = []
+        for cause, names in list(causes.items())[:shown]:
+            lines += self.prose(f"{cause} (affects {some(list(fold(names)), 2)})", 2)
+        return lines + _more(len(causes) - shown)
+
+    def _values(self, entries: list[Entry]) -> list[Line]:
+        changes: dict[str, list[str]] = {}
+        for entry in entries:
+            findings = "".join(f"; {finding.text}" for finding in entry.findings)
+            changes.setdefault(digest.types_text(entry) + findings, []).append(entry.key)
+        rows = [
+            f"{pattern}: {change}" for change, names in changes.items() for pattern in fold(names)
+        ]
+        return [line for row in rows[:10] for line in self.prose(row, 2)] + _more(len(rows) - 10)
+
+    def _entry(self, entry: Entry, indent: int, lead: str = "") -> list[Line]:
+        lines = self.prose(
+            f"{lead}{entry.key}  {digest.types_text(entry)}", indent, "" if lead else "red"
+        )
+        for text in digest.details(entry):
+            lines += self.prose(text, indent + 2)
+        return lines
+
+    def _group(self, group: Group) -> list[Line]:
+        worst, patterns = group.entries[0], group.patterns
+        if len(group.entries) == 1:
+            lines = self._entry(worst, 2)
+            if [finding.text for finding in group.findings] != _restated(worst):
+                lines[1:1] = self.prose(group.cause, 4, "yellow")
+        elif group.findings:
+            lines = self.prose(digest.headline(group, self._report), 2, "yellow")
+            lines += [Line(f"    {pattern}", "red") for pattern in patterns[:3]]
+            lines += [Line(f"    ... and {counted(len(patterns) - 3, 'more pattern')}", "dim")] * (
+                len(patterns) > 3
+            )
+        else:
+            lines = self.prose(f"{patterns[0]}  ({len(group.entries):,} tensors)", 2, "red")
+        rule = digest.rule_for(group, self._report)
+        if len(group.entries) > 1 and not rule:
+            lines += self._entry(worst, 4, "the worst is ")
+        return lines + self._rule(rule)
+
+    def _rule(self, rule: list[str]) -> list[Line]:
+        lines = [Line(f"      {text}", "cyan") for text in rule]
+        return _titled("    if that is intended, accept it in a --config file:", lines, "")
+
+    def _groups(self, entries: list[Entry]) -> list[Line]:
+        groups, lines, opened = digest.grouped(entries), list[Line](), 0
+        for group in groups:
+            crowded = len(groups) > 3 and opened and not group.findings
+            if crowded or len(lines) >= _DETAILED_LINES:
+                break
+            lines += self._group(group)
+            opened += 1
+        rest = {entry.key: entry for group in groups[opened:] for entry in group.entries}
+        if not rest:
+            return lines
+        patterns = list(fold(entry.key for entry in digest.ranked(rest.values())).items())
+        lines.append(Line(f"  {counted(len(rest), 'other')}, by their largest rel L2:", "bold"))
+        for pattern, members in patterns[:_LISTED]:
+            worst = digest.ranked(rest[key] for key in members)[0]
+            kinds = [f.kind for f in worst.findings] or [r for r in worst.reasons if r != "values"]
+            note = f"  ({', '.join(kinds)})" if kinds else ""
+            lines.append(
+                Line(f"    {number(worst.stats and worst.stats.rel_l2):>8}  {pattern}{note}")
+            )
+        return lines + _more(sum(len(members) for _, members in patterns[_LISTED:]))
+
+    def _one_sided(self, status: str, title: str) -> list[Line]:
+        entries = self._with(status)
+        allowed = not any(entry.failed for entry in entries)
+        most = 2 if allowed or self._report.suggestions else _LISTED
+        lines, shown = list[Line](), 0
+        for group in digest.grouped(entries)[:most]:
+            types = {digest.types_text(entry) for entry in group.entries}
+            what = types.pop() if len(types) == 1 else ""
+            lines += self.prose(f"{some(group.patterns, 2)}  {what}", 2, "" if allowed else "red")
+            lines += self.prose(group.cause, 4, "yellow")
+            lines += [] if allowed or shown else self._rule(digest.rule_for(group, self._report))
+            shown += len(group.entries)
+        heading = f"{title}: {len(entries):,}{' (allowed)' if allowed else ''}"
+        return _titled(heading, lines + _more(len(entries) - shown))
+
+    def _divergence(self) -> list[Line]:
+        found = self._report.first_divergence
+        if found is None:
+            return []
+        entry = next(entry for entry in self._report.entries if entry.key == found.key)
+        lone = [entry.status] if entry.status in ("missing", "unexpected") else []
+        lines = [Line(f"First divergence: {entry.key}", "bold red")]
+        for text in (*lone, digest.types_text(entry), *digest.details(entry)):
+            lines += self.prose(text, 2)
+        lines += self.prose("; ".join(finding.text for finding in entry.findings), 2, "yellow")
+        return lines + self.prose(" ".join(digest.divergence_text(self._report)), 2, hang=0)
+
+    def _ranking(self, sort: str) -> list[Line]:
+        entries: Sequence[Entry] = self._report.entries
+        if not self._view.everything:
+            entries = [
+                e for e in entries if e.status in ("different", "close") and not digest.is_plain(e)
+            ]
+        shown = len(entries) if self._view.everything else _RANKED
+        rows = terminal_figures.ranking(digest.ranked(entries, sort)[:shown], _STYLES)
+        return rows + _more(len(entries) - shown) if entries else []
+
+    def _everything(self) -> list[Line]:
+        def place(entry: Entry) -> tuple[bool, str]:
+            changed_value = entry.status == "different" and digest.is_plain(entry)
+            return not changed_value, keys.natural(entry.key) if self._view.sort == "key" else ""
+
+        lines = []
+        for entry in sorted(self._report.entries, key=place):
+            mean = entry.stats.expected_mean if entry.stats and entry.status == "equal" else None
+            text = f"{entry.status:<10} {entry.key}  {digest.types_text(entry)}"
+            text += "" if mean is None else f"  mean={number(mean, 4)}"
+            lines += self.prose(text, 0, _STYLES.get(entry.status, "yellow"), hang=11)
+            texts = [*digest.details(entry), *terminal_figures.figures(entry)]
+            for text in (*(finding.text for finding in entry.findings), *texts):
+                lines += self.prose(text, 4)
+        return lines
+
+    def _logits(self) -> Iterator[list[Line]]:
+        entries = [entry for entry in self._report.entries if entry.logits]
+        entries.sort(key=lambda entry: -entry.logits.kl_max if entry.logits else 0)
+        shown = len(entries) if self._view.everything else 1
+        for entry in entries[:shown]:
+            brief = self._report.trace is not None and not self._view.everything
+            lines = terminal_figures.logits(entry, self._view.width, brief, self._view.everything)
+            yield lines + _more(len(entries) - shown, " with logits")
+
+    def _notes(self) -> list[Line]:
+        report, texts = self._report, []
+        for group in digest.grouped(
+            [e for e in report.entries if e.findings and e.status == "close"]
+        )[:3]:
+            texts.append(f"{some(group.patterns, 2)}: {group.cause}")
+        cautions = digest.cautions(report)
+        shown = len(cautions) if self._view.everything else _LISTED
+        texts += cautions[:shown]
+        if self._view.everything:
+            texts += [f"skipped {skipped.file}: {skipped.why}" for skipped in report.skipped]
+        return [line for text in texts for line in self.prose(text, 2)] + _more(
+            len(cautions) - shown
+        )
+
+    def _suggestions(self) -> list[Line]:
+        lines = []
+        for suggestion in self._report.suggestions:
+            lines += self.prose(f"{suggestion.text}:", 2)
+            args = suggestion.args
+            parts = [shell(args)]
+            if len(parts[0]) + 4 > self._view.width:
+                parts = [shell(args[at : at + 2]) for at in range(0, len(args), 2)]
+            lines += [Line(f"    {part} \\", "cyan") for part in parts[:-1]]
+            lines.append(Line(f"    {parts[-1]}", "cyan"))
+        return lines
+
+
+def _restated(entry: Entry) -> list[str]:
+    """The finding that only repeats the worst index."""
+    first = entry.stats and entry.stats.first_mismatch
+    return [f"only at {list(first.index)}"] if first else []

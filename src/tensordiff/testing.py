@@ -1,0 +1,23 @@
+"""Assertions for test suites."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ._api import compare
+from ._reports import terminal
+from ._reports.text import as_text
+
+__all__ = ["assert_close"]
+
+
+def assert_close(actual: Any, expected: Any, **options: Any) -> None:
+    """Raise AssertionError, with the command line's report, unless `compare` passes.
+
+    The order of the arguments is that of `torch.testing.assert_close`. Trouble, such as an
+    unreadable file, raises TensorDiffError.
+    """
+    __tracebackhide__ = True
+    report = compare(expected=expected, actual=actual, **options)
+    if not report.ok:
+        raise AssertionError("tensors differ\n" + as_text(terminal.render(report, terminal.View())))
