@@ -203,7 +203,7 @@ class Report:
 
     @property
     def summary(self) -> dict[str, int]:
-        counts = dict[str, int].fromkeys(STATUSES, 0)
+        counts: dict[str, int] = dict.fromkeys(STATUSES, 0)
         for entry in self.entries:
             counts[entry.status] += 1
         return counts

@@ -147,6 +147,6 @@ def _suggestions(entries: Sequence[Entry], dumps: list[Dump], options: Options) 
             if options.rtol is None and options.atol is None:
                 return [*suggestions, Suggestion(text, ("--trace",))]
     if count := sum(entry.reasons == ("dtype",) for entry in different):
-        text = f"{counted(count, 'tensor differs', 'tensors differ')} in dtype alone; to judge values only"
+        text = f"only the dtype differs in {counted(count, 'tensor')}; to judge values alone"
         suggestions.append(Suggestion(text, ("--ignore-dtype",)))
     return suggestions

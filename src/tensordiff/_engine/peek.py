@@ -61,7 +61,7 @@ def listing_of(dump: Dump, options: Options, stats: bool, progress: Progress) ->
     for item in selection.items:
         found, error = profiles.get(item.key), cause_in(item)
         if isinstance(found, Fault):
-            found, error = None, found.cause
+            error, found = found.cause, None
         entries.append(Listed(side_of(item), getattr(item.leaf, "nbytes", None), found, error))
     return Listing(
         dump.name,

@@ -147,7 +147,7 @@ def _warn_of_left_out(errors: list[RowErrors], options: Options, plan: Plan) -> 
     if options.mask is not None and errors:
         masked = sum(found.masked for found in errors)
         plan.warnings.append(
-            f"--mask left padding out of {masked:,} of the {counted(len(errors), 'tensor')} that differ"
+            f"--mask left padding out of {masked:,} of {counted(len(errors), 'unequal tensor')}"
         )
     if filled := sum(bool(found.fills) for found in errors):
         plan.warnings.append(

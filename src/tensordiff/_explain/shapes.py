@@ -9,6 +9,8 @@ from .._metrics.regions import agree
 from .._pairing.content import orientations
 from .suspect import Suspect
 
+_LAYOUTS: dict[Shape, str] = {(0, 3, 1, 2): " (NHWC for NCHW)", (0, 2, 3, 1): " (NCHW for NHWC)"}
+
 
 def reshaped(suspect: Suspect) -> Finding | None:
     expected, actual, bounds, _ = suspect
@@ -29,8 +31,7 @@ def transposed(suspect: Suspect) -> Finding | None:
         if agree(expected, views.permute(actual, axes), bounds):
             if len(axes) == 2:
                 return Finding("transposed", "transposed", "transpose = true")
-            names = {(0, 3, 1, 2): " (NHWC for NCHW)", (0, 2, 3, 1): " (NCHW for NHWC)"}
-            text = f"axes permuted{names.get(axes, '')}: {list(axes)} restores them"
+            text = f"axes permuted{_LAYOUTS.get(axes, '')}: {list(axes)} restores them"
             return Finding("transposed", text, f"permute = {list(axes)}")
     if len(actual.shape) == 2 and expected.size == actual.size:
         # reshape() where transpose() was meant, before or after one.

@@ -148,7 +148,7 @@ def _read(source: Source) -> Contents:
         for key, value in entries:
             if key == "split.count" and value > 1 and value != len(parts):
                 raise FormatError(
-                    f"it is one of {value} parts, which must be named NAME-00001-of-{value:05d}.gguf"
+                    f"one of {value} parts, which must be named NAME-00001-of-{value:05d}.gguf"
                 )
             if key in root:
                 raise FormatError(f"it holds {key} twice")

@@ -83,6 +83,7 @@ class _Walk:
         if depth > _NESTING:
             raise FormatError(f"it is nested past the limit of {_NESTING} levels")
         found = self._groups[group.id] = self._attributes(group, "")
+        entries: dict[str, Any]
         for name in group:
             link = group.get(name, getlink=True)
             if isinstance(link, self._h5py.ExternalLink):

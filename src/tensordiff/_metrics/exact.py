@@ -39,7 +39,7 @@ def _unequal(expected: Array, actual: Array, bounds: Bounds) -> Array:
         return everything
     if expected.dtype.names is not None:
         fields = (_unequal(expected[name], actual[name], bounds) for name in expected.dtype.names)
-        return np.logical_or.reduce([~everything, *fields])  # type: ignore[no-any-return]
+        return np.logical_or.reduce([~everything, *fields])
     if kinds <= set("biufc"):
         failing = twin.mismatches(expected, actual, bounds)
     elif kinds in ({"M"}, {"m"}):

@@ -46,7 +46,7 @@ def _rows(tensor: Tensor, start: int, stop: int) -> Array:
 def _log_softmax(rows: Array) -> Array:
     shifted = rows - rows.max(axis=1, keepdims=True)
     shifted -= np.log(np.exp(shifted).sum(axis=1, keepdims=True))
-    return shifted  # type: ignore[no-any-return]
+    return shifted
 
 
 def _kl(expected: Array, actual: Array) -> Array:
@@ -56,7 +56,7 @@ def _kl(expected: Array, actual: Array) -> Array:
     for row in np.flatnonzero(np.isnan(kl)):
         if np.array_equal(expected[row], actual[row], equal_nan=True):
             kl[row] = 0.0
-    return kl  # type: ignore[no-any-return]
+    return kl
 
 
 def _top(rows: Array, k: int) -> Array:
@@ -67,7 +67,7 @@ def _top(rows: Array, k: int) -> Array:
     for row in np.flatnonzero(chosen.sum(axis=1) > k):
         ties = np.flatnonzero(rows[row] == kth[row])
         chosen[row, ties[k - int(chosen[row].sum()) :]] = False
-    return chosen  # type: ignore[no-any-return]
+    return chosen
 
 
 def agreement(

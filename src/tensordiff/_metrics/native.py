@@ -47,10 +47,11 @@ def tally(
     first, second = _operand(types[0], expected), _operand(types[1], actual)
     if first is None or second is None:
         return None
+    loop = _LOOP_NAMES.index(IN_USE)
     (
         mismatched, max_abs, min_abs, sum_abs, squares_abs, shift, max_rel, sum_rel, excess,
         sum_e, sum_a, squares_e, squares_a, dot, peak, worst, failing,
-    ) = _kernel.sums(*first, *second, bounds.rtol, bounds.atol, _LOOP_NAMES.index(IN_USE))  # fmt: skip
+    ) = _kernel.sums(*first, *second, bounds.rtol, bounds.atol, loop)  # fmt: skip
     if not squares_e + squares_a + squares_abs < 1e300:
         return None
     may_underflow = types[0].bits == 64 or types[1].bits == 64

@@ -54,8 +54,12 @@ def spread(tensor: Tensor) -> Profile:
         between = mean * math.sqrt(old * new) - its_mean * math.sqrt(old * new)
         std = math.hypot(std * math.sqrt(old), its_std * math.sqrt(new), between)
         low, high, mean = min(low, least), max(high, most), mean * old + its_mean * new
-    figures = (low, high, mean, std) if count else (None, None, None, None)
-    return Profile(*figures, nan, tensor.size - count - nan, zeros)
+    counts = nan, tensor.size - count - nan, zeros
+    return (
+        Profile(low, high, mean, std, *counts)
+        if count
+        else Profile(None, None, None, None, *counts)
+    )
 
 
 def profile(tensor: Tensor) -> Profile:

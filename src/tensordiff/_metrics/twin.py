@@ -30,10 +30,10 @@ def widened(values: Array) -> Array:
 
 def _distance(expected: Array, actual: Array, e: Array, a: Array) -> Array:
     if not any(v.dtype.kind in "iu" and v.itemsize == 8 for v in (expected, actual)):
-        return np.abs(a - e)  # type: ignore[no-any-return]
+        return np.abs(a - e)
     # float64 holds either half of a 64-bit integer exactly, but not the whole.
     (e_high, e_low), (a_high, a_low) = _halves(expected), _halves(actual)
-    return np.abs((a_high - e_high) + (a_low - e_low))  # type: ignore[no-any-return]
+    return np.abs((a_high - e_high) + (a_low - e_low))
 
 
 def _halves(values: Array) -> tuple[Array, Any]:
@@ -51,11 +51,11 @@ def mismatches(expected: Array, actual: Array, bounds: Bounds) -> Array:
         finite = np.isfinite(e) & np.isfinite(a)
         if not finite.all():
             close = np.where(finite, close, _same_nonfinite(e, a, bounds))
-        return ~close  # type: ignore[no-any-return]
+        return ~close
 
 
 def _same_nonfinite(e: Array, a: Array, bounds: Bounds) -> Array:
-    return (e == a) | (np.isnan(e) & np.isnan(a) & bounds.equal_nan)  # type: ignore[no-any-return]
+    return (e == a) | (np.isnan(e) & np.isnan(a) & bounds.equal_nan)
 
 
 def _tally(expected: Array, actual: Array, bounds: Bounds, start: int) -> Tally:

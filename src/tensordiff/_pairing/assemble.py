@@ -116,7 +116,7 @@ def _joined(pieces: list[Tensor], join: Join) -> Tensor:
 def _sum(element: DType, *stored: Array) -> Array:
     wide = {"float": np.float64, "complex": np.complex128}.get(element.kind, element.storage)
     with np.errstate(all="ignore"):
-        total = np.sum([element.decode(part) for part in stored], axis=0, dtype=wide)
+        total: Any = np.sum([element.decode(part) for part in stored], axis=0, dtype=wide)
     if element.kind == "float":
         return dtypes.encoded(total, element)
     return np.asarray(total, element.storage)

@@ -78,9 +78,8 @@ class _Planner:
             from .auto import suggest
 
             plan.suggestions = suggest(expected, actual, options)
-        places = [
-            r.place for r in (*self._renames["expected"], *self._renames["actual"], *self._rules)
-        ]
+        places = [flag.place for side in SIDES for flag in self._renames[side]]
+        places += [rule.place for rule in self._rules]
         plan.warnings += [f"{place} matches no key" for place in places if place not in self._used]
         return plan
 
@@ -141,7 +140,7 @@ class _Planner:
             pair, fits = assemble(pair, layouts, sharding)
             if lost_rank and not fits:
                 raise TensorDiffError(
-                    f"a gap in the ranks: rank 0 is missing, and the rest of {pair.key} do not add up"
+                    f"a gap in the ranks: without rank 0, the pieces of {pair.key} do not add up"
                 )
         self._plan.pairs.append(pair)
 

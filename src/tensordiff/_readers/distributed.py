@@ -100,7 +100,7 @@ def _metadata_files(source: Source) -> dict[str, Source]:
 
 def _read(source: Source) -> Contents:
     described: dict[str, dict[str, Any]] = {}
-    storage_data, paths, files = {}, {}, _metadata_files(source)
+    storage_data, paths, files = {}, dict[str, Any](), _metadata_files(source)
     for file in files.values():
         metadata = fields_of(pickle_machine.load(file)[0].state)
         storage_data.update(metadata["storage_data"])

@@ -38,7 +38,7 @@ class HttpBackend(Backend):
         filesystem = self.filesystem
         from fsspec.asyn import sync
 
-        return sync(filesystem.loop, _get, filesystem, url, start, stop)  # type: ignore[no-any-return]
+        return sync(filesystem.loop, _get, filesystem, url, start, stop)
 
     def below(self, folder: str, relative: str) -> str:
         parts = urlsplit(folder)

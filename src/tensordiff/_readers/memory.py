@@ -54,9 +54,9 @@ class LiveObjects(Simplifier):
             return Symbol(f"{name}({', '.join(map(repr, args))})")
         if name in ("torch.dtype", "torch.layout"):
             return Symbol(value)
-        for base in (str, int, float, bytes):
-            if isinstance(value, base):
-                return base(value)
+        bases: tuple[Any, ...] = (str, int, float, bytes)
+        if base := next((base for base in bases if isinstance(value, base)), None):
+            return base(value)
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         else:

@@ -28,7 +28,7 @@ def _parse_header(text: bytes, version: int) -> tuple[np.dtype[Any], bool, Shape
     try:
         header = ast.literal_eval(literal.strip())
         # float8_e5m2 is saved under a name that NumPy itself cannot read back.
-        description = {"<f1": "V1", "|O8": "O", "|O4": "O"}.get(str(header["descr"]))
+        description: Any = {"<f1": "V1", "|O8": "O", "|O4": "O"}.get(str(header["descr"]))
         dtype = np.lib.format.descr_to_dtype(description or header["descr"])
         return dtype, bool(header["fortran_order"]), checked_shape(header["shape"])
     except (SyntaxError, ValueError, TypeError, KeyError, MemoryError, RecursionError):

@@ -14,12 +14,12 @@ from .._core.tensor import Shape, StoredTensor, Tensor
 from .protobuf import BYTES, VARINT, Field, Wire
 
 _STRING = 8
-_TYPES = dict(
-    enumerate(
-        ["float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "object", "bool", "float16", "float64", "uint32", "uint64", "complex64", "complex128", "bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "uint4", "int4", "float4_e2m1fn", "float8_e8m0fnu", "uint2", "int2", "float6_e2m3fn", "float6_e3m2fn"],
-        start=1,
-    )
-)
+_TYPE_NAMES = """
+    float32 uint8 int8 uint16 int16 int32 int64 object bool float16 float64 uint32 uint64
+    complex64 complex128 bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz
+    uint4 int4 float4_e2m1fn float8_e8m0fnu uint2 int2 float6_e2m3fn float6_e3m2fn
+"""
+_TYPES = dict(enumerate(_TYPE_NAMES.split(), start=1))
 DIMS, DATA_TYPE, SEGMENT, NAME, RAW, EXTERNAL, LOCATION = 1, 2, 3, 8, 9, 13, 14
 _FLOAT_FIELDS = {"float32": 4, "complex64": 4, "float64": 10, "complex128": 10}
 _TYPED_FIELDS = (4, 5, 6, 7, 10, 11)

@@ -35,7 +35,7 @@ def _dtype(pickled: Any, depth: int = 0) -> np.dtype[Any]:
         formats = [_dtype(fields[name][0], depth + 1) for name in names]
         offsets = [fields[name][1] for name in names]
         layout = {"names": names, "formats": formats, "offsets": offsets, "itemsize": itemsize}
-        return np.dtype(layout)  # type: ignore[call-overload,no-any-return]
+        return np.dtype(layout)  # type: ignore[call-overload]
     if code[0] in "mM":
         unit, count = rest[-1][1][:2]
         unit = unit.args[0] if isinstance(unit, Call) else unit

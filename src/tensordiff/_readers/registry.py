@@ -59,15 +59,15 @@ class Registry:
         """The contents, or None when the file promises no format and is in none."""
         if promised is None or promised.filenames or promised is numpy.NPZ:
             reader = self._by_content(source) or promised
-            return reader and explained(reader, source)
+            return explained(reader, source) if reader else None
         try:
             return explained(promised, source)
         except FormatError:
             # The suffix may be wrong. A stray shard looks like a torch file, but is only a part.
             other = self._by_content(source)
-            if other in (None, promised) or promised is distributed.STRAY_SHARD:
+            if other is None or other is promised or promised is distributed.STRAY_SHARD:
                 raise
-            return other and explained(other, source)
+            return explained(other, source)
 
     def _by_content(self, source: Source) -> Reader | None:
         head = head_of(source)

@@ -26,7 +26,7 @@ def _read(source: Source) -> Contents:
             root[name] = shard
         else:
             root[name] = shard.root.get(name, Fault(f"its shard {file} does not hold {name}"))
-    warnings, metadata = [], dict[str, str]()
+    warnings, metadata = list[str](), dict[str, str]()
     for file, shard in shards.items():
         if isinstance(shard, Contents):
             metadata.update(shard.metadata)

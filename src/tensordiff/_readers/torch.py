@@ -37,7 +37,7 @@ def read(source: Source) -> Contents:
 
 def read_pickles(source: Source) -> Contents:
     """One plain pickle, or the list of several that were dumped into one file."""
-    objects, offset = [], 0
+    objects, offset = list[Any](), 0
     while offset < source.size or not objects:
         value, offset = pickle_machine.load(source, offset)
         objects.append(value)

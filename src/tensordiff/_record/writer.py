@@ -26,6 +26,7 @@ _IN_SAFETENSORS = (
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
     *("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"),
 )
+_ADVICE = "delete it, or choose another folder"
 _lock = threading.RLock()
 _writers: dict[str, Writer] = {}
 
@@ -40,9 +41,7 @@ class Writer:
         if os.path.exists(self._manifest):
             events, complete = recording.read_events(FileSource(self._manifest))
             if not complete:
-                raise TensorDiffError(
-                    f"{folder}: its recording is incomplete; delete it, or choose another folder"
-                )
+                raise TensorDiffError(f"{folder}: its recording is incomplete; {_ADVICE}")
             self._earlier = {event["key"] for event in events if "key" in event}
             self.stamp = self._stamp()
         else:
@@ -84,7 +83,7 @@ class Writer:
                 raise TensorDiffError(f"{item.key}: {item.leaf.cause}")
             if item.key in self._earlier:
                 raise TensorDiffError(
-                    f"{self._folder}: an earlier run recorded {item.key} there; delete it, or choose another folder"
+                    f"{self._folder}: an earlier run recorded {item.key} there; {_ADVICE}"
                 )
         with _lock:
             for item in items:
@@ -151,6 +150,4 @@ def _check_vacant(folder: str, fresh: bool) -> None:
     except OSError as error:
         raise TensorDiffError(f"{folder}: cannot record there: {cause_of(error)}") from None
     if names and (fresh or recording.MANIFEST not in names):
-        raise TensorDiffError(
-            f"{folder}: it is not empty, and nothing is overwritten; delete it, or choose another folder"
-        )
+        raise TensorDiffError(f"{folder}: it is not empty, and nothing is overwritten; {_ADVICE}")

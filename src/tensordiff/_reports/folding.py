@@ -44,7 +44,7 @@ def _merged(members: list[tuple[str, ...]], place: int) -> tuple[str, ...]:
 def globs_for(names: Sequence[str], others: Iterable[str]) -> list[str]:
     """Few globs that match all of `names` and none of `others`."""
     rest = list(others)
-    globs = []
+    globs: list[str] = []
     for pattern, members in fold(names).items():
         glob = "".join(
             part if n % 2 == 0 else "*"

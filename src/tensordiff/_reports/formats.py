@@ -8,7 +8,7 @@ from typing import Any
 
 from .._core import keys
 from .._core.results import Report
-from . import digest
+from .groups import ranked
 
 FORMATS = ("json", "tsv", "junit", "markdown", "html")
 
@@ -35,5 +35,5 @@ def render(name: str, report: Report, sort: str | None) -> str:
     if sort == "key":
         entries.sort(key=lambda entry: keys.natural(entry.key))
     elif sort:
-        entries = digest.ranked(entries, sort)
+        entries = ranked(entries, sort)
     return str(renderer.render(entries, report.trouble))

@@ -11,12 +11,13 @@ from importlib.resources import files
 from typing import Any
 
 from .._core.as_json import as_json
-from .._core.phrases import counted
 from .._core.results import Entry, Logits, Picture, Prediction, Report
-from . import digest, svg
+from . import describe, summary, svg
+from .groups import grouped, headline, rule_for
 from .terminal_figures import figures, token_text
 from .text import number, safe, shell
 
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _TABLE_BYTES = 4_000_000
 _ITEMS, _LOGITS, _CHARACTERS = 20, 4, 400
 
@@ -47,16 +48,16 @@ def _texts(title: str, texts: list[str]) -> str:
 
 
 def _causes(report: Report) -> str:
-    groups = digest.grouped([entry for entry in report.entries if entry.findings])
+    groups = grouped([entry for entry in report.entries if entry.findings])
     cards = []
     for group in groups[:_ITEMS]:
         patterns = group.patterns
-        parts = [_tag("h3", digest.headline(group, report))]
+        parts = [_tag("h3", headline(group, report))]
         parts += [_tag("code", pattern, "key") for pattern in patterns[:5]]
         parts += [_tag("p", f"and {len(patterns) - 5:,} more patterns", "muted")] * (
             len(patterns) > 5
         )
-        if rule := digest.rule_for(group, report):
+        if rule := rule_for(group, report):
             parts.append(_tag("p", "If that is intended, accept it in a --config file:", "muted"))
             parts.append(_wrap("pre", [escape("\n".join(map(_cut, rule)))]))
         cards.append(_wrap("div", parts, "card"))
@@ -68,9 +69,9 @@ def _trace(report: Report) -> Iterator[str]:
         entry = next(entry for entry in report.entries if entry.key == found.key)
         parts = [
             _wrap("h3", [_tag("code", found.key)]),
-            _tag("p", " ".join(digest.divergence_text(report))),
+            _tag("p", " ".join(summary.divergence_text(report))),
         ]
-        parts += [_tag("p", text, "muted") for text in digest.details(entry)]
+        parts += [_tag("p", text, "muted") for text in describe.details(entry)]
         yield _section("First divergence", [_wrap("div", parts, "card")])
     if report.trace and report.trace.ordered and (chart := svg.depth_chart(report)):
         legend = "Median row error of each entry in execution order. The dashed line is its limit."
@@ -96,9 +97,11 @@ def _picture(entry: Entry, picture: Picture) -> str:
         (svg.heat_map(picture.heat), heat),
     )
     title = _wrap(
-        "h3", [_tag("code", entry.key), " ", _tag("span", digest.types_text(entry), "muted")]
+        "h3", [_tag("code", entry.key), " ", _tag("span", describe.types_text(entry), "muted")]
     )
-    texts = [finding.text for finding in entry.findings] + (digest.details(entry) or figures(entry))
+    texts = [finding.text for finding in entry.findings] + (
+        describe.details(entry) or figures(entry)
+    )
     shown = (
         _wrap("figure", [drawing, _wrap("figcaption", [caption])]) for drawing, caption in drawings
     )
@@ -127,7 +130,7 @@ def _tokens(prediction: Prediction, why: str) -> str:
 
 
 def _logits(key: str, logits: Logits) -> str:
-    parts = [_wrap("h3", [_tag("code", key)]), _tag("p", digest.logits_text(logits))]
+    parts = [_wrap("h3", [_tag("code", key)]), _tag("p", describe.logits_text(logits))]
     parts.append(_tokens(logits.last, "the last position"))
     if logits.worst.position != logits.last.position:
         parts.append(_tokens(logits.worst, "the largest KL"))
@@ -139,8 +142,8 @@ def _row(place: int, entry: Entry) -> list[Any]:
     share = stats.mismatched / stats.count if stats and stats.count and not entry.trace else None
     values = (share, stats.max_abs, stats.mean_rel, stats.rel_l2) if stats else (None,) * 4
     short = [value if value is None else as_json(float(f"{value:.4g}")) for value in values]
-    texts = [finding.text for finding in entry.findings] + digest.details(entry)
-    shown = _cut(entry.key), entry.status, _cut(digest.types_text(entry))
+    texts = [finding.text for finding in entry.findings] + describe.details(entry)
+    shown = _cut(entry.key), entry.status, _cut(describe.types_text(entry))
     return [place, *shown, *short, [_cut(text) for text in texts], int(entry.failed)]
 
 
@@ -154,7 +157,7 @@ def _table(report: Report) -> tuple[str, str]:
         rows.append(row)
     frame = _asset("table.html")
     if absent := len(report.entries) - len(rows):
-        text = f"Left out to keep the page small: {counted(absent, 'entry', 'entries')}. The JSON report has all."
+        text = f"Left out to keep the page small: {absent:,} more. The JSON report has all."
         frame += _tag("p", text, "muted")
     return _section("Entries", [frame] if rows else []), f"[{','.join(rows)}]"
 
@@ -168,11 +171,11 @@ def _sections(report: Report) -> Iterator[str]:
     yield _wrap(
         "header",
         [
-            _tag("h1", digest.verdict(report)),
+            _tag("h1", summary.verdict(report)),
             _wrap(
                 "dl", (_tag("dt", side) + _wrap("dd", [_tag("code", name)]) for side, name in names)
             ),
-            _wrap("p", (escape(_cut(text)) + " " for text in digest.coverage(report)), "muted"),
+            _wrap("p", (escape(_cut(text)) + " " for text in summary.coverage(report)), "muted"),
         ],
         "pass" if report.ok else "fail",
     )
@@ -180,9 +183,9 @@ def _sections(report: Report) -> Iterator[str]:
         "Errors", list(dict.fromkeys(entry.error for entry in report.entries if entry.error))
     )
     yield from _trace(report)
-    changed = (e for e in report.entries if e.status == "different" and digest.is_plain(e))
+    changed = (e for e in report.entries if e.status == "different" and describe.is_plain(e))
     yield _texts(
-        "Changed values", [f"{entry.key}: {digest.types_text(entry)}" for entry in changed]
+        "Changed values", [f"{entry.key}: {describe.types_text(entry)}" for entry in changed]
     )
     yield _causes(report)
     steps = (
@@ -190,7 +193,7 @@ def _sections(report: Report) -> Iterator[str]:
         for s in report.suggestions
     )
     yield _section("Next, add these arguments", [_wrap("div", [step], "card") for step in steps])
-    yield _texts("Notes", digest.cautions(report))
+    yield _texts("Notes", summary.cautions(report))
 
 
 def _evidence(report: Report) -> Iterator[str]:
@@ -207,12 +210,14 @@ def render(report: Report) -> str:
     table, rows = _table(report)
     script = _asset("report.js")
     checksum = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{checksum}'"
+    policy = f"{_POLICY}; script-src 'sha256-{checksum}'"
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"{_tag('title', 'tensordiff ' + digest.verdict(report))}<style>{_asset('report.css')}</style></head>"
+        f"{_tag('title', 'tensordiff ' + summary.verdict(report))}"
+        f"<style>{_asset('report.css')}</style></head>"
         f"<body><main>{''.join([*_sections(report), table, *_evidence(report)])}</main>"
-        f'<script type="application/json" id="rows">{rows}</script><script>{script}</script></body></html>\n'
+        f'<script type="application/json" id="rows">{rows}</script>'
+        f"<script>{script}</script></body></html>\n"
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from .._core.results import Entry, Report
-from . import digest
+from . import describe, summary
 from .text import safe
 
 
@@ -16,7 +16,11 @@ def _add_case(suite: Element, entry: Entry) -> None:
             SubElement(case, "system-out").text = safe(entry.findings[0].text)
         return
     tag = "error" if entry.error else "failure" if entry.failed else "skipped"
-    texts = [digest.types_text(entry), *(f.text for f in entry.findings), *digest.details(entry)]
+    texts = [
+        describe.types_text(entry),
+        *(f.text for f in entry.findings),
+        *describe.details(entry),
+    ]
     texts = [safe(text) for text in texts if text]
     message = f"{entry.status}: {'; '.join(texts[:2])}"
     SubElement(case, tag, message=message, type=entry.status).text = "\n".join(texts)
@@ -34,7 +38,7 @@ def render(report: Report) -> str:
         for name, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
             element.set(name, str(len(suite.findall(f"testcase/{tag}"))))
     first = [f"First divergence: {report.first_divergence.key}"] if report.first_divergence else []
-    notes = [*first, *digest.cautions(report), *digest.coverage(report), digest.verdict(report)]
+    notes = [*first, *summary.cautions(report), *summary.coverage(report), summary.verdict(report)]
     SubElement(suite, "system-out").text = "\n".join(map(safe, notes))
     indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from .._core.phrases import counted, some
+from .._core.phrases import some
 from .._core.results import Entry, Report
-from . import digest
+from . import describe, summary
+from .groups import grouped, headline, ranked
 from .text import number, safe, shell
 
 # With every text cut at 200 characters, these keep the whole below GitHub's 65,536.
@@ -41,7 +42,7 @@ def _row(entry: Entry) -> str:
             number(stats.max_abs),
             number(stats.rel_l2),
         ]
-    what = _text(entry.error) if entry.error else _code(digest.types_text(entry))
+    what = _text(entry.error) if entry.error else _code(describe.types_text(entry))
     return f"| {' | '.join([_code(entry.key), entry.status, what, *figures])} |"
 
 
@@ -51,38 +52,36 @@ def _listed(title: str, items: list[str]) -> list[str]:
 
 
 def _blocks(report: Report) -> Iterator[list[str]]:
-    yield [f"### tensordiff {_text(digest.verdict(report))}"]
+    yield [f"### tensordiff {_text(summary.verdict(report))}"]
     yield [f"Expected {_code(report.expected)}, actual {_code(report.actual)}."]
     if found := report.first_divergence:
         yield [
             f"**First divergence:** {_code(found.key)}",
             "",
-            *map(_text, digest.divergence_text(report)),
+            *map(_text, summary.divergence_text(report)),
         ]
-    groups = digest.grouped([entry for entry in report.entries if entry.findings])
+    groups = grouped([entry for entry in report.entries if entry.findings])
     causes = [
-        f"{_text(digest.headline(group, report))} ({some([_code(p) for p in group.patterns], 2)})"
+        f"{_text(headline(group, report))} ({some([_code(p) for p in group.patterns], 2)})"
         for group in groups[:_ITEMS]
     ]
     yield _listed("Causes", causes + [""] * (len(groups) - _ITEMS))
     failing = [entry for entry in report.entries if entry.failed]
     if not found:
-        failing = sorted(digest.ranked(failing), key=lambda e: not (e.error or digest.is_plain(e)))
+        failing = sorted(ranked(failing), key=lambda e: not (e.error or describe.is_plain(e)))
     if failing:
         header = "| Key | Status | Type or value | Failing | Max abs | Rel L2 |"
         yield [header, "|---|---|---|--:|--:|--:|", *map(_row, failing[:_ROWS])]
     if len(failing) > _ROWS:
-        yield [
-            f"Not shown: {counted(len(failing) - _ROWS, 'more failing entry', 'more failing entries')}."
-        ]
+        yield [f"Not shown: {len(failing) - _ROWS:,} more that fail."]
     with_logits = [
-        f"{_code(e.key)}: {digest.logits_text(e.logits)}" for e in report.entries if e.logits
+        f"{_code(e.key)}: {describe.logits_text(e.logits)}" for e in report.entries if e.logits
     ]
     yield _listed("Logits", with_logits)
-    yield _listed("Notes", [_text(text) for text in digest.cautions(report)])
+    yield _listed("Notes", [_text(text) for text in summary.cautions(report)])
     for suggestion in report.suggestions:
         yield [f"Next, {_text(suggestion.text)}:", "", f"    {safe(shell(suggestion.args))[:4000]}"]
-    yield [_text(text) for text in digest.coverage(report)]
+    yield [_text(text) for text in summary.coverage(report)]
 
 
 def render(report: Report) -> str:

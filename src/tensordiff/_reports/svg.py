@@ -17,6 +17,11 @@ _MOST_POINTS = 1000
 HEAT_DECADES = 3
 
 
+def _svg(label: str, width: int, height: int, shapes: list[str]) -> str:
+    drawing = "".join(shapes)
+    return f'<svg role="img" aria-label="{label}" viewBox="0 0 {width} {height}">{drawing}</svg>'
+
+
 def _label(x: float, y: float, text: str, anchor: str = "start") -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{escape(safe(text))}</text>'
 
@@ -39,7 +44,7 @@ def histogram(found: Histogram, classes: Sequence[str], tick: Callable[[float], 
     shapes += [
         _label(at * _WIDTH, _HEIGHT + 15, tick(value), anchor) for at, value, anchor in ticks
     ]
-    return f'<svg role="img" aria-label="histogram" viewBox="0 0 {_WIDTH} {_HEIGHT + 20}">{"".join(shapes)}</svg>'
+    return _svg("histogram", _WIDTH, _HEIGHT + 20, shapes)
 
 
 def heat_map(heat: Sequence[Sequence[float]]) -> str:
@@ -65,7 +70,8 @@ def heat_map(heat: Sequence[Sequence[float]]) -> str:
         + chunk(b"IDAT", zlib.compress(rows))
         + chunk(b"IEND", b"")
     )
-    return f'<img class="heat" alt="heat map of errors" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
+    data = base64.b64encode(png).decode()
+    return f'<img class="heat" alt="heat map of errors" src="data:image/png;base64,{data}">'
 
 
 def depth_chart(report: Report) -> str:
@@ -98,7 +104,8 @@ def depth_chart(report: Report) -> str:
     for at in shown:
         entry, drift = traced[at]
         shapes.append(
-            f'<circle class="{"bad" if entry.failed else "good"}" cx="{x(at):.1f}" cy="{y(drift.error):.1f}" r="2.5">'
+            f'<circle class="{"bad" if entry.failed else "good"}"'
+            f' cx="{x(at):.1f}" cy="{y(drift.error):.1f}" r="2.5">'
             f"<title>{escape(safe(entry.key[:100]))}: {number(drift.error)}</title></circle>"
         )
     for at, (entry, _) in enumerate(traced):
@@ -111,4 +118,4 @@ def depth_chart(report: Report) -> str:
         _label(left, height + 44, "first entry"),
         _label(left + width, height + 44, "last entry", "end"),
     ]
-    return f'<svg role="img" aria-label="error against depth" viewBox="0 0 {left + width} {height + 50}">{"".join(shapes)}</svg>'
+    return _svg("error against depth", left + width, height + 50, shapes)

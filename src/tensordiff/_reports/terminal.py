@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from .._core import keys
 from .._core.phrases import counted, some
 from .._core.results import Entry, Report
-from . import digest, terminal_figures
-from .digest import Group
+from . import describe, summary, terminal_figures
 from .folding import fold
+from .groups import SORTS, Group, grouped, headline, ranked, rule_for
 from .text import Line, number, prose, shell
 
 _STYLES = {"equal": "green", "close": "green", "different": "red", "error": "bold red"}
@@ -28,7 +28,7 @@ class View:
 
 
 def render(report: Report, view: View) -> list[Line]:
-    verdict = Line(digest.verdict(report), "bold green" if report.ok else "bold red")
+    verdict = Line(summary.verdict(report), "bold green" if report.ok else "bold red")
     if view.quiet:
         return [verdict]
     page = _Page(report, view)
@@ -36,7 +36,7 @@ def render(report: Report, view: View) -> list[Line]:
     for section in page.sections():
         if section:
             lines += [Line(), *section]
-    return [*lines, Line(), *page.prose(" ".join(digest.coverage(report)), hang=0), verdict]
+    return [*lines, Line(), *page.prose(" ".join(summary.coverage(report)), hang=0), verdict]
 
 
 def _more(count: int, what: str = "") -> list[Line]:
@@ -67,16 +67,17 @@ class _Page:
         yield _titled("Errors", self._errors(), "bold red")
         if not (report.first_divergence or view.everything):
             yield _titled(
-                "Changed values", self._values([e for e in different if digest.is_plain(e)])
+                "Changed values", self._values([e for e in different if describe.is_plain(e)])
             )
         yield self._divergence()
-        if view.sort in digest.SORTS:
+        if view.sort in SORTS:
             yield self._ranking(str(view.sort))
         elif view.everything:
             yield self._everything()
         elif not report.first_divergence:
             yield _titled(
-                "Different tensors", self._groups([e for e in different if not digest.is_plain(e)])
+                "Different tensors",
+                self._groups([e for e in different if not describe.is_plain(e)]),
             )
         if not view.everything:
             yield self._one_sided("missing", "Missing from actual")
@@ -101,7 +102,7 @@ class _Page:
         changes: dict[str, list[str]] = {}
         for entry in entries:
             findings = "".join(f"; {finding.text}" for finding in entry.findings)
-            changes.setdefault(digest.types_text(entry) + findings, []).append(entry.key)
+            changes.setdefault(describe.types_text(entry) + findings, []).append(entry.key)
         rows = [
             f"{pattern}: {change}" for change, names in changes.items() for pattern in fold(names)
         ]
@@ -109,9 +110,9 @@ class _Page:
 
     def _entry(self, entry: Entry, indent: int, lead: str = "") -> list[Line]:
         lines = self.prose(
-            f"{lead}{entry.key}  {digest.types_text(entry)}", indent, "" if lead else "red"
+            f"{lead}{entry.key}  {describe.types_text(entry)}", indent, "" if lead else "red"
         )
-        for text in digest.details(entry):
+        for text in describe.details(entry):
             lines += self.prose(text, indent + 2)
         return lines
 
@@ -122,14 +123,14 @@ class _Page:
             if [finding.text for finding in group.findings] != _restated(worst):
                 lines[1:1] = self.prose(group.cause, 4, "yellow")
         elif group.findings:
-            lines = self.prose(digest.headline(group, self._report), 2, "yellow")
+            lines = self.prose(headline(group, self._report), 2, "yellow")
             lines += [Line(f"    {pattern}", "red") for pattern in patterns[:3]]
             lines += [Line(f"    ... and {counted(len(patterns) - 3, 'more pattern')}", "dim")] * (
                 len(patterns) > 3
             )
         else:
             lines = self.prose(f"{patterns[0]}  ({len(group.entries):,} tensors)", 2, "red")
-        rule = digest.rule_for(group, self._report)
+        rule = rule_for(group, self._report)
         if len(group.entries) > 1 and not rule:
             lines += self._entry(worst, 4, "the worst is ")
         return lines + self._rule(rule)
@@ -139,7 +140,7 @@ class _Page:
         return _titled("    if that is intended, accept it in a --config file:", lines, "")
 
     def _groups(self, entries: list[Entry]) -> list[Line]:
-        groups, lines, opened = digest.grouped(entries), list[Line](), 0
+        groups, lines, opened = grouped(entries), list[Line](), 0
         for group in groups:
             crowded = len(groups) > 3 and opened and not group.findings
             if crowded or len(lines) >= _DETAILED_LINES:
@@ -149,15 +150,14 @@ class _Page:
         rest = {entry.key: entry for group in groups[opened:] for entry in group.entries}
         if not rest:
             return lines
-        patterns = list(fold(entry.key for entry in digest.ranked(rest.values())).items())
+        patterns = list(fold(entry.key for entry in ranked(rest.values())).items())
         lines.append(Line(f"  {counted(len(rest), 'other')}, by their largest rel L2:", "bold"))
         for pattern, members in patterns[:_LISTED]:
-            worst = digest.ranked(rest[key] for key in members)[0]
+            worst = ranked(rest[key] for key in members)[0]
             kinds = [f.kind for f in worst.findings] or [r for r in worst.reasons if r != "values"]
             note = f"  ({', '.join(kinds)})" if kinds else ""
-            lines.append(
-                Line(f"    {number(worst.stats and worst.stats.rel_l2):>8}  {pattern}{note}")
-            )
+            figure = number(worst.stats.rel_l2 if worst.stats else None)
+            lines.append(Line(f"    {figure:>8}  {pattern}{note}"))
         return lines + _more(sum(len(members) for _, members in patterns[_LISTED:]))
 
     def _one_sided(self, status: str, title: str) -> list[Line]:
@@ -165,12 +165,12 @@ class _Page:
         allowed = not any(entry.failed for entry in entries)
         most = 2 if allowed or self._report.suggestions else _LISTED
         lines, shown = list[Line](), 0
-        for group in digest.grouped(entries)[:most]:
-            types = {digest.types_text(entry) for entry in group.entries}
+        for group in grouped(entries)[:most]:
+            types = {describe.types_text(entry) for entry in group.entries}
             what = types.pop() if len(types) == 1 else ""
             lines += self.prose(f"{some(group.patterns, 2)}  {what}", 2, "" if allowed else "red")
             lines += self.prose(group.cause, 4, "yellow")
-            lines += [] if allowed or shown else self._rule(digest.rule_for(group, self._report))
+            lines += [] if allowed or shown else self._rule(rule_for(group, self._report))
             shown += len(group.entries)
         heading = f"{title}: {len(entries):,}{' (allowed)' if allowed else ''}"
         return _titled(heading, lines + _more(len(entries) - shown))
@@ -182,33 +182,35 @@ class _Page:
         entry = next(entry for entry in self._report.entries if entry.key == found.key)
         lone = [entry.status] if entry.status in ("missing", "unexpected") else []
         lines = [Line(f"First divergence: {entry.key}", "bold red")]
-        for text in (*lone, digest.types_text(entry), *digest.details(entry)):
+        for text in (*lone, describe.types_text(entry), *describe.details(entry)):
             lines += self.prose(text, 2)
         lines += self.prose("; ".join(finding.text for finding in entry.findings), 2, "yellow")
-        return lines + self.prose(" ".join(digest.divergence_text(self._report)), 2, hang=0)
+        return lines + self.prose(" ".join(summary.divergence_text(self._report)), 2, hang=0)
 
     def _ranking(self, sort: str) -> list[Line]:
         entries: Sequence[Entry] = self._report.entries
         if not self._view.everything:
             entries = [
-                e for e in entries if e.status in ("different", "close") and not digest.is_plain(e)
+                e
+                for e in entries
+                if e.status in ("different", "close") and not describe.is_plain(e)
             ]
         shown = len(entries) if self._view.everything else _RANKED
-        rows = terminal_figures.ranking(digest.ranked(entries, sort)[:shown], _STYLES)
+        rows = terminal_figures.ranking(ranked(entries, sort)[:shown], _STYLES)
         return rows + _more(len(entries) - shown) if entries else []
 
     def _everything(self) -> list[Line]:
         def place(entry: Entry) -> tuple[bool, str]:
-            changed_value = entry.status == "different" and digest.is_plain(entry)
+            changed_value = entry.status == "different" and describe.is_plain(entry)
             return not changed_value, keys.natural(entry.key) if self._view.sort == "key" else ""
 
         lines = []
         for entry in sorted(self._report.entries, key=place):
             mean = entry.stats.expected_mean if entry.stats and entry.status == "equal" else None
-            text = f"{entry.status:<10} {entry.key}  {digest.types_text(entry)}"
+            text = f"{entry.status:<10} {entry.key}  {describe.types_text(entry)}"
             text += "" if mean is None else f"  mean={number(mean, 4)}"
             lines += self.prose(text, 0, _STYLES.get(entry.status, "yellow"), hang=11)
-            texts = [*digest.details(entry), *terminal_figures.figures(entry)]
+            texts = [*describe.details(entry), *terminal_figures.figures(entry)]
             for text in (*(finding.text for finding in entry.findings), *texts):
                 lines += self.prose(text, 4)
         return lines
@@ -224,11 +226,9 @@ class _Page:
 
     def _notes(self) -> list[Line]:
         report, texts = self._report, []
-        for group in digest.grouped(
-            [e for e in report.entries if e.findings and e.status == "close"]
-        )[:3]:
+        for group in grouped([e for e in report.entries if e.findings and e.status == "close"])[:3]:
             texts.append(f"{some(group.patterns, 2)}: {group.cause}")
-        cautions = digest.cautions(report)
+        cautions = summary.cautions(report)
         shown = len(cautions) if self._view.everything else _LISTED
         texts += cautions[:shown]
         if self._view.everything:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from .._core.phrases import counted
 from .._core.results import Entry, Prediction, Report, Token
-from . import digest
+from . import describe
 from .text import Line, distinct, number, prose, safe
 
 _CHART_ROWS = 6
@@ -80,7 +80,7 @@ def logits(entry: Entry, width: int, brief: bool, with_worst: bool) -> list[Line
     if found is None:
         return []
     lines = [Line(f"Logits: {entry.key} ({counted(found.positions, 'position')})", "bold")]
-    lines += prose(digest.logits_text(found), width, 2)
+    lines += prose(describe.logits_text(found), width, 2)
     if not brief:
         lines += _tokens(found.last, "the last position")
     if with_worst and found.worst.position != found.last.position:

@@ -49,7 +49,8 @@ def number(value: float | None, digits: int = 3) -> str:
 def rounded_up(value: float) -> str:
     """Three digits that are not below `value`, so that they work as a tolerance."""
     text = number(value)
-    return text if float(text) >= value else number(value * 1.0051)
+    last_digit = 10.0 ** (math.floor(math.log10(value)) - 2)
+    return text if float(text) >= value else number(float(text) + last_digit)
 
 
 def distinct(first: Any, second: Any) -> tuple[str, str]:

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from .._core import keys
 from .._core.phrases import counted
 from .._core.results import Listed, Listing, Profile
-from .digest import not_compared
 from .folding import fold
+from .summary import not_compared
 from .text import Line, number, prose, size_text, type_text, value_text
 
 _FOLD_ABOVE = 60
@@ -44,8 +44,9 @@ def _description(entry: Listed) -> str:
         return f"ERROR {entry.error}"
     if side.shape is not None:
         return f"{type_text(side)}  {size_text(entry.nbytes or 0)}"
-    kind = {"Plain": "list", "Symbol": "", "NoneType": ""}.get(type(side.value).__name__)
-    return f"{type(side.value).__name__ if kind is None else kind} {value_text(side.value, 44)}".strip()
+    kind = type(side.value).__name__
+    kind = {"Plain": "list", "Symbol": "", "NoneType": ""}.get(kind, kind)
+    return f"{kind} {value_text(side.value, 44)}".strip()
 
 
 def _profile_text(stats: Profile) -> str:
@@ -53,7 +54,8 @@ def _profile_text(stats: Profile) -> str:
     parts = ["".join(_BARS[math.ceil(8 * n / peak) - 1] if n else "_" for n in stats.histogram)]
     if stats.min is not None:
         parts.append(
-            f"[{number(stats.min)}, {number(stats.max)}] mean {number(stats.mean)} std {number(stats.std)}"
+            f"[{number(stats.min)}, {number(stats.max)}]"
+            f" mean {number(stats.mean)} std {number(stats.std)}"
         )
     counts = {"NaN": stats.nan, "inf": stats.inf, "zeros": stats.zeros}
     parts += [f"{name} {count:,}" for name, count in counts.items() if count]

@@ -1,0 +1,206 @@
+"""Times whole processes against the usual baselines, and measures their peak memory.
+
+    python benchmarks/speed.py [--folder DIR] [--only NAME ...]
+
+Needs torch, GNU `cmp` and `time`, and 25 GiB of disk. Cold-cache rows evict the files first.
+"""
+
+import argparse
+import json
+import os
+import resource
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from safetensors.torch import save_file
+
+TENSORDIFF = [sys.executable, "-m", "tensordiff"]
+SIDE = 4096
+ALLCLOSE_LOOP = """
+import sys, torch
+from safetensors import safe_open
+with safe_open(sys.argv[1], "pt") as a, safe_open(sys.argv[2], "pt") as b:
+    print([torch.allclose(b.get_tensor(k), a.get_tensor(k), 1.6e-2, 1e-5) for k in a.keys()])
+"""
+NUMPY_LOOP = """
+import os, sys, numpy as np
+a, b = sys.argv[1:]
+print(sum(np.allclose(np.load(f"{b}/{n}"), np.load(f"{a}/{n}")) for n in os.listdir(a)))
+"""
+
+
+def evict(paths):
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        os.close(descriptor)
+
+
+def run(command, expect=0, repeats=5, cold=(), environment=None):
+    """The median seconds and the largest peak in MiB, after one run to warm up."""
+    seconds, peaks = [], []
+    for _ in range(repeats + 1):
+        evict(cold)
+        with tempfile.NamedTemporaryFile("r") as usage:
+            start = time.perf_counter()
+            done = subprocess.run(
+                ["time", "-q", "-f", "%M", "-o", usage.name, *map(str, command)],
+                stdout=subprocess.DEVNULL,
+                env=os.environ | (environment or {}),
+                preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256)),
+            )
+            seconds.append(time.perf_counter() - start)
+            peaks.append(int(usage.read()) / 1024)
+        if done.returncode != expect:
+            raise SystemExit(f"exit {done.returncode}, not {expect}: {command}")
+    return statistics.median(seconds[1:]), max(peaks)
+
+
+def compare(*args, **settings):
+    return run([*TENSORDIFF, "compare", *args], **settings)
+
+
+def row(name, measured, baseline=None, against=""):
+    seconds, peak = measured
+    ratio = f"{seconds / baseline[0]:.2f}x {against} ({baseline[0]:.2f} s)" if baseline else ""
+    print(f"| {name} | {seconds:.2f} | {peak:.0f} | {ratio} |", flush=True)
+
+
+def weights(dtype, count):
+    """Random tensors, and the same with 1% noise."""
+    torch.manual_seed(0)
+    clean = {f"layers.{n}.weight": torch.randn(SIDE, SIDE).to(dtype) for n in range(count)}
+    noisy = {k: (v * (1 + 0.01 * torch.randn(SIDE, SIDE))).to(dtype) for k, v in clean.items()}
+    return clean, noisy
+
+
+def saved(folder, suffix, **dumps):
+    paths = [folder / f"{name}.{suffix}" for name in dumps]
+    for path, tensors in zip(paths, dumps.values(), strict=True):
+        (save_file if suffix == "safetensors" else torch.save)(tensors, path)
+    os.sync()
+    return paths
+
+
+def against_cmp(folder):
+    for dtype, count in ((torch.bfloat16, 32), (torch.float32, 16)):
+        clean, noisy = weights(dtype, count)
+        for suffix in ("safetensors", "pt"):
+            name = f"1 GiB {str(dtype)[6:]} .{suffix}"
+            a, b = saved(folder, suffix, a=clean, b=noisy)
+            twin = shutil.copy(a, folder / f"twin.{suffix}")
+            os.sync()
+            cmp = run(["cmp", a, twin])
+            row(f"{name}, identical", compare(a, twin), cmp, "cmp")
+            differing = compare(a, b, expect=1)
+            row(f"{name}, 1% noise", differing, cmp, "cmp")
+            if (dtype, suffix) == (torch.bfloat16, "safetensors"):
+                loop = run([sys.executable, "-c", ALLCLOSE_LOOP, a, b], repeats=2)
+                row("the same, by a `torch.allclose` loop", loop, differing, "tensordiff")
+                for kernel in ("avx2", "portable", "numpy"):
+                    forced = compare(a, b, expect=1, repeats=1, environment={"TENSORDIFF_KERNEL": kernel})
+                    row(f"the same, `TENSORDIFF_KERNEL={kernel}`", forced, cmp, "cmp")
+                cold_cmp = run(["cmp", a, twin], repeats=2, cold=(a, twin))
+                cold = compare(a, b, expect=1, repeats=2, cold=(a, b))
+                row("the same, cold cache", cold, cold_cmp, "cold cmp")
+            if (dtype, suffix) == (torch.bfloat16, "pt"):
+                imports = run([sys.executable, "-c", "import numpy, click, rich.console"], repeats=15)
+                row(f"`peek` of {name}", run([*TENSORDIFF, "peek", a], repeats=15), imports, "imports")
+                row("`--structure-only` of the same", compare(a, b, "--structure-only", repeats=15), imports, "imports")
+
+
+def repeated(path, block, times, one_tensor):
+    """A large safetensors file, written without holding it in memory."""
+    size = block.numel() * 2
+    spans = [(0, times)] if one_tensor else [(n, n + 1) for n in range(times)]
+    header = {
+        f"w{a}": {"dtype": "BF16", "shape": [(b - a) * SIDE, SIDE], "data_offsets": [a * size, b * size]}
+        for a, b in spans
+    }
+    text = json.dumps(header).encode()
+    with open(path, "wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for _ in range(times):
+            file.write(block.view(torch.uint8).numpy())
+    os.sync()
+    return path
+
+
+def large(folder):
+    blocks = [next(iter(side.values())) for side in weights(torch.bfloat16, 1)]
+    for name, times, one in (("one 4 GiB tensor", 128, True), ("10 GiB in 320 tensors", 320, False)):
+        paths = [repeated(folder / f"{n}.safetensors", b, times, one) for n, b in enumerate(blocks)]
+        row(name, compare(*paths, expect=1, repeats=1))
+
+
+def layouts(folder):
+    torch.manual_seed(0)
+    for rows in (16384, 32768):
+        matrix = torch.randn(rows, rows // 2).bfloat16()
+        paths = saved(folder, "pt", a={"w": matrix.T.contiguous()}, b={"w": matrix.T})
+        row(f"a transposed view, {matrix.nbytes / 2**30:g} GiB", compare(*paths, repeats=1))
+    arrays = {key: value.numpy() for key, value in weights(torch.float32, 16)[0].items()}
+    np.savez_compressed(folder / "a.npz", **arrays)
+    row("1 GiB deflated `.npz`", compare(folder / "a.npz", folder / "a.npz", repeats=1))
+    initializers = [onnx.numpy_helper.from_array(array, key) for key, array in arrays.items()]
+    graph = onnx.helper.make_graph([], "weights", [], [], initializers)
+    onnx.save(onnx.helper.make_model(graph), folder / "a.onnx")
+    row("1 GiB `.onnx`", compare(folder / "a.onnx", folder / "a.onnx", repeats=1))
+    logits = torch.randn(1, 2048, 150_000)
+    noisy = logits + 0.01 * torch.randn_like(logits)
+    paths = saved(folder, "safetensors", a={"logits": logits}, b={"logits": noisy})
+    row("logits, 2,048 x 150,000 float32", compare(*paths, expect=1, repeats=1))
+
+
+def many(folder):
+    generator = np.random.default_rng(0)
+    a, b, c = (folder / name for name in "abc")
+    for side in (a, b, c):
+        side.mkdir()
+    for number in range(20_000):
+        array = generator.standard_normal((16, 16), np.float32)
+        noisy = array + 0.01 * generator.standard_normal((16, 16), np.float32)
+        for side, values in ((a, array), (b, array), (c, noisy)):
+            np.save(side / f"t{number}.npy", values)
+    for name, other, code in (("identical", b, 0), ("all different", c, 1)):
+        loop = run([sys.executable, "-c", NUMPY_LOOP, a, other], repeats=3)
+        row(f"20,000 `.npy` a side, {name}", compare(a, other, expect=code, repeats=3), loop, "NumPy loop")
+    for count in (10_000, 100_000):
+        (path,) = saved(folder, "safetensors", a={f"t{n}": torch.randn(16) for n in range(count)})
+        row(f"{count:,} keys in one file", compare(path, path, repeats=1))
+
+
+def cluster(folder):
+    from distributed import LocalCluster
+
+    clean, noisy = weights(torch.bfloat16, 32)
+    paths = saved(folder, "safetensors", a=clean, b=noisy)
+    threads = compare(*paths, "-j", 2, expect=1)
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as workers:
+        on_dask = compare(*paths, "--scheduler", workers.scheduler_address, expect=1)
+    row("1 GiB bfloat16 on two Dask workers", on_dask, threads, "two threads")
+
+
+def main():
+    parts = {part.__name__: part for part in (against_cmp, large, layouts, many, cluster)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", help="where to put the data, for as long as it is needed")
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    args = parser.parse_args()
+    subprocess.run([*TENSORDIFF, "--version"], check=True)
+    print("| Case | Seconds | Peak MiB | Ratio |\n|---|--:|--:|---|")
+    for name in args.only:
+        with tempfile.TemporaryDirectory(dir=args.folder) as folder:
+            parts[name](Path(folder))
+
+
+if __name__ == "__main__":
+    main()

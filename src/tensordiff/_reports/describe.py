@@ -1,0 +1,129 @@
+"""One entry in words."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from .._core.phrases import counted
+from .._core.results import Drift, Element, Entry, Logits, Stats
+from .text import distinct, number, percent, rounded_up, type_text, value_text
+
+
+def is_plain(entry: Entry) -> bool:
+    return any(side and side.shape is None for side in (entry.expected, entry.actual))
+
+
+def types_text(entry: Entry) -> str:
+    """Dtype and shape, or the value; both sides where they differ."""
+    expected, actual = entry.expected, entry.actual
+    if entry.error:
+        return ""
+    if expected and actual and expected.shape is None and actual.shape is None:
+        if entry.status != "equal":
+            return _change(expected.value, actual.value)
+    texts = [type_text(side) for side in (expected, actual) if side]
+    return " -> ".join(dict.fromkeys(texts))
+
+
+def _change(expected: Any, actual: Any) -> str:
+    sequences = type(expected) is type(actual) and isinstance(expected, list | str | bytes)
+    if sequences and max(len(repr(expected)), len(repr(actual))) > 60:
+        shorter = min(len(expected), len(actual))
+        at = next((i for i in range(shorter) if repr(expected[i]) != repr(actual[i])), shorter)
+        rests = (
+            value_text(value[at : at + 20], 28).partition("... (")[0]
+            for value in (expected, actual)
+        )
+        return f"from index {at:,} of {len(expected):,}: {' -> '.join(rests)}"
+    return f"{value_text(expected)} -> {value_text(actual)}"
+
+
+def origins(entry: Entry) -> list[str]:
+    """Each side's own key and transforms, where there is more to say than the entry's key."""
+    texts = []
+    for name, side in (("expected", entry.expected), ("actual", entry.actual)):
+        if side and (side.key != entry.key or side.transforms) and not entry.error:
+            how = f" ({', '.join(side.transforms)})" if side.transforms else ""
+            texts.append(f"{name} is {side.key}{how}")
+    return texts
+
+
+def _element_text(element: Element) -> str:
+    expected, actual = distinct(element.expected, element.actual)
+    return f"at {list(element.index)}: expected {expected}, actual {actual}"
+
+
+def drift_text(drift: Drift) -> str:
+    parts = [f"median row error {number(drift.error)} (limit {number(drift.limit, 2)})"]
+    if drift.error <= drift.limit:
+        parts.append(
+            f"worst row {number(drift.worst_row)} (limit {number(drift.worst_row_limit, 2)})"
+        )
+    if abs(drift.gain - 1) > max(drift.gain_limit, drift.error / 2):
+        parts.append(f"scaled by about {number(drift.gain, 4)}")
+    return ", ".join(parts)
+
+
+def logits_text(logits: Logits) -> str:
+    return (
+        f"top-1 agreement {percent(logits.top1_agreement)},"
+        f" top-{logits.top_k} overlap {percent(logits.topk_overlap)},"
+        f" KL mean {number(logits.kl_mean)}, max {number(logits.kl_max)}"
+    )
+
+
+def details(entry: Entry) -> list[str]:
+    """How an entry differs, and what would let it pass."""
+    stats, texts = entry.stats, origins(entry)
+    if entry.error:
+        return [entry.error]
+    if entry.trace:
+        texts.append(drift_text(entry.trace))
+    elif entry.logits and not entry.tolerance:
+        texts.append(logits_text(entry.logits))
+    elif stats and stats.mismatched:
+        share = percent(stats.mismatched / stats.count)
+        figures = f"; rel L2 {number(stats.rel_l2)}" if stats.rel_l2 else ""
+        texts.append(
+            f"{stats.mismatched:,} of {counted(stats.count, 'element')} fail ({share}){figures}"
+        )
+    if "shape" in entry.reasons and entry.expected and entry.actual:
+        means = entry.expected.mean, entry.actual.mean
+        shown = f"; means {' -> '.join(map(number, means))}" if None not in means else ""
+        texts.append(f"the shapes differ{shown}")
+    if stats and "values" in entry.reasons:
+        texts += _where(entry, stats)
+    elif "dtype" in entry.reasons:
+        texts.append("the dtypes differ" + ("; the values pass" if stats else ""))
+    return texts
+
+
+def _where(entry: Entry, stats: Stats) -> list[str]:
+    texts, worst, first, tolerance = [], stats.worst, stats.first_mismatch, entry.tolerance
+    worst_fails = stats.max_abs != 0
+    if worst and tolerance and stats.max_abs is not None:
+        worst_fails = stats.max_abs > tolerance.atol + tolerance.rtol * abs(worst.expected)
+    if worst and stats.max_abs != 0:
+        texts.append(f"worst {_element_text(worst)}")
+    if first and first != worst and (stats.nonfinite_mismatched or not worst_fails):
+        texts.append(f"first failure {_element_text(first)}")
+    if stats.nonfinite_mismatched:
+        texts.append(
+            f"NaN {stats.expected_nan:,} -> {stats.actual_nan:,},"
+            f" inf {stats.expected_inf:,} -> {stats.actual_inf:,}"
+        )
+    elif tolerance and stats.passing_atol and stats.passing_atol < float("inf"):
+        whole = all(
+            side and re.match("u?int|bool", side.dtype or "")
+            for side in (entry.expected, entry.actual)
+        )
+        flag = (
+            f"--int-atol {stats.passing_atol:.0f}"
+            if whole
+            else f"--atol {rounded_up(stats.passing_atol)}"
+        )
+        also = " --ignore-dtype" if "dtype" in entry.reasons else ""
+        now = f"rtol {number(tolerance.rtol)}, atol {number(tolerance.atol)}"
+        texts.append(f"would pass with {flag}{also} (now {now})")
+    return texts

@@ -1,0 +1,96 @@
+"""Entries ranked, and grouped by cause."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from .._core.phrases import counted, some
+from .._core.results import Entry, Finding, Report, Stats
+from .folding import fold, globs_for
+
+SORTS: dict[str, Callable[[Stats], float | None]] = {
+    "max-abs": lambda stats: stats.max_abs,
+    "mean-rel": lambda stats: stats.mean_rel,
+    "rel-l2": lambda stats: stats.rel_l2,
+}
+_GENERIC_WORDS = {"weight", "bias", "input", "output", ""}
+
+
+def ranked(entries: Iterable[Entry], sort: str = "rel-l2") -> list[Entry]:
+    """The worst first: new NaN, then by the figure; entries without one come last."""
+
+    def badness(entry: Entry) -> tuple[bool, float]:
+        figure = SORTS[sort](entry.stats) if entry.stats else None
+        odd = bool(entry.stats and entry.stats.nonfinite_mismatched)
+        return odd, -1.0 if figure is None else float("inf") if figure != figure else figure
+
+    return sorted(entries, key=badness, reverse=True)
+
+
+class Group(NamedTuple):
+    """Entries with the same findings, or else the same pattern of key; the worst first."""
+
+    findings: tuple[Finding, ...]
+    entries: list[Entry]
+
+    @property
+    def patterns(self) -> list[str]:
+        return list(fold(entry.key for entry in self.entries))
+
+    @property
+    def cause(self) -> str:
+        return "; ".join(finding.text for finding in self.findings)
+
+
+def grouped(entries: Sequence[Entry]) -> list[Group]:
+    """Explained groups first, the larger before the smaller; then the rest, the worst first."""
+    explained: dict[tuple[str, ...], Group] = {}
+    others: dict[tuple[str, ...], list[str]] = {}
+    by_key = {entry.key: entry for entry in ranked(entries)}
+    for entry in by_key.values():
+        if entry.findings:
+            texts = tuple(finding.text for finding in entry.findings)
+            explained.setdefault(texts, Group(entry.findings, [])).entries.append(entry)
+        else:
+            others.setdefault(entry.reasons, []).append(entry.key)
+    return sorted(explained.values(), key=lambda group: -len(group.entries)) + [
+        Group((), ranked(by_key[key] for key in members))
+        for names in others.values()
+        for members in fold(names).values()
+    ]
+
+
+def _role(key: str) -> tuple[str, str]:
+    words = re.split(r"[./]", key)
+    telling = (w for w in reversed(words) if w not in _GENERIC_WORDS and not w.isdigit())
+    return next(telling, ""), words[-1]
+
+
+def headline(group: Group, report: Report) -> str:
+    """`64 tensors, every q_proj and k_proj: rows permuted ...`"""
+    subject = counted(len(group.entries), "tensor")
+    roles = {_role(entry.key) for entry in group.entries}
+    names = sorted({name for name, _ in roles})
+    if len(group.entries) > len(names) and len(names) <= 4 and all(names):
+        if sum(_role(entry.key) in roles for entry in report.entries) == len(group.entries):
+            subject += f", every {some(names, 4)}"
+    return f"{subject}: {group.cause}" if group.findings else subject
+
+
+def rule_for(group: Group, report: Report) -> list[str]:
+    """The lines of a [[rule]] that accepts the group, if one short rule does."""
+    rules = {tuple(f.rule for f in entry.findings if f.rule) for entry in group.entries}
+    if len(rules) != 1 or len(rule := rules.pop()) != 1:
+        return []
+    names = [entry.key for entry in group.entries]
+    globs = globs_for(names, {entry.key for entry in report.entries} - set(names))
+    if len(globs) > 8:
+        return []
+    quoted = [json.dumps(glob, ensure_ascii=False) for glob in globs]
+    match = [f"match = {quoted[0]}" if len(quoted) == 1 else f"match = [{', '.join(quoted)}]"]
+    if len(match[0]) > 72 and len(quoted) > 1:
+        match = ["match = [", *(f"  {glob}," for glob in quoted), "]"]
+    return ["[[rule]]", *match, *rule[0].split("\n")]
