@@ -6,6 +6,7 @@ Needs torch, GNU `cmp` and `time`, and 25 GiB of disk. Cold-cache rows evict the
 """
 
 import argparse
+import compileall
 import json
 import os
 import resource
@@ -21,6 +22,8 @@ import numpy as np
 import onnx
 import torch
 from safetensors.torch import save_file
+
+import tensordiff
 
 TENSORDIFF = [sys.executable, "-m", "tensordiff"]
 SIDE = 4096
@@ -106,15 +109,29 @@ def against_cmp(folder):
                 loop = run([sys.executable, "-c", ALLCLOSE_LOOP, a, b], repeats=2)
                 row("the same, by a `torch.allclose` loop", loop, differing, "tensordiff")
                 for kernel in ("avx2", "portable", "numpy"):
-                    forced = compare(a, b, expect=1, repeats=1, environment={"TENSORDIFF_KERNEL": kernel})
+                    forced = compare(
+                        a, b, expect=1, repeats=1, environment={"TENSORDIFF_KERNEL": kernel}
+                    )
                     row(f"the same, `TENSORDIFF_KERNEL={kernel}`", forced, cmp, "cmp")
                 cold_cmp = run(["cmp", a, twin], repeats=2, cold=(a, twin))
                 cold = compare(a, b, expect=1, repeats=2, cold=(a, b))
                 row("the same, cold cache", cold, cold_cmp, "cold cmp")
             if (dtype, suffix) == (torch.bfloat16, "pt"):
-                imports = run([sys.executable, "-c", "import numpy, click, rich.console"], repeats=15)
-                row(f"`peek` of {name}", run([*TENSORDIFF, "peek", a], repeats=15), imports, "imports")
-                row("`--structure-only` of the same", compare(a, b, "--structure-only", repeats=15), imports, "imports")
+                imports = run(
+                    [sys.executable, "-c", "import numpy, click, rich.console"], repeats=15
+                )
+                row(
+                    f"`peek` of {name}",
+                    run([*TENSORDIFF, "peek", a], repeats=15),
+                    imports,
+                    "imports",
+                )
+                row(
+                    "`--structure-only` of the same",
+                    compare(a, b, "--structure-only", repeats=15),
+                    imports,
+                    "imports",
+                )
 
 
 def repeated(path, block, times, one_tensor):
@@ -122,7 +139,11 @@ def repeated(path, block, times, one_tensor):
     size = block.numel() * 2
     spans = [(0, times)] if one_tensor else [(n, n + 1) for n in range(times)]
     header = {
-        f"w{a}": {"dtype": "BF16", "shape": [(b - a) * SIDE, SIDE], "data_offsets": [a * size, b * size]}
+        f"w{a}": {
+            "dtype": "BF16",
+            "shape": [(b - a) * SIDE, SIDE],
+            "data_offsets": [a * size, b * size],
+        }
         for a, b in spans
     }
     text = json.dumps(header).encode()
@@ -136,7 +157,10 @@ def repeated(path, block, times, one_tensor):
 
 def large(folder):
     blocks = [next(iter(side.values())) for side in weights(torch.bfloat16, 1)]
-    for name, times, one in (("one 4 GiB tensor", 128, True), ("10 GiB in 320 tensors", 320, False)):
+    for name, times, one in (
+        ("one 4 GiB tensor", 128, True),
+        ("10 GiB in 320 tensors", 320, False),
+    ):
         paths = [repeated(folder / f"{n}.safetensors", b, times, one) for n, b in enumerate(blocks)]
         row(name, compare(*paths, expect=1, repeats=1))
 
@@ -172,7 +196,12 @@ def many(folder):
             np.save(side / f"t{number}.npy", values)
     for name, other, code in (("identical", b, 0), ("all different", c, 1)):
         loop = run([sys.executable, "-c", NUMPY_LOOP, a, other], repeats=3)
-        row(f"20,000 `.npy` a side, {name}", compare(a, other, expect=code, repeats=3), loop, "NumPy loop")
+        row(
+            f"20,000 `.npy` a side, {name}",
+            compare(a, other, expect=code, repeats=3),
+            loop,
+            "NumPy loop",
+        )
     for count in (10_000, 100_000):
         (path,) = saved(folder, "safetensors", a={f"t{n}": torch.randn(16) for n in range(count)})
         row(f"{count:,} keys in one file", compare(path, path, repeats=1))
@@ -184,7 +213,9 @@ def cluster(folder):
     clean, noisy = weights(torch.bfloat16, 32)
     paths = saved(folder, "safetensors", a=clean, b=noisy)
     threads = compare(*paths, "-j", 2, expect=1)
-    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as workers:
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    ) as workers:
         on_dask = compare(*paths, "--scheduler", workers.scheduler_address, expect=1)
     row("1 GiB bfloat16 on two Dask workers", on_dask, threads, "two threads")
 
@@ -195,6 +226,8 @@ def main():
     parser.add_argument("--folder", help="where to put the data, for as long as it is needed")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     args = parser.parse_args()
+    # As an ordinary install does; otherwise an editable one may compile at every start.
+    compileall.compile_dir(Path(tensordiff.__file__).parent, quiet=1)
     subprocess.run([*TENSORDIFF, "--version"], check=True)
     print("| Case | Seconds | Peak MiB | Ratio |\n|---|--:|--:|---|")
     for name in args.only:

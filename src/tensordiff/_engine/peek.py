@@ -31,7 +31,7 @@ def select(dumps: list[Dump], options: Options) -> list[Selection]:
         for item in dump.items.values():
             why_not = selector.why_not(Pair(item.key, item, None))
             if not why_not and item.owner is not None and not options.attributes:
-                why_not = "attributes of objects (--attributes shows them)"
+                why_not = "objects' classes and settings, which --attributes shows"
             if why_not:
                 selection.left_out[why_not] += 1
             else:

@@ -9,6 +9,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from .._core.dump import Fault
 from .._core.errors import TensorDiffError, cause_of
 from .._core.options import Options
@@ -70,6 +72,9 @@ def _processors() -> int:
 
 @contextmanager
 def workers_for(options: Options, remote: bool) -> Iterator[Workers]:
+    # glibc keeps freed blocks up to the largest it has seen freed. Otherwise each of NumPy's
+    # temporaries is mapped and faulted in anew, which takes longer than the arithmetic.
+    np.empty(8 << 20, np.uint8)
     if options.scheduler is not None:
         from .cluster import connect
 

@@ -15,6 +15,8 @@ from .._metrics.tally import Bounds, Tally
 from .suspect import Suspect
 
 _FLOAT16_MAX = 65504.0
+_BFLOAT16_EPS = 2.0**-7
+_SUBNORMAL_STEP = 2.0**-9  # of float8_e4m3, the coarsest in common use
 _EXACT = Bounds(0.0, 0.0)
 _CASTS = ("bfloat16", "float16", "float32")
 _FLOAT64 = dtypes.named("float64")
@@ -67,6 +69,9 @@ def cast(suspect: Suspect) -> Finding | None:
     expected, actual, _, tally = suspect
     if not (tally and tally.moments and _floats(suspect)) or tally.equal:
         return None
+    coarsest = max(suspect.eps, _BFLOAT16_EPS)
+    if tally.moments.error_rms > coarsest * tally.moments.expected_rms + _SUBNORMAL_STEP:
+        return None
     witnesses = [tally.moments.worst, tally.first_mismatch or tally.moments.worst]
     pairs = [(w.expected, w.actual) for w in witnesses]
     for text, wide, narrow, known in (
@@ -89,7 +94,7 @@ def cast(suspect: Suspect) -> Finding | None:
 
 
 def _rounds_to(wide: float, narrow: float, element: DType) -> bool:
-    if math.isfinite(narrow) and abs(wide - narrow) > element.eps * abs(wide) + 2.0**-9:
+    if math.isfinite(narrow) and abs(wide - narrow) > element.eps * abs(wide) + _SUBNORMAL_STEP:
         return False
     value = views.recast(ArrayTensor(np.array([wide])), element)._values(0, 1)[0]
     return bool(value == narrow or (math.isnan(value) and math.isnan(narrow)))

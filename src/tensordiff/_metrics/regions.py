@@ -16,7 +16,8 @@ from .._core.views import c_strides, read_box
 from . import exact, native, twin
 from .tally import Bounds, Tally
 
-CHUNKS_IN_A_REGION = 16
+_CHUNKS_IN_A_REGION = 16
+_CHUNKS_IN_A_READ = 4
 
 
 class Span(NamedTuple):
@@ -56,7 +57,7 @@ def tiles(shape: Shape, most: int, whole_rows: bool = False) -> Iterator[Tile]:
 
 
 def regions(expected: Tensor, actual: Tensor) -> Iterator[Span | Tile]:
-    size, most = expected.size, CHUNKS_IN_A_REGION * chunk_length(expected, actual)
+    size, most = expected.size, _CHUNKS_IN_A_REGION * chunk_length(expected, actual)
     scattered = expected.scattered or actual.scattered
     if size > most and scattered and max(expected.seek_cost, actual.seek_cost) < SLOW_SEEK:
         # A few rows of a transposed matrix are ever shorter reads as it grows; a tile is not.
@@ -65,7 +66,8 @@ def regions(expected: Tensor, actual: Tensor) -> Iterator[Span | Tile]:
 
 
 def tally_region(expected: Tensor, actual: Tensor, region: Span | Tile, bounds: Bounds) -> Tally:
-    types, step = (expected._element, actual._element), chunk_length(expected, actual)
+    types = expected._element, actual._element
+    step = _CHUNKS_IN_A_READ * chunk_length(expected, actual)
     total = Tally()
     if isinstance(region, Span):
         if region.size <= step:

@@ -13,7 +13,7 @@ from .masks import kept_rows
 from .twin import widened
 
 _MOST_ROWS = 1 << 18
-_SHORT_ROW = 64
+_SHORT_ROW, _FEW_VALUES = 64, 16
 # Attention masks fill with the most negative number of their dtype, or with -10000.
 _FILL_IN_WIDE_TYPES, _FILL_IN_FLOAT16, _ANY_FILL = -1e30, -6e4, -9e3
 
@@ -74,10 +74,11 @@ def _summary(sums: Array, length: int) -> RowErrors:
     with np.errstate(all="ignore"):
         # A near-zero row carries the rounding noise of its neighbours, a short row more so.
         typical = np.median(energy[live])
-        floor = typical / 4 if length >= 16 else max(typical, energy[live].mean())
+        floor = typical / 4 if length >= _FEW_VALUES else max(typical, energy[live].mean())
         relative = np.sqrt(error / np.maximum(energy, floor))
         relative[np.isnan(relative)] = np.inf
         strong = energy >= typical
-        gain = float(np.median(product[strong] / energy[strong]))
+        # The gain of a few values is only their error again.
+        gain = float(np.median(product[strong] / energy[strong])) if length >= _FEW_VALUES else 1.0
     median = float(np.median(relative[live]))
     return RowErrors(median, float(relative.max()), gain, int(np.count_nonzero(odd)))

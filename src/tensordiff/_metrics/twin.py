@@ -10,8 +10,7 @@ import numpy as np
 from .._core.dtypes import Array
 from .tally import RELATIVE_FLOOR, Bounds, Moments, NonFinite, Tally, Witness
 
-# Temporaries of this many float64 stay in the cache, and below malloc's threshold for mmap.
-_STEP = 16_000
+_STEP = 1 << 15  # float64 temporaries of this length stay in the processor's cache
 
 
 def tally(expected: Array, actual: Array, bounds: Bounds, start: int) -> Tally:

@@ -60,7 +60,7 @@ def drift_text(drift: Drift) -> str:
         parts.append(
             f"worst row {number(drift.worst_row)} (limit {number(drift.worst_row_limit, 2)})"
         )
-    if abs(drift.gain - 1) > max(drift.gain_limit, drift.error / 2):
+    if abs(drift.gain - 1) > max(drift.gain_limit, 0.8 * drift.error):
         parts.append(f"scaled by about {number(drift.gain, 4)}")
     return ", ".join(parts)
 
@@ -84,9 +84,10 @@ def details(entry: Entry) -> list[str]:
         texts.append(logits_text(entry.logits))
     elif stats and stats.mismatched:
         share = percent(stats.mismatched / stats.count)
+        verb = "fails" if stats.mismatched == 1 else "fail"
         figures = f"; rel L2 {number(stats.rel_l2)}" if stats.rel_l2 else ""
         texts.append(
-            f"{stats.mismatched:,} of {counted(stats.count, 'element')} fail ({share}){figures}"
+            f"{stats.mismatched:,} of {counted(stats.count, 'element')} {verb} ({share}){figures}"
         )
     if "shape" in entry.reasons and entry.expected and entry.actual:
         means = entry.expected.mean, entry.actual.mean

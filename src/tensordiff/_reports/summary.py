@@ -103,7 +103,7 @@ def coverage(report: Report) -> list[str]:
 
 def not_compared(left_out: Iterable[tuple[str, int]], files: Sequence[str]) -> list[str]:
     texts = []
-    if reasons := [f"{count:,} {why}" for why, count in left_out]:
+    if reasons := [f"{why} ({count:,})" for why, count in left_out]:
         texts.append(f"Left out: {', '.join(reasons)}.")
     if files:
         names = list(dict.fromkeys(posixpath.basename(file) for file in files))

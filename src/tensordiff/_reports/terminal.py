@@ -108,18 +108,20 @@ class _Page:
         ]
         return [line for row in rows[:10] for line in self.prose(row, 2)] + _more(len(rows) - 10)
 
-    def _entry(self, entry: Entry, indent: int, lead: str = "") -> list[Line]:
+    def _entry(self, entry: Entry, indent: int, lead: str = "", figures: bool = True) -> list[Line]:
         lines = self.prose(
             f"{lead}{entry.key}  {describe.types_text(entry)}", indent, "" if lead else "red"
         )
-        for text in describe.details(entry):
+        for text in describe.details(entry) if figures else describe.origins(entry):
             lines += self.prose(text, indent + 2)
         return lines
 
     def _group(self, group: Group) -> list[Line]:
         worst, patterns = group.entries[0], group.patterns
+        rule = rule_for(group, self._report)
         if len(group.entries) == 1:
-            lines = self._entry(worst, 2)
+            # With a verified cause and its remedy, the figures add nothing.
+            lines = self._entry(worst, 2, figures=not rule)
             if [finding.text for finding in group.findings] != _restated(worst):
                 lines[1:1] = self.prose(group.cause, 4, "yellow")
         elif group.findings:
@@ -130,7 +132,6 @@ class _Page:
             )
         else:
             lines = self.prose(f"{patterns[0]}  ({len(group.entries):,} tensors)", 2, "red")
-        rule = rule_for(group, self._report)
         if len(group.entries) > 1 and not rule:
             lines += self._entry(worst, 4, "the worst is ")
         return lines + self._rule(rule)
@@ -143,7 +144,7 @@ class _Page:
         groups, lines, opened = grouped(entries), list[Line](), 0
         for group in groups:
             crowded = len(groups) > 3 and opened and not group.findings
-            if crowded or len(lines) >= _DETAILED_LINES:
+            if (crowded or len(lines) >= _DETAILED_LINES) and group is not groups[-1]:
                 break
             lines += self._group(group)
             opened += 1
@@ -165,7 +166,9 @@ class _Page:
         allowed = not any(entry.failed for entry in entries)
         most = 2 if allowed or self._report.suggestions else _LISTED
         lines, shown = list[Line](), 0
-        for group in grouped(entries)[:most]:
+        for group in sorted(grouped(entries), key=lambda g: (not g.findings, -len(g.entries)))[
+            :most
+        ]:
             types = {describe.types_text(entry) for entry in group.entries}
             what = types.pop() if len(types) == 1 else ""
             lines += self.prose(f"{some(group.patterns, 2)}  {what}", 2, "" if allowed else "red")
@@ -185,7 +188,9 @@ class _Page:
         for text in (*lone, describe.types_text(entry), *describe.details(entry)):
             lines += self.prose(text, 2)
         lines += self.prose("; ".join(finding.text for finding in entry.findings), 2, "yellow")
-        return lines + self.prose(" ".join(summary.divergence_text(self._report)), 2, hang=0)
+        for text in summary.divergence_text(self._report):
+            lines += self.prose(text, 2)
+        return lines
 
     def _ranking(self, sort: str) -> list[Line]:
         entries: Sequence[Entry] = self._report.entries

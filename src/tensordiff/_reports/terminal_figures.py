@@ -65,7 +65,8 @@ def depth_chart(report: Report, width: int) -> list[Line]:
         bars = "".join(
             mark if h > 10**level else " " for mark, h in zip(marks, heights, strict=True)
         )
-        lines.append(Line(f"  {'>' + number(10**level, 1):>7} |{bars}"))
+        if bars.strip():
+            lines.append(Line(f"  {'>' + number(10**level, 1):>7} |{bars}"))
     lines.append(Line(f"  {'':>7} +{'-' * count}"))
     first = report.first_divergence
     for at, column in enumerate(columns):
