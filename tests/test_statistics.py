@@ -49,7 +49,7 @@ def check(expected, actual, rtol=1e-2, atol=1e-3):
         "mean_rel": math.fsum(relative) / len(e),
         "passing_atol": max(0, (error - rtol * np.abs(e)).max()),
     }
-    if norm(e) and norm(a):
+    if min(norm(e), norm(a)) > 1e-305:  # the oracle's norms are not exact below that
         oracle |= {"rel_l2": norm(error) / norm(e)}
         assert stats.cosine == pytest.approx(math.fsum((e / norm(e)) * (a / norm(a))), abs=1e-10)
     assert {name: getattr(stats, name) for name in oracle} == pytest.approx(

@@ -154,7 +154,7 @@ def test_torchscript():
 
 def test_conj_and_neg_flags_are_applied():
     values = torch.tensor([1 + 2j, 3 - 4j])
-    loaded = tensordiff.load(saved({"conj": values.conj(), "neg": values.conj().imag}))
+    loaded = tensordiff.load(saved({"conj": values.conj(), "neg": values.clone().conj().imag}))
     assert loaded["conj"].numpy().tolist() == [1 - 2j, 3 + 4j]
     assert loaded["neg"].numpy().tolist() == [-2, 4]
 

@@ -24,7 +24,7 @@ def _diagnoses(suspect: Suspect) -> list[Diagnosis]:
     return [values.zeros, values.cast, *moves, values.offset, values.scaled, places.localized]
 
 
-def diagnose(suspect: Suspect, owners: Owners | None) -> list[Finding]:
+def diagnose(suspect: Suspect, owners: tuple[Owners, ...]) -> list[Finding]:
     """At most one cause; and new NaN or the failing ranks, which can accompany any."""
     tally = suspect.tally
     findings = [
@@ -32,5 +32,5 @@ def diagnose(suspect: Suspect, owners: Owners | None) -> list[Finding]:
         next(filter(None, (diagnosis(suspect) for diagnosis in _diagnoses(suspect))), None),
     ]
     if owners and tally and tally.mismatched and suspect.expected._element.numeric:
-        findings.append(places.failing_ranks(suspect, owners))
+        findings += places.failing_ranks(suspect, owners)
     return [finding for finding in findings if isinstance(finding, Finding)]

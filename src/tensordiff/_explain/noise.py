@@ -5,13 +5,15 @@ from __future__ import annotations
 from .._core.results import Drift
 from .._metrics.rows import RowErrors
 
-# In units of the run's eps.
-_LEAST_LIMIT, _GREATEST_LIMIT, _LEAST_GAIN = 3.0, 8.0, 1.0
-_JUMP = 2.5
-_OVER_BASELINE = 2.0
-_WORST_ROW = 8.0
-# Long float32 sums err by far more than one eps, so wide types get a larger unit.
-_WIDE_EPS, _WIDE_UNIT = 2.0**-23, 28.0
+# Limits in units of the run's eps. Long float32 sums err by far more than one eps, so the
+# unit of wide types is larger.
+_LEAST, _LEAST_WITH_BASELINE, _GREATEST, _LEAST_GAIN = 4.0, 2.0, 16.0, 1.5
+_WIDE_EPS, _WIDE_UNIT = 2.0**-23, 24.0
+# Factors over what was seen: in the entries that passed so far, or in the baseline.
+_JUMP, _GAIN_JUMP, _OVER_BASELINE = 3.0, 1.5, 2.5
+_WORST_ROW, _RUINED_ROW = 16.0, 0.5
+# Noise has some gain by chance. In a wrongly scaled tensor, gain is most of the error.
+_GAIN_SHARE = 0.75
 
 
 class NoiseLevel:
@@ -23,19 +25,19 @@ class NoiseLevel:
 
     def drift(self, errors: RowErrors, eps: float, baseline: RowErrors | None) -> Drift:
         unit = eps * _WIDE_UNIT if eps <= _WIDE_EPS else eps
-        limit, gain_limit = _GREATEST_LIMIT * unit, _GREATEST_LIMIT * unit
+        limit, gain, worst = _GREATEST * unit, _LEAST * unit, 0.0
         if self._threshold is not None:
-            limit = gain_limit = self._threshold
+            limit = gain = self._threshold
         elif baseline:
-            limit = max(_OVER_BASELINE * baseline.median, unit)
-            gain_limit = _OVER_BASELINE * abs(baseline.gain - 1) + max(unit, baseline.median / 2)
+            limit = max(_LEAST_WITH_BASELINE * unit, _OVER_BASELINE * baseline.median)
+            gain = _LEAST_GAIN * unit + abs(baseline.gain - 1)
+            worst = _OVER_BASELINE * baseline.worst
         elif self._ordered:
-            limit = min(limit, max(_LEAST_LIMIT * unit, _JUMP * self._largest))
-            gain_limit = max(_LEAST_GAIN * unit, _JUMP * self._largest_gain, self._largest)
-        worst_limit = max(
-            _WORST_ROW * limit, 2 * _OVER_BASELINE * baseline.worst if baseline else 0
-        )
-        return Drift(errors.median, errors.worst, errors.gain, limit, worst_limit, gain_limit)
+            limit = min(limit, max(_LEAST * unit, _JUMP * self._largest))
+            gain = max(_LEAST_GAIN * unit, _GAIN_JUMP * self._largest_gain)
+        worst = max(worst, 2 * limit, min(_WORST_ROW * limit, _RUINED_ROW))
+        gain = max(gain, _GAIN_SHARE * errors.median)
+        return Drift(errors.median, errors.worst, errors.gain, limit, worst, gain)
 
     def accept(self, drift: Drift) -> None:
         self._largest = max(self._largest, drift.error)

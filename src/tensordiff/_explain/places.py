@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from .._core.dtypes import Array
-from .._core.phrases import counted, some, spans
+from .._core.phrases import some, spans
 from .._core.results import Finding
 from .._core.tensor import CHUNK, unravel
 from .._metrics.regions import Tile, tiles
@@ -86,16 +86,21 @@ def _is_strewn(failing: Array) -> bool:
     return failing.ndim > 1 and failing.mean() < 0.6 and min(reach) > 0.95
 
 
-def failing_ranks(suspect: Suspect, owners: Owners) -> Finding:
-    counts = np.zeros(len(owners.ranks), np.int64)
+def failing_ranks(suspect: Suspect, sides: Sequence[Owners]) -> list[Finding]:
+    hit: list[set[int]] = [set() for _ in sides]
     for tile, failing in _failing(suspect):
-        counts += np.bincount(tile.values(owners.numbers)[failing], minlength=len(counts))
-    return rank_finding([owners.ranks[number] for number in np.flatnonzero(counts)], len(counts))
+        for numbers, owners in zip(hit, sides, strict=True):
+            numbers.update(np.unique(tile.values(owners.numbers)[failing]).tolist())
+    return [
+        rank_finding(
+            [owners.ranks[n] for n in sorted(numbers)], len(owners.ranks), f" of {owners.side}"
+        )
+        for numbers, owners in zip(hit, sides, strict=True)
+    ]
 
 
-def rank_finding(failing: list[str], total: int) -> Finding:
+def rank_finding(failing: list[str], total: int, whose: str = "") -> Finding:
     if len(failing) == total:
-        return Finding("rank", f"all {total} ranks differ")
-    if len(failing) == 1:
-        return Finding("rank", f"only rank {failing[0]} differs, of {counted(total, 'rank')}")
-    return Finding("rank", f"ranks {some(failing, 6)} differ, of {total}")
+        return Finding("rank", f"all {total} ranks{whose} differ")
+    verb = "differs" if len(failing) == 1 else "differ"
+    return Finding("rank", f"of {total} ranks{whose}, only {some(failing, 6)} {verb}")

@@ -21,6 +21,7 @@ from .suspect import Suspect
 _LONGEST_AXIS = 1 << 21
 _MOST_BLOCKS = 64
 _MOST_VERIFIED = 4
+Candidate = tuple[Array, str, str | None]  # an order, its description and its rule
 
 
 def slices_name(axis: int, dimensions: int) -> str:
@@ -53,18 +54,23 @@ def _divisors(number: int) -> list[int]:
     return sorted({*small, *(number // d for d in small)})
 
 
-def _candidates(
-    expected: Array, actual: Array, name: str
-) -> Iterator[tuple[Array, str, str | None]]:
-    """Orders of `actual` that might give `expected`, with words and a rule for each."""
+def _block_orders(
+    expected: Array, actual: Array, name: str, fewest: int, most: int
+) -> Iterator[Candidate]:
     length = len(expected)
-    for count in (d for d in _divisors(length) if 1 < d <= min(_MOST_BLOCKS, length // 2)):
+    for count in (d for d in _divisors(length) if fewest <= d <= min(most, length // 2)):
         ours, theirs = expected.reshape(count, -1)[:, :64], actual.reshape(count, -1)[:, :64]
         blocks = ((ours[:, None] - theirs) ** 2).sum(axis=2).argmin(axis=1).tolist()
         if sorted(blocks) == list(range(count)) != blocks:
             hint = "fused QKV order" if count == 3 else "shard or fusion order"
             text = f"{count} blocks of {name} in another order, {blocks} (as in {hint})"
             yield views.block_order(length, blocks), text, f"blocks = {blocks}"
+
+
+def _candidates(expected: Array, actual: Array, name: str) -> Iterator[Candidate]:
+    """Orders of `actual` that might give `expected`, the simplest first."""
+    length = len(expected)
+    yield from _block_orders(expected, actual, name, 2, 4)
     for half in (d for d in _divisors(length // 2) if 1 < d <= 1024 and length % 2 == 0):
         text = f"{name} permuted as in rotary interleave (head size {2 * half})"
         for groups in ([-1, half, 2, 1], [-1, 2, half, 1]):
@@ -76,6 +82,7 @@ def _candidates(
             text = f"{name} of {parts} fused parts interleaved by {count} heads or shards"
             for groups in ([1, count, parts, -1], [1, parts, count, -1]):
                 yield views.regrouping(length, groups), text, f"regroup = {groups}"
+    yield from _block_orders(expected, actual, name, 5, _MOST_BLOCKS)
     order = np.empty(length, np.intp)
     order[np.argsort(expected, kind="stable")] = np.argsort(actual, kind="stable")
     moved = np.flatnonzero(order != np.arange(length))

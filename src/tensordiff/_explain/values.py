@@ -9,7 +9,7 @@ import numpy as np
 from .._core import dtypes, views
 from .._core.dtypes import DType
 from .._core.results import Finding
-from .._core.tensor import ArrayTensor, Tensor
+from .._core.tensor import Tensor
 from .._metrics.regions import agree
 from .._metrics.tally import Bounds, Tally
 from .suspect import Suspect
@@ -56,7 +56,8 @@ def zeros(suspect: Suspect) -> Finding | None:
         odd = tally.nonfinite
         if not (tally.moments.actual_rms or any(odd)):
             return Finding("zeros", "actual is all zeros")
-        if not (tally.moments.expected_rms or any(odd)):
+        is_offset = tally.moments.max_abs == tally.moments.min_abs and tally.pairs >= 3
+        if not (tally.moments.expected_rms or any(odd) or is_offset):
             return Finding("zeros", "expected is all zeros")
     return None
 
@@ -96,8 +97,8 @@ def cast(suspect: Suspect) -> Finding | None:
 def _rounds_to(wide: float, narrow: float, element: DType) -> bool:
     if math.isfinite(narrow) and abs(wide - narrow) > element.eps * abs(wide) + _SUBNORMAL_STEP:
         return False
-    value = views.recast(ArrayTensor(np.array([wide])), element)._values(0, 1)[0]
-    return bool(value == narrow or (math.isnan(value) and math.isnan(narrow)))
+    value = float(element.decode(dtypes.encoded(np.array([wide]), element))[0])
+    return value == narrow or (math.isnan(value) and math.isnan(narrow))
 
 
 def _cast_rule(suspect: Suspect, element: DType) -> str | None:

@@ -13,7 +13,7 @@ from .masks import kept_rows
 from .twin import widened
 
 _MOST_ROWS = 1 << 18
-_SHORT_ROW, _FEW_VALUES = 64, 16
+_SHORT_ROW, _FEW_VALUES, _PLANES_VALUES = 64, 16, 256
 # Attention masks fill with the most negative number of their dtype, or with -10000.
 _FILL_IN_WIDE_TYPES, _FILL_IN_FLOAT16, _ANY_FILL = -1e30, -6e4, -9e3
 
@@ -30,7 +30,9 @@ class RowErrors(NamedTuple):
 def _row_length(shape: Shape) -> int:
     size, length = math.prod(shape), shape[-1] if shape else 1
     if len(shape) >= 4 and length < _SHORT_ROW:
-        length *= shape[-2]  # an image's line is too few values; take the plane
+        # An image's line is too few values, mostly zeros after a ReLU; take whole planes.
+        length *= shape[-2]
+        length *= -(-_PLANES_VALUES // length)
     return length * -(-size // length // _MOST_ROWS)
 
 

@@ -15,7 +15,7 @@ from .._core.dump import Fault, Item
 from .._core.results import Finding
 from .._core.tensor import ArrayTensor, Tensor
 from .layout import Layout, transformed
-from .pair import Owners, Pair
+from .pair import SIDES, Owners, Pair
 from .ranks import Pieces
 from .rename import Fused
 
@@ -173,11 +173,11 @@ def assemble(pair: Pair, layouts: list[Layout], sharding: Mapping[str, Any]) -> 
     whole = by_rank[0][1]
     if len(by_rank) > 1:
         whole = whole._replace(by_rank=by_rank)
-    for item, layout, reading in zip(pair.items, layouts, chosen, strict=True):
+    for side, item, layout, reading in zip(SIDES, pair.items, layouts, chosen, strict=True):
         if reading.join and reading.join.axis is not None:
             numbers = transformed(_assembled(item, reading.join, as_owners=True), layout).leaf
             if isinstance(numbers, Tensor):
-                whole = whole._replace(owners=Owners(_ranks(item), numbers))
+                whole = whole._replace(owners=(*whole.owners, Owners(side, _ranks(item), numbers)))
     if fitting or not any(map(_ranks, pair.items)):
         return whole, True
     misfit = Finding("shards", "its shards join into the other side's shape on no axis")

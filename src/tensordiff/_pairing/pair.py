@@ -16,6 +16,7 @@ Items = dict[str, Item]  # by current name; each Item keeps its original key
 class Owners(NamedTuple):
     """For a tensor joined from shards: which of `ranks` each element came from."""
 
+    side: str
     ranks: tuple[str, ...]
     numbers: Tensor
 
@@ -28,7 +29,7 @@ class Pair(NamedTuple):
     notes: tuple[Finding, ...] = ()
     # When present, each of these is judged in place of the pair, and the worst stands for all.
     by_rank: tuple[tuple[str, Pair], ...] = ()
-    owners: Owners | None = None
+    owners: tuple[Owners, ...] = ()
 
     @property
     def items(self) -> list[Item]:

@@ -35,7 +35,7 @@ def everyday_cause(source: Source) -> str | None:
 
 def explained(reader: Reader, source: Source) -> Contents:
     try:
-        if not source.size:
+        if not source.size and reader.name != "OneFlow":  # only there is a file nothing but data
             raise FormatError
         return reader.read(source)
     except FormatError as error:

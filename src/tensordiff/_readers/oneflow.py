@@ -17,6 +17,8 @@ def _read(source: Source) -> Contents:
     try:
         meta = source.sibling("meta")
     except FormatError:
+        if not source.size:
+            raise
         return Contents(
             RawTensor(source), name="", warnings=["it has no meta, so it is read as bytes"]
         )

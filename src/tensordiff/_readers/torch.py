@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from .._core import limits
 from .._core.errors import FormatError
 from .._core.source import Source, Window
+from .._core.tensor import HollowTensor, Tensor
 from . import archive, pickle_machine
 from .base import Contents, Reader, read_header
+from .nest import flatten
 from .pickled import Interpreter
 from .pickled_torch import Storage, describe_storage, read_legacy
 
@@ -29,7 +32,7 @@ def read(source: Source) -> Contents:
     if head.startswith(archive.MAGIC):
         return _read_zip(source)
     if _is_legacy(head):
-        return _contents(*read_legacy(source))
+        return _contents(source, *read_legacy(source))
     if not head.startswith(b"\x80") and not source.name.lower().endswith((".pkl", ".pickle")):
         raise FormatError("not a torch file; give headerless data with --raw, or --exclude it")
     return read_pickles(source)
@@ -41,12 +44,19 @@ def read_pickles(source: Source) -> Contents:
     while offset < source.size or not objects:
         value, offset = pickle_machine.load(source, offset)
         objects.append(value)
-    return _contents(objects[0] if len(objects) == 1 else objects, None)
+    return _contents(source, objects[0] if len(objects) == 1 else objects, None)
 
 
-def _contents(value: Any, storage: Callable[[Any], Storage] | None, *warnings: str) -> Contents:
+def _contents(
+    source: Source, value: Any, storage: Callable[[Any], Storage] | None, *warnings: str
+) -> Contents:
     interpreter = Interpreter(storage)
     root = interpreter.simplify(value)
+    leaves = (item.leaf for item, _ in flatten(root, "", None, {}))
+    tensors = (leaf for leaf in leaves if isinstance(leaf, Tensor))
+    elements = sum(tensor.size for tensor in tensors if not isinstance(tensor, HollowTensor))
+    if elements > limits.REPEATED_ELEMENTS + limits.INFLATION * source.size:
+        raise FormatError(f"its views repeat its data into {elements:,} elements, past the limit")
     return Contents(root, True, warnings=[*warnings, *dict.fromkeys(interpreter.warnings)])
 
 
@@ -70,8 +80,10 @@ def _read_zip(source: Source) -> Contents:
     archive.check_fits_memory(members[pickles[0]])
     value, _ = pickle_machine.load(members[pickles[0]])
     if f"{folder}constants.pkl" in members:
-        return _contents(value, resolve, "TorchScript code and its constants are not compared")
-    return _contents(value, resolve)
+        return _contents(
+            source, value, resolve, "TorchScript code and its constants are not compared"
+        )
+    return _contents(source, value, resolve)
 
 
 READER = Reader("torch", read, (".pt", ".pth", ".ckpt", ".bin", ".pkl", ".pickle"), _sniff)

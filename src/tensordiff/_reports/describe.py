@@ -60,7 +60,7 @@ def drift_text(drift: Drift) -> str:
         parts.append(
             f"worst row {number(drift.worst_row)} (limit {number(drift.worst_row_limit, 2)})"
         )
-    if abs(drift.gain - 1) > max(drift.gain_limit, 0.8 * drift.error):
+    if abs(drift.gain - 1) > drift.gain_limit:
         parts.append(f"scaled by about {number(drift.gain, 4)}")
     return ", ".join(parts)
 

@@ -1,0 +1,140 @@
+"""Fuzzes our parsers with atheris. Needs the `test` extra and `pip install atheris`.
+
+    python fuzz/run.py [--seconds 300] [TARGET ...]
+
+Each input goes the whole way, from its reader to every report. It must end in a verdict or a
+TensorDiffError, within the time and memory caps, and must never differ from itself. An input
+that breaks this is saved in the current folder.
+"""
+
+import argparse
+import contextlib
+import importlib
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+SCRATCH = "/dev/shm" if os.path.isdir("/dev/shm") else None
+# For each target: formats of tests/helpers.py to seed it with, and the file that is mutated.
+TARGETS = {
+    "safetensors": (["safetensors"], "dump.safetensors"),
+    "torch": (["torch"], "dump.pt"),
+    "pickle": (["legacy"], "dump.pth"),
+    "npy": (["npy"], "dump/a.npy"),
+    "npz": (["npz", "deflated npz"], "dump.npz"),
+    "onnx": (["onnx"], "dump.onnx"),
+    "tensorproto": (["typed tensorproto"], "dump/a.pb"),
+    "gguf": (["gguf"], "dump.gguf"),
+    "distributed": (["distributed"], "dump/.metadata"),
+    "index": (["safetensors index"], "dump/model.safetensors.index.json"),
+    "recording": (["recording"], "dump/tensordiff.jsonl"),
+    "oneflow": (["oneflow"], "dump/a/meta"),
+    "config": (["npz"], "rules.toml"),
+}
+RULES = """[defaults]\nrename = ["a=>a"]\nrtol = 0.5\n[[rule]]\nmatch = "*"\nside = "both"
+slice = ":2"\ntranspose = true\nreshape = [-1, 2]\nblocks = [1, 0]\naxis = 1\nscale = 2
+[[rule]]\nmatch = "c"\nconcat = ["a", "a"]\nregroup = [1, 2, 1, -1]\nside = "both"\n"""
+
+
+def write_seeds(target):
+    """In the current folder: a valid dump, and a corpus of versions of the file to mutate."""
+    sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+    import numpy as np
+    import torch
+    from helpers import FORMATS, numpy_type
+
+    names, mutated = TARGETS[target]
+    seeds = [RULES.encode()] if target == "config" else []
+    for name in names:
+        save, types = FORMATS[name]
+        for dtype in types[:: len(types) // 5]:
+            subprocess.run(["rm", "-rf", "dump"], check=True)
+            save({"a": np.ones((3, 2), numpy_type(dtype)).T, "b": np.ones(4, "f4")}, "dump")
+            seeds += [Path(mutated).read_bytes()] if target != "config" else []
+    objects = [
+        argparse.Namespace(lr=0.1, sets={1, 2}, raw=b"x", kind=torch.float16, loop=(loop := [])),
+        torch.nn.Sequential(torch.nn.BatchNorm1d(1)),
+        [torch.eye(2).to_sparse(), torch.ones(2, device="meta"), torch.ones(2).cfloat().conj()],
+        [np.zeros(2, "i2,U2"), np.zeros(1, "M8[s]"), np.float16(1), np.array([{}, 1], object)],
+    ]
+    loop.append(loop)
+    for value in objects if target in ("torch", "pickle") else ():
+        torch.save(value, mutated, _use_new_zipfile_serialization=target == "torch")
+        seeds.append(Path(mutated).read_bytes())
+    for array in [*objects[-1], np.zeros(2, ">f4")] if target == "npy" else ():
+        np.save(mutated, array)
+        seeds.append(Path(mutated).read_bytes())
+    Path("corpus").mkdir()
+    for number, seed in enumerate(seeds):
+        Path("corpus", str(number)).write_bytes(seed)
+
+
+def fuzz(target, seconds, finds):
+    import atheris
+
+    with atheris.instrument_imports(include=["tensordiff"]):
+        importlib.import_module("tensordiff._formats.gguf")
+        from tensordiff import TensorDiffError
+        from tensordiff._core.options import Options
+        from tensordiff._engine.compare import run_comparison
+        from tensordiff._engine.peek import listing_of
+        from tensordiff._readers.loading import load_dump
+    from tensordiff._reports import formats, terminal, tree
+
+    mutated = TARGETS[target][1]
+    dump = "dump.npz" if target == "config" else mutated.partition("/")[0]
+    options = {"jobs": 1} | ({"config": mutated} if target == "config" else {})
+
+    def attempt(data):
+        Path(mutated).write_bytes(data)
+        with contextlib.suppress(TensorDiffError):
+            loaded = load_dump(dump)
+            # A legal view of four billion elements takes longer than the cap, and shows nothing.
+            large = any(getattr(item.leaf, "size", 0) > 10**6 for item in loaded.items.values())
+            tree.render(listing_of(loaded, Options(jobs=1), not large, lambda *_: None), False, 80)
+            report = run_comparison(dump, dump, options | {"structure_only": large})
+            assert report.exit_code != 1 or target == "config"
+            terminal.render(report, terminal.View(everything=True))
+            for name in ("json", "tsv"):
+                formats.render(name, report, None).encode()
+
+    caps = [f"-max_total_time={seconds}", "-timeout=20", "-rss_limit_mb=2048", "-max_len=8192"]
+    atheris.Setup([sys.argv[0], "corpus", *caps, f"-artifact_prefix={finds}/{target}-"], attempt)
+    atheris.Fuzz()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("targets", nargs="*", default=list(TARGETS), help=", ".join(TARGETS))
+    parser.add_argument("--seconds", type=int, default=300)
+    parser.add_argument("--step", help=argparse.SUPPRESS)
+    parser.add_argument("--finds", default=os.getcwd(), help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.step == "seed":
+        return write_seeds(args.targets[0])
+    if args.step == "fuzz":
+        return fuzz(args.targets[0], args.seconds, args.finds)
+    failed = False
+    for target in args.targets:
+        # Separate processes, so that torch's memory does not count toward the cap.
+        step = [sys.executable, os.path.abspath(__file__), target, "--finds", args.finds]
+        with tempfile.TemporaryDirectory(dir=SCRATCH) as folder:
+            subprocess.run([*step, "--step", "seed"], cwd=folder, check=True)
+            step += ["--step", "fuzz", "--seconds", str(args.seconds)]
+            done = subprocess.run(
+                step, cwd=folder, capture_output=True, text=True, errors="replace"
+            )
+        failed |= bool(done.returncode)
+        detail = (
+            done.stdout[-3000:] + done.stderr[-600:]
+            if done.returncode
+            else done.stderr.splitlines()[-1]
+        )
+        print(f"{target}: {detail}", flush=True)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,58 @@
+"""Memory, open files and bytes read. Speed is for the benchmarks."""
+
+import os
+import resource
+import tracemalloc
+
+import numpy as np
+import pytest
+from helpers import FORMATS, compare, placed, process, random
+
+BIG = {"w": random(4096, 6144)}
+SIZE = BIG["w"].nbytes
+
+
+@pytest.mark.parametrize(
+    "name", ["safetensors", "torch", "legacy", "npz", "onnx", "distributed", "gguf"]
+)
+def test_peek_and_structure_only_read_no_bulk_data(name, cli, monkeypatch):
+    path, counts, preadv = FORMATS[name][0]({"w": random(2000, 2000)}, "a"), [], os.preadv
+    monkeypatch.setattr(os, "preadv", lambda *args: counts.append(preadv(*args)) or counts[-1])
+    assert cli("peek", path).code == cli("compare", path, path, "--structure-only").code == 0
+    assert 0 < sum(counts) < 400_000
+
+
+@pytest.mark.parametrize(
+    ("key", "change", "options"),
+    [
+        ("w", lambda w: w * 2, {}),
+        ("w", lambda w: np.asfortranarray(w), {}),
+        ("w", lambda w: np.roll(w, 1024, 0), {}),
+        ("w", lambda w: w.astype(np.float16), {"trace": True}),
+        ("logits", lambda w: w + 1, {}),
+    ],
+)
+def test_no_tensor_is_held_whole(key, change, options):
+    a, b = (
+        FORMATS["safetensors"][0]({key: BIG["w"]}, "a"),
+        FORMATS["torch"][0]({key: change(BIG["w"])}, "b"),
+    )
+    tracemalloc.start()
+    try:
+        assert compare(a, b, jobs=1, **options).entries[0].stats.count == BIG["w"].size
+        assert tracemalloc.get_traced_memory()[1] < 0.7 * SIZE
+    finally:
+        tracemalloc.stop()
+
+
+def test_many_files_with_few_descriptors():
+    for number in range(300):
+        np.save(placed(f"a/{number}.npy"), np.ones(2))
+    done = process(
+        "compare",
+        "a",
+        "a",
+        "-q",
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32)),
+    )
+    assert done.stdout == "PASS: 300 equal\n"

@@ -1,0 +1,172 @@
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+from helpers import compare, config, random, save_safetensors
+from torch import nn
+
+import tensordiff
+from tensordiff import TensorDiffError
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.fc, self.act, self.out = (
+            nn.LayerNorm(64),
+            nn.Linear(64, 64),
+            nn.GELU(),
+            nn.Linear(64, 64),
+        )
+        self.between = 1.0
+
+    def forward(self, x):
+        return x + self.out(self.act(self.fc(self.norm(x))) * self.between)
+
+
+def recorded(folder, dtype, plant=lambda model: None):
+    torch.manual_seed(0)
+    model = nn.Sequential(*(Block() for _ in range(12)))
+    with torch.no_grad():
+        plant(model)
+        with tensordiff.record(model.to(dtype), folder):
+            model(torch.from_numpy(random(2, 10, 64)).to(dtype))
+    return folder
+
+
+def traced(expected, actual, **options):
+    return compare(expected, actual, trace=True, **options)
+
+
+HALVES = [torch.bfloat16, torch.float16]
+BUGS = {
+    "10.fc": lambda model: model[10].fc.weight.copy_(model[10].fc.weight.T.clone()),
+    "3.act": lambda model: setattr(model[3], "act", nn.SiLU()),
+    "9.out": lambda model: model[9].out.weight.mul_(1.1),
+    "2.norm": lambda model: model[2].norm.weight.mul_(1.02),
+    "5": lambda model: setattr(model[5], "between", 2.0),
+}
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_a_healthy_run_passes_and_says_what_it_cannot_see(dtype, cli):
+    runs = recorded("a", torch.float32), recorded("b", dtype)
+    outcome = cli("compare", *runs, "--trace")
+    assert outcome.code == 0
+    assert "norm eps" in outcome.words
+    assert traced(*runs).first_divergence is None
+    assert cli("compare", *runs, "--json").json["suggestions"][0]["args"] == ["--trace"]
+
+
+@pytest.mark.parametrize("dtype", [*HALVES, torch.float32])
+@pytest.mark.parametrize("module", BUGS)
+def test_the_planted_module_is_named(dtype, module, cli):
+    runs = recorded("a", torch.float32), recorded("b", dtype, BUGS[module])
+    found = traced(*runs).first_divergence
+    own_code = module == "5"
+    assert (found.module, found.input_ok) == (module, not own_code)
+    assert found.key == ("5.out.input" if own_code else f"{module}.output")
+    shown = cli("compare", *runs, "--trace")
+    assert f"module {module}." in shown.words
+    assert len(shown.out.splitlines()) < 30
+
+
+def test_float32_sees_a_wrong_norm_eps():
+    def plant(model):
+        model[0].norm.eps = 1e-4
+
+    assert (
+        traced(
+            recorded("a", torch.float32), recorded("b", torch.float32, plant)
+        ).first_divergence.module
+        == "0.norm"
+    )
+
+
+H = random(1, 20, 64)
+
+
+def half(array):
+    return array.astype(np.float16)
+
+
+def test_one_bad_row_fails_although_another_holds_all_the_energy():
+    expected = H.copy()
+    expected[0, 0] *= 1000
+    actual = expected.copy()
+    actual[0, 7] = 0
+    assert not traced({"h": expected}, {"h": actual.astype(ml_dtypes.bfloat16)}).ok
+
+
+def test_a_near_zero_row_does_not():
+    expected, actual = H.copy(), H.copy()
+    expected[0, 3], actual[0, 3] = 1e-9, 1e-4
+    assert traced({"h": expected}, {"h": half(actual)}).ok
+
+
+def test_what_still_fails():
+    with_nan = half(H)
+    with_nan[0, 1, 2] = np.nan
+    assert not traced({"h": H}, {"h": with_nan}).ok
+    assert not traced({"h": 0 * H}, {"h": half(H)}).ok
+    assert not traced({"h": H - 1e5}, {"h": np.full(H.shape, -np.inf, np.float16)}).ok
+    assert traced({"h": H, "g": H}, {"h": half(H)}).first_divergence.key == "g"
+    assert not traced({"h": H, "ids": np.array([1000])}, {"h": half(H), "ids": np.array([1001])}).ok
+
+
+def test_attention_masks_of_two_dtypes_agree():
+    masks = [
+        np.triu(np.full((1, 1, 8, 8), np.finfo(t).min, t), 1) for t in (np.float32, np.float16)
+    ]
+    report = traced({"m": masks[0]}, {"m": masks[1]})
+    assert report.ok
+    assert "attention mask" in report.warnings[0]
+    assert not traced({"m": masks[0]}, {"m": np.triu(masks[1], 2)}).ok
+
+
+def test_no_first_is_claimed_without_an_order(cli):
+    a = save_safetensors({"late": H, "soon": H, "start": H}, "a.safetensors")
+    b = save_safetensors({"late": -H, "soon": 2 * H, "start": H}, "b.safetensors")
+    assert cli("compare", a, b, "--trace", "--json").json["first_divergence"] is None
+    assert "order of execution is unknown" in cli("compare", a, b, "--trace").words
+    Path("order.txt").write_bytes(b"\xef\xbb\xbfstart\r\n\r\nsoon \r\nlate\r\n")
+    assert traced(a, b, order="order.txt").first_divergence.key == "soon"
+    Path("order.txt").write_text("other\n")
+    with pytest.raises(TensorDiffError, match="none of the keys"):
+        traced(a, b, order="order.txt")
+
+
+def test_a_baseline_a_threshold_and_a_rule_set_the_level():
+    def noisy(level, seed):
+        return {"h": H + level * random(*H.shape, seed=seed)}
+
+    assert not traced({"h": H}, noisy(0.02, 1)).ok
+    assert traced({"h": H}, noisy(0.02, 1), baseline=noisy(0.02, 2)).ok
+    assert not traced({"h": H}, noisy(0.08, 1), baseline=noisy(0.02, 2)).ok
+    assert traced({"h": H}, noisy(0.02, 1), trace_threshold=0.03).ok
+    assert not traced({"h": H}, noisy(0.02, 1), trace_threshold=0.01).ok
+    assert not traced(
+        {"h": H}, {"h": half(H)}, config=config('[[rule]]\nmatch = "h"\nexact = true')
+    ).ok
+
+
+def test_a_mask_leaves_padding_out():
+    mask = (np.arange(20) < 15)[None].astype(np.int64)
+    expected = {"mask": mask, "h": H, "heads": random(1, 4, 20, 16), "flat": H[0], "logits": H}
+    actual = {key: value.copy() for key, value in expected.items()}
+    (
+        actual["h"][:, 15:],
+        actual["heads"][:, :, 15:],
+        actual["flat"][15:],
+        actual["logits"][:, 15:],
+    ) = np.nan, 0, 9, 0
+    assert traced(expected, actual).summary["different"] == 4
+    report = traced(expected, actual, mask="mask")
+    assert report.ok
+    assert (report.entries[-1].logits.positions, report.entries[-1].logits.kl_max) == (15, 0)
+    actual["h"][:, 14] = 0
+    assert not traced(expected, actual, mask="mask").ok
+    with pytest.raises(TensorDiffError, match="must hold 1"):
+        traced(expected, actual, mask="h")
