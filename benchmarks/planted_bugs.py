@@ -8,6 +8,7 @@ healthy float32 run of the same input. Exits 1 on a false alarm.
 
 import argparse
 import copy
+import re
 import shutil
 import sys
 import tempfile
@@ -16,6 +17,8 @@ from pathlib import Path
 
 import torch
 import transformers
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
 
 import tensordiff
 
@@ -75,8 +78,37 @@ def bugs(linear, square, activation, wrong_activation, norm, eps, **more):
     }
 
 
+class TimmResNet18:
+    """timm's weights in the ResNet of transformers, which saves installing timm."""
+
+    NAMES = (
+        (r"^(conv|bn)1", r"resnet.embedder.embedder.\1"),
+        (r"^layer(\d)\.", lambda found: f"resnet.encoder.stages.{int(found[1]) - 1}.layers."),
+        (r"(conv|bn)(\d)", lambda found: f"layer.{int(found[2]) - 1}.{found[1]}"),
+        (r"downsample\.(\d)", lambda found: f"shortcut.{('conv', 'bn')[int(found[1])]}"),
+        (r"\.conv\.", ".convolution."),
+        (r"\.bn\.", ".normalization."),
+        (r"^fc", "classifier.1"),
+    )
+
+    @classmethod
+    def from_pretrained(cls, name, dtype, attn_implementation):
+        shape = {"hidden_sizes": [64, 128, 256, 512], "depths": [2] * 4, "num_labels": 1000}
+        config = transformers.ResNetConfig(layer_type="basic", **shape)
+        model = transformers.ResNetForImageClassification(config)
+        weights = load_file(hf_hub_download(name, "model.safetensors"))
+        for pattern, text in cls.NAMES:
+            weights = {re.sub(pattern, text, key): value for key, value in weights.items()}
+        model.load_state_dict(weights)
+        return model.to(dtype)
+
+
 F = torch.nn.functional
 STAGE = "resnet.encoder.stages.2.layers.1.layer"
+RESNET_BUGS = bugs(
+    *(f"{STAGE}.0.convolution", f"{STAGE}.1.convolution"),
+    *(f"{STAGE}.0.activation", F.silu, f"{STAGE}.0.normalization", 1e-3),
+)
 MODELS = {
     "distilbert/distilgpt2": (
         transformers.AutoModelForCausalLM,
@@ -105,13 +137,8 @@ MODELS = {
             no_padding_mask=("encoder.layer.1.attention.self", unmasked),
         ),
     ),
-    "microsoft/resnet-50": (
-        transformers.AutoModelForImageClassification,
-        bugs(
-            *(f"{STAGE}.0.convolution", f"{STAGE}.1.convolution"),
-            *(f"{STAGE}.0.activation", F.silu, f"{STAGE}.0.normalization", 1e-3),
-        ),
-    ),
+    "microsoft/resnet-50": (transformers.AutoModelForImageClassification, RESNET_BUGS),
+    "timm/resnet18.a1_in1k": (TimmResNet18, RESNET_BUGS),
 }
 
 

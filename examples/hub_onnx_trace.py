@@ -21,8 +21,7 @@ with scratch_folder():
     onnx.save(half, "model_fp16.onnx")
     run("tensordiff record model.onnx --inputs inputs.npz --out fp32", expect=0)
     run("tensordiff record model_fp16.onnx --inputs inputs.npz --out fp16", expect=0)
-    # The converter adds Cast nodes, whose outputs only the fp16 run has.
-    run("tensordiff compare fp32 fp16 --trace --allow-unexpected", expect=0)
+    run("tensordiff compare fp32 fp16 --trace", expect=0)
 
     # Now with one element of one bias damaged.
     bias = next(t for t in half.graph.initializer if t.name == "encoder.layer.3.output.dense.bias")
@@ -31,4 +30,4 @@ with scratch_folder():
     bias.CopyFrom(onnx.numpy_helper.from_array(values, bias.name))
     onnx.save(half, "broken.onnx")
     run("tensordiff record broken.onnx --inputs inputs.npz --out broken", expect=0)
-    run("tensordiff compare fp32 broken --trace --allow-unexpected", expect=1)
+    run("tensordiff compare fp32 broken --trace", expect=1)

@@ -6,6 +6,7 @@ import resource
 import signal
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -236,9 +237,21 @@ def test_an_interrupt_leaves_no_report(number):
 
 
 def test_a_crash_never_looks_like_a_difference():
-    script = "import tensordiff._engine.compare as c, tensordiff._cli.main as m; c.load_dump = None; m.run()"
+    script = """
+import tensordiff._cli.main, tensordiff._engine.compare
+tensordiff._engine.compare.load_dump = None
+tensordiff._cli.main.run()
+"""
     done = subprocess.run(
         [sys.executable, "-c", script, "compare", "a", "b"], capture_output=True, text=True
     )
     assert done.returncode == 2
     assert "internal error" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["folder/a.pt", "folder/a"])
+def test_a_zip_directory_that_breaks_the_sniffing(cli, name):
+    with zipfile.ZipFile(placed(name), "w") as archive:
+        archive.writestr("é", b"")
+    Path(name).write_bytes(Path(name).read_bytes().replace("é".encode(), b"\xff\xff"))
+    assert f"{name}: not a valid" in cli("peek", "folder").err

@@ -114,11 +114,15 @@ def pictures(cases: Sequence[Case], first: str | None, workers: Workers) -> dict
     drawable = [
         c for c in cases if c.tally and c.tally.moments and not c.tally.equal and c.tally.pairs > 1
     ]
+    # One picture stands for a cause, and for a tensor that is passed from module to module.
+    distinct: dict[object, Case] = {}
+    for case in sorted(drawable, key=badness, reverse=True):
+        distinct.setdefault(case.entry.findings or case.tally, case)
     jobs = {
         case.entry.key: Job(
             picture, (*tensors, case.tally.moments.max_abs), tensors, tensors[0].size
         )
-        for case in sorted(drawable, key=badness, reverse=True)[:PICTURES]
+        for case in list(distinct.values())[:PICTURES]
         if (tensors := case.pair.tensors) and case.tally and case.tally.moments
     }
     drawn = zip(jobs, workers.map(jobs.values()), strict=True)

@@ -104,7 +104,7 @@ def judge_trace(
     differing = [case.pair for case, _ in judged.values() if case.tally and not case.tally.equal]
     errors = _errors(differing, mask, workers)
     known = _baseline_errors(baseline, list(errors), mask, plan, workers) if baseline else {}
-    level = NoiseLevel(options.trace_threshold, plan.ordered)
+    level, diverged = NoiseLevel(options.trace_threshold, plan.ordered), False
     for key, (case, tensors) in judged.items():
         found = errors.get(key, RowErrors())
         if isinstance(found, Fault):
@@ -115,7 +115,8 @@ def judge_trace(
         passes = within_noise(drift) and not found.nonfinite
         case.entry = replace(case.entry, trace=drift)
         case.rejudge(passes)
-        if passes and eps <= precision.eps:
+        diverged |= not passes
+        if not diverged and eps <= precision.eps:
             level.accept(drift)
     _warn_of_left_out([e for e in errors.values() if isinstance(e, RowErrors)], options, plan)
     return Trace(precision.name, plan.ordered)

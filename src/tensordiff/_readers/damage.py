@@ -38,11 +38,22 @@ def explained(reader: Reader, source: Source) -> Contents:
         if not source.size and reader.name != "OneFlow":  # only there is a file nothing but data
             raise FormatError
         return reader.read(source)
-    except FormatError as error:
-        raise FormatError(everyday_cause(source) or str(error)) from error
-    except (TensorDiffError, OSError):
-        raise
     except Exception as error:
-        # A structure that no writer makes fails in arbitrary ways. All of them mean damage.
-        cause = everyday_cause(source) or f"not a valid {reader.name} file ({cause_of(error)})"
-        raise FormatError(cause) from error
+        raise _as_damage(error, reader, source) from None
+
+
+def recognizes(reader: Reader, source: Source, head: bytes) -> bool:
+    try:
+        return reader.sniff is not None and reader.sniff(source, head)
+    except Exception as error:
+        raise _as_damage(error, reader, source) from None
+
+
+def _as_damage(error: Exception, reader: Reader, source: Source) -> Exception:
+    if isinstance(error, FormatError):
+        return FormatError(everyday_cause(source) or str(error))
+    if isinstance(error, TensorDiffError | OSError):
+        return error
+    # A structure that no writer makes fails in arbitrary ways. All of them mean damage.
+    cause = f"not a valid {reader.name} file ({cause_of(error)})"
+    return FormatError(everyday_cause(source) or cause)

@@ -9,7 +9,7 @@ from .._core.errors import FormatError, cause_of
 from .._core.source import Source
 from . import distributed, numpy, oneflow, onnx, recording, safetensors, shard_index, torch
 from .base import Contents, Reader
-from .damage import explained, head_of
+from .damage import explained, head_of, recognizes
 
 ENTRY_POINT_GROUP = "tensordiff.readers"
 _BUILT_IN = (
@@ -35,17 +35,8 @@ class Registry:
 
     @cached_property
     def _plugins(self) -> list[Reader]:
-        from importlib.metadata import entry_points
-
-        readers = []
-        for point in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda point: point.name):
-            try:
-                reader = point.load()
-                if not isinstance(reader, Reader):
-                    raise TypeError("it is not a tensordiff.plugins.Reader")
-                readers.append(reader)
-            except Exception as error:
-                self._warnings.append(f"the reader plugin {point.name} failed: {cause_of(error)}")
+        readers, failures = _load_plugins()
+        self._warnings += failures
         return readers
 
     def by_name(self, filename: str) -> tuple[Reader | None, str]:
@@ -73,9 +64,25 @@ class Registry:
         head = head_of(source)
 
         def first_match(readers: Sequence[Reader]) -> Reader | None:
-            return next((r for r in readers if r.sniff and r.sniff(source, head)), None)
+            return next((r for r in readers if recognizes(r, source, head)), None)
 
         return first_match(_BUILT_IN) or first_match(self._plugins)
+
+
+@cache
+def _load_plugins() -> tuple[list[Reader], list[str]]:
+    from importlib.metadata import entry_points
+
+    readers, failures = [], []
+    for point in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda point: point.name):
+        try:
+            reader = point.load()
+            if not isinstance(reader, Reader):
+                raise TypeError("it is not a tensordiff.plugins.Reader")
+            readers.append(reader)
+        except Exception as error:
+            failures.append(f"the reader plugin {point.name} failed: {cause_of(error)}")
+    return readers, failures
 
 
 @cache

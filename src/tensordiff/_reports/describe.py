@@ -23,6 +23,9 @@ def types_text(entry: Entry) -> str:
         if entry.status != "equal":
             return _change(expected.value, actual.value)
     texts = [type_text(side) for side in (expected, actual) if side]
+    if expected and actual and expected.shape is not None and expected.shape == actual.shape:
+        if texts[0] != texts[1]:
+            texts[0] = texts[0].removesuffix(f" {list(expected.shape)}")
     return " -> ".join(dict.fromkeys(texts))
 
 

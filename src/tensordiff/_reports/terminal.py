@@ -15,6 +15,7 @@ from .text import Line, number, prose, shell
 
 _STYLES = {"equal": "green", "close": "green", "different": "red", "error": "bold red"}
 _DETAILED_LINES = 20  # no further group is opened past this
+_WHOLE_CAUSES = ("swapped", "permuted", "transposed", "scaled", "offset")
 _LISTED = 6
 _RANKED = 25
 
@@ -119,9 +120,10 @@ class _Page:
     def _group(self, group: Group) -> list[Line]:
         worst, patterns = group.entries[0], group.patterns
         rule = rule_for(group, self._report)
+        # Once the cause accounts for every value, the figures add nothing.
+        is_clear = any(f.rule or f.kind in _WHOLE_CAUSES for f in group.findings)
         if len(group.entries) == 1:
-            # With a verified cause and its remedy, the figures add nothing.
-            lines = self._entry(worst, 2, figures=not rule)
+            lines = self._entry(worst, 2, figures=not is_clear)
             if [finding.text for finding in group.findings] != _restated(worst):
                 lines[1:1] = self.prose(group.cause, 4, "yellow")
         elif group.findings:
@@ -132,7 +134,7 @@ class _Page:
             )
         else:
             lines = self.prose(f"{patterns[0]}  ({len(group.entries):,} tensors)", 2, "red")
-        if len(group.entries) > 1 and not rule:
+        if len(group.entries) > 1 and not is_clear:
             lines += self._entry(worst, 4, "the worst is ")
         return lines + self._rule(rule)
 
@@ -155,10 +157,12 @@ class _Page:
         lines.append(Line(f"  {counted(len(rest), 'other')}, by their largest rel L2:", "bold"))
         for pattern, members in patterns[:_LISTED]:
             worst = ranked(rest[key] for key in members)[0]
-            kinds = [f.kind for f in worst.findings] or [r for r in worst.reasons if r != "values"]
-            note = f"  ({', '.join(kinds)})" if kinds else ""
+            causes = [f.text for f in worst.findings] or [r for r in worst.reasons if r != "values"]
+            note = f"  ({'; '.join(causes)})" if causes else ""
             figure = number(worst.stats.rel_l2 if worst.stats else None)
-            lines.append(Line(f"    {figure:>8}  {pattern}{note}"))
+            lines += self.prose(
+                f"{figure}  {pattern}{note}", 12 - len(figure), hang=len(figure) + 2
+            )
         return lines + _more(sum(len(members) for _, members in patterns[_LISTED:]))
 
     def _one_sided(self, status: str, title: str) -> list[Line]:

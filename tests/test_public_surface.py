@@ -1,0 +1,102 @@
+"""What programs and stored files rely on. These lists may grow, and must never shrink."""
+
+import inspect
+import json
+import re
+
+import jsonschema
+import numpy as np
+import pytest
+from helpers import ROOT, compare, statuses
+
+import tensordiff
+from tensordiff._cli.main import cli
+
+STORED = ROOT / "tests/version_1"
+SELECT = "--attributes --include --exclude --tensors-only --raw"
+FLAGS = {
+    "compare": f"""{SELECT} --rtol --atol --exact --int-atol --no-equal-nan --ignore-dtype
+        --allow-missing --allow-unexpected --min-top1 --max-kl --structure-only --fail-fast --config
+        --rename --rename-expected --auto-pair --shards --logits --top-k --tokenizer --no-explain
+        --trace --trace-threshold --order --baseline --mask -d --diff --all --sort -q --quiet
+        -i --interactive --report --json -j --jobs --scheduler""",
+    "peek": f"{SELECT} --stats --all --json -i --interactive",
+    "hist": f"{SELECT} --out --bins",
+    "record": "--inputs --out",
+    "git-diff": "",
+}
+SIGNATURES = {
+    "compare": "expected actual options",
+    "load": "path raw",
+    "record": "model directory include exclude gradients",
+    "dump": "value directory name step format",
+    "hist": "source other out bins attributes include exclude raw",
+}
+
+
+def test_exported_names():
+    assert set(tensordiff.__all__) == {*SIGNATURES, "Entry", "Report", "Tensor", "TensorDiffError"}
+    assert tensordiff.testing.__all__ == ["assert_close"]
+    plugins = "Contents Fault FormatError Reader Source StoredTensor Tensor require"
+    assert " ".join(tensordiff.plugins.__all__) == plugins
+    for name, parameters in SIGNATURES.items():
+        assert " ".join(inspect.signature(getattr(tensordiff, name)).parameters) == parameters
+
+
+def test_flags():
+    found = {
+        name: {flag for parameter in command.params for flag in parameter.opts if flag[0] == "-"}
+        for name, command in cli.commands.items()
+    }
+    assert found == {name: set(flags.split()) for name, flags in FLAGS.items()}
+
+
+def test_a_recording_of_version_1():
+    loaded = tensordiff.load(STORED / "recording")
+    assert list(loaded)[:2] == ["0/z.output", "a"]
+    assert (loaded["0/z.output"].dtype, loaded["0/z.output"].numpy().tolist()) == (
+        "bfloat16",
+        [[0, 1, 2], [3, 4, 5]],
+    )
+    plain = [loaded[f"args/{name}"] for name in ("lr", "limit", "betas", "raw", "dtype")]
+    assert plain == [0.5, np.inf, [0.9, 1j], b"\1", "torch.int8"]
+    assert not loaded.warnings
+
+
+def stored_comparison():
+    padded = np.array([[0, 3], [1, 4], [2, 5.125], [9, 9]])
+    actual = {"module.0/z.out": padded, "a1": np.array([1]), "a2": np.array([2])}
+    return compare(STORED / "recording", actual, config=STORED / "rules.toml")
+
+
+def test_a_config_of_version_1():
+    assert statuses(stored_comparison()) == {"0/z.output": "close", "a": "equal"}
+
+
+def fields_in(value, path=""):
+    if isinstance(value, dict):
+        return {path}.union(*(fields_in(child, f"{path}/{name}") for name, child in value.items()))
+    return (
+        {path}.union(*(fields_in(child, path) for child in value))
+        if isinstance(value, list)
+        else {path}
+    )
+
+
+def test_a_report_of_version_1():
+    stored = json.loads((STORED / "report.json").read_text())
+    jsonschema.validate(stored, json.loads((ROOT / "docs/report.schema.json").read_text()))
+    assert fields_in(stored) <= fields_in(stored_comparison().to_dict())
+
+
+def test_a_recording_from_a_later_release_is_refused(tmp_path):
+    (tmp_path / "tensordiff.jsonl").write_text('{"format": "tensordiff-recording", "version": 2}\n')
+    with pytest.raises(tensordiff.TensorDiffError, match="upgrade"):
+        tensordiff.load(tmp_path)
+
+
+@pytest.mark.parametrize("page", sorted(path.name for path in ROOT.glob("docs/*.md")))
+def test_the_manual_links_to_pages_that_exist(page):
+    assert f"docs/{page}" in (ROOT / "README.md").read_text()
+    for target in re.findall(r"\]\(([^)#]+)", (ROOT / "docs" / page).read_text()):
+        assert (ROOT / "docs" / target).exists()
