@@ -11,7 +11,8 @@ _LEAST, _LEAST_WITH_BASELINE, _GREATEST, _LEAST_GAIN = 4.0, 2.0, 16.0, 1.5
 _WIDE_EPS, _WIDE_UNIT = 2.0**-23, 24.0
 # Factors over what was seen: in the entries that passed so far, or in the baseline.
 _JUMP, _GAIN_JUMP, _OVER_BASELINE = 3.0, 1.5, 2.5
-_WORST_ROW, _RUINED_ROW = 16.0, 0.5
+_WORST_ROW = 16.0
+_RUINED_ROW = 0.9  # a zeroed or unrelated row is at 1 or more
 # Noise has some gain by chance. In a wrongly scaled tensor, gain is most of the error.
 _GAIN_SHARE = 0.75
 
