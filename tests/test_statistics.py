@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import shutil
 
 import numpy as np
 import pytest
@@ -66,6 +67,7 @@ def check(expected, actual, rtol=1e-2, atol=1e-3):
     assert (stats.worst.expected, stats.worst.actual) == (e[worst], a[worst])
 
 
+@pytest.mark.skipif(not shutil.which("cc"), reason="there is no compiler")
 def test_the_build_has_the_c_kernel():
     assert "portable" in native.AVAILABLE
 

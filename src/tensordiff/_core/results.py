@@ -94,6 +94,10 @@ class Prediction:
     expected_bottom: tuple[Token, ...]
     actual_bottom: tuple[Token, ...]
 
+    @property
+    def columns(self) -> tuple[tuple[Token, ...], ...]:
+        return self.expected_top, self.actual_top, self.expected_bottom, self.actual_bottom
+
 
 @dataclass(frozen=True, slots=True)
 class Logits:

@@ -21,7 +21,6 @@ from .workers import Job, Workers
 
 _ENDINGS = ("logits", "lm_head.output")
 _JOB_ELEMENTS = 16 * CHUNK
-_TOKEN_LISTS = ("expected_top", "actual_top", "expected_bottom", "actual_bottom")
 
 
 def _decoder(path: str) -> Callable[[int], str]:
@@ -118,11 +117,8 @@ class LogitsJudge:
         if (decode := self._decode) is None:
             return prediction
         lists = (
-            tuple(
-                Token(token.id, token.probability, decode(token.id))
-                for token in getattr(prediction, name)
-            )
-            for name in _TOKEN_LISTS
+            tuple(Token(token.id, token.probability, decode(token.id)) for token in column)
+            for column in prediction.columns
         )
         return Prediction(prediction.position, prediction.kl, *lists)
 

@@ -114,7 +114,7 @@ def _read(path: str) -> tuple[dict[str, Any], list[Rule]]:
     _refuse_unknown(document, ("version", "defaults", "rule"), path)
     if document.get("version", VERSION) != VERSION:
         raise TensorDiffError(
-            f"{path}: version {document['version']!r} is unknown; this tensordiff reads {VERSION}"
+            f"{path}: version {document['version']!r} is unknown; this release reads {VERSION}"
         )
     defaults, tables = document.get("defaults", {}), document.get("rule", [])
     if not isinstance(defaults, dict):

@@ -111,15 +111,9 @@ def _picture(entry: Entry, picture: Picture) -> str:
 
 
 def _tokens(prediction: Prediction, why: str) -> str:
-    lists = (
-        prediction.expected_top,
-        prediction.actual_top,
-        prediction.expected_bottom,
-        prediction.actual_bottom,
-    )
     titles = "Expected, top", "Actual, top", "Expected, bottom", "Actual, bottom"
     rows = [_wrap("tr", (_tag("th", title) for title in titles))]
-    for tokens in list(zip(*lists, strict=True))[:_ITEMS]:
+    for tokens in list(zip(*prediction.columns, strict=True))[:_ITEMS]:
         cells = (
             [_tag("code", token_text(t)), " ", _tag("span", number(t.probability), "muted")]
             for t in tokens

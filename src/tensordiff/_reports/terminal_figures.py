@@ -100,15 +100,12 @@ def _tokens(prediction: Prediction, why: str) -> list[Line]:
             f"{text if len(text) <= 11 else text[:9] + '..':<11} {number(token.probability, 2):<7}"
         )
 
-    lists = (
-        prediction.expected_top,
-        prediction.actual_top,
-        prediction.expected_bottom,
-        prediction.actual_bottom,
-    )
     titles = "expected top", "actual top", "expected bottom", "actual bottom"
     return [
         Line(f"  tokens and probabilities at {list(prediction.position)}, {why}:"),
         Line("  " + "".join(f"{title:<20}" for title in titles), "dim"),
-        *(Line("  " + " ".join(map(cell, tokens))) for tokens in zip(*lists, strict=True)),
+        *(
+            Line("  " + " ".join(map(cell, tokens)))
+            for tokens in zip(*prediction.columns, strict=True)
+        ),
     ]
