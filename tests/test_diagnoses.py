@@ -52,8 +52,8 @@ ACCEPTABLE = {
         "scaled",
         "* 1.1",
     ),
-    "offset": (W / 10, W / 10 + 1, "offset", "+1"),
-    "offset from zeros": (np.zeros(9), np.ones(9), "offset", "+1"),
+    "offset": (W / 10, W / 10 + 1, "offset", "+ 1"),
+    "offset from zeros": (np.zeros(9), np.ones(9), "offset", "+ 1"),
     "through bfloat16": (
         W,
         W.astype(BF16).astype(np.float32),
@@ -140,3 +140,8 @@ def test_a_missing_tied_weight():
     entries = by_key(compare(expected, {"embed": W}))
     assert (kinds(entries["head"]), kinds(entries["other"])) == (["tied"], [])
     assert entries["head"].failed
+
+
+def test_values_below_atol_are_swapped_with_nothing():
+    expected = {"a": abs(W) * 1e-4, "b": abs(W) * 1e-10}
+    assert kinds(by_key(compare(expected, dict.fromkeys("ab", 0 * W)))["a"]) == ["zeros"]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import compare, only, random, save_npz
+from helpers import compare, config, only, random, save_npz
 from tokenizers import Tokenizer, models
 
 from tensordiff import TensorDiffError
@@ -77,3 +77,17 @@ def test_tokens_that_both_sides_ban():
     banned[..., 7] = -np.inf
     assert only({"logits": banned}, {"logits": banned + 1}).logits.kl_max < 1e-9
     assert only({"logits": EXPECTED}, {"logits": banned}).logits.kl_max == np.inf
+
+
+def test_a_rule_outranks_a_gate():
+    rules = config('[[rule]]\nmatch = "logits"\nexact = true')
+    assert not compare({"logits": EXPECTED}, {"logits": 3 * EXPECTED}, min_top1=1, config=rules).ok
+
+
+def test_a_mask_excuses_no_infinity_at_a_kept_position():
+    banned, mask = EXPECTED.copy(), np.ones((2, 9))
+    banned[0, 0, EXPECTED[0, 0].argmin()] = -np.inf
+    sides = {"logits": EXPECTED, "m": mask}, {"logits": banned, "m": mask}
+    assert not compare(*sides, min_top1=1, trace=True, mask="m").ok
+    mask[0, 0] = 0
+    assert compare(*sides, min_top1=1, trace=True, mask="m").ok

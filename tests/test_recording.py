@@ -196,3 +196,9 @@ def test_one_input_file_feeds_an_fp32_and_an_fp16_onnx_model(cli):
         "lacks the inputs x"
         in cli("record", "models/fp32.onnx", "--inputs", wrong, "--out", "new").err
     )
+
+
+def test_a_model_that_is_never_seen_to_run_warns(cli):
+    with pytest.warns(UserWarning, match="no module was seen"), tensordiff.record(Model(), "run"):
+        Model()(X)
+    assert "no module was seen" in cli("compare", "run", "run").err

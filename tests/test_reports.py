@@ -8,8 +8,10 @@ from xml.etree import ElementTree
 import jsonschema
 import pytest
 import torch
-from helpers import ROOT, compare, placed, random, save_npz
+from helpers import ROOT, compare, config, placed, random, save_npz
 from markdown_it import MarkdownIt
+
+import tensordiff
 
 HOSTILE = [
     "<script>alert(1)</script>",
@@ -154,3 +156,14 @@ def test_a_report_with_a_path_leaves_the_terminal_report(cli):
     assert "PASS" in cli("compare", path, path, "--report", f"json={placed('out/r.json')}").out
     assert os.listdir("out") == ["r.json"]
     assert cli("compare", path, path, "--json", "--report", "tsv").code == 2
+
+
+def test_no_report_replaces_a_file_that_an_input_leads_to(cli):
+    tensordiff.dump(random(3), "run")
+    Path(placed("links/run")).symlink_to("../run")
+    Path("order.txt").write_text("run/tensor\n")
+    rules = config('[defaults]\ntrace = true\norder = "order.txt"')
+    for target in ("run/tensordiff.jsonl", "order.txt"):
+        before = Path(target).read_text()
+        outcome = cli("compare", "links", "links", "--config", rules, "--report", f"json={target}")
+        assert (outcome.code, Path(target).read_text()) == (2, before)

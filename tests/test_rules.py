@@ -143,7 +143,7 @@ def test_flags_add_to_the_lists_of_the_defaults(cli):
         ('[[rule]]\nmatch = "w"\natol = "big"', "must be a finite number"),
         ('[[rule]]\nmatch = "w"\nignore = "false"', "true or false"),
         ('[[rule]]\nmatch = "w"\npermute = [0, 0]', "reordering"),
-        ('[[rule]]\nmatch = "w"\nreshape = [5]', "does not fit shape [6, 4]"),
+        ('[[rule]]\nmatch = "w"\nreshape = [5]', "does not fit float32 [6, 4]"),
         ('[[rule]]\nmatch = "w"\nside = "both"\nslice = "9:"', "does not fit"),
         ('[[rule]]\nmatch = "*"\nrename = "x"', "same wildcards"),
         ("version = 2", "version 2"),

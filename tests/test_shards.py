@@ -131,6 +131,8 @@ whole, mesh = torch.load("whole.pt"), init_device_mesh("cpu", (2,))
 placements = {"column": Shard(0), "row": Shard(1), "norm": Replicate()}
 model = {k: distribute_tensor(v, mesh, [placements[k]]) for k, v in whole["model"].items()}
 dcp.save({"model": model, "step": 7}, checkpoint_id="checkpoint")
+dcp.save({"same": torch.ones(2)}, checkpoint_id="replicated")
+dcp.save({"own": torch.tensor([dist.get_rank()])}, checkpoint_id="apart", use_collectives=False)
 dist.destroy_process_group()
 """
 
@@ -152,9 +154,43 @@ def test_a_distributed_checkpoint_of_two_real_ranks(tmp_path, monkeypatch, cli):
         for rank in ranks:
             rank.kill()
     assert cli("compare", "whole.pt", "checkpoint", "--exact").out.endswith("PASS: 4 equal\n")
+    assert compare({"same": torch.ones(2)}, "replicated").ok
+    assert compare({"own": torch.tensor([0]), "own#rank1": torch.tensor([1])}, "apart").ok
     whole["model"]["row"][3, 20] += 1
     assert by_key(compare(whole, "checkpoint"))["model/row"].stats.worst.index == (3, 20)
     Path("checkpoint/__1_0.distcp").unlink()
     outcome = cli("compare", "whole.pt", "checkpoint")
     assert outcome.code == 2
     assert "__1_0.distcp" in outcome.err
+
+
+def test_gates_and_traces_judge_every_rank():
+    logits = random(8, 64)
+    write("a", [{"logits": logits + 100}, {"logits": -logits}])
+    assert not compare({"logits": logits}, "a", min_top1=1, **RANKS).ok
+    with_nan = logits.copy()
+    with_nan[0, 0] = np.nan
+    write("b", [{"h": logits * np.float32(1.0001)}, {"h": with_nan}])
+    entry = only({"h": logits.astype(np.float16)}, "b", trace=True, **RANKS)
+    assert "only mp_rank_1 differs" in entry.findings[0].text
+
+
+def test_a_replica_that_one_rank_lacks_is_pointed_out():
+    pieces = split(2)
+    del pieces[1]["norm"]
+    assert "not on all: norm" in compare(MODEL, write("a", pieces), **RANKS).warnings[0]
+
+
+def test_tensors_only_looks_at_every_rank():
+    sides = (
+        write(name, [{"k": None, "w": random(2)}, {"k": random(2) + shift, "w": random(2)}])
+        for name, shift in (("a", 0), ("b", 1))
+    )
+    assert not compare(*sides, tensors_only=True, **RANKS).ok
+
+
+def test_a_gap_among_oddly_named_ranks():
+    for rank in (0, 2):
+        save_npz(MODEL, f"a/run#{{a}}{rank}.npz")
+    with pytest.raises(TensorDiffError, match=r"run#\{a\}1 is missing"):
+        compare(MODEL, "a", shards="run*")

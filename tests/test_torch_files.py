@@ -3,9 +3,11 @@ import collections
 import enum
 import io
 import pickle
+import random
 import subprocess
 import sys
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -86,6 +88,10 @@ def test_a_training_checkpoint(options):
         lambda n: OmegaConf.create({"model": {"depth": [n, 3]}}),
         lambda n: Stage(n),
         Slotted,
+        random.Random,
+        lambda n: {torch.tensor(n): 1},
+        lambda n: np.empty((0, n), object),
+        lambda n: np.array([(np.arange(2000) == 1000 + n,)], [("v", "f8", 2000)])[0],
         lambda n: io.BytesIO(bytes([n])),
         lambda n: {n, 7},
         lambda n: frozenset({n}),
@@ -127,6 +133,9 @@ def test_a_training_checkpoint(options):
 def test_any_saved_object_equals_itself_and_no_other(make):
     assert failing({"x": make(1)}, {"x": make(1)}) == []
     assert failing({"x": make(1)}, {"x": make(2)}) != []
+    if not isinstance(make(1), torch.nn.Module | torch.UntypedStorage):
+        assert compare({"x": make(1)}, {"x": make(1)}).ok
+        assert not compare({"x": make(1)}, {"x": make(2)}).ok
 
 
 def test_omegaconf_has_the_keys_of_its_dict():
@@ -211,3 +220,36 @@ def test_keys_that_clash_are_both_kept():
     report = compare(saved({0: 1, "0": 2}, "a.pt"), saved({"0": 3, 0: 1}, "b.pt"))
     assert sorted(statuses(report).values()) == ["different", "equal"]
     assert "claimed twice" in report.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        torch.save,
+        partial(torch.save, _use_new_zipfile_serialization=False),
+        lambda x, file: np.savez(file, x),
+    ],
+)
+def test_a_second_object_in_one_file_is_not_dropped(cli, save):
+    with open("a.pt", "wb") as file:
+        save(torch.ones(2), file)
+        save(torch.zeros(2), file)
+    outcome = cli("compare", "a.pt", "a.pt")
+    assert outcome.code == 2
+    assert "a.pt" in outcome.err
+
+
+def test_attributes_keep_their_warnings_and_follow_a_rename():
+    def module(**buffers):
+        model = torch.nn.Linear(1, 1, bias=False)
+        torch.nn.init.ones_(model.weight)
+        for name, value in buffers.items():
+            model.register_buffer(name, torch.tensor([value]), persistent=False)
+        return model
+
+    report = compare(saved(module(x=1e-6), "a.pt"), saved(module(x=0.0), "b.pt"))
+    assert report.entries[-1].findings[0].kind == "below_atol"
+    assert failing({"model": module(x=1.0)}, {"net": module()}, rename="^net=>model") == ["model/x"]
+    assert (
+        "outside state_dict() are left out: x" in compare(module(x=1.0), module(x=2.0)).warnings[0]
+    )

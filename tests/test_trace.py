@@ -112,7 +112,7 @@ def test_what_still_fails():
     assert not traced({"h": H}, {"h": with_nan}).ok
     assert not traced({"h": 0 * H}, {"h": half(H)}).ok
     assert not traced({"h": H - 1e5}, {"h": np.full(H.shape, -np.inf, np.float16)}).ok
-    assert traced({"h": H, "g": H}, {"h": half(H)}).first_divergence.key == "g"
+    assert not traced({"h": H, "g": H}, {"h": half(H)}).ok
     assert not traced({"h": H, "ids": np.array([1000])}, {"h": half(H), "ids": np.array([1001])}).ok
 
 
@@ -170,3 +170,20 @@ def test_a_mask_leaves_padding_out():
     assert not traced(expected, actual, mask="mask").ok
     with pytest.raises(TensorDiffError, match="must hold 1"):
         traced(expected, actual, mask="h")
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2])
+def test_eight_bit_floats_do_not_pass_everything(dtype):
+    expected = save_safetensors({"h": H}, "a.safetensors")
+    for actual, passes in ((H, True), (0 * H, False), (H[:, ::-1], False)):
+        assert (
+            traced(expected, save_safetensors({"h": actual.astype(dtype)}, "b.safetensors")).ok
+            == passes
+        )
+
+
+def test_one_sided_keys_fail_but_are_no_divergence():
+    report = traced({"lost": H, "h": H}, {"h": half(H), "new": -H[0]})
+    assert (report.ok, report.first_divergence) == (False, None)
+    assert report.suggestions[0].args == ("--allow-missing", "--allow-unexpected")
+    assert traced({"lost": H, "h": H}, {"h": -H}).first_divergence.key == "h"

@@ -191,3 +191,19 @@ def test_a_failing_report_is_falsy():
 def test_bad_options_are_refused(options):
     with pytest.raises(TensorDiffError):
         compare({"a": 1}, {"a": 1}, **options)
+
+
+def test_a_complex_modulus_that_overflows_passes_nothing():
+    huge = np.array([1.5e308 + 1.5e308j, 1])
+    for options in ({}, {"exact": True}):
+        assert only(huge, np.array([0j, 1]), **options).stats.mismatched == 1
+        assert only(huge, huge + np.array([0, 1]), **options).stats.mismatched == 1
+
+
+def test_a_plain_nan_is_pointed_out():
+    assert "NaN" in compare({"loss": float("nan")}, {"loss": float("nan")}).warnings[0]
+
+
+def test_a_live_object_that_cannot_be_read_is_trouble():
+    with pytest.raises(TensorDiffError, match="cannot compare"):
+        compare(torch.nn.LazyLinear(2), torch.nn.LazyLinear(2))

@@ -20,4 +20,9 @@ def assert_close(actual: Any, expected: Any, **options: Any) -> None:
     __tracebackhide__ = True
     report = compare(expected=expected, actual=actual, **options)
     if not report.ok:
-        raise AssertionError("tensors differ\n" + as_text(terminal.render(report, terminal.View())))
+        hint = "Here a flag is a keyword: --allow-missing is allow_missing=True.\n"
+        raise AssertionError(
+            "tensors differ\n"
+            + hint * bool(report.suggestions)
+            + as_text(terminal.render(report, terminal.View()))
+        )

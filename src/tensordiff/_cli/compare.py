@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from .._core.errors import TensorDiffError
+from .._core.errors import TensorDiffError, cause_of
 from .._core.urls import redacted
 from . import console
 from .parsing import LOCATION, SELECT, SWITCH, Command, given, many, one, section
@@ -106,8 +106,6 @@ def command(
     from .._reports import terminal
     from .destinations import Destinations
 
-    if differences and everything:
-        raise TensorDiffError("--diff cannot be combined with --all")
     inputs = [
         expected,
         actual,
@@ -116,14 +114,16 @@ def command(
     with ExitStack() as cleanup:
         destinations = Destinations([*reports, *["json"] * as_json], inputs, cleanup)
         try:
+            if differences and everything:
+                raise TensorDiffError("--diff cannot be combined with --all")
             with console.progress_bar("Comparing", not quiet) as progress:
                 report = run_comparison(
                     expected, actual, given(flags), progress, "html" in destinations.formats
                 )
-        except TensorDiffError as error:
+        except Exception as error:
             # An earlier run's report must not be left to say that all is well.
             destinations.write(
-                Report(redacted(expected), redacted(actual), trouble=str(error)), sort
+                Report(redacted(expected), redacted(actual), trouble=cause_of(error)), sort
             )
             raise
         destinations.write(report, sort)

@@ -48,6 +48,8 @@ class Destinations:
                 self.on_stdout = name
 
     def write(self, report: Report, sort: str | None) -> None:
+        for _, file in self._files:
+            file.check()
         for name, file in self._files:
             file.commit(formats.render(name, report, sort).encode())
         if self.on_stdout:
@@ -55,7 +57,7 @@ class Destinations:
 
 
 def _refuse_data_file(path: str) -> None:
-    """An input can name other files, such as its shards. No earlier report looks like those."""
+    """A run can fail before it finds that this is a shard, and would then write its report."""
     if os.path.isfile(path) and os.access(path, os.R_OK):
         with open(path, "rb") as file:
             if any(byte < 9 for byte in file.read(4096)):

@@ -80,6 +80,10 @@ class Options:
             if self._given(name) and not self.trace:
                 raise TensorDiffError(f"{flag(name)} needs --trace")
 
+    def allows(self, name: str) -> bool:
+        """Whether that option could be added."""
+        return not any(map(self._given, _CONFLICTS[name]))
+
     def _given(self, name: str) -> bool:
         value = getattr(self, name)
         return value is not None and value is not False
@@ -111,8 +115,8 @@ class Options:
 
 _CONFLICTS = {
     "exact": ("rtol", "atol"),
-    "trace": ("exact", "rtol", "atol", "fail_fast"),
-    "structure_only": ("trace", "min_top1", "max_kl"),
+    "trace": ("exact", "rtol", "atol", "fail_fast", "structure_only"),
+    "structure_only": ("min_top1", "max_kl"),
 }
 _TYPES = {field.name: str(field.type).removesuffix(" | None") for field in fields(Options)}
 _NEGATED = {"no_equal_nan": "equal_nan", "no_explain": "explain"}
@@ -149,7 +153,7 @@ def _checked(name: str, value: Any) -> Any:
     if kind == "bool" and not isinstance(value, bool):
         raise TensorDiffError(f"{flag(name)} must be true or false, not {value!r}")
     if kind == "str":
-        if not isinstance(value, str | os.PathLike):
+        if not isinstance(value, str | os.PathLike) or "\0" in str(value):
             raise TensorDiffError(f"{flag(name)} must be text, not {value!r}")
         return os.fspath(value)
     if kind.startswith("tuple"):

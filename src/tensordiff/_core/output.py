@@ -12,6 +12,15 @@ from typing import Any
 from . import urls
 from .errors import TensorDiffError, cause_of
 
+# The existing files that are about to be replaced, by device and inode.
+_doomed: dict[tuple[int, int], PendingFile] = {}
+
+
+def note_input(status: os.stat_result) -> None:
+    """Called for every file that is read, since inputs name further inputs, and links hide them."""
+    if _doomed and (pending := _doomed.get((status.st_dev, status.st_ino))):
+        pending.is_input = True
+
 
 def refuse_inside(path: str, inputs: Iterable[Any]) -> None:
     """Raise if `path` is one of the inputs, or lies in one that is a folder."""
@@ -38,7 +47,8 @@ class PendingFile:
     """Claims its place at once, so that a bad path fails before the work that would fill it."""
 
     def __init__(self, path: str) -> None:
-        self._path, self._temporary = path, None
+        self._path, self._temporary, self.is_input = path, None, False
+        self._identity = None
         try:
             if os.path.exists(path) and not stat.S_ISREG(os.stat(path).st_mode):
                 self._file = open(path, "wb")  # noqa: SIM115  # a pipe or device has no name to swap
@@ -47,13 +57,22 @@ class PendingFile:
                 folder = os.path.dirname(self._target)
                 self._temporary = os.path.join(folder, f".tensordiff-{os.urandom(6).hex()}.tmp")
                 self._file = open(self._temporary, "xb")  # noqa: SIM115
+                if os.path.exists(path):
+                    status = os.stat(path)
+                    self._identity = status.st_dev, status.st_ino
+                    _doomed[self._identity] = self
         except OSError as error:
             raise self._failure(error) from None
 
     def _failure(self, error: OSError) -> TensorDiffError:
         return TensorDiffError(f"{self._path}: cannot write it: {cause_of(error)}")
 
+    def check(self) -> None:
+        if self.is_input:
+            raise TensorDiffError(f"{self._path}: it is an input, so nothing is written over it")
+
     def commit(self, data: bytes) -> None:
+        self.check()
         try:
             with self._file:
                 self._file.write(data)
@@ -66,6 +85,8 @@ class PendingFile:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._identity:
+            _doomed.pop(self._identity, None)
         with contextlib.suppress(OSError):
             self._file.close()
         if self._temporary:

@@ -12,6 +12,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from .errors import FormatError
+from .output import note_input
 
 Fill = Callable[[memoryview, int], None]
 
@@ -78,6 +79,7 @@ class FileSource(Source):
             raise
         if not stat.S_ISREG(status.st_mode):
             raise NotAFileError("not a regular file (a pipe, socket, device or folder)")
+        note_input(status)
         self.name = path
         self.size = status.st_size
         self._path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import codecs
+import os
 
 from . import limits
 from .errors import TensorDiffError, cause_of
+from .output import note_input
 
 
 def read_text(path: str) -> str:
     """UTF-8, or UTF-16 as PowerShell writes it. A BOM and CRLF change nothing."""
     try:
         with open(path, "rb") as file:
+            note_input(os.fstat(file.fileno()))
             data = file.read(limits.HEADER_BYTES + 1)
         if len(data) > limits.HEADER_BYTES:
             raise TensorDiffError(f"{path}: larger than the limit of {limits.HEADER_BYTES:,} bytes")

@@ -12,6 +12,7 @@ from .._explain import relatives
 from .._explain.diagnose import diagnose
 from .._explain.suspect import Suspect
 from .._metrics.profile import picture, spread
+from .._pairing.layout import TRANSFORMS
 from .._pairing.pair import SIDES
 from .measure import Case, bounds_of
 from .workers import Job, Workers
@@ -48,7 +49,9 @@ def explain(chosen: Sequence[Case], cases: Sequence[Case], workers: Workers) -> 
         if isinstance(result, Fault):
             continue  # a finding never changes a verdict, and nor does the lack of one
         # A rule would replace the transforms that are there, not follow them.
-        composed = any(item.transforms for item in case.pair.items)
+        composed = any(
+            note.startswith(TRANSFORMS) for item in case.pair.items for note in item.transforms
+        )
         case.note(*(replace(finding, rule=None) if composed else finding for finding in result))
     far = {key: suspect for key, suspect in suspects.items() if suspect.is_far}
     for result in workers.map([*_swap_jobs(far, cases), *_tie_jobs(chosen, cases)]):

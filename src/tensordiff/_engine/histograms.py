@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from .._core.errors import TensorDiffError, cause_of, require
 from .._core.options import Options, checked_options
 from .._core.output import PendingFile, file_name_for, refuse_inside
-from .._core.phrases import counted
+from .._core.phrases import counted, some
 from .._core.tensor import Tensor
 from .._metrics.profile import histogram, spread
 from .._readers.loading import load_dump
@@ -75,6 +75,8 @@ def draw_histograms(
     notes += [
         f"skipped {skipped.file}: {skipped.why}" for dump in dumps for skipped in dump.skipped
     ]
+    if len(dumps) > 1 and (lone := [key for key, found in series.items() if len(found) == 1]):
+        notes.append(f"in one dump only, and drawn alone: {some(lone)}")
     return Drawn(files, notes, errors)
 
 

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+import os
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import reduce
+from typing import Any
 
 from .._core import keys
 from .._core.dtypes import Array
@@ -25,7 +29,7 @@ _JOB_ELEMENTS = 16 * CHUNK
 
 def _decoder(path: str) -> Callable[[int], str]:
     tokenizers = require("tokenizers", "tokenizer")
-    text = read_text(path)
+    text = read_text(os.path.join(path, "tokenizer.json") if os.path.isdir(path) else path)
     try:
         tokenizer = tokenizers.Tokenizer.from_str(text)
     except Exception as error:  # the library raises nothing narrower
@@ -56,62 +60,47 @@ class LogitsJudge:
         tensors = case.pair.tensors if case.pair.key in self._keys else None
         if not (tensors and case.tally and _are_logits(tensors)):
             return
-        found = self._figures(tensors, case.tally.equal, workers)
-        if isinstance(found, Fault):
-            case.fail_with(found)
-        elif found:
-            case.entry = replace(case.entry, logits=found)
-            options = self._options
-            if options.gated:
-                agrees = found.top1_agreement >= (options.min_top1 or 0)
-                near = options.max_kl is None or found.kl_max <= options.max_kl
-                finite = self._mask is not None or not case.tally.nonfinite.mismatched
-                case.rejudge(agrees and near and finite and found.kl_max == found.kl_max)
-
-    def _figures(
-        self, tensors: tuple[Tensor, Tensor], equal: bool, workers: Workers
-    ) -> Logits | Fault | None:
         shape = tensors[0].shape
-        width, kept = shape[-1], kept_rows(self._mask, shape)
-        count, k = tensors[0].size // width, min(self._options.top_k, width)
+        kept, k = kept_rows(self._mask, shape), min(self._options.top_k, shape[-1])
+        count = tensors[0].size // shape[-1]
         positions = count if kept is None else int(kept.sum())
         if not positions:
-            return None
+            return
         last = count - 1 if kept is None else int(kept.nonzero()[0][-1])
-        total = logits.Agreement(positions, positions, positions * k, worst=last)
-        if not equal:
-            total, step = logits.Agreement(), max(1, _JOB_ELEMENTS // width)
-            ranges = ((start, min(start + step, count)) for start in range(0, count, step))
-            jobs = (
-                Job(
-                    logits.agreement,
-                    (*tensors, a, b, k, kept if kept is None else kept[a:b]),
-                    tensors,
-                    (b - a) * width,
-                )
-                for a, b in ranges
-            )
-            for part in workers.map(jobs):
-                if isinstance(part, Fault):
-                    return part
-                total = total.merge(part)
-        shown = list(
-            workers.map(
-                Job(logits.prediction, (*tensors, at, k), tensors, width)
-                for at in (last, total.worst)
-            )
+        parts: list[Any] = [logits.Agreement(positions, positions, positions * k, worst=last)]
+        if not case.tally.equal:
+            parts = list(workers.map(self._jobs(tensors, k, kept, case.pair.policy.equal_nan)))
+        if faults := [part for part in parts if isinstance(part, Fault)]:
+            return case.fail_with(faults[0])
+        total = reduce(logits.Agreement.merge, parts)
+        jobs = (
+            Job(logits.prediction, (*tensors, at, k), tensors, shape[-1])
+            for at in (last, total.worst)
         )
+        shown = list(workers.map(jobs))
         if faults := [result for result in shown if isinstance(result, Fault)]:
-            return faults[0]
+            return case.fail_with(faults[0])
         shares = total.same_top1 / positions, total.shared_top_k / positions / k
-        return Logits(
-            positions,
-            k,
-            *shares,
-            total.kl_sum / positions,
-            total.kl_max,
-            *map(self._spelled, shown),
-        )
+        divergences = total.kl_sum / positions, total.kl_max
+        found = Logits(positions, k, *shares, *divergences, *map(self._spelled, shown))
+        case.entry = replace(case.entry, logits=found)
+        if self._options.gated and not case.pair.has_own_tolerance:
+            case.rejudge(self._passes_gates(found) and not total.nonfinite)
+
+    def _passes_gates(self, found: Logits) -> bool:
+        min_top1, max_kl = self._options.min_top1, self._options.max_kl
+        near = found.kl_max <= (math.inf if max_kl is None else max_kl)  # false for NaN
+        return near and found.top1_agreement >= (min_top1 or 0)
+
+    def _jobs(
+        self, tensors: tuple[Tensor, Tensor], k: int, kept: Array | None, equal_nan: bool
+    ) -> Iterator[Job]:
+        width = tensors[0].shape[-1]
+        count, step = tensors[0].size // width, max(1, _JOB_ELEMENTS // width)
+        for start in range(0, count, step):
+            stop = min(start + step, count)
+            args = *tensors, start, stop, k, None if kept is None else kept[start:stop], equal_nan
+            yield Job(logits.agreement, args, tensors, (stop - start) * width)
 
     def _spelled(self, prediction: Prediction) -> Prediction:
         if (decode := self._decode) is None:

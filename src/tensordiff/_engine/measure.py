@@ -126,12 +126,12 @@ def _tallied(pair: Pair, tensors: tuple[Tensor, Tensor], tally: Tally) -> Entry:
 
 def measure(
     pairs: list[Pair], options: Options, workers: Workers, progress: Progress
-) -> Iterator[Case]:
-    """One case for each pair, in order."""
+) -> Iterator[list[Case]]:
+    """For each pair in order, its case; or one for each of its ranks."""
     copies = [[copy for _, copy in pair.by_rank] or [pair] for pair in pairs]
     cases = _measure([copy for group in copies for copy in group], options, workers, progress)
-    for pair, group in zip(pairs, copies, strict=True):
-        yield _worst_rank(pair, [next(cases) for _ in group]) if pair.by_rank else next(cases)
+    for group in copies:
+        yield [next(cases) for _ in group]
 
 
 def _measure(
@@ -169,7 +169,10 @@ def _badness(case: Case) -> tuple[object, ...]:
     return entry.error is not None, entry.failed, entry.status == "close", distance or 0.0
 
 
-def _worst_rank(pair: Pair, cases: list[Case]) -> Case:
+def worst_rank(pair: Pair, cases: list[Case]) -> Case:
+    """The case that stands for a pair, once every judge has seen all of its ranks."""
+    if not pair.by_rank:
+        return cases[0]
     worst = max(cases, key=_badness)
     if worst.entry.status == "different":
         failing = [rank for (rank, _), c in zip(pair.by_rank, cases, strict=True) if c.entry.failed]

@@ -22,6 +22,7 @@ from .measure import Case
 from .workers import Job, Workers
 
 _LARGEST_MASK = 1 << 26
+_SQUARES_VANISH = 1e-140  # such a tensor keeps its element tolerance
 
 
 def apply_order(plan: Plan, path: str) -> None:
@@ -62,23 +63,16 @@ def _floats(pair: Pair) -> tuple[Tensor, Tensor] | None:
     tensors = pair.tensors
     if not tensors or tensors[0].shape != tensors[1].shape or not tensors[0].size:
         return None
-    has_tolerance = pair.policy.rtol is not None or pair.policy.atol is not None
-    return tensors if all(t._element.inexact for t in tensors) and not has_tolerance else None
+    inexact = all(tensor._element.inexact for tensor in tensors)
+    return tensors if inexact and not pair.has_own_tolerance else None
 
 
 def _coarser(tensors: tuple[Tensor, Tensor]) -> DType:
     return dtypes.coarser(tensors[0]._element, tensors[1]._element)
 
 
-def _errors(
-    pairs: Sequence[Pair], mask: Array | None, workers: Workers
-) -> dict[str, RowErrors | Fault]:
-    jobs = {
-        pair.key: Job(row_errors, (*tensors, mask, pair.policy.equal_nan), tensors, tensors[0].size)
-        for pair in pairs
-        if (tensors := _floats(pair))
-    }
-    return dict(zip(jobs, workers.map(jobs.values()), strict=True))
+def _job(pair: Pair, tensors: tuple[Tensor, Tensor], mask: Array | None) -> Job:
+    return Job(row_errors, (*tensors, mask, pair.policy.equal_nan), tensors, tensors[0].size)
 
 
 def judge_trace(
@@ -89,36 +83,35 @@ def judge_trace(
     options: Options,
     workers: Workers,
 ) -> Trace:
-    judged = {
-        case.entry.key: (case, tensors)
+    judged = [
+        (case, tensors, case.tally.equal)
         for case in cases
-        if case.tally
-        and not (options.gated and case.entry.logits)
-        and (tensors := _floats(case.pair))
-    }
+        if case.tally and not 0 < case.tally.peak < _SQUARES_VANISH
+        if not (options.gated and case.entry.logits) and (tensors := _floats(case.pair))
+    ]
     # Noise made in one dtype is carried on by tensors of any other. 8-bit floats only store.
-    types = [_coarser(tensors) for _, tensors in judged.values()]
-    precision = max(
-        (t for t in types if t.bits >= 16), key=lambda t: t.eps, default=dtypes.named("float32")
-    )
-    differing = [case.pair for case, _ in judged.values() if case.tally and not case.tally.equal]
-    errors = _errors(differing, mask, workers)
-    known = _baseline_errors(baseline, list(errors), mask, plan, workers) if baseline else {}
-    level, diverged = NoiseLevel(options.trace_threshold, plan.ordered), False
-    for key, (case, tensors) in judged.items():
-        found = errors.get(key, RowErrors())
+    types = [t for _, tensors, _ in judged if (t := _coarser(tensors)).bits >= 16]
+    precision = max(types, key=lambda t: t.eps, default=dtypes.named("float32"))
+    unequal = [(case.pair, tensors) for case, tensors, equal in judged if not equal]
+    errors = list(workers.map(_job(*both, mask) for both in unequal))
+    keys = [pair.key for pair, _ in unequal]
+    known = _baseline_errors(baseline, keys, mask, plan, workers) if baseline else {}
+    level, remaining = NoiseLevel(options.trace_threshold, plan.ordered), iter(errors)
+    diverged = False
+    for case, tensors, equal in judged:
+        found = RowErrors() if equal else next(remaining)
         if isinstance(found, Fault):
             case.fail_with(found)
             continue
         eps = _coarser(tensors).eps
-        drift = level.drift(found, max(precision.eps, eps), known.get(key))
+        drift = level.drift(found, max(precision.eps, eps), known.get(case.entry.key))
         passes = within_noise(drift) and not found.nonfinite
         case.entry = replace(case.entry, trace=drift)
         case.rejudge(passes)
         diverged |= not passes
         if not diverged and eps <= precision.eps:
             level.accept(drift)
-    _warn_of_left_out([e for e in errors.values() if isinstance(e, RowErrors)], options, plan)
+    _warn_of_left_out([found for found in errors if isinstance(found, RowErrors)], options, plan)
     return Trace(precision.name, plan.ordered)
 
 
@@ -126,9 +119,12 @@ def _baseline_errors(
     baseline: Plan, keys: list[str], mask: Array | None, plan: Plan, workers: Workers
 ) -> dict[str, RowErrors]:
     wanted, known = set(keys), {}
-    for key, found in _errors(
-        [p for p in baseline.pairs if p.key in wanted], mask, workers
-    ).items():
+    jobs = {
+        pair.key: _job(pair, tensors, mask)
+        for pair in baseline.pairs
+        if pair.key in wanted and (tensors := _floats(pair))
+    }
+    for key, found in zip(jobs, workers.map(jobs.values()), strict=True):
         if isinstance(found, Fault):
             raise TensorDiffError(f"--baseline: {found.cause}")
         if found.worst < float("inf"):
@@ -138,9 +134,7 @@ def _baseline_errors(
     if lacking := [key for key in keys if key not in known]:
         plan.warnings.append(f"judged without the baseline, which lacks them: {some(lacking)}")
     if rough := [key for key, found in known.items() if found.median > 0.25]:
-        plan.warnings.append(
-            f"the baseline is itself over 25% off, so little can fail: {some(rough)}"
-        )
+        plan.warnings.append(f"the baseline is over 25% off, so little can fail: {some(rough)}")
     return known
 
 

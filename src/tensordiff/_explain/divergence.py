@@ -16,11 +16,18 @@ def _call_of(key: str) -> tuple[str, str] | None:
     return (found[1] or "", found[2]) if found and not key.endswith(".grad") else None
 
 
+def _has_diverged(entry: Entry) -> bool:
+    """A one-sided key has no sure place in the order, and a logits gate says nothing of noise."""
+    gated = entry.logits and entry.reasons == ("values",) and not (entry.trace or entry.tolerance)
+    return entry.status == "different" and not gated
+
+
 def first_divergence(entries: Sequence[Entry]) -> Divergence | None:
     """`entries` are in execution order."""
-    first = next((at for at, entry in enumerate(entries) if entry.failed), None)
-    if first is None:
+    failing = [at for at, entry in enumerate(entries) if _has_diverged(entry)]
+    if not failing:
         return None
+    first = failing[0]
     key = entries[first].key
     good = [entry.key for entry in entries[:first] if entry.status in ("equal", "close")]
     running: dict[str, None] = {}  # the modules that have begun and not returned, outermost first
@@ -39,5 +46,4 @@ def first_divergence(entries: Sequence[Entry]) -> Divergence | None:
             # No module returned this value, so the caller's own code made it.
             running.pop(module, None)
             module, input_ok = next(reversed(running), None), False
-    downstream = sum(entry.failed for entry in entries[first + 1 :])
-    return Divergence(key, module, input_ok, good[-1] if good else None, downstream)
+    return Divergence(key, module, input_ok, good[-1] if good else None, len(failing) - 1)

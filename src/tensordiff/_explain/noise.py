@@ -12,6 +12,7 @@ _WIDE_EPS, _WIDE_UNIT = 2.0**-23, 24.0
 # Factors over what was seen: in the entries that passed so far, or in the baseline.
 _JUMP, _GAIN_JUMP, _OVER_BASELINE = 3.0, 1.5, 2.5
 _WORST_ROW = 16.0
+_NEVER_NOISE = 0.25  # for 8-bit floats, whose 16 eps would pass anything
 _RUINED_ROW = 0.9  # a zeroed or unrelated row is at 1 or more
 # Noise has some gain by chance. In a wrongly scaled tensor, gain is most of the error.
 _GAIN_SHARE = 0.75
@@ -27,6 +28,7 @@ class NoiseLevel:
     def drift(self, errors: RowErrors, eps: float, baseline: RowErrors | None) -> Drift:
         unit = eps * _WIDE_UNIT if eps <= _WIDE_EPS else eps
         limit, gain, worst = _GREATEST * unit, _LEAST * unit, 0.0
+        unit = min(unit, _NEVER_NOISE / _LEAST)
         if self._threshold is not None:
             limit = gain = self._threshold
         elif baseline:
@@ -36,6 +38,8 @@ class NoiseLevel:
         elif self._ordered:
             limit = min(limit, max(_LEAST * unit, _JUMP * self._largest))
             gain = max(_LEAST_GAIN * unit, _GAIN_JUMP * self._largest_gain)
+        if self._threshold is None and not baseline:
+            limit, gain = min(limit, _NEVER_NOISE), min(gain, _NEVER_NOISE)
         worst = max(worst, 2 * limit, min(_WORST_ROW * limit, _RUINED_ROW))
         gain = max(gain, _GAIN_SHARE * errors.median)
         return Drift(errors.median, errors.worst, errors.gain, limit, worst, gain)

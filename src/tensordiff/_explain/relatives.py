@@ -24,7 +24,9 @@ def swap_candidates(
     for key, other in measured.items():
         moments = other.tally and other.tally.moments
         # A constant tensor, such as a fresh norm's weight, equals its like without any swap.
-        if moments and moments.expected_rms > abs(moments.expected_mean) * (1 + 1e-9):
+        # And one whose values lie below atol equals anything small.
+        floor = moments and max(abs(moments.expected_mean) * (1 + 1e-9), 10 * other.bounds.atol)
+        if moments and moments.expected_rms > (floor or 0):
             by_shape.setdefault(other.expected.shape, []).append((moments.expected_rms, key))
     for group in by_shape.values():
         group.sort()

@@ -7,6 +7,7 @@ from .._core.results import Finding
 from .._core.tensor import Shape, Tensor, value_chunks
 from .._metrics.regions import agree
 from .._pairing.content import orientations
+from .reordered import slices_name
 from .suspect import Suspect
 
 _LAYOUTS: dict[Shape, str] = {(0, 3, 1, 2): " (NHWC for NCHW)", (0, 2, 3, 1): " (NCHW for NHWC)"}
@@ -55,9 +56,11 @@ def padded(suspect: Suspect) -> Finding | None:
         first = tuple(0 if at_end else extra for extra in spare)
         inner = _box(large, first, small.shape)
         if agree(*((expected, inner) if large is actual else (inner, actual)), bounds):
-            where = ", ".join(f"{n:,} on axis {axis}" for axis, n in enumerate(spare) if n)
+            where = ", ".join(
+                f"{n:,} more {slices_name(axis, len(spare))}" for axis, n in enumerate(spare) if n
+            )
             filling = "zeros" if _is_zero_padding(large, small.shape, at_end) else "other values"
-            text = f"equal but for padding: {side} has {where} more, {filling} at the"
+            text = f"equal but for padding: {side} has {where}, {filling} at the"
             ranges = ", ".join(
                 (f":{n}" if at_end else f"{extra}:") if extra else ":"
                 for n, extra in zip(small.shape, spare, strict=True)

@@ -150,7 +150,11 @@ def offset(suspect: Suspect) -> Finding | None:
     shift = _tidy(shift, noise / 4)
     holds, rule = _affine(suspect, "offset", shift, Bounds(0.0, 1.5 * noise))
     return (
-        Finding("offset", f"offset by a constant: actual = expected {shift:+g}", rule)
+        Finding(
+            "offset",
+            f"offset by a constant: actual = expected {'+-'[shift < 0]} {abs(shift):g}",
+            rule,
+        )
         if holds
         else None
     )

@@ -10,6 +10,8 @@ import numpy as np
 from .._core.dtypes import Array
 from .._core.results import Prediction, Token
 from .._core.tensor import CHUNK, Tensor, unravel
+from .tally import Bounds
+from .twin import mismatches
 
 LARGEST_VOCABULARY = 1 << 22
 
@@ -23,6 +25,7 @@ class Agreement(NamedTuple):
     kl_sum: float = 0.0
     kl_max: float = 0.0
     worst: int = 0
+    nonfinite: int = 0  # NaN or infinities that the other side does not match
 
     def merge(self, later: Agreement) -> Agreement:
         # NaN is worse than any number.
@@ -35,6 +38,7 @@ class Agreement(NamedTuple):
             self.kl_sum + later.kl_sum,
             worse.kl_max,
             worse.worst,
+            self.nonfinite + later.nonfinite,
         )
 
 
@@ -71,7 +75,13 @@ def _top(rows: Array, k: int) -> Array:
 
 
 def agreement(
-    expected: Tensor, actual: Tensor, start: int, stop: int, k: int, kept: Array | None
+    expected: Tensor,
+    actual: Tensor,
+    start: int,
+    stop: int,
+    k: int,
+    kept: Array | None,
+    equal_nan: bool,
 ) -> Agreement:
     """Of positions `start` to `stop`. `kept` says which of those count."""
     total, step = Agreement(), max(1, CHUNK // expected.shape[-1])
@@ -89,7 +99,9 @@ def agreement(
         same_top1 = int((e.argmax(axis=1) == a.argmax(axis=1)).sum())
         shared = int((_top(e, k) & _top(a, k)).sum())
         figures = float(kl.sum()), float(kl[worst]), int(places[worst])
-        total = total.merge(Agreement(len(places), same_top1, shared, *figures))
+        odd = ~(np.isfinite(e) & np.isfinite(a))
+        unmatched = int(mismatches(e[odd], a[odd], Bounds(0.0, 0.0, equal_nan)).sum())
+        total = total.merge(Agreement(len(places), same_top1, shared, *figures, unmatched))
     return total
 
 

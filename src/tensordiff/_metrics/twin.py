@@ -27,6 +27,12 @@ def widened(values: Array) -> Array:
     return values.astype(np.promote_types(values.dtype, np.float64), copy=False)
 
 
+def _size(values: Array) -> Array:
+    size = np.abs(values)
+    # The modulus of finite parts can overflow, and an infinite tolerance would pass anything.
+    return np.minimum(size, np.finfo(size.dtype).max) if values.dtype.kind == "c" else size
+
+
 def _distance(expected: Array, actual: Array, e: Array, a: Array) -> Array:
     if not any(v.dtype.kind in "iu" and v.itemsize == 8 for v in (expected, actual)):
         return np.abs(a - e)
@@ -46,7 +52,7 @@ def mismatches(expected: Array, actual: Array, bounds: Bounds) -> Array:
     """Which elements fail, for arrays of any one shape."""
     with np.errstate(all="ignore"):
         e, a = widened(expected), widened(actual)
-        close = _distance(expected, actual, e, a) <= bounds.atol + bounds.rtol * np.abs(e)
+        close = _distance(expected, actual, e, a) <= bounds.atol + bounds.rtol * _size(e)
         finite = np.isfinite(e) & np.isfinite(a)
         if not finite.all():
             close = np.where(finite, close, _same_nonfinite(e, a, bounds))
@@ -59,7 +65,7 @@ def _same_nonfinite(e: Array, a: Array, bounds: Bounds) -> Array:
 
 def _tally(expected: Array, actual: Array, bounds: Bounds, start: int) -> Tally:
     e, a = widened(expected), widened(actual)
-    error, size = _distance(expected, actual, e, a), np.abs(e)
+    error, size = _distance(expected, actual, e, a), _size(e)
     worst = int(error.argmax())
     if not np.isfinite(error[worst]) and not (np.isfinite(e).all() and np.isfinite(a).all()):
         return _with_nonfinite(expected, actual, bounds, start)

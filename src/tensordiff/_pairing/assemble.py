@@ -41,11 +41,15 @@ class Reading(NamedTuple):
         return [getattr(item.leaf, "shape", None) for _, item in self.copies]
 
 
-def first_leaf(item: Item) -> Any:
+def leaves_of(item: Item) -> list[Any]:
+    """Its own leaf, or those of all its parts and pieces."""
     leaf = item.leaf
-    if isinstance(leaf, Fused):
-        return first_leaf(leaf.parts[0])
-    return leaf.items[0].leaf if isinstance(leaf, Pieces) else leaf
+    members = (
+        leaf.parts if isinstance(leaf, Fused) else leaf.items if isinstance(leaf, Pieces) else None
+    )
+    return (
+        [leaf] if members is None else [inner for member in members for inner in leaves_of(member)]
+    )
 
 
 def _ranks(item: Item) -> tuple[str, ...]:
@@ -128,7 +132,7 @@ def _readings(item: Item, layout: Layout, sharding: Mapping[str, Any]) -> Iterat
     def whole(join: Join) -> Reading:
         return Reading([("", transformed(_assembled(item, join), layout))], join)
 
-    ranks, leaf = _ranks(item), first_leaf(item)
+    ranks, leaf = _ranks(item), leaves_of(item)[0]
     blocks = sharding.get("shard_blocks", 1)
     blocks = (1,) * blocks if isinstance(blocks, int) else tuple(blocks)
     if not ranks or (isinstance(leaf, Tensor) and sharding.get("shard_sum")):

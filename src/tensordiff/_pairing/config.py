@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -28,7 +27,7 @@ class Rule(NamedTuple):
 
 
 def _whole(value: Any, least: int = -64) -> bool:
-    return type(value) is int and value >= least
+    return type(value) is int and least <= value < 1 << 62
 
 
 def _wholes(value: Any, least: int) -> bool:
@@ -51,7 +50,7 @@ def _is_slice(value: Any) -> bool:
 _Check = tuple[Callable[[Any], bool], str]
 _FLAG: _Check = (lambda value: type(value) is bool, "true or false")
 _AXIS: _Check = (_whole, "an axis number")
-_NUMBER: _Check = (lambda value: type(value) in (int, float) and math.isfinite(value), "a number")
+_NUMBER: _Check = (lambda value: type(value) in (int, float) and abs(value) < 1e308, "a number")
 _ORDER: _Check = (_is_permutation, "a reordering of 0, 1, 2..., such as [0, 2, 1]")
 _JUDGING = (*Policy._fields, "exact")
 _FIELDS: dict[str, _Check] = {
@@ -72,7 +71,7 @@ _FIELDS: dict[str, _Check] = {
     "shard_axis": _AXIS,
     "shard_sum": _FLAG,
     "shard_blocks": (
-        lambda value: _whole(value, 1) or (_wholes(value, 1) and bool(value)),
+        lambda value: (_whole(value, 1) and value <= 4096) or (_wholes(value, 1) and bool(value)),
         "a number of equal blocks, or a list of their proportions",
     ),
 }
@@ -123,6 +122,8 @@ def _read(path: str) -> tuple[dict[str, Any], list[Rule]]:
         raise TensorDiffError(f"{path}: write each rule under [[rule]], with double brackets")
     for name in {"config", "scheduler"} & defaults.keys():
         raise TensorDiffError(f"{path}, [defaults]: {name} can be given only as a flag")
+    if "\0" in str(baseline := defaults.get("baseline", "")) or not isinstance(baseline, str):
+        raise TensorDiffError(f"{path}, [defaults]: baseline must be a path")
     defaults = _checked(defaults, f"{path}, [defaults]")
     for name in _PATHS:
         if name in defaults and urls.local_path(str(defaults[name])) == defaults[name]:

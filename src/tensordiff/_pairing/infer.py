@@ -15,7 +15,7 @@ from .pair import Items
 from .ranks import Pieces
 from .rename import Fused, Rename, is_unreadable_file
 
-_ATTEMPTS = 40
+_ATTEMPTS = 100
 _MOST_CANDIDATES = 300
 _SEGMENTS = re.compile(r"[^./]*[./]|[^./]+$")
 _NUMBERS = re.compile(r"(?<![^./])[0-9]+(?![^./])")
@@ -68,7 +68,8 @@ class _Inference:
                 return
             tried.add(template)
             if (partner := self._partner(key)) is not None and self._learn(key, partner):
-                templates = self._templates()
+                # Each rule leaves fewer candidates, so a key that was in doubt may no longer be.
+                templates, tried = self._templates(), {template}
 
     def _templates(self) -> list[tuple[str, str]]:
         """One key for each pattern of key, the commonest first."""

@@ -16,6 +16,11 @@ TRANSFORMS = ("slice", "transpose", "permute", "reshape", "regroup", "blocks", "
 Layout = Mapping[str, Rule]  # for each transform, the last rule that gives it
 
 
+def layout_of(rules: list[Rule], side: str) -> Layout:
+    its_rules = (rule for rule in rules if side in rule.sides)
+    return {name: rule for rule in its_rules for name in TRANSFORMS if name in rule.fields}
+
+
 def transformed(item: Item, layout: Layout) -> Item:
     for name in TRANSFORMS if layout else ():
         if name in layout and isinstance(item.leaf, Tensor):
@@ -24,7 +29,8 @@ def transformed(item: Item, layout: Layout) -> Item:
             try:
                 tensor = _apply(before, name, value, rule.fields.get("axis", 0))
             except (ValueError, IndexError):
-                cause = f"{rule.place}: {name} = {value} does not fit shape {list(before.shape)}"
+                kind = f"{before.dtype} {list(before.shape)}"
+                cause = f"{rule.place}: {name} = {value} does not fit {kind}"
                 return item._replace(leaf=Fault(cause))
             if tensor is not before:
                 note = name if value is True else f"{name} {value}"
@@ -49,9 +55,8 @@ def _apply(tensor: Tensor, name: str, value: Any, axis: int) -> Tensor:
         case "regroup" | "blocks":
             order = views.regrouping if name == "regroup" else views.block_order
             return views.Reordered(tensor, range(len(shape))[axis], order(shape[axis], value))
-        case "scale" | "offset":
-            is_float = tensor._element.kind == "float"
-            return views.recast(tensor, tensor._element, **{name: value}) if is_float else tensor
+        case "scale" | "offset" if tensor._element.kind == "float":
+            return views.recast(tensor, tensor._element, **{name: value})
     raise ValueError
 
 

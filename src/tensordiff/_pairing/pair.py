@@ -27,6 +27,7 @@ class Pair(NamedTuple):
     actual: Item | None
     policy: Policy = Policy()
     notes: tuple[Finding, ...] = ()
+    has_own_tolerance: bool = False  # from a rule, which outranks --trace and the logits gates
     # When present, each of these is judged in place of the pair, and the worst stands for all.
     by_rank: tuple[tuple[str, Pair], ...] = ()
     owners: tuple[Owners, ...] = ()

@@ -14,7 +14,7 @@ from .._core.results import Finding, Suggestion
 from . import ranks, rename
 from .assemble import SHARD_FIELDS, assemble
 from .config import Rule
-from .layout import TRANSFORMS, Layout
+from .layout import layout_of
 from .pair import SIDES, Items, Pair
 from .rename import is_unreadable_file
 from .select import Selector
@@ -96,6 +96,10 @@ class _Planner:
         selector, chosen = Selector(self._options), []
         objects = [{item.owner for item in dump.items.values()} for dump in dumps]
         for pair in pairs:
+            if pair.expected and pair.actual:  # a rename may have given the object another key
+                objects[0].add(pair.actual.owner)
+                objects[1].add(pair.expected.owner)
+        for pair in pairs:
             why_not = selector.why_not(pair)
             if not why_not and not (pair.expected and pair.actual):
                 owner = pair.items[0].owner
@@ -126,16 +130,10 @@ class _Planner:
             if fields.get("ignore"):
                 self._plan.left_out["ignored by a rule"] += 1
                 return
-            layouts: list[Layout] = [
-                {
-                    name: r
-                    for r in rules
-                    if side in r.sides
-                    for name in TRANSFORMS
-                    if name in r.fields
-                }
-                for side in SIDES
-            ]
+            pair = pair._replace(
+                has_own_tolerance=bool({"rtol", "atol"} & fields.keys() or fields.get("exact"))
+            )
+            layouts = [layout_of(rules, side) for side in SIDES]
             sharding = {name: fields[name] for name in SHARD_FIELDS if name in fields}
             pair, fits = assemble(pair, layouts, sharding)
             if lost_rank and not fits:

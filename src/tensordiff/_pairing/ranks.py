@@ -12,7 +12,7 @@ from typing import NamedTuple
 from .._core import keys
 from .._core.dump import Dump, Fault, Item
 from .._core.errors import TensorDiffError
-from .._core.phrases import counted, some
+from .._core.phrases import some
 from .._core.results import Suggestion
 from .pair import Items
 from .rename import is_unreadable_file
@@ -73,8 +73,10 @@ def gather(dump: Dump, globs: Sequence[str], warnings: list[str]) -> Gathered:
     ranks = sorted(labels - {""}, key=keys.natural)
     axes, from_one = _check_numbering(dump.name, ranks)
     items = {key: _gathered(shown[key], members) for key, members in groups.items()}
-    partial = [key for key, members in groups.items() if 1 < len(members) < len(ranks)]
-    if partial and axes == 1:
+    counts = {key: len(members) for key, members in groups.items() if members[0][0]}
+    partial = [key for key, count in counts.items() if count < len(ranks)]
+    # Pipeline stages share no key; ranks that share some should share all.
+    if partial and axes == 1 and max(counts.values()) > 1:
         warnings.append(f"{dump.name}: on some ranks but not on all: {some(partial)}")
     if from_one:
         warnings.append(f"{dump.name}: the ranks start at {ranks[0]}; there is no rank 0")
@@ -100,15 +102,15 @@ def _check_numbering(name: str, ranks: list[str]) -> tuple[int, bool]:
     families: dict[str, list[tuple[int, ...]]] = {}
     for rank in ranks:
         numbers = tuple(map(int, keys.DIGITS.findall(rank)))
-        families.setdefault(keys.DIGITS.sub("#", rank), []).append(numbers)
+        families.setdefault(keys.DIGITS.sub("\0", rank), []).append(numbers)
     axes, from_one = 0, False
     for template, present in families.items():
         columns = [sorted(set(column)) for column in zip(*present, strict=True)]
         varying = [column for column in columns if len(column) > 1]
         wanted = [range(min(c[0], 1), c[-1] + 1) if len(c) > 1 else c for c in columns]
-        counts_itself = "#-of-#" in template
+        counts_itself = "\0-of-\0" in template
         if counts_itself:
-            place = template.partition("#-of-#")[0].count("#")
+            place = template.partition("\0-of-\0")[0].count("\0")
             first = min(columns[place][0], 1)
             wanted[place] = range(first, first + columns[place + 1][-1])
         # Among more candidates than there are ranks, one is absent if any is.
@@ -116,7 +118,7 @@ def _check_numbering(name: str, ranks: list[str]) -> tuple[int, bool]:
         candidates = itertools.product(*(column[: len(known) + 1] for column in wanted))
         for numbers in candidates:
             if numbers not in known:
-                absent = template.replace("{", "{{").replace("}", "}}").replace("#", "{}")
+                absent = template.replace("{", "{{").replace("}", "}}").replace("\0", "{}")
                 raise TensorDiffError(
                     f"{name}: a gap in the ranks: {absent.format(*numbers)} is missing"
                     f" among {some(ranks, 4)}"
@@ -131,7 +133,7 @@ _RANK_WORD = re.compile(r"rank|shard|(\b|_)(tp|mp|pp)(\b|_|\d)|consolidated")
 
 def suggest_shards(own: Items, other: Items) -> Suggestion | None:
     """When one side's leftover keys differ from each other only in a numbered part of the path."""
-    votes: Counter[tuple[str, str]] = Counter()
+    votes: Counter[str] = Counter()
     leftovers = (item for key, item in own.items() if key not in other and item.file)
     for item in itertools.islice(leftovers, 20_000):
         parts = item.key.split("/")
@@ -139,10 +141,13 @@ def suggest_shards(own: Items, other: Items) -> Suggestion | None:
             rest = "/".join(parts[:place] + parts[place + 1 :])
             if keys.DIGITS.search(part) and (rest in other or _RANK_WORD.search(part)):
                 glob = "?" * len(part) if part.isdigit() else keys.DIGITS.sub("*", part)
-                votes[glob, part] += 1
-    for (glob, _), _ in votes.most_common(1):
-        ranks = sorted((part for its_glob, part in votes if its_glob == glob), key=keys.natural)
+                votes[glob] += 1
+    for glob, _ in votes.most_common(1):
+        names = {
+            part for item in own.values() for part in item.key.split("/")[: _path_length(item)]
+        }
+        ranks = sorted((name for name in names if keys.matches(glob, name)), key=keys.natural)
         if len(ranks) > 1:
-            text = f"{some(ranks)} look like {counted(len(ranks), 'rank')}; to join their pieces"
+            text = f"{some(ranks)} look like ranks; to join their pieces"
             return Suggestion(text, ("--shards", glob))
     return None

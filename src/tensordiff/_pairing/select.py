@@ -7,7 +7,7 @@ from .._core.dump import Dump, Fault
 from .._core.errors import TensorDiffError
 from .._core.options import Options
 from .._core.tensor import Tensor
-from .assemble import first_leaf
+from .assemble import leaves_of
 from .pair import Pair
 from .rename import is_unreadable_file
 
@@ -30,7 +30,8 @@ class Selector:
             if excluded or not ((below and included) or any(map(is_unreadable_file, pair.items))):
                 return "not selected"
         if options.tensors_only:
-            if not any(isinstance(first_leaf(item), Tensor | Fault) for item in pair.items):
+            leaves = (leaf for item in pair.items for leaf in leaves_of(item))
+            if not any(isinstance(leaf, Tensor | Fault) for leaf in leaves):
                 return "not tensors"
         return None
 
@@ -67,6 +68,8 @@ class Selector:
 
 def _hint(selector: str, dumps: list[Dump]) -> str:
     known = [key for dump in dumps for key in dump.items]
-    part = selector.strip("*")
-    like = next((key for key in known if part in key), known[0] if known else None)
-    return f"; keys look like {like}" if like else ""
+    part = selector.strip("*").replace("/", ".")
+    like = next(
+        (key for key in known if part in key.replace("/", ".")), known[0] if known else None
+    )
+    return f"; keys look like {like}, and a glob must match a whole one" if like else ""

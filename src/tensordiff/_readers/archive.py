@@ -15,6 +15,7 @@ from .._core.errors import FormatError
 from .._core.source import Fill, Source, Window
 
 MAGIC = b"PK\x03\x04"
+_END_MAGIC, _END_RECORD_BYTES = b"PK\x05\x06", 22
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 
 
@@ -24,11 +25,16 @@ def members(source: Source) -> dict[str, Source]:
 
     try:
         with source.open() as file, zipfile.ZipFile(file) as archive:
-            listed = archive.infolist()
+            listed, end_record = archive.infolist(), _END_RECORD_BYTES + len(archive.comment)
     except zipfile.BadZipFile:
         raise FormatError(
             "cut short or damaged: its zip directory is missing (an unfinished download or copy?)"
         ) from None
+    starts_late = min((info.header_offset for info in listed), default=0) > 0
+    if starts_late or source.read(source.size - end_record, 4) != _END_MAGIC:
+        raise FormatError(
+            "other data lies outside its archive (several objects saved to one file?)"
+        )
     found: dict[str, Source] = {}
     end = 0
     for info in sorted(listed, key=lambda info: info.header_offset):

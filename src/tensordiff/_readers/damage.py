@@ -35,8 +35,6 @@ def everyday_cause(source: Source) -> str | None:
 
 def explained(reader: Reader, source: Source) -> Contents:
     try:
-        if not source.size and reader.name != "OneFlow":  # only there is a file nothing but data
-            raise FormatError
         return reader.read(source)
     except Exception as error:
         raise _as_damage(error, reader, source) from None

@@ -6,6 +6,7 @@ import itertools
 import math
 import posixpath
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ def _size(value: Any) -> Shape:
 class _Checkpoint:
     def __init__(self, source: Source, storage_data: dict[Any, Any]) -> None:
         self._source = source
+        self.rank = posixpath.basename(source.name).removesuffix(".metadata").replace("__", "rank")
         self._files: dict[str, Source] = {}
         self._headers: dict[str, Any] = {}
         self.places = {}
@@ -52,22 +54,37 @@ class _Checkpoint:
         except FormatError as error:
             raise FormatError(f"its shard {file}: {error}") from None
 
-    def value(self, name: str, fields: dict[str, Any]) -> Any:
+    def pieces(self, name: str, fields: dict[str, Any]) -> Iterator[tuple[Shape | None, Any]]:
+        """Each piece of a tensor with its first index; or a plain value, with None."""
         if "chunks" not in fields:
-            return self._payload(name, None)
-        shape, pieces = _size(fields["size"]), []
-        for chunk in fields["chunks"]:
+            yield None, self._payload(name, None)
+        for chunk in fields.get("chunks", ()):
             corner, extents = (_size(fields_of(chunk.state)[part]) for part in ("offsets", "sizes"))
-            if math.prod(extents):
+            if math.prod(extents) and (name, corner) in self.places:
                 piece = self._payload(name, corner)
                 if not isinstance(piece, Tensor) or piece.shape != extents:
                     raise FormatError(f"a piece of {name} is not what the metadata says")
-                pieces.append((corner, piece))
-        _check_tiling(name, shape, pieces)
-        if not pieces:
-            element = torch_types.element_type(fields["properties"].state[0].name)
-            return ArrayTensor(np.empty(shape, element.storage), element)
-        return pieces[0][1] if len(pieces) == 1 else Mosaic(shape, pieces)
+                yield corner, piece
+
+
+def _values(key: str, name: str, ranks: list[tuple[_Checkpoint, dict[str, Any]]]) -> dict[str, Any]:
+    """The whole value; and apart, each piece that a later rank has saved again."""
+    pieces: dict[Any, Any] = {}
+    copies = {}
+    for checkpoint, fields in ranks:
+        for corner, piece in checkpoint.pieces(name, fields):
+            if corner in pieces:
+                place = list(corner) if corner and any(corner) else ""
+                copies[f"{key}#{checkpoint.rank}{place}"] = piece
+            pieces.setdefault(corner, piece)
+    if None in pieces:
+        return {key: pieces[None]} | copies
+    shape, tiles = _size(ranks[0][1]["size"]), list(pieces.items())
+    _check_tiling(name, shape, tiles)
+    if not tiles:
+        element = torch_types.element_type(ranks[0][1]["properties"].state[0].name)
+        return {key: ArrayTensor(np.empty(shape, element.storage), element)}
+    return {key: tiles[0][1] if len(tiles) == 1 else Mosaic(shape, tiles)} | copies
 
 
 def _check_tiling(name: str, shape: Shape, pieces: list[tuple[Shape, Tensor]]) -> None:
@@ -99,35 +116,34 @@ def _metadata_files(source: Source) -> dict[str, Source]:
 
 
 def _read(source: Source) -> Contents:
-    described: dict[str, dict[str, Any]] = {}
-    storage_data, paths, files = {}, dict[str, Any](), _metadata_files(source)
+    described: dict[str, list[tuple[_Checkpoint, dict[str, Any]]]] = {}
+    files, paths = _metadata_files(source), dict[str, Any]()
+    claims = set(files)
     for file in files.values():
         metadata = fields_of(pickle_machine.load(file)[0].state)
-        storage_data.update(metadata["storage_data"])
+        checkpoint = _Checkpoint(file, metadata["storage_data"])
+        claims.update(place["relative_path"] for place in checkpoint.places.values())
         paths.update(metadata.get("planner_data") or {})
         for name, entry in metadata["state_dict_metadata"].items():
-            fields = dict(fields_of(entry.state))
-            if name in described and "chunks" in fields:
-                chunks = described[name]["chunks"] + fields["chunks"]
-                by_corner = {_size(fields_of(chunk.state)["offsets"]): chunk for chunk in chunks}
-                fields["chunks"] = list(by_corner.values())
-            described[name] = fields
-    checkpoint, root = _Checkpoint(source, storage_data), dict[str, Any]()
-    for name, fields in described.items():
+            described.setdefault(name, []).append((checkpoint, fields_of(entry.state)))
+    root: dict[str, Any] = {}
+    for name, ranks in described.items():
         # The planner joined nested keys with dots; its record gives back the nesting.
-        key = "/".join(
-            f"{part:d}" if type(part) is int else part for part in paths.get(name, [name])
-        )
+        path = paths.get(name, [name])
+        key = "/".join(f"{part:d}" if type(part) is int else part for part in path)
         key = f"{key}#{name}" if key in root else key
         try:
-            root[key] = checkpoint.value(name, fields)
+            root |= _values(key, name, ranks)
         except (FormatError, OSError) as error:
             root[key] = Fault(cause_of(error))
-    claims = {place["relative_path"] for place in checkpoint.places.values()}
-    return Contents(root, claims=[*claims, *files], name="")
+    repeats = "ranks saved their own copies of some keys, which are kept as KEY#rankN"
+    warnings = [repeats] if len(root) > len(described) else []
+    return Contents(root, claims=list(claims), name="", warnings=warnings)
 
 
 def _read_stray_shard(source: Source) -> Contents:
+    if not source.size:
+        return Contents({})  # a rank with nothing to save still makes its file
     raise FormatError("a distributed checkpoint's shard, which needs the .metadata of its folder")
 
 

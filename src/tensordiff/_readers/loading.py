@@ -52,8 +52,10 @@ def dump_of_object(value: Any, prefix: str = "") -> Dump:
     from .memory import LiveObjects
 
     builder = _Builder(Dump(MEMORY), ())
-    root = LiveObjects().simplify(np.asarray(value) if isinstance(value, np.generic) else value)
-    builder.add(Contents(root, ordered=True), prefix, None, "")
+    objects = LiveObjects()
+    root = objects.simplify(np.asarray(value) if isinstance(value, np.generic) else value)
+    warnings = list(dict.fromkeys(objects.warnings))
+    builder.add(Contents(root, ordered=True, warnings=warnings), prefix, None, "")
     return builder.finish()
 
 

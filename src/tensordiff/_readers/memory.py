@@ -2,68 +2,88 @@
 
 from __future__ import annotations
 
-import dataclasses
-import enum
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import numpy as np
 
-from .._core.dump import Annotated, Fault, Symbol
-from .._core.errors import cause_of
+from .._core.dump import Fault, Symbol
+from .._core.errors import TensorDiffError, cause_of
+from .._core.phrases import some
 from .._core.tensor import ArrayTensor, Tensor
 from . import torch_types
-from .nest import Simplifier
+from .pickle_machine import Call, Global
+from .pickled import Interpreter
 from .pickled_torch import Float4Pairs
 
 
-class LiveObjects(Simplifier):
+class LiveObjects(Interpreter):
+    """An object without a meaning of its own here is taken as pickle would save it."""
+
     def foreign(self, value: Any) -> Any:
+        if isinstance(value, Call | Global):
+            return super().foreign(value)
+        try:
+            return self._live(value)
+        except TensorDiffError:
+            raise
+        except Exception as error:  # anything, from the object's own methods
+            return Fault(f"cannot compare a {type(value).__name__}: {cause_of(error)}")
+
+    def _live(self, value: Any) -> Any:
         # A torch object can only exist if its owner has imported torch.
         torch = sys.modules.get("torch")
         if torch and isinstance(value, torch.Tensor):
+            self._leave_out("attributes of tensors", vars(value))
             return self.simplify(_from_torch(torch, value))
         if torch and isinstance(value, torch.nn.Module):
-            return self.mapping(value.state_dict())
-        if isinstance(value, Mapping | list | tuple):
-            return super().foreign(value)
-        if isinstance(value, set | frozenset):
-            return self.unordered(value)
+            state = value.state_dict()
+            buffers = (name for name, _ in value.named_buffers() if name not in state)
+            self._leave_out("buffers outside state_dict()", buffers)
+            return self.mapping(state)
+        if isinstance(value, Mapping):
+            fields = getattr(value, "__dict__", {}) if isinstance(value, dict) else {}
+            extra = (
+                name for name, field in fields.items() if name not in value and field is not None
+            )
+            self._leave_out("attributes of dicts", extra)
+            return self.mapping(value)
+        if isinstance(value, list | tuple):
+            return self.sequence(value)
         if np.ma.isMaskedArray(value):
             return self.mapping({"data": value.filled(), "mask": np.ma.getmaskarray(value)})
-        if hasattr(value, "__array__") or hasattr(value, "__dlpack__"):
-            return self._array(value)
-        return self._object(value)
-
-    def _array(self, value: Any) -> Any:
-        try:
-            if hasattr(value, "__array__"):
-                return self.simplify(np.asarray(value))
+        if hasattr(value, "__array__"):
+            return self.simplify(np.asarray(value))
+        if hasattr(value, "__dlpack__"):
             return self.simplify(np.from_dlpack(value))
-        except (TypeError, ValueError, RuntimeError, BufferError) as error:
-            return Fault(f"cannot read a {type(value).__name__}: {cause_of(error)}")
+        return self.simplify(_as_pickled(value))
 
-    def _object(self, value: Any) -> Any:
-        kind = type(value)
-        name = f"{kind.__module__}.{kind.__qualname__}"
-        if isinstance(value, enum.Enum):
-            return Symbol(f"{name}({value.value!r})")
-        if name == "torch.device":
-            args = (value.type,) if value.index is None else (value.type, value.index)
-            return Symbol(f"{name}({', '.join(map(repr, args))})")
-        if name in ("torch.dtype", "torch.layout"):
-            return Symbol(value)
-        bases: tuple[Any, ...] = (str, int, float, bytes)
-        if base := next((base for base in bases if isinstance(value, base)), None):
-            return base(value)
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        else:
-            fields = {} if callable(value) else getattr(value, "__dict__", {})
-        if not fields:
-            return super().foreign(value)
-        return Annotated(self.mapping(fields), {"__class__": Symbol(name)}, kind.__name__)
+    def _leave_out(self, what: str, names: Iterable[str]) -> None:
+        if public := [name for name in names if not name.startswith("_")]:
+            self.warnings.append(f"{what} are left out: {some(public)}")
+
+
+def _as_pickled(value: Any) -> Any:
+    if isinstance(value, type | FunctionType | BuiltinFunctionType):
+        return Global(_name_of(value))
+    reduced = value.__reduce_ex__(4)
+    if isinstance(reduced, str):
+        return Symbol(value if type(value).__module__ == "torch" else reduced)
+    parts: list[Any] = [*reduced, None, None, None]
+    function, args, state, appended, items = parts[:5]
+    if function.__name__ == "__newobj__":
+        function, *args = args
+    call = Call(_name_of(function), tuple(args))
+    call.state, call.appended, call.items = state, list(appended or ()), dict(items or ())
+    return call
+
+
+def _name_of(function: Any) -> str:
+    if function.__name__ == "<lambda>" or getattr(function, "__closure__", None):
+        raise TypeError("its name does not say what it does")
+    return f"{function.__module__}.{function.__qualname__}"
 
 
 def _from_torch(torch: Any, tensor: Any) -> Any:

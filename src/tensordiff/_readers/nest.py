@@ -79,18 +79,20 @@ class Simplifier:
             return self.sequence(value)
         if isinstance(value, np.ndarray) and not np.ma.isMaskedArray(value):
             if value.dtype.kind == "O":
-                return self.simplify(value.tolist())
+                return self.simplify(value.tolist()) if value.size else empty_objects(value.shape)
             return ArrayTensor(np.asarray(value))
         if isinstance(value, np.generic):
             return plain_scalar(value)
         return self.foreign(value)
 
     def mapping(self, value: Mapping[Any, Any]) -> dict[Any, Any]:
-        result = {}
+        result: dict[Any, Any] = {}
         for key, child in value.items():
             name = self.simplify(key)
-            if type(name) not in _SCALARS:
-                name = Symbol(_describe_key(name))
+            if not is_plain(name):  # no text could stand for it, so it is compared as data
+                name, child = Symbol(f"<item {len(result)}>"), {"key": key, "value": child}
+            elif isinstance(name, list):
+                name = Symbol(repr(tuple(name)))
             while name in result:
                 name = Symbol(f"{name}#")
             result[name] = self.simplify(child)
@@ -115,13 +117,13 @@ def _is_long_text(value: Any) -> bool:
     return isinstance(value, str | bytes) and len(value) > 256
 
 
-def _describe_key(key: Any) -> str:
-    if isinstance(key, Annotated):
-        return f"{key.label}{key.data!r}"
-    return repr(tuple(key) if isinstance(key, list) else key)
+def empty_objects(shape: tuple[int, ...]) -> Symbol:
+    return Symbol(f"<empty object array {list(shape)}>")
 
 
 def plain_scalar(scalar: np.generic) -> Any:
+    if isinstance(scalar, np.void):
+        return ArrayTensor(np.asarray(scalar))
     value = scalar.item()
     exact = type(value) in _SCALARS and scalar.dtype.kind not in "mM"
     return value if exact else Symbol(repr(scalar))

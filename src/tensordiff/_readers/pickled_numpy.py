@@ -11,7 +11,7 @@ import numpy as np
 from .._core import dtypes, limits
 from .._core.errors import FormatError
 from .._core.tensor import ArrayTensor, checked_shape
-from .nest import plain_scalar
+from .nest import empty_objects, plain_scalar
 from .pickle_machine import Call, Global
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def _array(pickle: Interpreter, shape: Any, dtype: Any, fortran: Any, data: Any)
     if not isinstance(data, list) or len(data) != math.prod(shape):
         raise FormatError("a pickled object array does not fit its shape")
     if not data:
-        return pickle.sequence(data)
+        return empty_objects(shape)
     for extent in reversed(shape):
         data = [data[start : start + extent] for start in range(0, len(data), extent)]
     return pickle.simplify(data[0])

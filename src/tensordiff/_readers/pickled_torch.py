@@ -71,6 +71,10 @@ def read_legacy(source: Source) -> tuple[Any, Callable[[Any], Storage]]:
     for key in parts[4]:
         windows[key] = Window(source, offset + 8, sizes[key])  # after its element count
         offset += 8 + sizes[key]
+    if offset < source.size:
+        raise FormatError(
+            f"{source.size - offset:,} bytes follow it (several objects saved to one file?)"
+        )
 
     def resolve(identity: Any) -> Storage:
         key, dtype, _ = describe_storage(identity)

@@ -29,7 +29,10 @@ def read_events(source: Source) -> tuple[list[dict[str, Any]], bool]:
     if torn.rstrip().endswith(b"}"):
         lines, torn = [*lines, torn], b""
     header, *events = [parse_json(line) for line in lines if line.strip()] or [{}]
-    if header.get("format") != FORMAT:
+    if (
+        not all(isinstance(line, dict) for line in (header, *events))
+        or header.get("format") != FORMAT
+    ):
         raise FormatError("not the manifest of a recording")
     if header.get("version") != VERSION:
         raise FormatError(f"a recording of version {header.get('version')}; upgrade tensordiff")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -62,6 +63,15 @@ class _Recorder:
             if self._gradients and getattr(leaf, "requires_grad", False):
                 handle = leaf.register_hook(partial(self._gradient, key))
                 self._hooks.callback(handle.remove)
+
+    def warn_if_unseen(self, names: Collection[str]) -> None:
+        inner = set(names) - {""} or set(names)
+        if not inner & self._running.keys():
+            text = (
+                "no module was seen to run: was the model not called, or compiled by torch.compile?"
+            )
+            self._writer.warn(text)
+            warnings.warn(f"tensordiff.record: {text}", stacklevel=4)
 
     def watch_parameter(self, name: str, parameter: Any) -> None:
         def hook(gradient: Any) -> None:
@@ -122,3 +132,4 @@ def recording(
             if parameter.requires_grad and name.rpartition(".")[0] in chosen:
                 recorder.watch_parameter(name, parameter)
         yield
+        recorder.warn_if_unseen(chosen)

@@ -13,7 +13,7 @@ import numpy as np
 
 from .._core import keys
 from .._core.dump import Fault
-from .._core.errors import TensorDiffError, cause_of
+from .._core.errors import FormatError, TensorDiffError, cause_of
 from .._core.output import file_name_for
 from .._core.source import FileSource
 from .._core.tensor import Tensor
@@ -77,7 +77,8 @@ class Writer:
 
     def write(self, prefix: str, value: Any, preferred: Format = "safetensors") -> None:
         """Every leaf of a nest, under `prefix`."""
-        items = dump_of_object(value, prefix).items.values()
+        dump = dump_of_object(value, prefix)
+        items = dump.items.values()
         for item in items:
             if isinstance(item.leaf, Fault):
                 raise TensorDiffError(f"{item.key}: {item.leaf.cause}")
@@ -85,6 +86,8 @@ class Writer:
                 raise TensorDiffError(
                     f"{self._folder}: an earlier run recorded {item.key} there; {_ADVICE}"
                 )
+        for warning in dump.warnings:
+            self.warn(warning.removeprefix(f"{dump.name}: "))
         with _lock:
             for item in items:
                 key = item.key
@@ -126,7 +129,10 @@ def writing(location: str | os.PathLike[str], fresh: bool) -> Iterator[Writer]:
         writer = _writers.get(folder)
         if writer is None or not writer.is_current:
             _check_vacant(folder, fresh)
-            writer = _writers[folder] = Writer(folder)
+            try:
+                writer = _writers[folder] = Writer(folder)
+            except (OSError, FormatError) as error:
+                raise TensorDiffError(f"{folder}: cannot record there: {cause_of(error)}") from None
         elif fresh and writer.has_run:
             _check_vacant(folder, fresh)
         writer.has_run |= fresh

@@ -9,6 +9,8 @@ from .._core.phrases import counted
 from .._core.results import Drift, Element, Entry, Logits, Stats
 from .text import distinct, number, percent, rounded_up, type_text, value_text
 
+WOULD_PASS = "would pass with"
+
 
 def is_plain(entry: Entry) -> bool:
     return any(side and side.shape is None for side in (entry.expected, entry.actual))
@@ -21,7 +23,7 @@ def types_text(entry: Entry) -> str:
         return ""
     if expected and actual and expected.shape is None and actual.shape is None:
         if entry.status != "equal":
-            return _change(expected.value, actual.value)
+            return _change(expected.value, actual.value, entry.failed)
     texts = [type_text(side) for side in (expected, actual) if side]
     if expected and actual and expected.shape is not None and expected.shape == actual.shape:
         if texts[0] != texts[1]:
@@ -29,7 +31,7 @@ def types_text(entry: Entry) -> str:
     return " -> ".join(dict.fromkeys(texts))
 
 
-def _change(expected: Any, actual: Any) -> str:
+def _change(expected: Any, actual: Any, failed: bool) -> str:
     sequences = type(expected) is type(actual) and isinstance(expected, list | str | bytes)
     if sequences and max(len(repr(expected)), len(repr(actual))) > 60:
         shorter = min(len(expected), len(actual))
@@ -39,7 +41,9 @@ def _change(expected: Any, actual: Any) -> str:
             for value in (expected, actual)
         )
         return f"from index {at:,} of {len(expected):,}: {' -> '.join(rests)}"
-    return f"{value_text(expected)} -> {value_text(actual)}"
+    near = type(expected) is type(actual) is float and abs(actual - expected) < 1e-3 * abs(expected)
+    hint = " (of the tolerances, only --rtol applies to plain floats)" if near and failed else ""
+    return f"{value_text(expected)} -> {value_text(actual)}{hint}"
 
 
 def origins(entry: Entry) -> list[str]:
@@ -64,7 +68,13 @@ def drift_text(drift: Drift) -> str:
             f"worst row {number(drift.worst_row)} (limit {number(drift.worst_row_limit, 2)})"
         )
     if abs(drift.gain - 1) > drift.gain_limit:
-        parts.append(f"scaled by about {number(drift.gain, 4)}")
+        parts.append(
+            f"scaled by about {number(drift.gain, 4 if abs(drift.gain - 1) > 0.01 else 7)}"
+        )
+    if drift.error > 100:
+        parts.append(
+            "expected is nearly 0: if it is only noise, like a key bias's gradient, exclude it"
+        )
     return ", ".join(parts)
 
 
@@ -84,7 +94,8 @@ def details(entry: Entry) -> list[str]:
     if entry.trace:
         texts.append(drift_text(entry.trace))
     elif entry.logits and not entry.tolerance:
-        texts.append(logits_text(entry.logits))
+        gate = ": outside --min-top1 or --max-kl" * ("values" in entry.reasons)
+        texts.append(logits_text(entry.logits) + gate)
     elif stats and stats.mismatched:
         share = percent(stats.mismatched / stats.count)
         verb = "fails" if stats.mismatched == 1 else "fail"
@@ -129,5 +140,5 @@ def _where(entry: Entry, stats: Stats) -> list[str]:
         )
         also = " --ignore-dtype" if "dtype" in entry.reasons else ""
         now = f"rtol {number(tolerance.rtol)}, atol {number(tolerance.atol)}"
-        texts.append(f"would pass with {flag}{also} (now {now})")
+        texts.append(f"{WOULD_PASS} {flag}{also} (now {now})")
     return texts

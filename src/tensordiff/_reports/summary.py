@@ -23,12 +23,16 @@ def divergence_text(report: Report) -> list[str]:
         texts = [f"This input is already wrong, and no module returned it: look in {module}."]
     elif found.last_good is None:
         texts = ["It is the very first entry: check that both runs got the same input."]
+    elif found.input_ok is False:
+        texts = ["The runs were fed different data here. In generation, feed both the same tokens."]
     else:
         texts = ["Every earlier entry, and so its input, is within rounding noise."]
+    if "drop" in (found.module or "").rpartition(".")[2]:
+        texts.append("Dropout is random until you call model.eval().")
     if found.last_good and not found.input_ok:
         texts.append(f"The last good entry is {found.last_good}.")
     if found.downstream:
-        texts.append(f"{counted(found.downstream, 'entry', 'entries')} downstream also fail.")
+        texts.append(f"Downstream, {counted(found.downstream, 'more fails', 'more fail')}.")
     return texts
 
 
@@ -67,7 +71,8 @@ def verdict(report: Report) -> str:
             )
             name = "within noise" if report.trace and status == "close" else status
             parts.append(f"{count:,} {name}{note}")
-    return f"{word}: {', '.join(parts)}" + (" (structure only)" if report.structure_only else "")
+    first = f"; first at {report.first_divergence.key}" if report.first_divergence else ""
+    return f"{word}: {', '.join(parts)}{first}{' (structure only)' * report.structure_only}"
 
 
 def coverage(report: Report) -> list[str]:

@@ -17,7 +17,7 @@ _STYLES = {"equal": "green", "close": "green", "different": "red", "error": "bol
 _DETAILED_LINES = 20  # no further group is opened past this
 _WHOLE_CAUSES = ("swapped", "permuted", "transposed", "scaled", "offset")
 _LISTED = 6
-_RANKED = 25
+_RANKED = 20
 
 
 @dataclass(frozen=True)
@@ -157,11 +157,13 @@ class _Page:
         lines.append(Line(f"  {counted(len(rest), 'other')}, by their largest rel L2:", "bold"))
         for pattern, members in patterns[:_LISTED]:
             worst = ranked(rest[key] for key in members)[0]
-            causes = [f.text for f in worst.findings] or [r for r in worst.reasons if r != "values"]
-            note = f"  ({'; '.join(causes)})" if causes else ""
-            figure = number(worst.stats.rel_l2 if worst.stats else None)
-            lines += self.prose(
-                f"{figure}  {pattern}{note}", 12 - len(figure), hang=len(figure) + 2
+            causes = [finding.text for finding in worst.findings]
+            causes += [] if worst.stats and worst.stats.rel_l2 else worst.reasons
+            row = f"{number(worst.stats.rel_l2 if worst.stats else None):>12}  {pattern}"
+            note = f"({'; '.join(causes)})" if causes else ""
+            fits = len(row) + len(note) + 2 <= self._view.width
+            lines += (
+                [Line(f"{row}  {note}")] if fits else [Line(row), *self.prose(note, 16, hang=0)]
             )
         return lines + _more(sum(len(members) for _, members in patterns[_LISTED:]))
 
@@ -187,10 +189,9 @@ class _Page:
         if found is None:
             return []
         entry = next(entry for entry in self._report.entries if entry.key == found.key)
-        lone = [entry.status] if entry.status in ("missing", "unexpected") else []
         lines = [Line(f"First divergence: {entry.key}", "bold red")]
-        for text in (*lone, describe.types_text(entry), *describe.details(entry)):
-            lines += self.prose(text, 2)
+        for text in (describe.types_text(entry), *describe.details(entry)):
+            lines += self.prose(text, 2) if not text.startswith(describe.WOULD_PASS) else []
         lines += self.prose("; ".join(finding.text for finding in entry.findings), 2, "yellow")
         for text in summary.divergence_text(self._report):
             lines += self.prose(text, 2)
@@ -226,7 +227,8 @@ class _Page:
 
     def _logits(self) -> Iterator[list[Line]]:
         entries = [entry for entry in self._report.entries if entry.logits]
-        entries.sort(key=lambda entry: -entry.logits.kl_max if entry.logits else 0)
+        if not self._report.trace:  # in a trace, later ones only echo the first
+            entries.sort(key=lambda entry: -entry.logits.kl_max if entry.logits else 0)
         shown = len(entries) if self._view.everything else 1
         for entry in entries[:shown]:
             brief = self._report.trace is not None and not self._view.everything

@@ -82,7 +82,7 @@ def logits(entry: Entry, width: int, brief: bool, with_worst: bool) -> list[Line
         return []
     lines = [Line(f"Logits: {entry.key} ({counted(found.positions, 'position')})", "bold")]
     lines += prose(describe.logits_text(found), width, 2)
-    if not brief:
+    if not brief or found.last.expected_top[0].text is not None:
         lines += _tokens(found.last, "the last position")
     if with_worst and found.worst.position != found.last.position:
         lines += _tokens(found.worst, "the largest KL")
@@ -97,13 +97,13 @@ def _tokens(prediction: Prediction, why: str) -> list[Line]:
     def cell(token: Token) -> str:
         text = token_text(token)
         return (
-            f"{text if len(text) <= 11 else text[:9] + '..':<11} {number(token.probability, 2):<7}"
+            f"{text if len(text) <= 10 else text[:8] + '..':<10} {number(token.probability, 2):<7}"
         )
 
     titles = "expected top", "actual top", "expected bottom", "actual bottom"
     return [
         Line(f"  tokens and probabilities at {list(prediction.position)}, {why}:"),
-        Line("  " + "".join(f"{title:<20}" for title in titles), "dim"),
+        Line("  " + "".join(f"{title:<19}" for title in titles), "dim"),
         *(
             Line("  " + " ".join(map(cell, tokens)))
             for tokens in zip(*prediction.columns, strict=True)

@@ -46,7 +46,7 @@ def _description(entry: Listed) -> str:
         return f"{type_text(side)}  {size_text(entry.nbytes or 0)}"
     kind = type(side.value).__name__
     kind = {"Plain": "list", "Symbol": "", "NoneType": ""}.get(kind, kind)
-    return f"{kind} {value_text(side.value, 44)}".strip()
+    return f"{kind} {value_text(side.value, 36)}".strip()
 
 
 def _profile_text(stats: Profile) -> str:
@@ -54,7 +54,7 @@ def _profile_text(stats: Profile) -> str:
     parts = ["".join(_BARS[math.ceil(8 * n / peak) - 1] if n else "_" for n in stats.histogram)]
     if stats.min is not None:
         parts.append(
-            f"[{number(stats.min)}, {number(stats.max)}]"
+            f"[{number(stats.min, 4)}, {number(stats.max, 4)}]"
             f" mean {number(stats.mean)} std {number(stats.std)}"
         )
     counts = {"NaN": stats.nan, "inf": stats.inf, "zeros": stats.zeros}

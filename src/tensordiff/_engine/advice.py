@@ -1,0 +1,59 @@
+"""The warnings and next steps that follow from a finished comparison."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from .._core.dump import Dump
+from .._core.options import Options
+from .._core.phrases import counted, some
+from .._core.results import Entry, Suggestion
+from .._pairing.plan import Plan
+
+
+def shares_nan(entry: Entry) -> bool:
+    if "values" in entry.reasons or not (entry.expected and entry.actual):
+        return False
+    if entry.stats:
+        return bool(entry.stats.expected_nan and entry.stats.actual_nan)
+    value = entry.expected.value
+    return any(part != part for part in (value if isinstance(value, list) else [value]))
+
+
+def warnings(dumps: list[Dump], plan: Plan, entries: Sequence[Entry]) -> list[str]:
+    places: dict[str, dict[str, None]] = {}
+    for warning in (warning for dump in dumps for warning in dump.warnings):
+        place, _, text = warning.partition(": ")
+        places.setdefault(text, {})[place] = None
+    texts = [f"{some(list(names))}: {text}" for text, names in places.items()] + plan.warnings
+    if with_nan := [entry.key for entry in entries if shares_nan(entry)]:
+        texts.append(
+            f"NaN on both sides, taken as equal (--no-equal-nan fails it): {some(with_nan)}"
+        )
+    ours, theirs = dumps[0].metadata, dumps[1].metadata
+    if changed := [key for key in ours if theirs.get(key, ours[key]) != ours[key]]:
+        texts.append(f"the files' metadata differs, and is not judged: {some(changed)}")
+    return list(dict.fromkeys(texts))
+
+
+def suggestions(entries: Sequence[Entry], plan: Plan, options: Options) -> Iterator[Suggestion]:
+    failing = [entry for entry in entries if entry.failed]
+    different = [entry for entry in failing if entry.status == "different"]
+    if failing and len(failing) < len(entries) and not plan.suggestions:
+        statuses = sorted({entry.status for entry in failing})
+        if set(statuses) <= {"missing", "unexpected"}:
+            text = "all that both sides have passes; if the other keys do not matter"
+            yield Suggestion(text, tuple(f"--allow-{status}" for status in statuses))
+    if options.trace:
+        return
+    kinds = {side.dtype for entry in different for side in (entry.expected, entry.actual) if side}
+    if "V2" in kinds and not options.raw:
+        text = "V2 is how NumPy saves bfloat16; to compare such arrays as numbers"
+        yield Suggestion(text, ("--raw", "*=bfloat16"))
+    recorded = plan.ordered and any(e.key.endswith((".output", ".output/0")) for e in different)
+    if recorded and options.allows("trace"):
+        text = "these look like activations; to judge them against rounding noise"
+        yield Suggestion(text, ("--trace",))
+    elif count := sum(entry.reasons == ("dtype",) for entry in different):
+        text = f"only the dtype differs in {counted(count, 'tensor')}; to judge values alone"
+        yield Suggestion(text, ("--ignore-dtype",))
