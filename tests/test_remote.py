@@ -181,3 +181,9 @@ def test_s3(bucket, cli, monkeypatch):
     outcome = cli("compare", "local", "s3://weights/run")
     assert outcome.code == 2
     assert "changed while" in outcome.err
+
+
+def test_a_transposed_remote_tensor_is_fetched_once(server):
+    url = f"{server.url}/{FORMATS['torch'][0]({'big': WEIGHTS['big'].T}, 'a')}"
+    assert compare({"big": WEIGHTS["big"].T.copy()}, url).ok
+    assert sum(server.sent) < SIZE * 1.05

@@ -10,7 +10,7 @@ from .._core.dtypes import Array
 from .._core.phrases import some, spans
 from .._core.results import Finding
 from .._core.tensor import CHUNK, unravel
-from .._metrics.regions import Tile, tiles
+from .._metrics.regions import Tile, cut_order, tiles
 from .._metrics.twin import mismatches
 from .._pairing.pair import Owners
 from .reordered import slices_name
@@ -22,8 +22,7 @@ _FEW = 8
 
 def _failing(suspect: Suspect) -> Iterator[tuple[Tile, Array]]:
     expected, actual, bounds, _ = suspect
-    straight = not (expected.scattered or actual.scattered)
-    for tile in tiles(expected.shape, 2 * CHUNK, whole_rows=straight):
+    for tile in tiles(expected.shape, 2 * CHUNK, cut_order(expected, actual)):
         e, a = tile.values(expected), tile.values(actual)
         if not (bounds.equal_nan and e.dtype == a.dtype and e.tobytes() == a.tobytes()):
             yield tile, mismatches(e, a, bounds)

@@ -15,7 +15,7 @@ from .._core import views
 from .._core.dtypes import Array
 from .._core.results import Finding
 from .._core.tensor import CHUNK, Tensor
-from .._metrics.regions import agree, tiles
+from .._metrics.regions import agree, cut_order, tiles
 from .suspect import Suspect
 
 _LONGEST_AXIS = 1 << 21
@@ -36,7 +36,7 @@ def _fingerprints(tensor: Tensor) -> list[Array]:
     weights = [generator.standard_normal(extent) for extent in tensor.shape]
     prints = [np.zeros(extent) for extent in tensor.shape]
     axes = list(range(len(tensor.shape)))
-    for tile in tiles(tensor.shape, 2 * CHUNK, whole_rows=not tensor.scattered):
+    for tile in tiles(tensor.shape, 2 * CHUNK, cut_order(tensor)):
         values = tile.values(tensor).real.astype(np.float64)
         values[~(np.abs(values) < 1e100)] = 0
         for axis in axes:

@@ -99,7 +99,7 @@ def picture(expected: Tensor, actual: Tensor, max_abs: float) -> Picture:
     heat = np.zeros((min(shape[0], _HEAT_ROWS), min(shape[1], _HEAT_COLUMNS)))
     top = float(math.ceil(math.log10(max_abs))) if 0 < max_abs < math.inf else 0.0
     counts = np.zeros(_PICTURE_BINS, np.int64)
-    for tile in tiles(shape, CHUNK, whole_rows=True):
+    for tile in tiles(shape, CHUNK, (0, 1)):
         with np.errstate(all="ignore"):
             e, a = (widened(tile.values(reshape(tensor, shape))) for tensor in pair)
             same = (e == a) | (np.isnan(e) & np.isnan(a))

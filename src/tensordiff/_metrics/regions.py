@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from .._core.dtypes import Array, DType
 from .._core.tensor import SLOW_SEEK, Shape, Tensor, chunk_length, unravel
-from .._core.views import c_strides, read_box
+from .._core.views import View, c_strides, read_box
 from . import exact, native, twin
 from .tally import Bounds, Tally
 
@@ -45,23 +45,35 @@ class Tile(NamedTuple):
         return tensor._element.decode(read_box(tensor, self.first, self.extents))
 
 
-def tiles(shape: Shape, most: int, whole_rows: bool = False) -> Iterator[Tile]:
-    """Boxes of at most `most` elements that cover `shape`: near cubes, or runs of whole rows."""
+def tiles(shape: Shape, most: int, order: Sequence[int] | None = None) -> Iterator[Tile]:
+    """Boxes of at most `most` elements that cover `shape`.
+
+    They are near cubes; or with an `order`, whole along the axes that come last in it.
+    """
     steps = list(shape)
     while math.prod(steps) > most:
-        axis = steps.index(next(n for n in steps if n > 1) if whole_rows else max(steps))
+        longest = steps.index(max(steps))
+        axis = next((axis for axis in order or () if steps[axis] > 1), longest)
         steps[axis] = (steps[axis] + 1) // 2
     starts = [range(0, extent, step or 1) for extent, step in zip(shape, steps, strict=True)]
     for first in itertools.product(*starts):
         yield Tile(first, tuple(min(s, n - i) for s, n, i in zip(steps, shape, first, strict=True)))
 
 
+def cut_order(*tensors: Tensor) -> Sequence[int] | None:
+    """How to tile tensors of one shape so that their reads are long."""
+    slow = [tensor for tensor in tensors if tensor.seek_cost >= SLOW_SEEK]
+    axes = range(len(tensors[0].shape))
+    if slow and isinstance(view := slow[0], View):
+        return sorted(axes, key=lambda axis: -view.strides[axis])
+    # A few rows of a transposed matrix are ever shorter reads as it grows; a square is not.
+    return None if not slow and any(tensor.scattered for tensor in tensors) else axes
+
+
 def regions(expected: Tensor, actual: Tensor) -> Iterator[Span | Tile]:
     size, most = expected.size, _CHUNKS_IN_A_REGION * chunk_length(expected, actual)
-    scattered = expected.scattered or actual.scattered
-    if size > most and scattered and max(expected.seek_cost, actual.seek_cost) < SLOW_SEEK:
-        # A few rows of a transposed matrix are ever shorter reads as it grows; a tile is not.
-        return tiles(expected.shape, most)
+    if size > most and (expected.scattered or actual.scattered):
+        return tiles(expected.shape, most, cut_order(expected, actual))
     return (Span(start, min(start + most, size)) for start in range(0, size, most))
 
 

@@ -52,9 +52,9 @@ class Backend:
 
     @property
     def filesystem(self) -> Any:
-        fsspec = require("fsspec", "remote")
         if self._scheme in _DRIVERS:
             require(*_DRIVERS[self._scheme])
+        fsspec = require("fsspec", "remote")
         try:
             return fsspec.filesystem(self._scheme)
         except (ValueError, ImportError) as error:
