@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -73,24 +74,24 @@ def cast(suspect: Suspect) -> Finding | None:
     coarsest = max(suspect.eps, _BFLOAT16_EPS)
     if tally.moments.error_rms > coarsest * tally.moments.expected_rms + _SUBNORMAL_STEP:
         return None
-    witnesses = [tally.moments.worst, tally.first_mismatch or tally.moments.worst]
-    pairs = [(w.expected, w.actual) for w in witnesses]
-    for text, wide, narrow, known in (
-        ("exactly the expected values rounded to", expected, actual, pairs),
-        (
-            "expected is exactly the actual values rounded to",
-            actual,
-            expected,
-            [p[::-1] for p in pairs],
-        ),
-    ):
-        for element in map(dtypes.named, dict.fromkeys((narrow.dtype, *_CASTS))):
-            if element.eps > wide._element.eps and all(_rounds_to(*p, element) for p in known):
-                if agree(views.recast(wide, element), narrow, _EXACT):
-                    stored = "" if element.name == narrow.dtype else f" (stored as {narrow.dtype})"
-                    return Finding(
-                        "cast", f"{text} {element.name}{stored}", _cast_rule(suspect, element)
-                    )
+    witnesses = tally.moments.worst, tally.first_mismatch or tally.moments.worst
+    if element := _rounding(expected, actual, [(w.expected, w.actual) for w in witnesses]):
+        text, stored = "exactly the expected values", actual.dtype
+    elif element := _rounding(actual, expected, [(w.actual, w.expected) for w in witnesses]):
+        text, stored = "expected is exactly the actual values", expected.dtype
+    else:
+        return None
+    wider = "" if element.name == stored else f" (stored as {stored})"
+    rule = _cast_rule(suspect, element)
+    return Finding("cast", f"{text} rounded to {element.name}{wider}", rule)
+
+
+def _rounding(wide: Tensor, narrow: Tensor, known: list[tuple[float, float]]) -> DType | None:
+    """The type through which `wide` becomes `narrow`. The `known` pairs are tried first."""
+    for element in map(dtypes.named, dict.fromkeys((narrow.dtype, *_CASTS))):
+        if element.eps > wide._element.eps and all(_rounds_to(*pair, element) for pair in known):
+            if agree(views.recast(wide, element), narrow, _EXACT):
+                return element
     return None
 
 
@@ -118,20 +119,17 @@ def _tidy(number: float, slack: float) -> float:
     return next((short for short in rounded if abs(short - number) <= slack), number)
 
 
-def _affine(
-    suspect: Suspect, name: str, number: float, rounding: Bounds
-) -> tuple[bool, str | None]:
-    """Whether `actual` is `expected` with that scale or offset; and the rule, if it would pass."""
-
-    def changed(element: DType) -> Tensor:
-        return views.recast(suspect.expected, element, **{name: number})
-
-    if not agree(changed(_FLOAT64), suspect.actual, rounding):
-        return False, None
-    passes = _floats(suspect) and agree(
-        changed(suspect.expected._element), suspect.actual, suspect.bounds
-    )
-    return True, f'side = "expected"\n{name} = {number!r}' if passes else None
+def _verified(
+    suspect: Suspect, claim: Finding, field: str, number: float, rounding: Bounds
+) -> Finding | None:
+    """The claim of a scale or offset, if it holds; with its rule, if that would pass."""
+    expected, actual, bounds, _ = suspect
+    if not agree(views.recast(expected, _FLOAT64, **{field: number}), actual, rounding):
+        return None
+    if _floats(suspect):
+        if agree(views.recast(expected, expected._element, **{field: number}), actual, bounds):
+            return replace(claim, rule=f'side = "expected"\n{field} = {number!r}')
+    return claim
 
 
 def _can_be_affine(suspect: Suspect) -> bool:
@@ -148,16 +146,8 @@ def offset(suspect: Suspect) -> Finding | None:
     if not abs(shift) > 4 * noise or moments.max_abs - moments.min_abs > 2 * noise:
         return None
     shift = _tidy(shift, noise / 4)
-    holds, rule = _affine(suspect, "offset", shift, Bounds(0.0, 1.5 * noise))
-    return (
-        Finding(
-            "offset",
-            f"offset by a constant: actual = expected {'+-'[shift < 0]} {abs(shift):g}",
-            rule,
-        )
-        if holds
-        else None
-    )
+    text = f"offset by a constant: actual = expected {'+-'[shift < 0]} {abs(shift):g}"
+    return _verified(suspect, Finding("offset", text), "offset", shift, Bounds(0.0, 1.5 * noise))
 
 
 def scaled(suspect: Suspect) -> Finding | None:
@@ -174,9 +164,5 @@ def scaled(suspect: Suspect) -> Finding | None:
     factor = _tidy(factor, abs(factor) * eps * max(0.1, 2 / math.sqrt(moments.pairs)))
     subnormal = 2.0**-24 if "float16" in (suspect.expected.dtype, suspect.actual.dtype) else 0.0
     rounding = Bounds(2 * eps, subnormal * max(1, abs(factor)) + eps * moments.actual_rms / 100)
-    holds, rule = _affine(suspect, "scale", factor, rounding)
-    return (
-        Finding("scaled", f"scaled by a constant: actual = expected * {factor:.9g}", rule)
-        if holds
-        else None
-    )
+    text = f"scaled by a constant: actual = expected * {factor:.9g}"
+    return _verified(suspect, Finding("scaled", text), "scale", factor, rounding)

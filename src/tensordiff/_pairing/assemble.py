@@ -43,13 +43,10 @@ class Reading(NamedTuple):
 
 def leaves_of(item: Item) -> list[Any]:
     """Its own leaf, or those of all its parts and pieces."""
-    leaf = item.leaf
-    members = (
-        leaf.parts if isinstance(leaf, Fused) else leaf.items if isinstance(leaf, Pieces) else None
-    )
-    return (
-        [leaf] if members is None else [inner for member in members for inner in leaves_of(member)]
-    )
+    if not isinstance(item.leaf, Fused | Pieces):
+        return [item.leaf]
+    members = item.leaf.parts if isinstance(item.leaf, Fused) else item.leaf.items
+    return [leaf for member in members for leaf in leaves_of(member)]
 
 
 def _ranks(item: Item) -> tuple[str, ...]:
@@ -74,18 +71,17 @@ def _assembled(item: Item, join: Join, as_owners: bool = False) -> Item:
     else:
         return item
     tensors = [part.leaf for part in parts]
-    if others := [leaf for leaf in tensors if not isinstance(leaf, Tensor)]:
-        fault = (
-            others[0] if isinstance(others[0], Fault) else Fault(f"{place}: not all are tensors")
-        )
-        return item._replace(leaf=fault)
+    for other in tensors:
+        if not isinstance(other, Tensor):
+            cause = other.cause if isinstance(other, Fault) else f"{place}: not all are tensors"
+            return item._replace(leaf=Fault(cause))
+    if as_owners and isinstance(leaf, Pieces):
+        tensors = [_filled(tensor, number) for number, tensor in enumerate(tensors)]
     try:
         if isinstance(leaf, Fused):
             whole = views.concatenate(tensors, leaf.axis)
         else:
-            whole = _joined(
-                list(map(_filled, tensors, itertools.count())) if as_owners else tensors, join
-            )
+            whole = _joined(tensors, join)
     except ValueError as error:
         return item._replace(leaf=Fault(f"{place}: {error}"))
     return item._replace(leaf=whole, transforms=(*parts[0].transforms, note))

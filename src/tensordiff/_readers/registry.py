@@ -36,7 +36,7 @@ class Registry:
     @cached_property
     def _plugins(self) -> list[Reader]:
         readers, failures = _load_plugins()
-        self._warnings += failures
+        self._warnings.extend(failures)
         return readers
 
     def by_name(self, filename: str) -> tuple[Reader | None, str]:

@@ -122,7 +122,7 @@ class Writer:
 def writing(location: str | os.PathLike[str], fresh: bool) -> Iterator[Writer]:
     """The folder's writer. The recording is complete when its last user leaves without error.
 
-    `fresh` refuses a folder that another process has recorded to.
+    `fresh` is for a whole run: it refuses an earlier run's folder, or another process's.
     """
     folder = os.path.realpath(location)
     with _lock:

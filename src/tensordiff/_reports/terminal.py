@@ -41,11 +41,8 @@ def render(report: Report, view: View) -> list[Line]:
 
 
 def _more(count: int, what: str = "") -> list[Line]:
-    return (
-        [Line(f"  ... and {count:,} more{what} (--all lists everything)", "dim")]
-        if count > 0
-        else []
-    )
+    text = f"  ... and {count:,} more{what} (--all lists everything)"
+    return [Line(text, "dim")] if count > 0 else []
 
 
 def _titled(title: str, lines: list[Line], style: str = "bold") -> list[Line]:
@@ -64,22 +61,18 @@ class _Page:
 
     def sections(self) -> Iterator[list[Line]]:
         report, view = self._report, self._view
-        different = self._with("different")
+        values = [entry for entry in self._with("different") if describe.is_plain(entry)]
+        tensors = [entry for entry in self._with("different") if not describe.is_plain(entry)]
         yield _titled("Errors", self._errors(), "bold red")
         if not (report.first_divergence or view.everything):
-            yield _titled(
-                "Changed values", self._values([e for e in different if describe.is_plain(e)])
-            )
+            yield _titled("Changed values", self._values(values))
         yield self._divergence()
         if view.sort in SORTS:
             yield self._ranking(str(view.sort))
         elif view.everything:
             yield self._everything()
         elif not report.first_divergence:
-            yield _titled(
-                "Different tensors",
-                self._groups([e for e in different if not describe.is_plain(e)]),
-            )
+            yield _titled("Different tensors", self._groups(tensors))
         if not view.everything:
             yield self._one_sided("missing", "Missing from actual")
             yield self._one_sided("unexpected", "Unexpected in actual")
@@ -129,9 +122,10 @@ class _Page:
         elif group.findings:
             lines = self.prose(headline(group, self._report), 2, "yellow")
             lines += [Line(f"    {pattern}", "red") for pattern in patterns[:3]]
-            lines += [Line(f"    ... and {counted(len(patterns) - 3, 'more pattern')}", "dim")] * (
-                len(patterns) > 3
-            )
+            if len(patterns) > 3:
+                lines.append(
+                    Line(f"    ... and {counted(len(patterns) - 3, 'more pattern')}", "dim")
+                )
         else:
             lines = self.prose(f"{patterns[0]}  ({len(group.entries):,} tensors)", 2, "red")
         if len(group.entries) > 1 and not is_clear:
@@ -172,9 +166,10 @@ class _Page:
         allowed = not any(entry.failed for entry in entries)
         most = 2 if allowed or self._report.suggestions else _LISTED
         lines, shown = list[Line](), 0
-        for group in sorted(grouped(entries), key=lambda g: (not g.findings, -len(g.entries)))[
-            :most
-        ]:
+        groups = sorted(
+            grouped(entries), key=lambda group: (not group.findings, -len(group.entries))
+        )
+        for group in groups[:most]:
             types = {describe.types_text(entry) for entry in group.entries}
             what = types.pop() if len(types) == 1 else ""
             lines += self.prose(f"{some(group.patterns, 2)}  {what}", 2, "" if allowed else "red")
@@ -244,9 +239,8 @@ class _Page:
         texts += cautions[:shown]
         if self._view.everything:
             texts += [f"skipped {skipped.file}: {skipped.why}" for skipped in report.skipped]
-        return [line for text in texts for line in self.prose(text, 2)] + _more(
-            len(cautions) - shown
-        )
+        lines = [line for text in texts for line in self.prose(text, 2)]
+        return lines + _more(len(cautions) - shown)
 
     def _suggestions(self) -> list[Line]:
         lines = []
