@@ -23,6 +23,9 @@ HOSTILE = [
     "layers[attn].w",
 ]
 SCHEMA = json.loads((ROOT / "docs/report.schema.json").read_text())
+# Published, the schema allows later fields. Here it must name every field that is written.
+for definition in SCHEMA["$defs"].values():
+    definition["additionalProperties"] = False
 FORMATS = ["json", "tsv", "junit", "markdown", "html"]
 
 
