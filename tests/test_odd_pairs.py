@@ -6,6 +6,7 @@ from helpers import ONNX, numpy_type
 
 from tensordiff._engine.compare import run_comparison
 from tensordiff._reports import formats, terminal
+from tensordiff._reports.text import as_text
 
 TYPES = [*map(numpy_type, ONNX), *map(np.dtype, ("g", "U3", "S2", "M8[s]", "V2", "i2,f4"))]
 SHAPES = [

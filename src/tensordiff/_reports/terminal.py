@@ -37,7 +37,8 @@ def render(report: Report, view: View) -> list[Line]:
     for section in page.sections():
         if section:
             lines += [Line(), *section]
-    return [*lines, Line(), *page.prose(" ".join(summary.coverage(report)), hang=0), verdict]
+    coverage = page.prose(" ".join(summary.coverage(report)), hang=0)
+    return [*lines, Line(), *coverage, *page.prose(verdict.text, style=verdict.style)]
 
 
 def _more(count: int, what: str = "") -> list[Line]:
