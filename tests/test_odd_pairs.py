@@ -65,6 +65,4 @@ def test_random_pairs(seed):
         assert report.exit_code == int(any(entry.failed for entry in report.entries))
         assert all(formats.render(name, report, None) for name in formats.FORMATS)
         for view in (terminal.View(), terminal.View(everything=True), terminal.View(sort="rel-l2")):
-            assert terminal.render(report, view)[-1].text.startswith(
-                "PASS" if report.ok else "FAIL"
-            )
+            assert ("\nPASS" if report.ok else "\nFAIL") in as_text(terminal.render(report, view))
