@@ -32,6 +32,8 @@ def _decoder(path: str) -> Callable[[int], str]:
     text = read_text(os.path.join(path, "tokenizer.json") if os.path.isdir(path) else path)
     try:
         tokenizer = tokenizers.Tokenizer.from_str(text)
+        if not hasattr(tokenizer, "decode"):  # from tokenizers 1.0 on, only a compiled one decodes
+            tokenizer = tokenizer.compile()
     except Exception as error:  # the library raises nothing narrower
         raise TensorDiffError(f"{path}: not a tokenizer.json: {cause_of(error)}") from None
     return lambda token: str(tokenizer.decode([token], skip_special_tokens=False))
