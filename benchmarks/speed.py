@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -47,34 +48,45 @@ def evict(paths):
         os.close(descriptor)
 
 
-def run(command, expect=0, repeats=5, cold=(), environment=None):
-    """The median seconds and the largest peak in MiB, after one run to warm up."""
-    seconds, peaks = [], []
-    for _ in range(repeats + 1):
-        evict(cold)
+class Run(NamedTuple):
+    command: list
+    expect: int = 0
+    cold: tuple = ()
+    kernel: str = ""
+
+    def measure(self):
+        """Seconds, and the peak in MiB."""
+        evict(self.cold)
         with tempfile.NamedTemporaryFile("r") as usage:
             start = time.perf_counter()
             done = subprocess.run(
-                ["time", "-q", "-f", "%M", "-o", usage.name, *map(str, command)],
+                ["time", "-q", "-f", "%M", "-o", usage.name, *map(str, self.command)],
                 stdout=subprocess.DEVNULL,
-                env=os.environ | (environment or {}),
+                env=os.environ | {"TENSORDIFF_KERNEL": self.kernel},
                 preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256)),
             )
-            seconds.append(time.perf_counter() - start)
-            peaks.append(int(usage.read()) / 1024)
-        if done.returncode != expect:
-            raise SystemExit(f"exit {done.returncode}, not {expect}: {command}")
-    return statistics.median(seconds[1:]), max(peaks)
+            seconds = time.perf_counter() - start
+            if done.returncode != self.expect:
+                raise SystemExit(f"exit {done.returncode}, not {self.expect}: {self.command}")
+            return seconds, int(usage.read()) / 1024
 
 
 def compare(*args, **settings):
-    return run([*TENSORDIFF, "compare", *args], **settings)
+    return Run([*TENSORDIFF, "compare", *args], **settings)
 
 
-def row(name, measured, baseline=None, against=""):
-    seconds, peak = measured
-    ratio = f"{seconds / baseline[0]:.2f}x {against} ({baseline[0]:.2f} s)" if baseline else ""
-    print(f"| {name} | {seconds:.2f} | {peak:.0f} | {ratio} |", flush=True)
+def python(script, *args):
+    return Run([sys.executable, "-c", script, *args])
+
+
+def row(name, subject, baseline=None, against="", repeats=1):
+    """Medians after a warm-up. The two take turns, since a shared machine's speed drifts."""
+    runs = [subject, baseline] if baseline else [subject]
+    rounds = [[run.measure() for run in runs] for _ in range(repeats + 1)][1:]
+    seconds = [statistics.median(r[at][0] for r in rounds) for at in range(len(runs))]
+    ratio = f"{seconds[0] / seconds[1]:.2f}x {against} ({seconds[1]:.2f} s)" if baseline else ""
+    peak = max(r[0][1] for r in rounds)
+    print(f"| {name} | {seconds[0]:.2f} | {peak:.0f} | {ratio} |", flush=True)
 
 
 def weights(dtype, count):
@@ -101,37 +113,20 @@ def against_cmp(folder):
             a, b = saved(folder, suffix, a=clean, b=noisy)
             twin = shutil.copy(a, folder / f"twin.{suffix}")
             os.sync()
-            cmp = run(["cmp", a, twin])
-            row(f"{name}, identical", compare(a, twin), cmp, "cmp")
-            differing = compare(a, b, expect=1)
-            row(f"{name}, 1% noise", differing, cmp, "cmp")
+            cmp, differing = Run(["cmp", a, twin]), compare(a, b, expect=1)
+            row(f"{name}, identical", compare(a, twin), cmp, "cmp", 9)
+            row(f"{name}, 1% noise", differing, cmp, "cmp", 9)
             if (dtype, suffix) == (torch.bfloat16, "safetensors"):
-                loop = run([sys.executable, "-c", ALLCLOSE_LOOP, a, b], repeats=2)
-                row("the same, by a `torch.allclose` loop", loop, differing, "tensordiff")
+                loop = python(ALLCLOSE_LOOP, a, b)
+                row("the same, by a `torch.allclose` loop", loop, differing, "tensordiff", 3)
                 for kernel in ("avx2", "portable", "numpy"):
-                    forced = compare(
-                        a, b, expect=1, repeats=1, environment={"TENSORDIFF_KERNEL": kernel}
-                    )
-                    row(f"the same, `TENSORDIFF_KERNEL={kernel}`", forced, cmp, "cmp")
-                cold_cmp = run(["cmp", a, twin], repeats=2, cold=(a, twin))
-                cold = compare(a, b, expect=1, repeats=2, cold=(a, b))
-                row("the same, cold cache", cold, cold_cmp, "cold cmp")
+                    row(f"the same, {kernel} kernel", differing._replace(kernel=kernel), cmp, "cmp")
+                cold = differing._replace(cold=(a, b)), cmp._replace(cold=(a, twin))
+                row("the same, cold cache", *cold, "cold cmp", 3)
             if (dtype, suffix) == (torch.bfloat16, "pt"):
-                imports = run(
-                    [sys.executable, "-c", "import numpy, click, rich.console"], repeats=15
-                )
-                row(
-                    f"`peek` of {name}",
-                    run([*TENSORDIFF, "peek", a], repeats=15),
-                    imports,
-                    "imports",
-                )
-                row(
-                    "`--structure-only` of the same",
-                    compare(a, b, "--structure-only", repeats=15),
-                    imports,
-                    "imports",
-                )
+                imports = python("import numpy, click, rich.console"), "imports", 15
+                row(f"`peek` of {name}", Run([*TENSORDIFF, "peek", a]), *imports)
+                row("`--structure-only` of the same", compare(a, b, "--structure-only"), *imports)
 
 
 def repeated(path, block, times, one_tensor):
@@ -162,7 +157,7 @@ def large(folder):
         ("10 GiB in 320 tensors", 320, False),
     ):
         paths = [repeated(folder / f"{n}.safetensors", b, times, one) for n, b in enumerate(blocks)]
-        row(name, compare(*paths, expect=1, repeats=1))
+        row(name, compare(*paths, expect=1))
 
 
 def layouts(folder):
@@ -170,18 +165,18 @@ def layouts(folder):
     for rows in (16384, 32768):
         matrix = torch.randn(rows, rows // 2).bfloat16()
         paths = saved(folder, "pt", a={"w": matrix.T.contiguous()}, b={"w": matrix.T})
-        row(f"a transposed view, {matrix.nbytes / 2**30:g} GiB", compare(*paths, repeats=1))
+        row(f"a transposed view, {matrix.nbytes / 2**30:g} GiB", compare(*paths))
     arrays = {key: value.numpy() for key, value in weights(torch.float32, 16)[0].items()}
     np.savez_compressed(folder / "a.npz", **arrays)
-    row("1 GiB deflated `.npz`", compare(folder / "a.npz", folder / "a.npz", repeats=1))
+    row("1 GiB deflated `.npz`", compare(folder / "a.npz", folder / "a.npz"))
     initializers = [onnx.numpy_helper.from_array(array, key) for key, array in arrays.items()]
     graph = onnx.helper.make_graph([], "weights", [], [], initializers)
     onnx.save(onnx.helper.make_model(graph), folder / "a.onnx")
-    row("1 GiB `.onnx`", compare(folder / "a.onnx", folder / "a.onnx", repeats=1))
+    row("1 GiB `.onnx`", compare(folder / "a.onnx", folder / "a.onnx"))
     logits = torch.randn(1, 2048, 150_000)
     noisy = logits + 0.01 * torch.randn_like(logits)
     paths = saved(folder, "safetensors", a={"logits": logits}, b={"logits": noisy})
-    row("logits, 2,048 x 150,000 float32", compare(*paths, expect=1, repeats=1))
+    row("logits, 2,048 x 150,000 float32", compare(*paths, expect=1))
 
 
 def many(folder):
@@ -195,16 +190,11 @@ def many(folder):
         for side, values in ((a, array), (b, array), (c, noisy)):
             np.save(side / f"t{number}.npy", values)
     for name, other, code in (("identical", b, 0), ("all different", c, 1)):
-        loop = run([sys.executable, "-c", NUMPY_LOOP, a, other], repeats=3)
-        row(
-            f"20,000 `.npy` a side, {name}",
-            compare(a, other, expect=code, repeats=3),
-            loop,
-            "NumPy loop",
-        )
+        runs = compare(a, other, expect=code), python(NUMPY_LOOP, a, other)
+        row(f"20,000 `.npy` a side, {name}", *runs, "NumPy loop", 3)
     for count in (10_000, 100_000):
         (path,) = saved(folder, "safetensors", a={f"t{n}": torch.randn(16) for n in range(count)})
-        row(f"{count:,} keys in one file", compare(path, path, repeats=1))
+        row(f"{count:,} keys in one file", compare(path, path))
 
 
 def cluster(folder):
@@ -217,7 +207,7 @@ def cluster(folder):
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
     ) as workers:
         on_dask = compare(*paths, "--scheduler", workers.scheduler_address, expect=1)
-    row("1 GiB bfloat16 on two Dask workers", on_dask, threads, "two threads")
+        row("1 GiB bfloat16 on two Dask workers", on_dask, threads, "two threads", 5)
 
 
 def main():
