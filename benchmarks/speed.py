@@ -25,6 +25,7 @@ import torch
 from safetensors.torch import save_file
 
 import tensordiff
+from tensordiff._metrics.native import AVAILABLE as KERNELS
 
 TENSORDIFF = [sys.executable, "-m", "tensordiff"]
 SIDE = 4096
@@ -79,7 +80,7 @@ def python(script, *args):
     return Run([sys.executable, "-c", script, *args])
 
 
-def row(name, subject, baseline=None, against="", repeats=1):
+def row(name, subject, baseline=None, against="", repeats=3):
     """Medians after a warm-up. The two take turns, since a shared machine's speed drifts."""
     runs = [subject, baseline] if baseline else [subject]
     rounds = [[run.measure() for run in runs] for _ in range(repeats + 1)][1:]
@@ -118,11 +119,12 @@ def against_cmp(folder):
             row(f"{name}, 1% noise", differing, cmp, "cmp", 9)
             if (dtype, suffix) == (torch.bfloat16, "safetensors"):
                 loop = python(ALLCLOSE_LOOP, a, b)
-                row("the same, by a `torch.allclose` loop", loop, differing, "tensordiff", 3)
-                for kernel in ("avx2", "portable", "numpy"):
-                    row(f"the same, {kernel} kernel", differing._replace(kernel=kernel), cmp, "cmp")
+                row("the same, by a `torch.allclose` loop", loop, differing, "tensordiff", 5)
+                for kernel in reversed(KERNELS[:-1]):
+                    slower = differing._replace(kernel=kernel)
+                    row(f"the same, {kernel} kernel", slower, cmp, "cmp")
                 cold = differing._replace(cold=(a, b)), cmp._replace(cold=(a, twin))
-                row("the same, cold cache", *cold, "cold cmp", 3)
+                row("the same, cold cache", *cold, "cold cmp", 5)
             if (dtype, suffix) == (torch.bfloat16, "pt"):
                 imports = python("import numpy, click, rich.console"), "imports", 15
                 row(f"`peek` of {name}", Run([*TENSORDIFF, "peek", a]), *imports)
@@ -191,7 +193,7 @@ def many(folder):
             np.save(side / f"t{number}.npy", values)
     for name, other, code in (("identical", b, 0), ("all different", c, 1)):
         runs = compare(a, other, expect=code), python(NUMPY_LOOP, a, other)
-        row(f"20,000 `.npy` a side, {name}", *runs, "NumPy loop", 3)
+        row(f"20,000 `.npy` a side, {name}", *runs, "NumPy loop")
     for count in (10_000, 100_000):
         (path,) = saved(folder, "safetensors", a={f"t{n}": torch.randn(16) for n in range(count)})
         row(f"{count:,} keys in one file", compare(path, path))
