@@ -164,3 +164,17 @@ def test_a_bad_config_is_trouble_with_its_place(cli, text, message):
 def test_a_bom_and_crlf_change_nothing(encode):
     Path("r.toml").write_bytes(encode('\r\n[[rule]]\r\n\r\nmatch = "w"\r\ntranspose = true\r\n'))
     assert compare({"w": W}, {"w": W.T}, config="r.toml").ok
+
+
+def test_ignoring_its_known_keys_does_not_hide_an_unreadable_file(cli):
+    for side in ("a", "b"):
+        Path(side).mkdir()
+        np.save(f"{side}/y.npy", W)
+    np.savez("a/x.npz", w=W)
+    Path("b/x.npz").write_bytes(Path("a/x.npz").read_bytes()[:50])
+    for sides in ("ab", "ba"):
+        result = cli("compare", *sides, "--config", config('[[rule]]\nmatch="x/w"\nignore=true'))
+        assert result.code == 2
+        assert "b/x.npz: cut short" in result.err
+    named = config('[[rule]]\nmatch = "x.npz"\nignore = true')
+    assert cli("compare", "a", "b", "--config", named).code == 0

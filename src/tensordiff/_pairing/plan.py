@@ -74,6 +74,7 @@ class _Planner:
         lost_rank = any(side.from_one for side in gathered)
         for pair in _with_causes(self._selected(pairs, dumps), expected, actual):
             self._add(pair, lost_rank)
+        plan.pairs = _without_repeated_causes(plan.pairs)
         if any(_is_unwanted_leftover(pair) for pair in plan.pairs):
             from .auto import suggest
 
@@ -162,7 +163,7 @@ def _with_causes(pairs: list[Pair], expected: Items, actual: Items) -> list[Pair
     }
     if not any(unreadable.values()):
         return pairs
-    result, explained = [], set()
+    result = []
     for pair in pairs:
         side = "expected" if pair.expected is None else "actual"
         if len(pair.items) == 1 and not is_unreadable_file(pair.items[0]):
@@ -170,6 +171,14 @@ def _with_causes(pairs: list[Pair], expected: Items, actual: Items) -> list[Pair
             prefixes = ("/".join(parts[:length]) for length in range(len(parts), -1, -1))
             if cause := next(filter(None, map(unreadable[side].get, prefixes)), None):
                 pair = pair._replace(**{side: cause})  # type: ignore[arg-type]
-                explained.add(id(cause))
         result.append(pair)
-    return [p for p in result if len(p.items) == 2 or id(p.items[0]) not in explained]
+    return result
+
+
+def _without_repeated_causes(pairs: list[Pair]) -> list[Pair]:
+    """An unreadable file keeps its own entry unless a key that is judged reports it."""
+    both = (item for pair in pairs if pair.expected and pair.actual for item in pair.items)
+    reported = {id(item.leaf) for item in both if is_unreadable_file(item)}
+    if not reported:
+        return pairs
+    return [p for p in pairs if len(p.items) == 2 or id(p.items[0].leaf) not in reported]
