@@ -97,3 +97,13 @@ def test_a_near_runner_up_prevents_a_pair():
     base = 1 + 0.01 * random(64)
     expected = {"a": base + 0.01 * random(64, seed=1), "b": base + 0.01 * random(64, seed=2)}
     assert compare(expected, {"x": base}, auto_pair=True).summary["unexpected"] == 1
+
+
+@pytest.mark.parametrize("name", ["module.q.weight", "MatMul_1"])
+def test_a_guessed_orientation_is_named_even_on_a_pass(cli, name):
+    q, k = random(16, 16), random(16, 16, seed=1)
+    np.savez("a.npz", **{"q.weight": q, "k.weight": k})
+    np.savez("b.npz", **{name: q.T, "module.k.weight": k})
+    result = cli("compare", "a.npz", "b.npz", "--auto-pair")
+    assert result.code == 0
+    assert "--auto-pair reordered the axes of 1 tensor: q.weight" in result.words

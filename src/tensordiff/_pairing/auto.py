@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._core import views
+from .._core import keys, views
 from .._core.dump import Item
 from .._core.options import Options
 from .._core.phrases import counted, some
@@ -55,27 +55,30 @@ def auto_pair(
     if options.structure_only:
         warnings.append("--auto-pair cannot pair by content under --structure-only")
         return actual, {}
+    turned = []
+
+    def adopt(key: str, item: Item, axes: Shape, how: str) -> None:
+        transforms, leaf = (*item.transforms, how), item.leaf
+        if list(axes) != sorted(axes):
+            transforms += ("transpose" if len(axes) == 2 else f"permute {list(axes)}",)
+            leaf = views.permute(leaf, axes)
+            turned.append(key)
+        actual[key] = item._replace(leaf=leaf, transforms=transforms)
+
     for key in (expected.keys() & actual.keys()) - by_name:
         clear, _ = pair_by_content({"e": expected[key].leaf}, {"a": actual[key].leaf})
-        actual[key] = _oriented(
-            actual[key], clear[0].axes if clear else (), "renamed by --auto-pair"
-        )
+        adopt(key, actual[key], clear[0].axes if clear else (), "renamed by --auto-pair")
     clear, doubts = pair_by_content(leftovers(expected, actual), leftovers(actual, expected))
     for match in clear:
-        actual[match.expected] = _oriented(
-            actual.pop(match.actual), match.axes, "paired by content"
-        )
+        adopt(match.expected, actual.pop(match.actual), match.axes, "paired by content")
     if clear:
         warnings.append(f"--auto-pair paired {counted(len(clear), 'tensor')} by content")
+    if turned:
+        names = some(sorted(turned, key=keys.natural), 2)
+        warnings.append(
+            f"--auto-pair reordered the axes of {counted(len(turned), 'tensor')}: {names}"
+        )
     return actual, {
         key: Finding("ambiguous", f"left unpaired as ambiguous: it resembles {some(rivals)}")
         for key, rivals in doubts.items()
     }
-
-
-def _oriented(item: Item, axes: Shape, how: str) -> Item:
-    item = item._replace(transforms=(*item.transforms, how))
-    if list(axes) == sorted(axes):
-        return item
-    note = "transpose" if len(axes) == 2 else f"permute {list(axes)}"
-    return item._replace(leaf=views.permute(item.leaf, axes), transforms=(*item.transforms, note))
