@@ -77,14 +77,15 @@ class LogitsJudge:
         total = reduce(logits.Agreement.merge, parts)
         jobs = (
             Job(logits.prediction, (*tensors, at, k), tensors, shape[-1])
-            for at in (last, total.worst)
+            for at in dict.fromkeys((last, total.worst))
         )
         shown = list(workers.map(jobs))
         if faults := [result for result in shown if isinstance(result, Fault)]:
             return case.fail_with(faults[0])
         shares = total.same_top1 / positions, total.shared_top_k / positions / k
         divergences = total.kl_sum / positions, total.kl_max
-        found = Logits(positions, k, *shares, *divergences, *map(self._spelled, shown))
+        spelled = list(map(self._spelled, shown))
+        found = Logits(positions, k, *shares, *divergences, last=spelled[0], worst=spelled[-1])
         case.entry = replace(case.entry, logits=found)
         if self._options.gated and not case.pair.has_own_tolerance:
             case.rejudge(self._passes_gates(found) and not total.nonfinite)

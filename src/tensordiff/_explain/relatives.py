@@ -31,7 +31,7 @@ def swap_candidates(
     for group in by_shape.values():
         group.sort()
     for key, suspect in failing.items():
-        if suspect.tally and suspect.tally.moments and suspect.is_far:
+        if suspect.tally and suspect.tally.moments:
             group = by_shape.get(suspect.actual.shape, [])
             at = bisect.bisect(group, (suspect.tally.moments.actual_rms, ""))
             near = {
