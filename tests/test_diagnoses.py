@@ -145,3 +145,27 @@ def test_a_missing_tied_weight():
 def test_values_below_atol_are_swapped_with_nothing():
     expected = {"a": abs(W) * 1e-4, "b": abs(W) * 1e-10}
     assert kinds(by_key(compare(expected, dict.fromkeys("ab", 0 * W)))["a"]) == ["zeros"]
+
+
+def nudged(array):
+    """One element off by more than the tolerance, where no sum or sample shows it."""
+    return damaged(array, (37, 11), array[37, 11] + np.float32(1e-4))
+
+
+LARGE = random(1024, 512)
+
+
+def test_a_permutation_is_verified_on_the_whole_tensor():
+    assert kinds(only(LARGE, rotary(LARGE, 4))) == ["permuted"]
+    assert kinds(only(LARGE, nudged(rotary(LARGE, 4)))) == []
+
+
+def test_a_swap_is_verified_on_the_whole_tensor():
+    other = random(1024, 512, seed=1)
+    entries = by_key(compare({"q": LARGE, "k": other}, {"q": nudged(other), "k": LARGE}))
+    assert (kinds(entries["q"]), kinds(entries["k"])) == ([], ["swapped"])
+
+
+def test_a_tie_is_verified_on_the_whole_tensor():
+    entries = by_key(compare({"embed": LARGE, "head": nudged(LARGE)}, {"embed": LARGE}))
+    assert kinds(entries["head"]) == []

@@ -187,3 +187,49 @@ def test_one_sided_keys_fail_but_are_no_divergence():
     assert (report.ok, report.first_divergence) == (False, None)
     assert report.suggestions[0].args == ("--allow-missing", "--allow-unexpected")
     assert traced({"lost": H, "h": H}, {"h": -H}).first_divergence.key == "h"
+
+
+UNIT = 2.0**-7
+
+
+def drifting(*levels):
+    """A run in bfloat16 whose entries have these errors, in units of its rounding."""
+    expected = {f"h{n}": random(1, 20, 256, seed=n) for n in range(len(levels))}
+    actual = {
+        key: (value + level * UNIT * random(1, 20, 256, seed=99 + n)).astype(ml_dtypes.bfloat16)
+        for n, (level, (key, value)) in enumerate(zip(levels, expected.items(), strict=True))
+    }
+    return traced(expected, actual)
+
+
+def test_the_limit_follows_the_noise_seen_so_far():
+    assert drifting(3, 6, 12).ok
+    assert drifting(1, 1, 12).first_divergence.key == "h2"
+
+
+def test_nothing_is_learned_after_the_divergence():
+    failed = [entry.failed for entry in drifting(1, 60, 3, 7).entries]
+    assert failed == [False, True, False, True]
+
+
+def test_later_failures_are_counted():
+    assert drifting(1, 60, 1, 60, 60).first_divergence.downstream == 2
+
+
+def test_the_worst_row_has_a_limit_of_its_own():
+    def with_one_row_off(share):
+        actual = H.copy()
+        actual[0, 7] += share * random(64, seed=1)
+        return traced({"h": H}, {"h": half(actual)})
+
+    assert with_one_row_off(0.02).ok
+    assert not with_one_row_off(0.2).ok
+
+
+def test_images_are_judged_by_planes_and_not_by_lines():
+    expected = np.maximum(random(2, 16, 16, 8), 0)
+    line, plane = expected.copy(), expected.copy()
+    line[0, 3, 5] *= 1.25
+    plane[0, 3] *= 1.2
+    assert traced({"x": expected}, {"x": half(line)}).ok
+    assert not traced({"x": expected}, {"x": half(plane)}).ok
