@@ -1,15 +1,27 @@
-"""Builds the C kernel. Without a compiler the install goes on, and NumPy does the work."""
+"""Builds the C extensions. Without a compiler the install goes on, and Python does the work."""
+
+from glob import glob
 
 from setuptools import Extension, setup
 
-kernel = Extension(
-    "tensordiff._metrics._kernel",
-    sources=["src/tensordiff/_metrics/kernel.c"],
-    depends=["src/tensordiff/_metrics/kernel_loop.h"],
-    define_macros=[("Py_LIMITED_API", "0x030B0000")],
-    # A fused multiply-add would round the tolerance differently from NumPy.
-    extra_compile_args=["-O3", "-g0", "-ffp-contract=off"],
-    py_limited_api=True,
-    optional=True,
+
+def extension(name, source, depends=()):
+    return Extension(
+        name,
+        sources=[source],
+        depends=list(depends),
+        define_macros=[("Py_LIMITED_API", "0x030B0000")],
+        # A fused multiply-add would round the tolerance differently from NumPy.
+        extra_compile_args=["-O3", "-g0", "-ffp-contract=off"],
+        py_limited_api=True,
+        optional=True,
+    )
+
+
+kernel = extension(
+    "tensordiff._kernel._kernel",
+    "src/tensordiff/_kernel/c/module.c",
+    sorted(glob("src/tensordiff/_kernel/c/*.h")),
 )
-setup(ext_modules=[kernel], options={"bdist_wheel": {"py_limited_api": "cp311"}})
+runs = extension("tensordiff._storage._runs", "src/tensordiff/_storage/runs.c")
+setup(ext_modules=[kernel, runs], options={"bdist_wheel": {"py_limited_api": "cp311"}})

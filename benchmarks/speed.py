@@ -25,7 +25,7 @@ import torch
 from safetensors.torch import save_file
 
 import tensordiff
-from tensordiff._metrics.native import AVAILABLE as KERNELS
+from tensordiff._kernel.native import AVAILABLE as KERNELS
 
 TENSORDIFF = [sys.executable, "-m", "tensordiff"]
 SIDE = 4096

@@ -9,7 +9,6 @@ that breaks this is saved in the current folder.
 
 import argparse
 import contextlib
-import importlib
 import os
 import subprocess
 import sys
@@ -75,12 +74,11 @@ def fuzz(target, seconds, finds):
     import atheris
 
     with atheris.instrument_imports(include=["tensordiff"]):
-        importlib.import_module("tensordiff._formats.gguf")
         from tensordiff import TensorDiffError
         from tensordiff._core.options import Options
         from tensordiff._engine.compare import run_comparison
         from tensordiff._engine.peek import listing_of
-        from tensordiff._readers.loading import load_dump
+        from tensordiff._loading.load import load_dump
     from tensordiff._reports import formats, terminal, tree
 
     mutated = TARGETS[target][1]

@@ -167,7 +167,7 @@ def test_one_unreadable_file_does_not_stop_the_rest():
 )
 def test_a_file_that_changes_in_the_middle_of_a_run(change):
     paths = [
-        save_safetensors({f"w{n}": random(64) for n in range(40)}, f"{side}.safetensors")
+        save_safetensors({f"w{n}": random(64) for n in range(2000)}, f"{side}.safetensors")
         for side in "ab"
     ]
     report = run_comparison(*paths, {"jobs": 1}, lambda done, total: change(paths[1]))

@@ -8,13 +8,13 @@ from matplotlib.image import imread
 
 import tensordiff
 from tensordiff._core.tensor import ArrayTensor
-from tensordiff._metrics.profile import histogram, spread
+from tensordiff._scan.profile import histogram_of, spread_of_tensor
 
 
 def test_bins_agree_with_numpy_across_chunks():
     values = np.append(random(400_000, dtype=np.float64), [np.nan, np.inf])
     tensor = ArrayTensor(values)
-    found = histogram([tensor], [spread(tensor)], 30)
+    found = histogram_of([tensor], [spread_of_tensor(tensor)], 30)
     assert list(found.counts[0]) == np.histogram(values[:-2], 30)[0].tolist()
 
 

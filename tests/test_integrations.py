@@ -97,7 +97,7 @@ def test_help_is_grouped_and_starts_with_examples(cli):
     assert shown.startswith("Examples:\n  tensordiff compare")
     assert all(
         f"\n{title}:\n" in shown
-        for title in ("Select", "Judge", "Pair", "Explain", "Show", "Write", "Run")
+        for title in ("Select", "Judge", "Pair", "Judge activations", "Show", "Write", "Run")
     )
     assert "kernel" in cli("--version").out
 

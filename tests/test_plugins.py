@@ -1,4 +1,4 @@
-"""A third party's reader, and the two that ship as plugins."""
+"""A third party's readers, and the two formats that need an extra."""
 
 import os
 import sys
@@ -29,6 +29,28 @@ def test_the_documented_plugin_works_and_a_broken_one_only_warns():
     done = process("compare", "a.matrix", "b.npy", env=os.environ | {"PYTHONPATH": "site"})
     assert done.returncode == 0
     assert "plugin broken failed" in done.stdout
+
+
+def test_the_documented_folder_plugin_claims_its_files_and_no_others():
+    manual = (ROOT / "docs/plugins.md").read_text()
+    Path("site/demo-1.dist-info").mkdir(parents=True)
+    Path("site/columns.py").write_text(manual.split("```python\n")[2].split("```")[0])
+    Path("site/demo-1.dist-info/METADATA").write_text("Name: demo\nVersion: 1\n")
+    points = "[tensordiff.readers]\ncolumns = columns:READER\n"
+    Path("site/demo-1.dist-info/entry_points.txt").write_text(points)
+    Path("run/table").mkdir(parents=True)
+    Path("run/table/COLUMNS").write_text("x\n")
+    random(5).tofile("run/table/x.f32")
+    np.save("run/table/extra.npy", np.arange(3))
+    np.savez("plain.npz", **{"table/x": random(5), "table/extra": np.arange(3)})
+    environment = os.environ | {"PYTHONPATH": "site"}
+    done = process("compare", "run", "plain.npz", env=environment)
+    assert done.stdout.endswith("PASS: 2 equal\n")
+    assert "Skipped" not in done.stdout
+    Path("run/table/x.f32").unlink()
+    done = process("compare", "run", "plain.npz", env=environment)
+    assert done.returncode == 2
+    assert "not a readable columns folder" in done.stderr
 
 
 @pytest.mark.parametrize("kind", [TYPES.Q8_0, TYPES.Q4_0, TYPES.Q5_1, TYPES.BF16])

@@ -1,5 +1,6 @@
 """What programs and stored files rely on. These lists may grow, and must never shrink."""
 
+import dataclasses
 import inspect
 import json
 import re
@@ -11,6 +12,8 @@ from helpers import ROOT, compare, statuses
 
 import tensordiff
 from tensordiff._cli.main import cli
+from tensordiff._core.options import Options, specs
+from tensordiff._keywords import Keywords
 
 STORED = ROOT / "tests/version_1"
 SELECT = "--attributes --include --exclude --tensors-only --raw"
@@ -37,8 +40,9 @@ SIGNATURES = {
 def test_exported_names():
     assert set(tensordiff.__all__) == {*SIGNATURES, "Entry", "Report", "Tensor", "TensorDiffError"}
     assert tensordiff.testing.__all__ == ["assert_close"]
-    plugins = "Contents Fault FormatError Reader Source StoredTensor Tensor require"
-    assert " ".join(tensordiff.plugins.__all__) == plugins
+    plugins = """BoxedTensor Contents Fault Folder FolderReader FormatError Reader Source
+        StoredTensor Tensor require"""
+    assert tensordiff.plugins.__all__ == plugins.split()
     for name, parameters in SIGNATURES.items():
         assert " ".join(inspect.signature(getattr(tensordiff, name)).parameters) == parameters
 
@@ -49,6 +53,22 @@ def test_flags():
         for name, command in cli.commands.items()
     }
     assert found == {name: set(flags.split()) for name, flags in FLAGS.items()}
+
+
+def test_every_option_is_a_typed_and_documented_keyword():
+    names = {option.name for option in dataclasses.fields(Options)}
+    assert set(Keywords.__annotations__) == names | set(specs())
+    assert all(f" {name}" in tensordiff.compare.__doc__ for name in names)
+
+
+def test_a_lazy_tensor_is_an_array():
+    tensor = tensordiff.load(STORED / "recording")["0/z.output"]
+    assert np.asarray(tensor).dtype.name == "bfloat16"
+    assert np.asarray(tensor, np.float64).tolist() == [[0, 1, 2], [3, 4, 5]]
+    assert tensor.values(1, 4).tolist() == [1, 2, 3]
+    assert tensor.element_type.decode(tensor.read_box((0, 1), (2, 2))).tolist() == [[1, 2], [4, 5]]
+    with pytest.raises(ValueError, match="lazy"):
+        np.asarray(tensor, copy=False)
 
 
 def test_a_recording_of_version_1():

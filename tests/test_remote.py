@@ -11,7 +11,7 @@ import pytest
 from helpers import FORMATS, compare, random, save_safetensors, statuses
 from moto.server import ThreadedMotoServer
 
-from tensordiff._readers import remote
+from tensordiff._storage import remote
 
 WEIGHTS = {"big": random(1500, 2000), "small": random(3)}
 SIZE = WEIGHTS["big"].nbytes

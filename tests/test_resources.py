@@ -45,6 +45,19 @@ def test_no_tensor_is_held_whole(key, change, options):
         tracemalloc.stop()
 
 
+@pytest.mark.parametrize(("more", "passes"), [([], 1), (["--report", "html=r.html"], 2)])
+def test_a_trace_with_logits_reads_its_inputs_once(cli, monkeypatch, more, passes):
+    run = {"layer.output": random(700, 1000), "lm_head.output": random(300, 5000)}
+    noisy = {key: value * (1 + 1e-7 * random(*value.shape, seed=1)) for key, value in run.items()}
+    paths = FORMATS["torch"][0](run, "a"), FORMATS["torch"][0](noisy, "b")
+    counts, preadv = [], os.preadv
+    monkeypatch.setattr(os, "preadv", lambda *args: counts.append(preadv(*args)) or counts[-1])
+    outcome = cli("compare", *paths, "--trace", "-j", 1, *more)
+    assert outcome.code == 0
+    assert "top-1 agreement" in outcome.out
+    assert sum(counts) == pytest.approx(passes * sum(map(os.path.getsize, paths)), rel=0.01)
+
+
 def test_many_files_with_few_descriptors():
     for number in range(300):
         np.save(placed(f"a/{number}.npy"), np.ones(2))

@@ -6,23 +6,25 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
+from . import _keywords
 from ._core import keys
 from ._core.dump import Dump
 from ._core.errors import TensorDiffError
-from ._core.options import Options, checked_options
+from ._core.notices import Skipped, of_kind, warning_texts
+from ._core.option_checks import checked_options
+from ._core.options import Options
 from ._core.results import Report
 from ._engine.compare import run_comparison
-from ._engine.measure import cause_in
-from ._pairing.rename import is_unreadable_file
-from ._readers.loading import load_dump
+from ._keywords import Keywords
+from ._loading.load import load_dump
 
 Folder = str | os.PathLike[str]
 Globs = str | Sequence[str]
 
 
-def compare(*, expected: Any, actual: Any, **options: Any) -> Report:
+def compare(*, expected: Any, actual: Any, **options: Unpack[Keywords]) -> Report:
     """Compare two paths or URLs, or tensors, arrays, modules and nests of them.
 
     Options carry the names of the flags: `rtol=1e-3`, `exclude=["*.bias"]`, `trace=True`.
@@ -36,18 +38,21 @@ def compare(*, expected: Any, actual: Any, **options: Any) -> Report:
     return report
 
 
+compare.__doc__ = (compare.__doc__ or "").rstrip(" ") + _keywords.described()
+
+
 class Loaded(Mapping[str, Any]):
     """Keys to lazy Tensors and plain values. `skipped` and `warnings` say what was not read."""
 
     def __init__(self, dump: Dump) -> None:
         self._name, self._items = dump.name, dump.items
         self._keys = {key: None for key, item in dump.items.items() if item.owner is None}
-        self.skipped, self.warnings = tuple(dump.skipped), tuple(dump.warnings)
+        self.skipped, self.warnings = of_kind(Skipped, dump.notices), warning_texts(dump.notices)
 
     def __getitem__(self, key: str) -> Any:
         item = self._items[key]
-        if cause := cause_in(item):
-            raise TensorDiffError(cause)
+        if item.error:
+            raise TensorDiffError(item.error)
         return item.leaf
 
     def __contains__(self, key: object) -> bool:
@@ -65,9 +70,9 @@ class Loaded(Mapping[str, Any]):
 
 def load(path: Folder, *, raw: Globs = ()) -> Mapping[str, Any]:
     """A lazy mapping from keys to Tensors and plain values. Only headers are read."""
-    dump = load_dump(path, Options(**checked_options({"raw": raw})).raw_rules)
-    for item in filter(is_unreadable_file, dump.items.values()):
-        raise TensorDiffError(cause_in(item))
+    dump = load_dump(path, Options(**checked_options({"raw": raw})))
+    for file in dump.unreadable.values():
+        raise TensorDiffError(file.item.error)
     return Loaded(dump)
 
 

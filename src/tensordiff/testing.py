@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Unpack
 
 from ._api import compare
+from ._keywords import Keywords
 from ._reports import terminal
 from ._reports.text import as_text
 
 __all__ = ["assert_close"]
 
 
-def assert_close(actual: Any, expected: Any, **options: Any) -> None:
+def assert_close(actual: Any, expected: Any, **options: Unpack[Keywords]) -> None:
     """Raise AssertionError, with the command line's report, unless `compare` passes.
 
     The order of the arguments is that of `torch.testing.assert_close`. Trouble, such as an
@@ -21,8 +22,5 @@ def assert_close(actual: Any, expected: Any, **options: Any) -> None:
     report = compare(expected=expected, actual=actual, **options)
     if not report.ok:
         hint = "Here a flag is a keyword: --allow-missing is allow_missing=True.\n"
-        raise AssertionError(
-            "tensors differ\n"
-            + hint * bool(report.suggestions)
-            + as_text(terminal.render(report, terminal.View()))
-        )
+        text = as_text(terminal.render(report, terminal.View()))
+        raise AssertionError(f"tensors differ\n{hint if report.suggestions else ''}{text}")

@@ -8,15 +8,17 @@ from typing import Any
 import click
 
 from .._core.errors import TensorDiffError, cause_of
+from .._core.options import Judging, Pairing, ReadingLogits, Running, Tracing, specs
 from .._core.urls import redacted
 from . import console
-from .parsing import LOCATION, SELECT, SWITCH, Command, given, many, one, section
+from .parsing import LOCATION, SELECT, SWITCH, Command, flags_of, given, many, section
 
 _EXAMPLES = """\
 tensordiff compare model.safetensors converted/
 tensordiff compare step100.pt step100_resumed.pt --exact
 tensordiff compare model.safetensors model.onnx --auto-pair --allow-unexpected
 tensordiff compare run_fp32/ run_bf16/ --trace --report html=report.html"""
+_FLAGS_THAT_NAME_INPUTS = [name for name, spec in specs().items() if spec.kind in ("path", "dump")]
 _SORTS = click.Choice(["key", "max-abs", "mean-rel", "rel-l2"])
 
 
@@ -24,45 +26,10 @@ _SORTS = click.Choice(["key", "max-abs", "mean-rel", "rel-l2"])
 @click.argument("expected", type=LOCATION)
 @click.argument("actual", type=LOCATION)
 @SELECT
-@section(
-    "Judge",
-    ("--rtol", "Relative tolerance; by default, that of the dtype.", one("X", float)),
-    ("--atol", "Absolute tolerance; by default, that of the dtype.", one("X", float)),
-    ("--exact", "Set both tolerances to 0.", SWITCH),
-    ("--int-atol", "Let integers differ by N.", one("N", int)),
-    ("--no-equal-nan", "Fail NaN even where both sides have it.", SWITCH),
-    ("--ignore-dtype", "Judge values alone.", SWITCH),
-    ("--allow-missing", "Pass keys that ACTUAL lacks.", SWITCH),
-    ("--allow-unexpected", "Pass keys that only ACTUAL has.", SWITCH),
-    (
-        "--min-top1",
-        "Judge logits by the share of positions whose top token agrees.",
-        one("SHARE", float),
-    ),
-    ("--max-kl", "Judge logits by the KL divergence of their worst position.", one("NATS", float)),
-    ("--structure-only", "Compare keys, shapes and dtypes; read no tensor data.", SWITCH),
-    ("--fail-fast", "Stop at the first failure.", SWITCH),
-    ("--config", "A TOML file of defaults and per-key rules.", one("FILE", LOCATION)),
-)
-@section(
-    "Pair",
-    ("--rename", "Rewrite the keys of ACTUAL; repeatable, in order.", many("'REGEX=>TEXT'")),
-    ("--rename-expected", "The same for EXPECTED.", many("'REGEX=>TEXT'")),
-    ("--auto-pair", "Pair leftover keys by inferred renames, then by content.", SWITCH),
-    ("--shards", "Path parts that are ranks, such as 'mp_rank_*'.", many("GLOB")),
-)
-@section(
-    "Explain",
-    ("--logits", "More keys to treat as logits.", many("GLOB")),
-    ("--top-k", "How many tokens to compare and show (5).", one("N", int)),
-    ("--tokenizer", "A tokenizer.json, to show tokens as text.", one("FILE", LOCATION)),
-    ("--no-explain", "Do not look for causes.", SWITCH),
-    ("--trace", "Judge activations against rounding noise; name the first to diverge.", SWITCH),
-    ("--trace-threshold", "A fixed limit on the median row error.", one("X", float)),
-    ("--order", "Keys in execution order, one a line.", one("FILE", LOCATION)),
-    ("--baseline", "A known-good run that sets the noise level.", one("PATH", LOCATION)),
-    ("--mask", "The key of a mask whose zeros are padding.", one("KEY")),
-)
+@flags_of("Pair", Pairing)
+@flags_of("Judge", Judging)
+@flags_of("Judge activations", Tracing)
+@flags_of("Judge and show logits", ReadingLogits)
 @section(
     "Show",
     ("-d --diff differences", "Show what differs, folded to one screen (the default).", SWITCH),
@@ -80,11 +47,7 @@ _SORTS = click.Choice(["key", "max-abs", "mean-rel", "rel-l2"])
     ),
     ("--json as_json", "The same as --report json.", SWITCH),
 )
-@section(
-    "Run",
-    ("-j --jobs", "Threads; by default one a core, up to 8.", one("N", int)),
-    ("--scheduler", "Run on this Dask cluster.", one("ADDRESS")),
-)
+@flags_of("Run", Running)
 def command(
     expected: str,
     actual: str,
@@ -104,21 +67,20 @@ def command(
     from .._core.results import Report
     from .._engine.compare import run_comparison
     from .._reports import terminal
+    from .._storage.inputs import Inputs
     from .destinations import Destinations
 
-    inputs = [
-        expected,
-        actual,
-        *(flags[name] for name in ("config", "tokenizer", "order", "baseline")),
-    ]
+    named = [expected, actual, *(flags[name] for name in _FLAGS_THAT_NAME_INPUTS)]
+    requests, inputs = [*reports, "json"] if as_json else reports, Inputs()
     with ExitStack() as cleanup:
-        destinations = Destinations([*reports, *["json"] * as_json], inputs, cleanup)
+        destinations = Destinations(requests, named, inputs, cleanup)
         try:
             if differences and everything:
                 raise TensorDiffError("--diff cannot be combined with --all")
             with console.progress_bar("Comparing", not quiet) as progress:
+                with_pictures = "html" in destinations.formats
                 report = run_comparison(
-                    expected, actual, given(flags), progress, "html" in destinations.formats
+                    expected, actual, given(flags), progress, with_pictures, inputs
                 )
         except Exception as error:
             # An earlier run's report must not be left to say that all is well.

@@ -8,17 +8,20 @@ from contextlib import ExitStack
 from typing import Any
 
 from .._core.errors import TensorDiffError
-from .._core.options import did_you_mean
-from .._core.output import PendingFile, refuse_inside
+from .._core.option_checks import did_you_mean
 from .._core.results import Report
 from .._reports import formats
+from .._storage.inputs import Inputs
+from .._storage.output import PendingFile, refuse_inside
 from . import console
 
 
 class Destinations:
     """Checks every request before the work starts."""
 
-    def __init__(self, requests: Sequence[str], inputs: Sequence[Any], cleanup: ExitStack) -> None:
+    def __init__(
+        self, requests: Sequence[str], named: Sequence[Any], inputs: Inputs, cleanup: ExitStack
+    ) -> None:
         self._files: list[tuple[str, PendingFile]] = []
         self.on_stdout: str | None = None
         self.formats: set[str] = set()
@@ -41,9 +44,9 @@ class Destinations:
             taken.add(place)
             self.formats.add(name)
             if path:
-                refuse_inside(path, inputs)
+                refuse_inside(path, named)
                 _refuse_data_file(path)
-                self._files.append((name, cleanup.enter_context(PendingFile(path))))
+                self._files.append((name, cleanup.enter_context(PendingFile(path, inputs))))
             else:
                 self.on_stdout = name
 

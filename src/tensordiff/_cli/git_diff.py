@@ -30,7 +30,7 @@ def command(path: str, versions: tuple[str, ...]) -> int:
     from .._core.options import Options
     from .._engine.compare import run_comparison
     from .._engine.peek import listing_of
-    from .._readers.loading import load_dump
+    from .._loading.load import load_dump
     from .._reports import terminal, tree
 
     if 0 < len(versions) < 6:
@@ -41,7 +41,7 @@ def command(path: str, versions: tuple[str, ...]) -> int:
             lines.append(Line("unmerged"))
         elif os.devnull in (old := versions[0], new := versions[3]):
             change, file = ("added", new) if old == os.devnull else ("deleted", old)
-            listing = listing_of(load_dump(file), Options(), False, lambda done, total: None)
+            listing = listing_of(load_dump(file), Options(), stats=False)
             lines += tree.render(replace(listing, name=change), False, console.width())
         else:
             report = run_comparison(old, new, {"exact": True})

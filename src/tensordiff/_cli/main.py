@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import os
-import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -14,6 +13,7 @@ import click
 from .. import __version__
 from .._core.errors import TensorDiffError, cause_of
 from .._core.urls import redacted
+from .._storage import system
 from . import compare, git_diff, hist, peek, record
 from .console import complain
 from .parsing import ExamplesFirst
@@ -23,7 +23,7 @@ TROUBLE, INTERRUPTED = 2, 130
 
 def _print_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
     if wanted and not context.resilient_parsing:
-        from .._metrics.native import IN_USE
+        from .._kernel.native import IN_USE
 
         kernel = "NumPy kernel" if IN_USE == "numpy" else f"C kernel, {IN_USE}"
         click.echo(f"tensordiff {__version__} ({kernel})")
@@ -90,7 +90,7 @@ def run() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Nearly all objects live to the end, so frequent collections only cost time.
     gc.set_threshold(100_000, 50, 50)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    system.interrupt_on_termination()
     code = main(sys.argv[1:])
     if code == INTERRUPTED:
         os._exit(code)  # without waiting for threads that are in the middle of a read

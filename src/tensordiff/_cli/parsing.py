@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 import click
 from click.core import ParameterSource
 
+from .._core.options import Selecting, flag, specs
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 LOCATION = click.Path(readable=False)  # for the shell's completion; the readers name what is wrong
 
@@ -67,10 +69,10 @@ class Command(ExamplesFirst):
                 following.append(at)
             else:
                 needed -= 1
-        extra = set(following[: max(len(following) - max(needed, 0), 0)])
-        return [
-            part for at, arg in enumerate(args) for part in ["--attributes"] * (at in extra) + [arg]
-        ]
+        flagged = list(args)
+        for at in reversed(following[: max(len(following) - max(needed, 0), 0)]):
+            flagged.insert(at, "--attributes")
+        return flagged
 
 
 def section(
@@ -98,18 +100,22 @@ def many(metavar: str) -> dict[str, Any]:
     return {"metavar": metavar, "multiple": True}
 
 
-SELECT = section(
-    "Select",
-    ("--attributes", "Only these keys and all below them.", many("A/B ...")),
-    ("--include", "Only keys that match; * is any text.", many("GLOB")),
-    ("--exclude", "Leave out keys that match.", many("GLOB")),
-    ("--tensors-only", "Leave out plain values, such as lr and step.", SWITCH),
-    (
-        "--raw",
-        "Read headerless files or untyped arrays, as bytes or as DTYPE.",
-        many("GLOB[=DTYPE]"),
-    ),
-)
+_CLICK_TYPES = {"whole": int, "number": float, "text": str, "path": LOCATION, "dump": LOCATION}
+
+
+def flags_of(title: str, group: type[Any]) -> Callable[[Function], Function]:
+    """A section with a flag for each option of a group."""
+    options = []
+    for name, spec in specs(group).items():
+        if spec.kind in _CLICK_TYPES:
+            settings = one(spec.metavar, _CLICK_TYPES[spec.kind])
+        else:
+            settings = SWITCH if spec.kind == "switch" else many(spec.metavar)
+        options.append((f"{spec.short} {flag(name)}", spec.help, settings))
+    return section(title, *options)
+
+
+SELECT = flags_of("Select", Selecting)
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:

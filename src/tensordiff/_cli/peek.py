@@ -29,18 +29,18 @@ def command(
     path: str, stats: bool, everything: bool, as_json: bool, interactive: bool, **flags: Any
 ) -> int:
     """Show what a file, folder or URL holds."""
-    from .._core.as_json import listing_as_json
-    from .._core.options import Options, checked_options
+    from .._core.option_checks import checked_options
+    from .._core.options import Options
     from .._engine.peek import listing_of
-    from .._readers.loading import load_dump
+    from .._loading.load import load_dump
     from .._reports import formats, tree
 
     options = Options(**checked_options(given(flags)))
-    dump = load_dump(path, options.raw_rules)
+    dump = load_dump(path, options)
     with console.progress_bar("Reading") as progress:
         listing = listing_of(dump, options, stats, progress)
     if as_json:
-        console.write(formats.json_text(listing_as_json(listing)).encode())
+        console.write(formats.json_text(listing.to_dict()).encode())
     else:
         console.show(tree.render(listing, everything, console.width()))
     error = next((entry.error for entry in listing.entries if entry.error), None)

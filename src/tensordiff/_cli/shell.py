@@ -13,10 +13,11 @@ import numpy as np
 from .._api import Loaded
 from .._core.dump import Annotated, Dump
 from .._core.errors import TensorDiffError
+from .._core.listing import Listing
 from .._core.options import Options
-from .._core.results import Listing, Report
+from .._core.results import Report
 from .._core.tensor import Tensor
-from .._readers.loading import load_dump
+from .._loading.load import load_dump
 
 
 class Record(dict[Any, Any]):
@@ -30,9 +31,9 @@ class Record(dict[Any, Any]):
 
 
 def _in_memory(tensor: Tensor) -> Any:
-    if tensor._element.numeric and importlib.util.find_spec("torch"):
+    if tensor.element_type.numeric and importlib.util.find_spec("torch"):
         torch = importlib.import_module("torch")
-        if tensor._element.bits >= 8 and (dtype := getattr(torch, tensor.dtype, None)):
+        if tensor.element_type.bits >= 8 and (dtype := getattr(torch, tensor.dtype, None)):
             stored = np.array(tensor.read(0, tensor.size))
             return torch.from_numpy(stored).view(dtype).reshape(tensor.shape)
     return tensor.numpy()
@@ -65,15 +66,16 @@ def _interact(names: dict[str, Any]) -> None:
 
 
 def open_on_checkpoint(dump: Dump, listing: Listing) -> None:
-    wanted = {id(dump.items[entry.side.key].leaf) for entry in listing.entries}
+    listed = {entry.side.key for entry in listing.entries}
+    wanted = {id(item.leaf) for key, item in dump.items.items() if key in listed}
     files = _materialized(dump.roots, wanted)
     _interact({"checkpoint": next(iter(files.values())) if len(files) == 1 else files})
 
 
 def open_on_comparison(expected: str, actual: str, raw: Sequence[str], report: Report) -> None:
-    rules = Options(raw=tuple(raw)).raw_rules
+    options = Options(raw=tuple(raw))
     sides = {
-        name: Loaded(load_dump(path, rules))
+        name: Loaded(load_dump(path, options))
         for name, path in (("expected", expected), ("actual", actual))
     }
     _interact({**sides, "report": report})

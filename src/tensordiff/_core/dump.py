@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from .notices import Notice
+from .tensor import Tensor
 
 
 class Symbol(str):
@@ -20,7 +23,7 @@ class Fault(NamedTuple):
     """Stands where something could not be read, so that it is reported and never dropped."""
 
     cause: str
-    covers: str | None = None  # for a whole file, the prefix that its keys would have had
+    covers: str | None = None  # accepted from plugins, and without effect
 
 
 class Annotated(NamedTuple):
@@ -31,33 +34,75 @@ class Annotated(NamedTuple):
     label: str
 
 
+# A list holds plain values only, and a dict is empty.
+PlainValue: TypeAlias = (
+    bool | int | float | complex | str | bytes | list[Any] | dict[Any, Any] | None
+)
+Leaf: TypeAlias = Tensor | Fault | PlainValue
+
+
+class Transform(NamedTuple):
+    """One thing that was done to an item on its way to the comparison."""
+
+    kind: Literal["rule", "ranks", "concat", "renamed", "inferred axes"]
+    text: str
+
+    @property
+    def changes_layout(self) -> bool:
+        """A rule of the user's would replace this step, not follow it."""
+        return self.kind in ("rule", "inferred axes")
+
+
 class Item(NamedTuple):
-    """One leaf: a Tensor, a plain value or a Fault."""
+    """One leaf, and where it came from."""
 
     key: str  # as the dump has it, before any renaming
-    leaf: Any
+    leaf: Leaf
     file: str | None
     inner: str = ""  # the key counted from the start of its file's contents
     owner: str | None = None  # for an attribute, the key of the object that it describes
-    transforms: tuple[str, ...] = ()
+    transforms: tuple[Transform, ...] = ()
+
+    @property
+    def error(self) -> str | None:
+        if isinstance(self.leaf, Fault):
+            return f"{self.file or self.key}: {self.leaf.cause}"
+        return None
+
+    def after(self, transform: Transform, leaf: Leaf) -> Item:
+        return self._replace(leaf=leaf, transforms=(*self.transforms, transform))
 
 
 @dataclass(frozen=True, slots=True)
-class Skipped:
+class UnreadableFile:
+    """A file of a folder that should hold tensors. Nobody knows their keys."""
+
+    key: str  # its path from the dump's folder
     file: str
-    why: str
+    cause: str
+    covers: str  # the prefix that its keys would have had
+
+    @property
+    def item(self) -> Item:
+        return Item(self.key, Fault(self.cause), self.file)
 
 
 @dataclass
 class Dump:
     name: str
     items: dict[str, Item] = field(default_factory=dict)
+    unreadable: dict[str, UnreadableFile] = field(default_factory=dict)
+    notices: list[Notice] = field(default_factory=list)
+    relative_paths: dict[str, str] = field(default_factory=dict)  # of the files that were read
     raw_globs: set[str] = field(default_factory=set)  # those of --raw that matched something
     ordered: bool = False  # the items are in the order in which they were made
-    skipped: list[Skipped] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    metadata: dict[str, str] = field(default_factory=dict)  # shown when it differs, never judged
+    unordered_files: set[str] = field(default_factory=set)  # their writer chose the keys' order
+    metadata: dict[str, str] = field(default_factory=dict)  # shown when it differs
     branches: dict[str, str] = field(default_factory=dict)  # what kind of container a key is
     roots: dict[str, Any] = field(default_factory=dict)  # each file's nested contents
     # Raises if a remote file has changed. Local files are checked at every read.
     recheck: Callable[[], None] | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.items or self.unreadable)

@@ -25,6 +25,10 @@ class FormatError(TensorDiffError):
     """A file cannot be read. The message is the cause; the caller adds the file's name."""
 
 
+class PartialFileError(FormatError):
+    """A file is one part of a whole. It may look like a file of another format, and is not."""
+
+
 def cause_of(error: BaseException) -> str:
     """One line that says what went wrong."""
     if isinstance(error, OSError) and error.strerror:

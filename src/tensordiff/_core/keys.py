@@ -16,8 +16,18 @@ def glob_pattern(glob: str) -> re.Pattern[str]:
     return re.compile("".join(wildcards.get(char) or re.escape(char) for char in glob), re.DOTALL)
 
 
+def has_wildcards(glob: str) -> bool:
+    return "*" in glob or "?" in glob
+
+
 def matches(glob: str, key: str) -> bool:
     return glob_pattern(glob).fullmatch(key) is not None
+
+
+def wildcard_texts(glob: str, key: str) -> tuple[str, ...]:
+    """What each wildcard stands for in a key that the glob matches."""
+    found = glob_pattern(glob).fullmatch(key) if has_wildcards(glob) else None
+    return found.groups() if found else ()
 
 
 def natural(key: str) -> str:

@@ -1,15 +1,42 @@
-"""What the user asked for. Fields carry the names of the flags."""
+"""What the user asked for. Each option is declared here, once.
+
+Flags, their help, the keywords of the API and a config's defaults all follow from these fields.
+A stage takes the group that it needs.
+"""
 
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, NamedTuple
 
-from . import dtypes
 from .errors import TensorDiffError
+
+Texts = tuple[str, ...]
+
+
+class Spec(NamedTuple):
+    """How an option is given. One that is true by default has a `--no-` flag."""
+
+    kind: Literal["switch", "whole", "number", "text", "path", "texts", "dump"]
+    help: str
+    metavar: str = ""
+    low: float = 0
+    high: float = math.inf
+    short: str = ""
+
+
+def _switch(help: str, default: bool = False) -> Any:
+    return field(default=default, metadata={"spec": Spec("switch", help)})
+
+
+def _texts(metavar: str, help: str) -> Any:
+    return field(default=(), metadata={"spec": Spec("texts", help, metavar)})
+
+
+def _one(kind: Any, metavar: str, help: str, default: Any = None, **more: Any) -> Any:
+    return field(default=default, metadata={"spec": Spec(kind, help, metavar, **more)})
 
 
 class Policy(NamedTuple):
@@ -31,45 +58,76 @@ class Policy(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Options:
-    attributes: tuple[str, ...] = ()
-    include: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()
-    tensors_only: bool = False
-    raw: tuple[str, ...] = ()
+class Selecting:
+    attributes: Texts = _texts("A/B ...", "Only these keys and all below them.")
+    include: Texts = _texts("GLOB", "Only keys that match; * is any text.")
+    exclude: Texts = _texts("GLOB", "Leave out keys that match.")
+    tensors_only: bool = _switch("Leave out plain values, such as lr and step.")
+    raw: Texts = _texts(
+        "GLOB[=DTYPE]", "Read headerless files or untyped arrays, as bytes or as DTYPE."
+    )
 
-    rtol: float | None = None
-    atol: float | None = None
-    exact: bool = False
-    int_atol: int = 0
-    equal_nan: bool = True
-    ignore_dtype: bool = False
-    allow_missing: bool = False
-    allow_unexpected: bool = False
-    min_top1: float | None = None
-    max_kl: float | None = None
-    structure_only: bool = False
-    fail_fast: bool = False
-    config: str | None = None
 
-    rename: tuple[str, ...] = ()
-    rename_expected: tuple[str, ...] = ()
-    auto_pair: bool = False
-    shards: tuple[str, ...] = ()
+@dataclass(frozen=True)
+class Judging:
+    rtol: float | None = _one("number", "X", "Relative tolerance; by default, that of the dtype.")
+    atol: float | None = _one("number", "X", "Absolute tolerance; by default, that of the dtype.")
+    exact: bool = _switch("Set both tolerances to 0.")
+    int_atol: int = _one("whole", "N", "Let integers differ by N.", 0)
+    equal_nan: bool = _switch("Fail NaN even where both sides have it.", default=True)
+    ignore_dtype: bool = _switch("Judge values alone.")
+    allow_missing: bool = _switch("Pass keys that ACTUAL lacks.")
+    allow_unexpected: bool = _switch("Pass keys that only ACTUAL has.")
+    structure_only: bool = _switch("Compare keys, shapes and dtypes; read no tensor data.")
+    fail_fast: bool = _switch("Stop at the first failure.")
+    config: str | None = _one("path", "FILE", "A TOML file of defaults and per-key rules.")
 
-    logits: tuple[str, ...] = ()
-    top_k: int = 5
-    tokenizer: str | None = None
-    explain: bool = True
-    trace: bool = False
-    trace_threshold: float | None = None
-    order: str | None = None
-    baseline: Any = None
-    mask: str | None = None
 
-    jobs: int | None = None
-    scheduler: str | None = None
+@dataclass(frozen=True)
+class Pairing:
+    rename: Texts = _texts("'REGEX=>TEXT'", "Rewrite the keys of ACTUAL; repeatable, in order.")
+    rename_expected: Texts = _texts("'REGEX=>TEXT'", "The same for EXPECTED.")
+    auto_pair: bool = _switch("Pair leftover keys by inferred renames, then by content.")
+    shards: Texts = _texts("GLOB", "Path parts that are ranks, such as 'mp_rank_*'.")
 
+
+@dataclass(frozen=True)
+class Tracing:
+    trace: bool = _switch("Judge activations against rounding noise; name the first to diverge.")
+    trace_threshold: float | None = _one("number", "X", "A fixed limit on the median row error.")
+    order: str | None = _one("path", "FILE", "Keys in execution order, one a line.")
+    baseline: Any = _one("dump", "PATH", "A known-good run that sets the noise level.")
+    mask: str | None = _one("text", "KEY", "The key of a mask whose zeros are padding.")
+
+
+@dataclass(frozen=True)
+class ReadingLogits:
+    min_top1: float | None = _one(
+        "number", "SHARE", "Judge logits by the share of positions whose top token agrees.", high=1
+    )
+    max_kl: float | None = _one(
+        "number", "NATS", "Judge logits by the KL divergence of their worst position."
+    )
+    logits: Texts = _texts("GLOB", "More keys to treat as logits.")
+    top_k: int = _one("whole", "N", "How many tokens to compare and show (5).", 5, low=1, high=1000)
+    tokenizer: str | None = _one("path", "FILE", "A tokenizer.json, to show tokens as text.")
+
+    @property
+    def gated(self) -> bool:
+        return self.min_top1 is not None or self.max_kl is not None
+
+
+@dataclass(frozen=True)
+class Running:
+    explain: bool = _switch("Do not look for causes.", default=True)
+    jobs: int | None = _one(
+        "whole", "N", "Threads; by default one a core, up to 8.", low=1, high=1024, short="-j"
+    )
+    scheduler: str | None = _one("text", "ADDRESS", "Run on this Dask cluster.")
+
+
+@dataclass(frozen=True)
+class Options(Running, ReadingLogits, Tracing, Pairing, Judging, Selecting):
     def check(self) -> None:
         """Refuse combinations in which an option would be silently without effect."""
         for name, others in _CONFLICTS.items():
@@ -89,28 +147,10 @@ class Options:
         return value is not None and value is not False
 
     @property
-    def gated(self) -> bool:
-        return self.min_top1 is not None or self.max_kl is not None
-
-    @property
     def policy(self) -> Policy:
         given = {name: getattr(self, name) for name in (*Policy._fields, "exact")}
         given["ignore_dtype"] |= self.trace
         return Policy().overruled({name: v for name, v in given.items() if v is not None})
-
-    @property
-    def raw_rules(self) -> list[tuple[str, str]]:
-        """(glob, dtype) for each --raw."""
-        rules = []
-        for text in self.raw:
-            glob, _, dtype = text.rpartition("=") if "=" in text else (text, "", "bytes")
-            if dtype != "bytes":
-                try:
-                    dtypes.named(dtype)
-                except TensorDiffError as error:
-                    raise TensorDiffError(f"--raw {text}: {error}") from None
-            rules.append((glob, dtype))
-        return rules
 
 
 _CONFLICTS = {
@@ -118,54 +158,15 @@ _CONFLICTS = {
     "trace": ("exact", "rtol", "atol", "fail_fast", "structure_only"),
     "structure_only": ("min_top1", "max_kl"),
 }
-_TYPES = {field.name: str(field.type).removesuffix(" | None") for field in fields(Options)}
-_NEGATED = {"no_equal_nan": "equal_nan", "no_explain": "explain"}
-_RANGES = {"min_top1": (0, 1), "top_k": (1, 1000), "jobs": (1, 1024)}
+
+
+def specs(group: type[Any] = Options) -> dict[str, Spec]:
+    """A group's options under the names of their flags: `no_explain` for `explain`."""
+    return {
+        f"no_{option.name}" if option.default is True else option.name: option.metadata["spec"]
+        for option in fields(group)
+    }
 
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
-
-
-def checked_options(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Keywords, flags or a config's defaults as fields of Options. None means not given."""
-    result = {}
-    for name, value in given.items():
-        if name not in _TYPES and name not in _NEGATED:
-            raise TensorDiffError(f"unknown option {name!r}{did_you_mean(name, _TYPES)}")
-        if value is not None:
-            field = _NEGATED.get(name, name)
-            value = _checked(field, value)
-            result[field] = not value if name in _NEGATED else value
-    return result
-
-
-def _checked(name: str, value: Any) -> Any:
-    kind = _TYPES[name]
-    if kind in ("float", "int"):
-        low, high = _RANGES.get(name, (0, math.inf))
-        convertible = hasattr(value, "__index__" if kind == "int" else "__float__")
-        if not convertible or isinstance(value, bool) or not low <= value <= high or value > 1e308:
-            number = "a whole number" if kind == "int" else "a finite number"
-            span = f"from {low} to {high}" if name in _RANGES else "of 0 or more"
-            raise TensorDiffError(f"{flag(name)} must be {number} {span}, not {value!r}")
-        return int(value) if kind == "int" else float(value)
-    if kind == "bool" and not isinstance(value, bool):
-        raise TensorDiffError(f"{flag(name)} must be true or false, not {value!r}")
-    if kind == "str":
-        if not isinstance(value, str | os.PathLike) or "\0" in str(value):
-            raise TensorDiffError(f"{flag(name)} must be text, not {value!r}")
-        return os.fspath(value)
-    if kind.startswith("tuple"):
-        texts = (value,) if isinstance(value, str) else value
-        if not isinstance(texts, list | tuple) or not all(isinstance(t, str) for t in texts):
-            raise TensorDiffError(f"{flag(name)} must be text or a list of texts, not {value!r}")
-        return tuple(texts)
-    return value
-
-
-def did_you_mean(word: str, known: Any) -> str:
-    import difflib
-
-    close = difflib.get_close_matches(word, list(known), 1)
-    return f" (did you mean {close[0]}?)" if close else ""

@@ -6,7 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
-from .dump import Skipped
+from .as_json import as_json
+from .notices import Skipped, Suggestion
+
+SCHEMA_VERSION = 1
 
 Status = Literal["equal", "close", "different", "missing", "unexpected", "error"]
 STATUSES: tuple[Status, ...] = get_args(Status)
@@ -25,6 +28,20 @@ class Side:
     encoding: str | None = None
     transforms: tuple[str, ...] = ()
     mean: float | None = None  # only where the shapes differ, so that there are no stats
+
+    def to_dict(self, unreadable: bool = False) -> dict[str, Any]:
+        fields: dict[str, Any] = {"key": self.key, "file": self.file}
+        if self.shape is not None:
+            fields |= {"dtype": self.dtype, "shape": list(self.shape)}
+        elif not unreadable:
+            fields["value"] = as_json(self.value)
+        if self.encoding:
+            fields["encoding"] = self.encoding
+        if self.transforms:
+            fields["transforms"] = list(self.transforms)
+        if self.mean is not None:
+            fields["mean"] = as_json(self.mean)
+        return fields
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,11 +173,13 @@ class Entry:
     logits: Logits | None = None
     trace: Drift | None = None
 
-
-@dataclass(frozen=True, slots=True)
-class Suggestion:
-    text: str
-    args: tuple[str, ...]
+    def _to_dict(self) -> dict[str, Any]:
+        fields: dict[str, Any] = {"key": self.key, "status": self.status, "failed": self.failed}
+        for name, side in (("expected", self.expected), ("actual", self.actual)):
+            fields[name] = side and side.to_dict(unreadable=self.error is not None)
+        for name in ("reasons", "tolerance", "stats", "logits", "trace", "findings", "error"):
+            fields[name] = as_json(getattr(self, name))
+        return fields
 
 
 @dataclass(frozen=True, slots=True)
@@ -214,9 +233,19 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        from .as_json import report_as_json
-
-        return report_as_json(self)
+        names = (
+            *("skipped", "suggestions", "first_divergence", "trace"),
+            *("warnings", "left_out", "structure_only", "trouble"),
+        )
+        return {
+            "schema_version": SCHEMA_VERSION,
+            "ok": self.ok,
+            "expected": self.expected,
+            "actual": self.actual,
+            "summary": self.summary,
+            "entries": [entry._to_dict() for entry in self.entries],
+            **{name: as_json(getattr(self, name)) for name in names},
+        }
 
     def __bool__(self) -> bool:
         # `assert compare(...)` must not pass just because a report exists.
@@ -225,39 +254,3 @@ class Report:
     def __repr__(self) -> str:
         counts = ", ".join(f"{count} {status}" for status, count in self.summary.items() if count)
         return f"<Report ok={self.ok}: {counts or 'no entries'}>"
-
-
-@dataclass(frozen=True, slots=True)
-class Profile:
-    """One tensor's values. Range, mean and std cover the finite ones."""
-
-    min: float | None
-    max: float | None
-    mean: float | None
-    std: float | None
-    nan: int
-    inf: int
-    zeros: int
-    histogram: tuple[int, ...] = ()
-    crc32: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Listed:
-    side: Side
-    nbytes: int | None = None
-    stats: Profile | None = None
-    error: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Listing:
-    """What `peek` found. `branches` says what kind of container a key's prefix is."""
-
-    name: str
-    entries: tuple[Listed, ...]
-    branches: Mapping[str, str]
-    metadata: Mapping[str, str]
-    skipped: tuple[Skipped, ...]
-    warnings: tuple[str, ...]
-    left_out: Mapping[str, int]

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import io
-import os
 import posixpath
-import stat
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+from .dtypes import Array
 from .errors import FormatError
-from .output import note_input
 
 Fill = Callable[[memoryview, int], None]
+# Reads that cost this many bytes to start are few and large.
+SLOW_SEEK = 1 << 16
 
 
 class Source(ABC):
@@ -29,8 +30,23 @@ class Source(ABC):
     seek_cost = 4096
 
     @abstractmethod
-    def _opened(self) -> AbstractContextManager[Fill]:
+    def opened(self) -> AbstractContextManager[Fill]:
         """A function that fills a whole buffer from an offset, for a run of reads."""
+
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        with self.opened() as fill:
+            fill(buffer, offset)
+
+    def read_runs_into(self, buffer: memoryview, offsets: Array) -> None:
+        """Fill equal parts of the buffer, each from its own offset."""
+        run = len(buffer) // len(offsets)
+        with self.opened() as fill:
+            for number, offset in enumerate(offsets.tolist()):
+                fill(buffer[number * run : (number + 1) * run], offset)
+
+    def extent(self, start: int, stop: int) -> Extent | None:
+        """The bytes of a file that reading this range needs, where that is known."""
+        return None
 
     def _sibling(self, relative: str) -> Source:
         raise FormatError("it is not in a folder")
@@ -47,8 +63,7 @@ class Source(ABC):
         self.check_range(offset, length)
         buffer = bytearray(length)
         if length:
-            with self._opened() as fill:
-                fill(memoryview(buffer), offset)
+            self.read_into(memoryview(buffer), offset)
         return bytes(buffer)
 
     def sibling(self, name: str) -> Source:
@@ -67,63 +82,48 @@ class Source(ABC):
         return io.BufferedReader(_SourceFile(self), max(self.seek_cost // 16, 8192))
 
 
-class FileSource(Source):
-    """A local file. A change of size or time after it was found fails every later read."""
+@dataclass(frozen=True, eq=False)
+class Held:
+    """Bytes that were read ahead."""
 
-    def __init__(self, path: str) -> None:
-        try:
-            status = os.stat(path)
-        except FileNotFoundError:
-            if os.path.islink(path):
-                raise FormatError(f"a dangling link to {os.readlink(path)}") from None
-            raise
-        if not stat.S_ISREG(status.st_mode):
-            raise NotAFileError("not a regular file (a pipe, socket, device or folder)")
-        note_input(status)
-        self.name = path
-        self.size = status.st_size
-        self._path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
-        self._modified = status.st_mtime_ns
-
-    def _opened(self) -> AbstractContextManager[Fill]:
-        return _OpenFile(self._path, self.size, self._modified)
-
-    def _sibling(self, relative: str) -> Source:
-        return FileSource(os.path.join(os.path.dirname(self.name), relative))
+    start: int
+    stop: int
+    data: memoryview
 
 
-class NotAFileError(FormatError):
-    pass
+class WholeFile(Source):
+    """A file on a disk or a server. It can serve small reads from one larger read."""
+
+    def __init__(self, name: str, size: int) -> None:
+        self.name, self.size = name, size
+        self.held: list[Held] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"held": []}
+
+    def extent(self, start: int, stop: int) -> Extent:
+        return Extent(self, start, stop)
+
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        end = offset + len(buffer)
+        for held in self.held[:]:  # a copy, since other threads change the list
+            if held.start <= offset and end <= held.stop:
+                buffer[:] = held.data[offset - held.start : end - held.start]
+                return
+        super().read_into(buffer, offset)
 
 
-class _OpenFile(AbstractContextManager[Fill]):
-    def __init__(self, path: str, size: int, modified: int) -> None:
-        self._stamp = size, modified
-        self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-
-    def __enter__(self) -> Fill:
-        return self._fill
-
-    def _fill(self, buffer: memoryview, offset: int) -> None:
-        while (count := os.preadv(self._descriptor, [buffer], offset)) < len(buffer):
-            if not count:
-                raise FormatError("the file shrank while it was being read")
-            buffer, offset = buffer[count:], offset + count
-
-    def __exit__(self, raised: Any, *_: Any) -> None:
-        try:
-            status = os.fstat(self._descriptor)
-        finally:
-            os.close(self._descriptor)
-        if not raised and (status.st_size, status.st_mtime_ns) != self._stamp:
-            raise FormatError("the file changed while it was being read")
+class Extent(NamedTuple):
+    file: WholeFile
+    start: int
+    stop: int
 
 
 class BytesSource(Source):
     def __init__(self, data: bytes, name: str = "<memory>") -> None:
         self.name, self.size, self._data = name, len(data), data
 
-    def _opened(self) -> AbstractContextManager[Fill]:
+    def opened(self) -> AbstractContextManager[Fill]:
         return nullcontext(self._fill)
 
     def _fill(self, buffer: memoryview, offset: int) -> None:
@@ -142,10 +142,19 @@ class Window(Source):
         return self._offset
 
     @contextmanager
-    def _opened(self) -> Iterator[Fill]:
+    def opened(self) -> Iterator[Fill]:
         start = self._start()
-        with self._base._opened() as fill:
+        with self._base.opened() as fill:
             yield lambda buffer, offset: fill(buffer, start + offset)
+
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        self._base.read_into(buffer, self._start() + offset)
+
+    def read_runs_into(self, buffer: memoryview, offsets: Array) -> None:
+        self._base.read_runs_into(buffer, self._start() + offsets)
+
+    def extent(self, start: int, stop: int) -> Extent | None:
+        return self._base.extent(self._offset + start, self._offset + stop)
 
 
 class _SourceFile(io.RawIOBase):
@@ -168,7 +177,6 @@ class _SourceFile(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         count = max(0, min(len(buffer), self._source.size - self._position))
         if count:
-            with self._source._opened() as fill:
-                fill(memoryview(buffer)[:count], self._position)
+            self._source.read_into(memoryview(buffer)[:count], self._position)
         self._position += count
         return count

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from . import dtypes, limits
+from .boxes import Shape
 from .dtypes import AnyType, Array, DType
 from .errors import FormatError, cause_of
-from .source import Source
-
-Shape = tuple[int, ...]
+from .source import SLOW_SEEK, Extent, Source
+from .strides import Strided, read_strided
 
 # Elements handled at once. Fixed, because the order of summation decides the last digit.
 CHUNK = 1 << 17
-# Reads that cost this many bytes to start are few and large.
-SLOW_SEEK = 1 << 16
 
 
 def checked_shape(shape: Sequence[int]) -> Shape:
@@ -33,7 +33,10 @@ def checked_shape(shape: Sequence[int]) -> Shape:
 
 
 class Tensor(ABC):
-    """An array that is read on demand. Subclasses are picklable and implement `read`."""
+    """An array that is read on demand. Subclasses are picklable and implement `read`.
+
+    Shape and dtype cost nothing. Every method reads the elements that it returns, and keeps none.
+    """
 
     # How the file holds it, where that is more than the dtype says: a quantization type.
     encoding: str | None = None
@@ -45,16 +48,16 @@ class Tensor(ABC):
     def __init__(self, shape: Sequence[int], dtype: AnyType) -> None:
         self.shape = checked_shape(shape)
         self.size = math.prod(self.shape)
-        self._element = dtypes.resolve(dtype)
+        self.element_type = dtypes.resolve(dtype)
 
     @property
     def dtype(self) -> str:
         """The NumPy or ml_dtypes name of the element type."""
-        return self._element.name
+        return self.element_type.name
 
     @property
     def nbytes(self) -> int:
-        return (self.size * self._element.bits + 7) // 8
+        return (self.size * self.element_type.bits + 7) // 8
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Array:
@@ -63,22 +66,40 @@ class Tensor(ABC):
         Types that NumPy lacks come as unsigned codes: uint16 for bfloat16, uint8 below that.
         """
 
+    def values(self, start: int, stop: int) -> Array:
+        """As `read`, but as numbers that NumPy can compute with: float32 for bfloat16."""
+        return self.element_type.decode(self.read(start, stop))
+
+    def read_box(self, first: Shape, extents: Shape) -> Array:
+        """As `read`, for the block of shape `extents` that begins at the index `first`."""
+        return read_strided(self, Strided.of_box(self.shape, first, extents))
+
+    def read_runs(self, starts: Array, length: int) -> Array:
+        """As `read`, for equally long ranges: the rows of one array."""
+        return np.stack([self.read(start, start + length) for start in starts.tolist()])
+
+    def read_pieces(self, start: int, lengths: Sequence[int]) -> Iterator[Array]:
+        """As `read`, for ranges that follow each other. Each is valid until the next is taken."""
+        edges = list(itertools.accumulate(lengths, initial=start))
+        if self.seek_cost < SLOW_SEEK and not self.scattered:
+            yield from itertools.starmap(self.read, itertools.pairwise(edges))
+            return
+        block = self.read(start, edges[-1])
+        for first, stop in itertools.pairwise(edges):
+            yield block[first - start : stop - start]
+
+    def extent(self) -> Extent | None:
+        """Where in a file all its elements lie, if known. Neighbours are then read together."""
+        return None
+
     def numpy(self) -> Array:
         """The whole tensor in memory."""
-        return self._element.typed(self.read(0, self.size)).reshape(self.shape)
+        return self.element_type.typed(self.read(0, self.size)).reshape(self.shape)
 
-    def _values(self, start: int, stop: int) -> Array:
-        return self._element.decode(self.read(start, stop))
-
-    def _chunks(self, start: int, stop: int, step: int) -> Iterator[Array]:
-        """A bounded range, `step` at a time. Each array is valid until the next is asked for."""
-        block = self.read(start, stop)
-        for offset in range(0, stop - start, step):
-            yield block[offset : offset + step]
-
-    def _runs(self, starts: Sequence[int], length: int) -> Array:
-        """Equally long ranges as the rows of one array."""
-        return np.stack([self.read(start, start + length) for start in starts])
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("a lazy tensor has no array to share; its values must be read")
+        return np.array(self.numpy(), dtype, copy=copy)
 
     def __repr__(self) -> str:
         return f"<Tensor {self.dtype} {list(self.shape)}>"
@@ -102,39 +123,48 @@ class StoredTensor(Tensor):
         self._source, self._offset, self._big_endian = source, offset, big_endian
 
     def read(self, start: int, stop: int) -> Array:
-        return self._runs((start,), stop - start)[0]
+        if self.element_type.bits < 8:
+            return self._unpack(start, stop - start)
+        stored = np.empty(stop - start, self.element_type.storage)
+        if stored.nbytes:
+            try:
+                self._source.read_into(_octets(stored), self._offset + start * stored.itemsize)
+            except (OSError, FormatError) as error:
+                raise self._named(error) from error
+        return self._native(stored)
 
-    def _runs(self, starts: Sequence[int], length: int) -> Array:
-        if self._element.bits < 8:
-            return np.stack([self._unpack(start, length) for start in starts])
-        rows = np.empty((len(starts), length), self._element.storage)
-        if not rows.nbytes:
-            return rows
-        buffer, width = rows.reshape(-1).view(np.uint8).data, rows.itemsize
-        run = length * width
-        try:
-            with self._source._opened() as fill:
-                for row, start in enumerate(starts):
-                    fill(buffer[row * run : (row + 1) * run], self._offset + start * width)
-        except (OSError, FormatError) as error:
-            raise self._named(error) from error
+    def read_runs(self, starts: Array, length: int) -> Array:
+        if len(starts) == 1:
+            return self.read(int(starts[0]), int(starts[0]) + length)[None]
+        if self.element_type.bits < 8:
+            return super().read_runs(starts, length)
+        rows = np.empty((len(starts), length), self.element_type.storage)
+        if rows.nbytes:
+            offsets = self._offset + starts * rows.itemsize
+            try:
+                self._source.read_runs_into(_octets(rows.reshape(-1)), offsets)
+            except (OSError, FormatError) as error:
+                raise self._named(error) from error
         return self._native(rows)
 
-    def _chunks(self, start: int, stop: int, step: int) -> Iterator[Array]:
-        if stop - start <= step or self._element.bits < 8 or self.seek_cost >= SLOW_SEEK:
-            yield from super()._chunks(start, stop, step)
+    def read_pieces(self, start: int, lengths: Sequence[int]) -> Iterator[Array]:
+        if len(lengths) == 1 or self.element_type.bits < 8 or self.seek_cost >= SLOW_SEEK:
+            yield from super().read_pieces(start, lengths)
             return
         # One small buffer, reused, stays in the processor's cache.
-        chunk = np.empty(step, self._element.storage)
-        buffer, width = chunk.view(np.uint8).data, chunk.itemsize
+        piece = np.empty(max(lengths), self.element_type.storage)
+        buffer, width = _octets(piece), piece.itemsize
         try:
-            with self._source._opened() as fill:
-                for first in range(start, stop, step):
-                    count = min(step, stop - first)
-                    fill(buffer[: count * width], self._offset + first * width)
-                    yield self._native(chunk[:count])
+            with self._source.opened() as fill:
+                for length in lengths:
+                    fill(buffer[: length * width], self._offset + start * width)
+                    yield self._native(piece[:length])
+                    start += length
         except (OSError, FormatError) as error:
             raise self._named(error) from error
+
+    def extent(self) -> Extent | None:
+        return self._source.extent(self._offset, self._offset + self.nbytes)
 
     def _named(self, error: Exception) -> FormatError:
         return FormatError(f"{self._source.name}: {cause_of(error)}")
@@ -146,12 +176,16 @@ class StoredTensor(Tensor):
         return parts.byteswap().view(stored.dtype)
 
     def _unpack(self, start: int, length: int) -> Array:
-        bits = self._element.bits
+        bits = self.element_type.bits
         first, skip = divmod(start * bits, 8)
         octets = StoredTensor(self._source, self._offset, (self.nbytes,), "uint8")
         packed = octets.read(first, ((start + length) * bits + 7) // 8)
         stream = np.unpackbits(packed, bitorder="little")[skip : skip + length * bits]
         return np.packbits(stream.reshape(length, bits), axis=1, bitorder="little").reshape(-1)
+
+
+def _octets(flat: Array) -> memoryview:
+    return flat.view(np.uint8).data
 
 
 class ArrayTensor(Tensor):
@@ -166,7 +200,7 @@ class ArrayTensor(Tensor):
         flat = (array.reshape(-1) if array.flags.c_contiguous else array.flat)[start:stop]
         if not flat.dtype.isnative:
             flat = flat.astype(flat.dtype.newbyteorder("="))
-        return flat if flat.dtype.hasobject else flat.view(self._element.storage)
+        return flat if flat.dtype.hasobject else flat.view(self.element_type.storage)
 
 
 class HollowTensor(Tensor):
@@ -182,22 +216,12 @@ class HollowTensor(Tensor):
 
 def chunk_length(*tensors: Tensor) -> int:
     """CHUNK, or fewer where elements are wide (long strings)."""
-    widest = max(tensor._element.bits for tensor in tensors)
+    widest = max(tensor.element_type.bits for tensor in tensors)
     return CHUNK if widest <= 64 else max(1, CHUNK * 64 // widest)
 
 
-def value_chunks(tensor: Tensor, step: int | None = None) -> Iterator[Array]:
-    """All values in C order, `step` at a time, in flat memory."""
-    step = step or chunk_length(tensor)
-    block = step * max(1, 8 * chunk_length(tensor) // step)
-    for start in range(0, tensor.size, block):
-        for stored in tensor._chunks(start, min(start + block, tensor.size), step):
-            yield tensor._element.decode(stored)
-
-
-def unravel(position: int, shape: Shape) -> Shape:
-    index = []
-    for extent in reversed(shape):
-        position, remainder = divmod(position, extent)
-        index.append(remainder)
-    return tuple(reversed(index))
+def value_chunks(tensor: Tensor) -> Iterator[Array]:
+    """All values in C order, a piece at a time, in flat memory."""
+    step = 4 * chunk_length(tensor)
+    for start in range(0, tensor.size, step):
+        yield tensor.values(start, min(start + step, tensor.size))

@@ -3,63 +3,44 @@
 from __future__ import annotations
 
 import itertools
-import math
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
 from . import limits
+from .boxes import Shape, boxes_of_range, c_strides
 from .dtypes import Array, DType, encoded
 from .errors import FormatError
-from .tensor import CHUNK, Shape, Tensor, unravel
-
-# The most elements read in one piece to pick a strided part from.
-_SPAN = 8 * CHUNK
-
-
-def c_strides(shape: Shape) -> Shape:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+from .source import Extent
+from .strides import Strided, in_c_order, read_strided
+from .tensor import CHUNK, Tensor
 
 
-def _boxes(shape: Shape, start: int, stop: int) -> Iterator[tuple[Shape, Shape]]:
-    """Cut a range in C order into boxes, each as (first index, extents)."""
-    strides = c_strides(shape)
-    while start < stop:
-        index = unravel(start, shape)
-        axis = next(
-            axis
-            for axis, stride in enumerate(strides)
-            if start % stride == 0 and stride <= stop - start
-        )
-        count = min(shape[axis] - index[axis], (stop - start) // strides[axis])
-        yield index, (1,) * axis + (count, *shape[axis + 1 :])
-        start += count * strides[axis]
+class BoxedTensor(Tensor):
+    """A tensor that is easier to read by boxes than by ranges. Subclasses implement `read_box`."""
+
+    @abstractmethod
+    def read_box(self, first: Shape, extents: Shape) -> Array: ...
+
+    def read(self, start: int, stop: int) -> Array:
+        if stop <= start:
+            return np.empty(0, self.element_type.storage)
+        boxes = boxes_of_range(self.shape, start, stop) if self.shape else [((), ())]
+        parts = [in_c_order(self.read_box(*box)) for box in boxes]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 class _Derived(Tensor):
     def __init__(self, base: Tensor, shape: Sequence[int], element: DType | None = None) -> None:
-        super().__init__(shape, element or base._element)
+        super().__init__(shape, element or base.element_type)
         self.base = base
         self.encoding, self.seek_cost = base.encoding, base.seek_cost
         self.scattered = base.scattered
 
 
-class _Boxed(_Derived):
-    """A tensor that is easier to read by boxes than by ranges."""
-
-    def box(self, first: Shape, extents: Shape) -> Array:
-        raise NotImplementedError
-
-    def read(self, start: int, stop: int) -> Array:
-        boxes = _boxes(self.shape or (1,), start, stop)
-        parts = [self.box(*box).reshape(-1) for box in boxes]
-        if len(parts) == 1:
-            return np.ascontiguousarray(parts[0])
-        return np.concatenate(parts) if parts else np.empty(0, self._element.storage)
-
-
-class View(_Boxed):
+class View(BoxedTensor, _Derived):
     """Element `i` is element `offset + i · strides` of the base in C order."""
 
     def __init__(self, base: Tensor, shape: Sequence[int], strides: Sequence[int], offset: int):
@@ -89,48 +70,22 @@ class View(_Boxed):
             return self.base.read(self.offset + start, self.offset + stop)
         return super().read(start, stop)
 
-    def _chunks(self, start: int, stop: int, step: int) -> Iterator[Array]:
+    def read_pieces(self, start: int, lengths: Sequence[int]) -> Iterator[Array]:
         if self.straight:
-            return self.base._chunks(self.offset + start, self.offset + stop, step)
-        return super()._chunks(start, stop, step)
+            return self.base.read_pieces(self.offset + start, lengths)
+        return super().read_pieces(start, lengths)
 
-    def _runs(self, starts: Sequence[int], length: int) -> Array:
+    def read_runs(self, starts: Array, length: int) -> Array:
         if self.straight:
-            return self.base._runs([self.offset + start for start in starts], length)
-        return super()._runs(starts, length)
+            return self.base.read_runs(self.offset + starts, length)
+        return super().read_runs(starts, length)
 
-    def box(self, first: Shape, extents: Shape) -> Array:
+    def read_box(self, first: Shape, extents: Shape) -> Array:
         offset = self.offset + sum(i * step for i, step in zip(first, self.strides, strict=True))
-        # Take axes into one run of the base, finest first, while the gaps are cheap to read.
-        cheap_gap = self.seek_cost * 8 // max(self._element.bits, 8)
-        axes = sorted(range(len(extents)), key=lambda axis: self.strides[axis])
-        run, wanted, outer = 1, 1, list[int]()
-        for axis in axes:
-            if extents[axis] > 1 and (outer or self.strides[axis] - run > cheap_gap):
-                outer.insert(0, axis)
-            else:
-                run += (extents[axis] - 1) * self.strides[axis]
-                wanted *= extents[axis]
-        if run > wanted and run * math.prod(extents[axis] for axis in outer) > _SPAN:
-            return self._box_in_halves(first, extents, [a for a in axes if extents[a] > 1][-1])
-        starts = np.array([offset])
-        for axis in outer:
-            starts = np.add.outer(starts, np.arange(extents[axis]) * self.strides[axis]).ravel()
-        rows = np.ascontiguousarray(self.base._runs(starts.tolist(), run))
-        strides, step = list(self.strides), run
-        for axis in reversed(outer):
-            strides[axis], step = step, step * extents[axis]
-        return np.lib.stride_tricks.as_strided(
-            rows, extents, [step * rows.itemsize for step in strides], writeable=False
-        )
+        return read_strided(self.base, Strided(offset, extents, self.strides))
 
-    def _box_in_halves(self, first: Shape, extents: Shape, axis: int) -> Array:
-        half = extents[axis] // 2
-        # Each copy lets go of the larger piece that it was picked from.
-        low = self.box(first, _put(extents, axis, half)).copy()
-        rest = _put(extents, axis, extents[axis] - half)
-        high = self.box(_put(first, axis, first[axis] + half), rest).copy()
-        return np.concatenate([low, high], axis)
+    def extent(self) -> Extent | None:
+        return self.base.extent() if self.size == self.base.size else None
 
 
 def _span(shape: Shape, strides: Sequence[int]) -> int:
@@ -173,11 +128,7 @@ def reshape(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     return View(tensor, shape, c_strides(tuple(shape)), 0)
 
 
-def read_box(tensor: Tensor, first: Shape, extents: Shape) -> Array:
-    return (tensor if isinstance(tensor, _Boxed) else _as_view(tensor)).box(first, extents)
-
-
-class Mosaic(_Boxed):
+class Mosaic(BoxedTensor, _Derived):
     """Pieces, each at its own first index, that tile a larger tensor. The caller checks that."""
 
     def __init__(self, shape: Sequence[int], pieces: Sequence[tuple[Shape, Tensor]]) -> None:
@@ -185,14 +136,14 @@ class Mosaic(_Boxed):
         self._pieces = pieces
         self.scattered = any(piece.scattered for _, piece in pieces)
 
-    def box(self, first: Shape, extents: Shape) -> Array:
-        whole = np.empty(extents, self._element.storage)
+    def read_box(self, first: Shape, extents: Shape) -> Array:
+        whole = np.empty(extents, self.element_type.storage)
         last = np.add(first, extents)
         for corner, piece in self._pieces:
             low, high = np.maximum(first, corner), np.minimum(last, np.add(corner, piece.shape))
             if (low < high).all():
                 part = tuple((low - corner).tolist()), tuple((high - low).tolist())
-                whole[tuple(map(slice, low - first, high - first))] = read_box(piece, *part)
+                whole[tuple(map(slice, low - first, high - first))] = piece.read_box(*part)
         return whole
 
 
@@ -212,24 +163,54 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     return Mosaic(_put(shape, axis, edges[-1]), list(zip(corners, parts, strict=True)))
 
 
-class Reordered(_Boxed):
+class Reordered(BoxedTensor, _Derived):
     """Index `i` along `axis` is index `order[i]` of the base."""
 
     def __init__(self, base: Tensor, axis: int, order: Array) -> None:
         super().__init__(base, base.shape)
         self._axis, self._order = axis, order
 
-    def box(self, first: Shape, extents: Shape) -> Array:
+    def read_box(self, first: Shape, extents: Shape) -> Array:
         axis = self._axis
         wanted = self._order[first[axis] : first[axis] + extents[axis]]
+        low, span = int(wanted.min()), int(np.ptp(wanted)) + 1
+        if span <= 2 * len(wanted):  # they lie close together, so read all that is between them
+            around = self.base.read_box(_put(first, axis, low), _put(extents, axis, span))
+            return around.take(wanted - low, axis)
+        if not self.scattered and extents[axis + 1 :] == self.shape[axis + 1 :]:
+            return self._read_whole_slices(first, extents, wanted)
         # Read the wanted indices in rising order, neighbours together, then put them in place.
         rising = np.sort(wanted)
         runs = np.split(rising, np.flatnonzero(np.diff(rising) != 1) + 1)
         parts = [
-            read_box(self.base, _put(first, axis, int(run[0])), _put(extents, axis, len(run)))
+            self.base.read_box(_put(first, axis, int(run[0])), _put(extents, axis, len(run)))
             for run in runs
         ]
         return np.concatenate(parts, axis).take(np.searchsorted(rising, wanted), axis)
+
+    def _read_whole_slices(self, first: Shape, extents: Shape, wanted: Array) -> Array:
+        strides, starts = c_strides(self.shape), np.zeros(1, np.int64)
+        for axis in range(self._axis):
+            indices = np.arange(first[axis], first[axis] + extents[axis])
+            starts = np.add.outer(starts, indices * strides[axis]).ravel()
+        length = strides[self._axis]
+        starts = np.add.outer(starts, wanted * length).ravel()
+        return _gathered(self.base, starts, length).reshape(extents)
+
+
+def _gathered(tensor: Tensor, starts: Array, length: int) -> Array:
+    """`read_runs`; but where the gaps are cheaper to read than to skip, by longer reads."""
+    cheap_gap = tensor.seek_cost * 8 // max(tensor.element_type.bits, 8)
+    if np.ptp(starts) > len(starts) * cheap_gap:
+        return tensor.read_runs(starts, length)
+    rows = np.empty((len(starts), length), tensor.element_type.storage)
+    order = np.argsort(starts)
+    pieces = starts[order] // (8 * CHUNK)
+    for places in np.split(order, np.flatnonzero(np.diff(pieces)) + 1):
+        low, high = int(starts[places[0]]), int(starts[places[-1]]) + length
+        piece = tensor.read(low, high).reshape(-1, length)
+        rows[places] = piece[(starts[places] - low) // length]
+    return rows
 
 
 class Mapped(_Derived):
@@ -244,10 +225,18 @@ class Mapped(_Derived):
     def read(self, start: int, stop: int) -> Array:
         return self._function(*(tensor.read(start, stop) for tensor in self._inputs))
 
+    def read_pieces(self, start: int, lengths: Sequence[int]) -> Iterator[Array]:
+        pieces = (tensor.read_pieces(start, lengths) for tensor in self._inputs)
+        return itertools.starmap(self._function, zip(*pieces, strict=True))
+
+    def read_box(self, first: Shape, extents: Shape) -> Array:
+        boxes = (in_c_order(tensor.read_box(first, extents)) for tensor in self._inputs)
+        return self._function(*boxes).reshape(extents)
+
 
 def recast(tensor: Tensor, element: DType, scale: float = 1.0, offset: float = 0.0) -> Tensor:
     """`tensor * scale + offset`, rounded to a float type."""
-    function = partial(_recast, tensor._element, element, scale, offset)
+    function = partial(_recast, tensor.element_type, element, scale, offset)
     return Mapped(function, tensor, element=element)
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from .._core.dump import Dump
+from .._core.notices import Caution, Suggestion
 from .._core.options import Options
 from .._core.phrases import counted, some
-from .._core.results import Entry, Suggestion
-from .._pairing.plan import Plan
+from .._core.results import Entry
 
 
 def shares_nan(entry: Entry) -> bool:
@@ -20,26 +20,22 @@ def shares_nan(entry: Entry) -> bool:
     return any(part != part for part in (value if isinstance(value, list) else [value]))
 
 
-def warnings(dumps: list[Dump], plan: Plan, entries: Sequence[Entry]) -> list[str]:
-    places: dict[str, dict[str, None]] = {}
-    for warning in (warning for dump in dumps for warning in dump.warnings):
-        place, _, text = warning.partition(": ")
-        places.setdefault(text, {})[place] = None
-    texts = [f"{some(list(names))}: {text}" for text, names in places.items()] + plan.warnings
+def cautions(expected: Dump, actual: Dump, entries: Sequence[Entry]) -> Iterator[Caution]:
     if with_nan := [entry.key for entry in entries if shares_nan(entry)]:
-        texts.append(
+        yield Caution(
             f"NaN on both sides, taken as equal (--no-equal-nan fails it): {some(with_nan)}"
         )
-    ours, theirs = dumps[0].metadata, dumps[1].metadata
+    ours, theirs = expected.metadata, actual.metadata
     if changed := [key for key in ours if theirs.get(key, ours[key]) != ours[key]]:
-        texts.append(f"the files' metadata differs, and is not judged: {some(changed)}")
-    return list(dict.fromkeys(texts))
+        yield Caution(f"the files' metadata differs, and is not judged: {some(changed)}")
 
 
-def suggestions(entries: Sequence[Entry], plan: Plan, options: Options) -> Iterator[Suggestion]:
+def suggestions(
+    entries: Sequence[Entry], earlier: Sequence[Suggestion], ordered: bool, options: Options
+) -> Iterator[Suggestion]:
     failing = [entry for entry in entries if entry.failed]
     different = [entry for entry in failing if entry.status == "different"]
-    if failing and len(failing) < len(entries) and not plan.suggestions:
+    if failing and len(failing) < len(entries) and not earlier:
         statuses = sorted({entry.status for entry in failing})
         if set(statuses) <= {"missing", "unexpected"}:
             text = "all that both sides have passes; if the other keys do not matter"
@@ -50,7 +46,7 @@ def suggestions(entries: Sequence[Entry], plan: Plan, options: Options) -> Itera
     if "V2" in kinds and not options.raw:
         text = "V2 is how NumPy saves bfloat16; to compare such arrays as numbers"
         yield Suggestion(text, ("--raw", "*=bfloat16"))
-    recorded = plan.ordered and any(e.key.endswith((".output", ".output/0")) for e in different)
+    recorded = ordered and any(e.key.endswith((".output", ".output/0")) for e in different)
     if recorded and options.allows("trace"):
         text = "these look like activations; to judge them against rounding noise"
         yield Suggestion(text, ("--trace",))

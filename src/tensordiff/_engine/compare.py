@@ -1,116 +1,182 @@
-"""A comparison from start to end."""
+"""A comparison from start to end: load, pair, judge, explain, report."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .._core.dump import Dump
 from .._core.errors import TensorDiffError
+from .._core.notices import (
+    LeftOut,
+    LooksSharded,
+    Notice,
+    Skipped,
+    Suggestion,
+    left_out_counts,
+    of_kind,
+    warning_texts,
+)
 from .._core.options import Options
 from .._core.phrases import counted, some
 from .._core.results import Divergence, Entry, Report
-from .._explain.divergence import first_divergence
+from .._criteria.criterion import Setting
+from .._loading.load import load_dump
 from .._pairing.config import Rule, settings
-from .._pairing.plan import make_plan
-from .._readers.loading import load_dump
-from . import advice, explain, trace
-from .logits import LogitsJudge
-from .measure import Case, Progress, measure, worst_rank
-from .workers import Workers, workers_for
+from .._pairing.plan import Plan, make_plan
+from .._pairing.request import Request
+from .._scan.jobs import Workers
+from .._scan.scan import Progress, no_progress
+from .._scan.workers import workers_for
+from .._storage.inputs import Inputs
+from .._trace.baseline import Baseline
+from .._trace.blame import blame
+from .._trace.mask import read_mask
+from .._trace.order import in_listed_order
+from . import advice, explain
+from .case import Case, entry_of
+from .judge import Judge, Judged
+from .logits import LogitsReporter
+from .pictures import pictures
 
 
 def run_comparison(
     expected: Any,
     actual: Any,
     keywords: Mapping[str, Any],
-    progress: Progress = lambda done, total: None,
+    progress: Progress = no_progress,
     with_pictures: bool = False,
+    inputs: Inputs | None = None,
 ) -> Report:
     """Trouble that stops the run is raised; trouble that does not is in the report."""
-    options, rules = settings(keywords)
-    given = [expected, actual, *([] if options.baseline is None else [options.baseline])]
-    dumps = [load_dump(location, options.raw_rules) for location in given]
+    inputs = inputs or Inputs()
+    options, rules = settings(keywords, inputs)
+    given = [expected, actual] if options.baseline is None else [expected, actual, options.baseline]
+    dumps = [load_dump(location, options, inputs) for location in given]
     for dump in dumps:
-        if not dump.items:
-            why = dump.warnings or [f"{s.file}: {s.why}" for s in dump.skipped] or ["it is empty"]
-            raise TensorDiffError(f"{dump.name}: nothing to compare ({some(why, 2)})")
+        _refuse_empty(dump)
     rechecks = [dump.recheck for dump in dumps if dump.recheck]
     with workers_for(options, remote=bool(rechecks)) as workers:
-        report = _compare(dumps, options, rules, workers, progress, with_pictures)
+        report = _Comparison(dumps, options, rules, inputs, workers).run(progress, with_pictures)
     for recheck in rechecks:
         recheck()
     return report
 
 
-def _compare(
-    dumps: list[Dump],
-    options: Options,
-    rules: list[Rule],
-    workers: Workers,
-    progress: Progress,
-    with_pictures: bool,
-) -> Report:
-    expected, actual, *baselines = dumps
-    plan = make_plan(expected, actual, options, rules)
-    if options.order is not None:
-        trace.apply_order(plan, options.order)
-    mask = None if options.mask is None else trace.read_mask(options.mask, dumps)
-    logits, measured = LogitsJudge(options, plan.pairs, mask), []
-    for ranks in measure(plan.pairs, options, workers, progress):
-        measured.append(ranks)
-        for case in ranks:
-            logits.judge(case, workers)
-        if options.fail_fast and any(case.entry.failed for case in ranks):
-            break
-    if unread := len(plan.pairs) - len(measured):
-        plan.left_out["after the first failure"] = unread
-    traced = None
-    if options.trace:
-        baseline = make_plan(expected, baselines[0], options, rules) if baselines else None
-        every_rank = [case for ranks in measured for case in ranks]
-        traced = trace.judge_trace(every_rank, plan, baseline, mask, options, workers)
-    cases = list(filter(_is_worth_a_line, map(worst_rank, plan.pairs, measured)))
-    divergence = first_divergence([c.entry for c in cases]) if traced and traced.ordered else None
-    # A shard that is taken for a whole tensor looks padded, and that advice would do harm.
-    needs_shards = any("--shards" in suggestion.args for suggestion in plan.suggestions)
-    if options.explain and not (options.structure_only or needs_shards):
-        explain.explain(_worth_explaining(cases, divergence, options), cases, workers)
-        explain.add_means(cases, workers)
-    entries = tuple(case.entry for case in cases)
-    report = Report(
-        expected.name,
-        actual.name,
-        entries,
-        tuple(dict.fromkeys(skipped for dump in dumps for skipped in dump.skipped)),
-        (*plan.suggestions, *advice.suggestions(entries, plan, options)),
-        tuple(advice.warnings(dumps, plan, entries)),
-        dict(plan.left_out),
-        options.structure_only,
-        traced,
-        divergence,
-        _trouble(entries),
-    )
-    if with_pictures:
+def _refuse_empty(dump: Dump) -> None:
+    if dump.is_empty:
+        skipped = [f"{file.file}: {file.why}" for file in of_kind(Skipped, dump.notices)]
+        why = warning_texts(dump.notices) or skipped or ["it is empty"]
+        raise TensorDiffError(f"{dump.name}: nothing to compare ({some(why, 2)})")
+
+
+class _Comparison:
+    def __init__(
+        self,
+        dumps: list[Dump],
+        options: Options,
+        rules: list[Rule],
+        inputs: Inputs,
+        workers: Workers,
+    ) -> None:
+        self._dumps, self._options, self._inputs, self._workers = dumps, options, inputs, workers
+        self._request = Request(dumps[0], dumps[1], options, rules)
+        self._notices: list[Notice] = [notice for dump in dumps for notice in dump.notices]
+
+    def run(self, progress: Progress, with_pictures: bool) -> Report:
+        expected, actual, options, _ = self._request
+        plan = self._plan()
+        setting = self._setting(plan)
+        logits = LogitsReporter(options, plan.pairs, setting.mask, self._inputs)
+        judge = Judge(setting, logits, with_pictures)
+        judged = judge.judge(plan.pairs, self._workers, progress)
+        if options.fail_fast:
+            judged = self._until_a_failure(judged, len(plan.pairs))
+        follows_order = options.trace and plan.ordered
+        cases = self._explained(filter(_is_worth_a_line, judged), follows_order)
+        divergence = _first_divergence(cases) if follows_order else None
         first = divergence.key if divergence else None
-        return replace(report, _pictures=explain.pictures(cases, first, workers))
-    return report
+        drawn = pictures(cases, first, self._workers) if with_pictures else {}
+        entries = tuple(_entries(cases))
+        notices = self._notices + judge.criteria.notices()
+        notices += advice.cautions(expected, actual, entries)
+        notices += advice.suggestions(entries, of_kind(Suggestion, notices), plan.ordered, options)
+        return Report(
+            expected=expected.name,
+            actual=actual.name,
+            entries=entries,
+            skipped=of_kind(Skipped, notices),
+            suggestions=of_kind(Suggestion, notices),
+            warnings=warning_texts(notices),
+            left_out=left_out_counts(notices),
+            structure_only=options.structure_only,
+            trace=judge.criteria.trace,
+            first_divergence=divergence,
+            trouble=_trouble(entries),
+            _pictures=drawn,
+        )
+
+    def _plan(self) -> Plan:
+        plan, notices = make_plan(self._request)
+        self._notices += notices
+        if self._options.order is not None:
+            plan, notices = in_listed_order(plan, self._options.order, self._inputs)
+            self._notices += notices
+        return plan
+
+    def _setting(self, plan: Plan) -> Setting:
+        options, baseline = self._options, None
+        mask = None if options.mask is None else read_mask(options.mask, self._dumps)
+        if options.baseline is not None:
+            against_good_run, _ = make_plan(self._request._replace(actual=self._dumps[2]))
+            baseline = Baseline(against_good_run.pairs, mask, self._workers)
+        return Setting(options, plan.ordered, mask, baseline)
+
+    def _until_a_failure(self, judged: Iterable[Judged], total: int) -> Iterator[Judged]:
+        for count, each in enumerate(judged, 1):
+            yield each
+            if each.case.failed:
+                if count < total:
+                    self._notices.append(LeftOut("after the first failure", total - count))
+                return
+
+    def _explained(self, judged: Iterable[Judged], follows_order: bool) -> list[Case]:
+        options = self._options
+        # A shard that is taken for a whole tensor looks padded, and that advice would do harm.
+        if not options.explain or options.structure_only or of_kind(LooksSharded, self._notices):
+            return [case for case, _ in judged]
+        cases = chosen = explain.diagnosed(judged, self._workers, only_divergence=follows_order)
+        if options.trace:
+            diverged = [case for case in cases if case.has_diverged] if follows_order else []
+            # An activation equals its neighbour's input without being tied to it.
+            chosen = diverged[:1] or [case for case in cases if len(case.pair.items) == 2]
+        explain.add_relatives(chosen, cases, self._workers)
+        explain.add_means(cases, self._workers)
+        return cases
 
 
-def _is_worth_a_line(case: Case) -> bool:
+def _is_worth_a_line(judged: Judged) -> bool:
     """What only describes an object, such as its class, is listed when there is a word to say."""
-    entry = case.entry
-    return case.pair.items[0].owner is None or entry.status != "equal" or advice.shares_nan(entry)
+    case = judged.case
+    first = case.pair.expected or case.pair.actual
+    if first is None or first.owner is None or case.status != "equal":
+        return True
+    return advice.shares_nan(entry_of(case))
 
 
-def _worth_explaining(
-    cases: list[Case], divergence: Divergence | None, options: Options
-) -> list[Case]:
-    if divergence:  # all that is downstream is only its echo
-        return [case for case in cases if case.entry.key == divergence.key]
-    # An activation equals its neighbour's input without being tied to it.
-    return [case for case in cases if len(case.pair.items) == 2] if options.trace else cases
+def _first_divergence(cases: Sequence[Case]) -> Divergence | None:
+    diverged = [at for at, case in enumerate(cases) if case.has_diverged]
+    if not diverged:
+        return None
+    good = [case.pair.key for case in cases[: diverged[0]] if case.status in ("equal", "close")]
+    return blame(cases[diverged[0]].pair.key, good, downstream=len(diverged) - 1)
+
+
+def _entries(cases: list[Case]) -> Iterator[Entry]:
+    """Empties the list as it goes, so that the two never take memory together."""
+    cases.reverse()
+    while cases:
+        yield entry_of(cases.pop())
 
 
 def _trouble(entries: Sequence[Entry]) -> str | None:

@@ -8,15 +8,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._core.errors import TensorDiffError, cause_of, require
-from .._core.options import Options, checked_options
-from .._core.output import PendingFile, file_name_for, refuse_inside
+from .._core.notices import Skipped, of_kind, warning_texts
+from .._core.option_checks import checked_options
+from .._core.options import Options
 from .._core.phrases import counted, some
 from .._core.tensor import Tensor
-from .._metrics.profile import histogram, spread
-from .._readers.loading import load_dump
+from .._loading.load import load_dump
 from .._reports import png
 from .._reports.text import number
-from .measure import cause_in
+from .._scan.profile import histogram_of, spread_of_tensor
+from .._storage.inputs import Inputs
+from .._storage.output import PendingFile, file_name_for, refuse_inside
 from .peek import select
 
 
@@ -34,18 +36,21 @@ def draw_histograms(
         raise TensorDiffError(f"--bins must be from 1 to 10,000, not {bins}")
     options = Options(**checked_options(keywords))
     refuse_inside(out, given)
-    dumps = [load_dump(location, options.raw_rules) for location in given]
+    inputs = Inputs()
+    dumps = [load_dump(location, options, inputs) for location in given]
+    selections, notices = select(dumps, options)
+    notices = [*(notice for dump in dumps for notice in dump.notices), *notices]
     series: dict[str, list[tuple[str, Tensor]]] = {}
     errors, others = list[str](), 0
-    for at, (dump, selection) in enumerate(zip(dumps, select(dumps, options), strict=True)):
+    for at, (dump, items) in enumerate(zip(dumps, selections, strict=True)):
         label = (
             f"{('first', 'second')[at]}: {dump.name[-45:]}" if len(dumps) > 1 else dump.name[-45:]
         )
-        for item in selection.items:
-            if isinstance(item.leaf, Tensor) and item.leaf._element.numeric:
+        for item in items:
+            if isinstance(item.leaf, Tensor) and item.leaf.element_type.numeric:
                 series.setdefault(item.key, []).append((label, item.leaf))
-            elif cause := cause_in(item):
-                errors.append(cause)
+            elif item.error:
+                errors.append(item.error)
             else:
                 others += 1
     if not series:
@@ -65,16 +70,13 @@ def draw_histograms(
             continue
         if path.is_symlink():
             raise TensorDiffError(f"{path}: a link, which could lead outside {out}")
-        with PendingFile(str(path)) as file:
+        with PendingFile(str(path), inputs) as file:
             file.commit(picture)
         files[key] = path
-    notes = [warning for dump in dumps for warning in dump.warnings]
-    notes += [f"not drawn: {counted(others, 'entry', 'entries')} with no numbers to bin"] * bool(
-        others
-    )
-    notes += [
-        f"skipped {skipped.file}: {skipped.why}" for dump in dumps for skipped in dump.skipped
-    ]
+    notes = list(warning_texts(notices))
+    if others:
+        notes.append(f"not drawn: {counted(others, 'entry', 'entries')} with no numbers to bin")
+    notes += [f"skipped {skipped.file}: {skipped.why}" for skipped in of_kind(Skipped, notices)]
     if len(dumps) > 1 and (lone := [key for key, found in series.items() if len(found) == 1]):
         notes.append(f"in one dump only, and drawn alone: {some(lone)}")
     return Drawn(files, notes, errors)
@@ -94,11 +96,11 @@ def _distinct_paths(names: list[str], out: str) -> dict[str, Path]:
 
 def _draw(key: str, series: list[tuple[str, Tensor]], bins: int) -> bytes:
     tensors = [tensor for _, tensor in series]
-    spreads, labels = [spread(tensor) for tensor in tensors], []
+    spreads, labels = [spread_of_tensor(tensor) for tensor in tensors], []
     for (name, tensor), found in zip(series, spreads, strict=True):
-        odd = (
-            f", {found.nan:,} NaN and {found.inf:,} inf not drawn" if found.nan or found.inf else ""
-        )
-        figures = f"mean {number(found.mean)}, std {number(found.std)}{odd}"
+        mean, std = (found.mean, found.std) if found.finite else (None, None)
+        figures = f"mean {number(mean)}, std {number(std)}"
+        if found.nan or found.inf:
+            figures += f", {found.nan:,} NaN and {found.inf:,} inf not drawn"
         labels.append(f"in {name}  {tensor.dtype} {list(tensor.shape)}, {figures}")
-    return png.render(key, histogram(tensors, spreads, bins), labels)
+    return png.render(key, histogram_of(tensors, spreads, bins), labels)

@@ -3,72 +3,84 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from .._core.dump import Dump, Fault, Item
 from .._core.errors import TensorDiffError
-from .._core.options import Options
-from .._core.results import Listed, Listing
+from .._core.listing import Listed, Listing, Profile
+from .._core.notices import (
+    LeftOut,
+    Notice,
+    Skipped,
+    Staged,
+    left_out_counts,
+    of_kind,
+    warning_texts,
+)
+from .._core.options import Options, Selecting
 from .._core.tensor import Tensor
-from .._metrics.profile import profile
-from .._pairing.pair import Pair
+from .._pairing.members import Match, first_item, members_of
 from .._pairing.select import Selector
-from .measure import Progress, cause_in, side_of
-from .workers import Job, workers_for
+from .._scan.scan import Progress, no_progress
+from .._scan.workers import workers_for
+from .case import side_of
+from .profiles import profiles_of
 
 
-@dataclass
-class Selection:
-    items: list[Item]
-    left_out: Counter[str]
-
-
-def select(dumps: list[Dump], options: Options) -> list[Selection]:
-    """The selected items of each dump. Warnings go to the first dump's."""
-    selector, selections = Selector(options), []
-    for dump in dumps:
-        selection = Selection([], Counter())
-        for item in dump.items.values():
-            why_not = selector.why_not(Pair(item.key, item, None))
+def select(dumps: Sequence[Dump], options: Selecting) -> Staged[list[list[Item]]]:
+    """The selected items of each dump."""
+    selector, left_out = Selector(options), Counter[str]()
+    selections: list[list[Item]] = [[] for _ in dumps]
+    for dump, selected in zip(dumps, selections, strict=True):
+        for key, member in members_of(dump).items():
+            item, why_not = first_item(member), selector.why_not(Match(key, member, None))
             if not why_not and item.owner is not None and not options.attributes:
                 why_not = "objects' classes and settings, which --attributes shows"
             if why_not:
-                selection.left_out[why_not] += 1
+                left_out[why_not] += 1
             else:
-                selection.items.append(item)
-        selections.append(selection)
-    selector.finish(dumps, dumps[0].warnings)
-    return selections
+                selected.append(item)
+    notices: list[Notice] = [LeftOut(why, count) for why, count in left_out.items()]
+    return Staged(selections, [*notices, *selector.finish(dumps)])
 
 
-def listing_of(dump: Dump, options: Options, stats: bool, progress: Progress) -> Listing:
-    if not dump.items:
+def listing_of(
+    dump: Dump, options: Options, stats: bool, progress: Progress = no_progress
+) -> Listing:
+    if dump.is_empty:
         raise TensorDiffError(f"{dump.name}: it holds no entries in a known format")
-    (selection,) = select([dump], options)
-    jobs = {
-        item.key: Job(profile, (item.leaf,), (item.leaf,), item.leaf.size)
-        for item in selection.items
-        if stats and isinstance(item.leaf, Tensor) and item.leaf._element.numeric
-    }
-    profiles, done, total = {}, 0, sum(job.size for job in jobs.values())
-    with workers_for(options, remote=dump.recheck is not None) as workers:
-        for (key, job), found in zip(jobs.items(), workers.map(jobs.values()), strict=True):
-            profiles[key] = found
-            progress(done := done + job.size, total)
-    if stats and dump.recheck:
-        dump.recheck()
+    (items,), notices = select([dump], options)
+    notices = [*dump.notices, *notices]
+    profiles = _profiles(dump, items, options, progress) if stats else {}
     entries = []
-    for item in selection.items:
-        found, error = profiles.get(item.key), cause_in(item)
-        if isinstance(found, Fault):
-            error, found = found.cause, None
-        entries.append(Listed(side_of(item), getattr(item.leaf, "nbytes", None), found, error))
+    for item in items:
+        profile, error = profiles.get(item.key), item.error
+        if isinstance(profile, Fault):
+            error, profile = profile.cause, None
+        nbytes = item.leaf.nbytes if isinstance(item.leaf, Tensor) else None
+        entries.append(Listed(side_of(item), nbytes, profile, error))
     return Listing(
-        dump.name,
-        tuple(entries),
-        dump.branches,
-        dump.metadata,
-        tuple(dump.skipped),
-        tuple(dump.warnings),
-        dict(selection.left_out),
+        name=dump.name,
+        entries=tuple(entries),
+        branches=dump.branches,
+        unordered_files=dump.unordered_files,
+        metadata=dump.metadata,
+        skipped=of_kind(Skipped, notices),
+        warnings=warning_texts(notices),
+        left_out=left_out_counts(notices),
     )
+
+
+def _profiles(
+    dump: Dump, items: list[Item], options: Options, progress: Progress
+) -> dict[str, Profile | Fault]:
+    tensors = {
+        item.key: item.leaf
+        for item in items
+        if isinstance(item.leaf, Tensor) and item.leaf.element_type.numeric
+    }
+    with workers_for(options, remote=dump.recheck is not None) as workers:
+        profiles = profiles_of(list(tensors.values()), workers, progress)
+    if dump.recheck:
+        dump.recheck()
+    return dict(zip(tensors, profiles, strict=True))

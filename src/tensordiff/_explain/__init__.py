@@ -1,1 +1,1 @@
-"""Why a pair differs, and where a trace first goes wrong. A diagnosis never changes a verdict."""
+"""Why a pair differs. A diagnosis never changes a verdict."""

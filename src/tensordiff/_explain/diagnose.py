@@ -1,36 +1,45 @@
-"""Runs the diagnoses of one pair. Each screens on statistics before it reads anything."""
+"""Runs the diagnoses of one pair."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from .._core.results import Finding
-from .._pairing.pair import Owners
+from .._core.tensor import Tensor
+from .._pairing.pair import RankMap
+from .._scan.chunk import Maker
 from . import places, reordered, shapes, values
+from .evidence import FailingPlaces, FailingRanks, SlicePrints
 from .suspect import Suspect
 
-Diagnosis = Callable[[Suspect], Finding | None]
+# From the most to the least specific; a pair gets the first that holds. Each screens on what the
+# scan has gathered, and reads only to verify its claim on the whole tensor.
+DIAGNOSES: tuple[Callable[[Suspect], Finding | None], ...] = (
+    values.zeros,
+    shapes.reshaped,
+    values.cast,
+    shapes.transposed,
+    shapes.padded,
+    reordered.permuted,
+    values.offset,
+    values.scaled,
+    places.localized,
+)
+# To read a smaller tensor again costs less than to be ready for its diagnosis.
+_WORTH_GATHERING = 1 << 16
 
 
-def _diagnoses(suspect: Suspect) -> list[Diagnosis]:
-    """From the most to the least specific."""
-    tally = suspect.tally
-    if tally is None:
-        return [values.zeros, shapes.reshaped, shapes.transposed, shapes.padded]
-    if not tally.mismatched:
-        return [values.cast]
-    rearranged = suspect.is_far and suspect.holds_values_of(tally)
-    moves: list[Diagnosis] = [shapes.transposed, reordered.permuted] if rearranged else []
-    return [values.zeros, values.cast, *moves, values.offset, values.scaled, places.localized]
+def evidence_for(tensor: Tensor, rank_maps: tuple[RankMap, ...]) -> tuple[Maker, ...]:
+    """What the scan of a pair should gather, in case it fails."""
+    if tensor.size < _WORTH_GATHERING or not tensor.element_type.numeric:
+        return ()
+    ranks = (partial(FailingRanks, rank_maps),) if rank_maps else ()
+    return (SlicePrints, FailingPlaces, *ranks)
 
 
-def diagnose(suspect: Suspect, owners: tuple[Owners, ...]) -> list[Finding]:
+def diagnose(suspect: Suspect) -> list[Finding]:
     """At most one cause; and new NaN or the failing ranks, which can accompany any."""
-    tally = suspect.tally
-    findings = [
-        tally and values.nonfinite(tally),
-        next(filter(None, (diagnosis(suspect) for diagnosis in _diagnoses(suspect))), None),
-    ]
-    if owners and tally and tally.mismatched and suspect.expected._element.numeric:
-        findings += places.failing_ranks(suspect, owners)
-    return [finding for finding in findings if isinstance(finding, Finding)]
+    nonfinite = values.nonfinite(suspect.tally) if suspect.tally else None
+    cause = next(filter(None, (diagnosis(suspect) for diagnosis in DIAGNOSES)), None)
+    return [*filter(None, (nonfinite, cause)), *places.failing_ranks(suspect)]

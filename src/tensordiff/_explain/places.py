@@ -2,100 +2,58 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-
-import numpy as np
-
-from .._core.dtypes import Array
+from .._core.boxes import unravel
 from .._core.phrases import some, spans
 from .._core.results import Finding
-from .._core.tensor import CHUNK, unravel
-from .._metrics.regions import Tile, cut_order, tiles
-from .._metrics.twin import mismatches
-from .._pairing.pair import Owners
+from .evidence import (
+    FEW_POINTS,
+    LONGEST_MARKED_AXIS,
+    FailingPlaces,
+    FailingRanks,
+    may_be_localized,
+)
 from .reordered import slices_name
 from .suspect import Suspect
 
-_LONGEST_AXIS = 1 << 24
-_FEW = 8
-
-
-def _failing(suspect: Suspect) -> Iterator[tuple[Tile, Array]]:
-    expected, actual, bounds, _ = suspect
-    for tile in tiles(expected.shape, 2 * CHUNK, cut_order(expected, actual)):
-        e, a = tile.values(expected), tile.values(actual)
-        if not (bounds.equal_nan and e.dtype == a.dtype and e.tobytes() == a.tobytes()):
-            yield tile, mismatches(e, a, bounds)
-
-
-def may_be_localized(suspect: Suspect) -> bool:
-    """If only a share p of the elements is off, mean(error)² / mean(error²) is at most p."""
-    tally = suspect.tally
-    if not tally or not suspect.expected.shape or not 0 < tally.mismatched <= tally.pairs / 2:
-        return False
-    if not (tally.moments and tally.moments.error_rms):
-        return bool(tally.nonfinite.mismatched)
-    evenness = (tally.moments.mean_abs / tally.moments.error_rms) ** 2
-    return evenness <= 1.5 * tally.mismatched / tally.pairs
+_MOST_LISTED = 1 << 20
 
 
 def localized(suspect: Suspect) -> Finding | None:
     shape, tally = suspect.expected.shape, suspect.tally
-    if not (tally and tally.first_mismatch and may_be_localized(suspect)):
+    if not (shape and tally and tally.first_mismatch and may_be_localized(tally)):
         return None
     if tally.mismatched == 1:
         index = list(unravel(tally.first_mismatch.position, shape))
         return Finding("localized", f"only at {index}") if tally.pairs >= 4 else None
-    if max(shape) > _LONGEST_AXIS:
+    if max(shape) > LONGEST_MARKED_AXIS:
         return None
-    hit, points = [np.zeros(extent, bool) for extent in shape], list[str]()
-    for tile, failing in _failing(suspect):
-        for axis, part in enumerate(tile.slices):
-            hit[axis][part] |= failing.any(axis=tuple(a for a in range(len(shape)) if a != axis))
-        if tally.mismatched <= _FEW:
-            points += map(str, (np.argwhere(failing) + tile.first).tolist())
-        elif failing.size > CHUNK and _is_strewn(failing):
-            return None
-    confined = []
-    for axis, marks in enumerate(hit):
-        places = np.flatnonzero(marks)
-        if len(places) <= shape[axis] / 2 and len(places) <= 1 << 20:
+    failing, confined = suspect.evidence(FailingPlaces, always=True), []
+    for axis, extent in enumerate(shape):
+        places = failing.along(axis, extent)
+        if 0 < len(places) <= min(extent / 2, _MOST_LISTED):
             runs = spans(places.tolist())
             # Scattered failures also miss most slices, by being few.
             if tally.mismatched >= 3 * len(runs):
-                name = slices_name(axis, len(shape))
-                name = name if len(places) > 1 else _singular(name)
+                name = slices_name(axis, len(shape), plural=len(places) > 1)
                 confined.append(f"{name} {some(runs, 4)}")
     if confined:
         return Finding("localized", f"confined to {'; '.join(confined)}")
-    if points and tally.pairs >= 16 * len(points):
+    points = [str(list(point)) for point in sorted(failing.points)]
+    if points and tally.mismatched <= FEW_POINTS and tally.pairs >= 16 * len(points):
         return Finding("localized", f"only at {some(points, 4)}")
     return None
 
 
-def _singular(name: str) -> str:
-    first, space, rest = name.partition(" ")
-    return first.removesuffix("s") + space + rest
-
-
-def _is_strewn(failing: Array) -> bool:
-    """Failures in nearly every slice of a tile, but not filling it: noise."""
-    axes = range(failing.ndim)
-    reach = (failing.any(axis=tuple(a for a in axes if a != axis)).mean() for axis in axes)
-    return failing.ndim > 1 and failing.mean() < 0.6 and min(reach) > 0.95
-
-
-def failing_ranks(suspect: Suspect, sides: Sequence[Owners]) -> list[Finding]:
-    hit: list[set[int]] = [set() for _ in sides]
-    for tile, failing in _failing(suspect):
-        for numbers, owners in zip(hit, sides, strict=True):
-            numbers.update(np.unique(tile.values(owners.numbers)[failing]).tolist())
-    return [
-        rank_finding(
-            [owners.ranks[n] for n in sorted(numbers)], len(owners.ranks), f" of {owners.side}"
-        )
-        for numbers, owners in zip(hit, sides, strict=True)
-    ]
+def failing_ranks(suspect: Suspect) -> list[Finding]:
+    """For each side that was joined from shards."""
+    tally, maps = suspect.tally, suspect.rank_maps
+    if not (maps and tally and tally.mismatched and suspect.expected.element_type.numeric):
+        return []
+    findings = []
+    for rank_map, numbers in zip(maps, suspect.evidence(FailingRanks, maps).numbers, strict=True):
+        names = [rank_map.ranks[number] for number in sorted(numbers)]
+        findings.append(rank_finding(names, len(rank_map.ranks), f" of {rank_map.side}"))
+    return findings
 
 
 def rank_finding(failing: list[str], total: int, whose: str = "") -> Finding:

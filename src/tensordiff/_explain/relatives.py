@@ -5,12 +5,13 @@ from __future__ import annotations
 import bisect
 from collections.abc import Iterator, Mapping
 
+from .._core.boxes import Shape
 from .._core.phrases import some
 from .._core.results import Finding
-from .._core.tensor import Shape, Tensor
-from .._metrics.regions import agree
-from .._metrics.tally import Bounds
+from .._core.tensor import Tensor
+from .._kernel.tally import Bounds
 from .._pairing.content import sample
+from .._scan.task import agree
 from .suspect import Suspect
 
 _NEIGHBOURS = 2
@@ -66,8 +67,8 @@ def tied(
     for key, tensor in orphans.items():
         values = sample(tensor)
         alike = [] if values is None else by_sample.get(values.tobytes(), [])
-        if twins := [name for name in alike[:2] if agree(paired[name], tensor, Bounds(0.0, 0.0))]:
-            text = f"most likely tied: in {side} it is identical to {some(twins)}"
+        if copies := [name for name in alike[:2] if agree(paired[name], tensor, Bounds(0.0, 0.0))]:
+            text = f"most likely tied: in {side} it is identical to {some(copies)}"
             allow = "allow_missing" if side == "expected" else "allow_unexpected"
             findings[key] = Finding("tied", text, f"{allow} = true")
     return findings

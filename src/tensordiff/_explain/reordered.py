@@ -1,52 +1,39 @@
 """Rows, columns or blocks in another order.
 
-One pass reduces every slice along every axis to a number. Orders are tried on those numbers,
+The scan reduces every slice along every axis to a number. Orders are tried on those numbers,
 and only one that fits them is verified on the tensors.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from .._core import views
 from .._core.dtypes import Array
 from .._core.results import Finding
-from .._core.tensor import CHUNK, Tensor
-from .._metrics.regions import agree, cut_order, tiles
+from .evidence import LONGEST_PRINTED_AXIS, SlicePrints
 from .suspect import Suspect
 
-_LONGEST_AXIS = 1 << 21
 _MOST_BLOCKS = 64
 _MOST_VERIFIED = 4
-Candidate = tuple[Array, str, str | None]  # an order, its description and its rule
 
 
-def slices_name(axis: int, dimensions: int) -> str:
+class Candidate(NamedTuple):
+    order: Array
+    text: str
+    rule: str | None
+
+
+def slices_name(axis: int, dimensions: int, plural: bool = True) -> str:
+    ending = "s" if plural else ""
     if dimensions <= 2:
-        return ("elements", "rows", "columns")[dimensions - 1 + axis]
-    return f"positions of axis {axis}"
-
-
-def _fingerprints(tensor: Tensor) -> list[Array]:
-    """For each axis, a random projection of each slice along it."""
-    generator = np.random.default_rng(0)
-    weights = [generator.standard_normal(extent) for extent in tensor.shape]
-    prints = [np.zeros(extent) for extent in tensor.shape]
-    axes = list(range(len(tensor.shape)))
-    for tile in tiles(tensor.shape, 2 * CHUNK, cut_order(tensor)):
-        values = tile.values(tensor).real.astype(np.float64)
-        values[~(np.abs(values) < 1e100)] = 0
-        for axis in axes:
-            projected = values
-            for other in axes[:axis:-1]:
-                projected = np.einsum("...i,i", projected, weights[other][tile.slices[other]])
-            for other in axes[:axis]:
-                projected = np.einsum("i...,i", projected, weights[other][tile.slices[other]])
-            prints[axis][tile.slices[axis]] += projected
-    return prints
+        return ("element", "row", "column")[dimensions - 1 + axis] + ending
+    return f"position{ending} of axis {axis}"
 
 
 def _divisors(number: int) -> list[int]:
@@ -64,24 +51,29 @@ def _block_orders(
         if sorted(blocks) == list(range(count)) != blocks:
             hint = "fused QKV order" if count == 3 else "shard or fusion order"
             text = f"{count} blocks of {name} in another order, {blocks} (as in {hint})"
-            yield views.block_order(length, blocks), text, f"blocks = {blocks}"
+            yield Candidate(views.block_order(length, blocks), text, f"blocks = {blocks}")
+
+
+def _regroupings(length: int, name: str) -> Iterator[tuple[str, list[int]]]:
+    for half in _divisors(length // 2) if length % 2 == 0 else ():
+        if 1 < half <= 1024:
+            text = f"{name} permuted as in rotary interleave (head size {2 * half})"
+            yield text, [-1, half, 2, 1]
+            yield text, [-1, 2, half, 1]
+    for parts in (3, 2):
+        for count in _divisors(length // parts) if length % parts == 0 else ():
+            if 1 < count <= 256:
+                text = f"{name} of {parts} fused parts interleaved by {count} heads or shards"
+                yield text, [1, count, parts, -1]
+                yield text, [1, parts, count, -1]
 
 
 def _candidates(expected: Array, actual: Array, name: str) -> Iterator[Candidate]:
     """Orders of `actual` that might give `expected`, the simplest first."""
     length = len(expected)
     yield from _block_orders(expected, actual, name, 2, 4)
-    for half in (d for d in _divisors(length // 2) if 1 < d <= 1024 and length % 2 == 0):
-        text = f"{name} permuted as in rotary interleave (head size {2 * half})"
-        for groups in ([-1, half, 2, 1], [-1, 2, half, 1]):
-            yield views.regrouping(length, groups), text, f"regroup = {groups}"
-    for parts in (3, 2):
-        for count in (
-            d for d in _divisors(length // parts) if 1 < d <= 256 and length % parts == 0
-        ):
-            text = f"{name} of {parts} fused parts interleaved by {count} heads or shards"
-            for groups in ([1, count, parts, -1], [1, parts, count, -1]):
-                yield views.regrouping(length, groups), text, f"regroup = {groups}"
+    for text, groups in _regroupings(length, name):
+        yield Candidate(views.regrouping(length, groups), text, f"regroup = {groups}")
     yield from _block_orders(expected, actual, name, 5, _MOST_BLOCKS)
     order = np.empty(length, np.intp)
     order[np.argsort(expected, kind="stable")] = np.argsort(actual, kind="stable")
@@ -91,29 +83,33 @@ def _candidates(expected: Array, actual: Array, name: str) -> Iterator[Candidate
         if len(moved) == 2
         else f"{name} in another order"
     )
-    yield order, text, None
+    yield Candidate(order, text, None)
+
+
+def _distance(first: Array, second: Array) -> float:
+    gaps = first - second
+    return math.sqrt(np.einsum("i,i", gaps, gaps))
 
 
 def permuted(suspect: Suspect) -> Finding | None:
-    expected, actual, bounds, _ = suspect
-    if not expected.shape or max(expected.shape) > _LONGEST_AXIS or expected.shape != actual.shape:
+    shape, bounds = suspect.expected.shape, suspect.bounds
+    if not (suspect.may_be_rearranged and shape and max(shape) <= LONGEST_PRINTED_AXIS):
         return None
     noise = max(suspect.eps, bounds.rtol, 1e-9)
-    prints = zip(_fingerprints(expected), _fingerprints(actual), strict=True)
-    for axis, (ours, theirs) in enumerate(prints):
-        slack = noise * np.linalg.norm(ours) + bounds.atol * math.sqrt(expected.size)
+    prints = suspect.evidence(SlicePrints, always=True)
+    for axis, extent in enumerate(shape):
+        ours, theirs = prints.along(axis, extent)
+        slack = noise * np.linalg.norm(ours) + bounds.atol * math.sqrt(suspect.expected.size)
         # Sorting gives the closest order there is; if that is far, so are all the others.
-        if np.linalg.norm(np.sort(ours) - np.sort(theirs)) > 2 * slack:
+        if _distance(np.sort(ours), np.sort(theirs)) > 2 * slack:
             continue
-        name = slices_name(axis, len(expected.shape))
         fitting = (
-            c
-            for c in _candidates(ours, theirs, name)
-            if np.linalg.norm(ours - theirs[c[0]]) <= 2 * slack
+            candidate
+            for candidate in _candidates(ours, theirs, slices_name(axis, len(shape)))
+            if _distance(ours, theirs[candidate.order]) <= 2 * slack
         )
-        for _, (order, text, rule) in zip(range(_MOST_VERIFIED), fitting, strict=False):
-            if agree(expected, views.Reordered(actual, axis, order), bounds):
-                return Finding(
-                    "permuted", text, rule and rule + (f"\naxis = {axis}" if axis else "")
-                )
+        for order, text, rule in itertools.islice(fitting, _MOST_VERIFIED):
+            if suspect.is_explained_by(views.Reordered(suspect.actual, axis, order)):
+                rule = f"{rule}\naxis = {axis}" if rule and axis else rule
+                return Finding("permuted", text, rule)
     return None

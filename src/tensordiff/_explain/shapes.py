@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from .._core import views
+from .._core.boxes import Shape
 from .._core.results import Finding
-from .._core.tensor import Shape, Tensor, value_chunks
-from .._metrics.regions import agree
+from .._core.tensor import Tensor, value_chunks
 from .._pairing.content import orientations
+from .._scan.task import agree
 from .reordered import slices_name
 from .suspect import Suspect
 
@@ -14,10 +15,10 @@ _LAYOUTS: dict[Shape, str] = {(0, 3, 1, 2): " (NHWC for NCHW)", (0, 2, 3, 1): " 
 
 
 def reshaped(suspect: Suspect) -> Finding | None:
-    expected, actual, bounds, _ = suspect
+    expected, actual = suspect.expected, suspect.actual
     if expected.shape == actual.shape or expected.size != actual.size or not expected.size:
         return None
-    if not agree(expected, views.reshape(actual, expected.shape), bounds):
+    if not suspect.is_explained_by(views.reshape(actual, expected.shape)):
         return None
     return Finding(
         "reshaped", "the same data in another shape", f"reshape = {list(expected.shape)}"
@@ -25,11 +26,13 @@ def reshaped(suspect: Suspect) -> Finding | None:
 
 
 def transposed(suspect: Suspect) -> Finding | None:
-    expected, actual, bounds, _ = suspect
+    expected, actual = suspect.expected, suspect.actual
+    if expected.shape == actual.shape and not suspect.may_be_rearranged:
+        return None
     if len(expected.shape) != len(actual.shape) or len(actual.shape) < 2 or not actual.size:
         return None
     for axes in orientations(actual.shape)[1:]:
-        if agree(expected, views.permute(actual, axes), bounds):
+        if suspect.is_explained_by(views.permute(actual, axes)):
             if len(axes) == 2:
                 return Finding("transposed", "transposed", "transpose = true")
             text = f"axes permuted{_LAYOUTS.get(axes, '')}: {list(axes)} restores them"
@@ -37,13 +40,13 @@ def transposed(suspect: Suspect) -> Finding | None:
     if len(actual.shape) == 2 and expected.size == actual.size:
         # reshape() where transpose() was meant, before or after one.
         flipped = views.transpose(views.reshape(actual, expected.shape[::-1]))
-        if expected.shape == actual.shape and agree(expected, flipped, bounds):
+        if expected.shape == actual.shape and suspect.is_explained_by(flipped):
             return Finding("transposed", "transposed, then reshaped to the old shape")
     return None
 
 
 def padded(suspect: Suspect) -> Finding | None:
-    expected, actual, bounds, _ = suspect
+    expected, actual, bounds = suspect.expected, suspect.actual, suspect.bounds
     if expected.shape == actual.shape or len(expected.shape) != len(actual.shape):
         return None
     side, large, small = "actual", actual, expected
@@ -83,6 +86,6 @@ def _box(tensor: Tensor, first: Shape, extents: Shape) -> Tensor:
 def _is_zero_padding(large: Tensor, inner: Shape, at_end: bool) -> bool:
     for axis, (big, little) in enumerate(zip(large.shape, inner, strict=True)):
         margin = views.narrow(large, axis, *((little, big) if at_end else (0, big - little)))
-        if not large._element.numeric or any(chunk.any() for chunk in value_chunks(margin)):
+        if not large.element_type.numeric or any(chunk.any() for chunk in value_chunks(margin)):
             return False
     return True

@@ -3,32 +3,52 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from .._core import dtypes
 from .._core.tensor import Tensor
-from .._metrics.tally import Bounds, Tally
+from .._kernel.tally import Bounds, Tally
+from .._pairing.pair import RankMap
+from .._scan.task import Task, agree
+from .evidence import Evidence, is_far
+
+Kind = TypeVar("Kind", bound=Evidence)
 
 
-class Suspect(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Suspect:
     expected: Tensor
     actual: Tensor
-    bounds: Bounds
+    bounds: Bounds  # how closely a cause must explain the difference
     tally: Tally | None  # None when the shapes differ
+    rank_maps: tuple[RankMap, ...] = ()
+    gathered: tuple[Evidence, ...] = ()
+
+    def evidence(self, kind: type[Kind], *args: Any, **keywords: Any) -> Kind:
+        """From the scan if it is complete; or else from another, with an accumulator made so."""
+        for found in self.gathered:
+            if isinstance(found, kind) and found.complete:
+                return found
+        task = Task((self.expected, self.actual), self.bounds, (lambda: kind(*args, **keywords),))
+        return task.measure().needed(kind)
+
+    def is_explained_by(self, actual: Tensor) -> bool:
+        """Whether every element of this rearranged actual tensor passes. It reads both."""
+        return agree(self.expected, actual, self.bounds)
 
     @property
     def eps(self) -> float:
-        return dtypes.coarser(self.expected._element, self.actual._element).eps
+        return dtypes.coarser(self.expected.element_type, self.actual.element_type).eps
 
     @property
     def is_far(self) -> bool:
-        """The failing elements are as far off as other values of the tensor would be."""
-        if not (self.tally and self.tally.mismatched and (moments := self.tally.moments)):
-            return False
-        rms, mean = moments.expected_rms, abs(moments.expected_mean)
-        spread = math.sqrt(max(rms - mean, 0.0)) * math.sqrt(rms + mean)
-        among_failing = moments.error_rms * math.sqrt(moments.pairs / self.tally.mismatched)
-        return among_failing >= 0.3 * spread
+        return self.tally is not None and is_far(self.tally)
+
+    @property
+    def may_be_rearranged(self) -> bool:
+        """Its shapes agree, and actual may hold the expected values in other places."""
+        return self.tally is not None and self.is_far and self.holds_values_of(self.tally)
 
     def holds_values_of(self, other: Tally) -> bool:
         """Whether `actual` has the mean and size of `other`'s expected values.

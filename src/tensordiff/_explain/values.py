@@ -11,8 +11,8 @@ from .._core import dtypes, views
 from .._core.dtypes import DType
 from .._core.results import Finding
 from .._core.tensor import Tensor
-from .._metrics.regions import agree
-from .._metrics.tally import Bounds, Tally
+from .._kernel.tally import Bounds, Tally
+from .._scan.task import agree
 from .suspect import Suspect
 
 _FLOAT16_MAX = 65504.0
@@ -39,18 +39,8 @@ def nonfinite(tally: Tally) -> Finding | None:
     return Finding("nonfinite", text)
 
 
-def below_atol(tally: Tally, bounds: Bounds) -> Finding | None:
-    """For a passing pair that would fail on its relative tolerance."""
-    if tally.moments and tally.moments.excess and tally.peak <= bounds.atol:
-        how = "actual is all zeros, and passes" if not tally.moments.actual_rms else "passes"
-        return Finding(
-            "below_atol", f"{how} only because the values lie below atol {bounds.atol:g}"
-        )
-    return None
-
-
 def zeros(suspect: Suspect) -> Finding | None:
-    expected, actual, _, tally = suspect
+    expected, actual, tally = suspect.expected, suspect.actual, suspect.tally
     if bool(expected.size) != bool(actual.size):
         return Finding("zeros", f"{'actual' if expected.size else 'expected'} is empty")
     if tally and tally.moments and tally.mismatched:
@@ -64,11 +54,11 @@ def zeros(suspect: Suspect) -> Finding | None:
 
 
 def _floats(suspect: Suspect) -> bool:
-    return suspect.expected._element.kind == suspect.actual._element.kind == "float"
+    return suspect.expected.element_type.kind == suspect.actual.element_type.kind == "float"
 
 
 def cast(suspect: Suspect) -> Finding | None:
-    expected, actual, _, tally = suspect
+    expected, actual, tally = suspect.expected, suspect.actual, suspect.tally
     if not (tally and tally.moments and _floats(suspect)) or tally.equal:
         return None
     coarsest = max(suspect.eps, _BFLOAT16_EPS)
@@ -89,7 +79,9 @@ def cast(suspect: Suspect) -> Finding | None:
 def _rounding(wide: Tensor, narrow: Tensor, known: list[tuple[float, float]]) -> DType | None:
     """The type through which `wide` becomes `narrow`. The `known` pairs are tried first."""
     for element in map(dtypes.named, dict.fromkeys((narrow.dtype, *_CASTS))):
-        if element.eps > wide._element.eps and all(_rounds_to(*pair, element) for pair in known):
+        if element.eps > wide.element_type.eps and all(
+            _rounds_to(*pair, element) for pair in known
+        ):
             if agree(views.recast(wide, element), narrow, _EXACT):
                 return element
     return None
@@ -123,18 +115,19 @@ def _verified(
     suspect: Suspect, claim: Finding, field: str, number: float, rounding: Bounds
 ) -> Finding | None:
     """The claim of a scale or offset, if it holds; with its rule, if that would pass."""
-    expected, actual, bounds, _ = suspect
+    expected, actual, bounds = suspect.expected, suspect.actual, suspect.bounds
     if not agree(views.recast(expected, _FLOAT64, **{field: number}), actual, rounding):
         return None
     if _floats(suspect):
-        if agree(views.recast(expected, expected._element, **{field: number}), actual, bounds):
+        if agree(views.recast(expected, expected.element_type, **{field: number}), actual, bounds):
             return replace(claim, rule=f'side = "expected"\n{field} = {number!r}')
     return claim
 
 
 def _can_be_affine(suspect: Suspect) -> bool:
-    kinds = {suspect.expected._element.kind, suspect.actual._element.kind}
-    return kinds <= {"float", "int"} and suspect.expected.size >= 3
+    kinds = {suspect.expected.element_type.kind, suspect.actual.element_type.kind}
+    fails = suspect.tally is not None and suspect.tally.mismatched > 0
+    return fails and kinds <= {"float", "int"} and suspect.expected.size >= 3
 
 
 def offset(suspect: Suspect) -> Finding | None:

@@ -1,1 +1,1 @@
-"""Readers that use `tensordiff.plugins` alone, and are found as any plugin is."""
+"""One reader for each format. `registry.py` lists them."""

@@ -13,7 +13,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from ..plugins import Contents, Fault, FormatError, Reader, Source, StoredTensor, Tensor, require
+from .._core.dump import Fault
+from .._core.errors import FormatError, require
+from .._core.source import Source
+from .._core.tensor import StoredTensor, Tensor
+from .interface import Contents, Reader
 
 _MAGIC = b"GGUF"
 _SCALAR_CODES = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))

@@ -9,7 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ..plugins import Contents, Fault, FormatError, Reader, Source, StoredTensor, Tensor, require
+from .._core.boxes import Box, Shape
+from .._core.dump import Fault
+from .._core.errors import FormatError, require
+from .._core.source import Source
+from .._core.tensor import StoredTensor
+from .._core.views import BoxedTensor
+from .interface import Contents, Reader
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 _NESTING = 100
@@ -30,21 +36,7 @@ def _opened(source: Source) -> Iterator[Any]:
         ) from None
 
 
-def _slices(shape: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[Any, ...]]:
-    """Selections whose elements, one after another, are that range in C order."""
-    row = math.prod(shape[1:])
-    while start < stop:
-        index, within = divmod(start, row)
-        if rows := 0 if within else (stop - start) // row:
-            yield (slice(index, index + rows),)
-            start += rows * row
-        else:
-            end = min(row, within + stop - start)
-            yield from ((index, *rest) for rest in _slices(shape[1:], within, end))
-            start += end - within
-
-
-class _Sliced(Tensor):
+class _Sliced(BoxedTensor):
     """A dataset that is chunked, compressed or of variable length."""
 
     seek_cost = 1 << 20
@@ -55,20 +47,15 @@ class _Sliced(Tensor):
         super().__init__(shape, dtype)
         self._source, self._path, self._native = source, path, dtype.newbyteorder("=")
 
-    def read(self, start: int, stop: int) -> np.ndarray[Any, Any]:
+    def read_box(self, first: Shape, extents: Shape) -> np.ndarray[Any, Any]:
         try:
             with _opened(self._source) as root:
                 dataset = root[self._path]
-                dataset = (
-                    dataset.asstr(errors="surrogateescape") if self._native.hasobject else dataset
-                )
-                selections = (
-                    _slices(self.shape, start, stop) if self.shape else [()] * (stop - start)
-                )
-                parts = [np.asarray(dataset[part], self._native).reshape(-1) for part in selections]
+                if self._native.hasobject:
+                    dataset = dataset.asstr(errors="surrogateescape")
+                return np.asarray(dataset[Box(first, extents).slices], self._native)
         except FormatError as error:
             raise FormatError(f"{self._source.name}: {error}") from None
-        return np.concatenate([np.empty(0, self._native), *parts], dtype=self._native)
 
 
 class _Walk:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,13 +11,12 @@ import numpy as np
 
 from .._core import dtypes, views
 from .._core.dtypes import Array, DType
-from .._core.dump import Fault, Item
+from .._core.dump import Fault, Item, Transform
 from .._core.results import Finding
 from .._core.tensor import ArrayTensor, Tensor
 from .layout import Layout, transformed
-from .pair import SIDES, Owners, Pair
-from .ranks import Pieces
-from .rename import Fused
+from .members import Fused, Match, Member, Pieces, first_item, with_leaf
+from .pair import SIDES, Pair, RankMap
 
 SHARD_FIELDS = ("shard_axis", "shard_sum", "shard_blocks")
 
@@ -41,50 +40,55 @@ class Reading(NamedTuple):
         return [getattr(item.leaf, "shape", None) for _, item in self.copies]
 
 
-def leaves_of(item: Item) -> list[Any]:
-    """Its own leaf, or those of all its parts and pieces."""
-    if not isinstance(item.leaf, Fused | Pieces):
-        return [item.leaf]
-    members = item.leaf.parts if isinstance(item.leaf, Fused) else item.leaf.items
-    return [leaf for member in members for leaf in leaves_of(member)]
+def _ranks(member: Member) -> tuple[str, ...]:
+    if isinstance(member, Fused):
+        return max(map(_ranks, member.parts), key=len)
+    return member.ranks if isinstance(member, Pieces) else ()
 
 
-def _ranks(item: Item) -> tuple[str, ...]:
-    if isinstance(item.leaf, Fused):
-        return max(map(_ranks, item.leaf.parts), key=len)
-    return item.leaf.ranks if isinstance(item.leaf, Pieces) else ()
+def _assembled(member: Member, join: Join, as_rank_numbers: bool = False) -> Item:
+    if isinstance(member, Fused):
+        parts = [_assembled(part, join, as_rank_numbers) for part in member.parts]
+        transform = Transform("concat", f"concatenated on axis {member.axis}")
+        combine = partial(views.concatenate, axis=member.axis)
+        return _combined(member, parts, combine, transform, member.place)
+    if not isinstance(member, Pieces):
+        return first_item(member)
+    if join.rank is not None:
+        if join.rank < len(member.items):
+            return member.items[join.rank]
+        return with_leaf(member, Fault("its parts are not on the same ranks"))
+    how = "summed" if join.axis is None else f"joined on axis {join.axis}"
+    blocks = f" in {len(join.blocks)} blocks" if len(join.blocks) > 1 else ""
+    transform = Transform("ranks", f"{len(member.items)} ranks {how}{blocks}")
+
+    def join_pieces(tensors: list[Tensor]) -> Tensor:
+        if as_rank_numbers:
+            tensors = [_filled(tensor, number) for number, tensor in enumerate(tensors)]
+        return _joined(tensors, join)
+
+    return _combined(member, member.items, join_pieces, transform, "its shards")
 
 
-def _assembled(item: Item, join: Join, as_owners: bool = False) -> Item:
-    leaf = item.leaf
-    if isinstance(leaf, Pieces) and join.rank is not None:
-        piece = leaf.items[join.rank] if join.rank < len(leaf.items) else None
-        return piece or item._replace(leaf=Fault("its parts are not on the same ranks"))
-    if isinstance(leaf, Pieces):
-        parts, place = list(leaf.items), "its shards"
-        how = "summed" if join.axis is None else f"joined on axis {join.axis}"
-        blocks = f" in {len(join.blocks)} blocks" if len(join.blocks) > 1 else ""
-        note = f"{len(parts)} ranks {how}{blocks}"
-    elif isinstance(leaf, Fused):
-        parts, place = [_assembled(part, join, as_owners) for part in leaf.parts], leaf.place
-        note = f"concatenated on axis {leaf.axis}"
-    else:
-        return item
-    tensors = [part.leaf for part in parts]
-    for other in tensors:
-        if not isinstance(other, Tensor):
-            cause = other.cause if isinstance(other, Fault) else f"{place}: not all are tensors"
-            return item._replace(leaf=Fault(cause))
-    if as_owners and isinstance(leaf, Pieces):
-        tensors = [_filled(tensor, number) for number, tensor in enumerate(tensors)]
+def _combined(
+    member: Member,
+    parts: Sequence[Item],
+    combine: Callable[[list[Tensor]], Tensor],
+    transform: Transform,
+    place: str,
+) -> Item:
+    tensors = []
+    for part in parts:
+        if isinstance(part.leaf, Fault):
+            return with_leaf(member, part.leaf)
+        if not isinstance(part.leaf, Tensor):
+            return with_leaf(member, Fault(f"{place}: not all are tensors"))
+        tensors.append(part.leaf)
     try:
-        if isinstance(leaf, Fused):
-            whole = views.concatenate(tensors, leaf.axis)
-        else:
-            whole = _joined(tensors, join)
+        whole = combine(tensors)
     except ValueError as error:
-        return item._replace(leaf=Fault(f"{place}: {error}"))
-    return item._replace(leaf=whole, transforms=(*parts[0].transforms, note))
+        return with_leaf(member, Fault(f"{place}: {error}"))
+    return parts[0]._replace(key=member.key).after(transform, whole)
 
 
 def _filled(like: Tensor, number: int) -> Tensor:
@@ -96,10 +100,10 @@ def _joined(pieces: list[Tensor], join: Join) -> Tensor:
     if join.axis is None:
         if (
             len({(piece.shape, piece.dtype) for piece in pieces}) > 1
-            or not pieces[0]._element.numeric
+            or not pieces[0].element_type.numeric
         ):
             raise ValueError("only numbers of one shape and dtype can be summed")
-        return views.Mapped(partial(_sum, pieces[0]._element), *pieces)
+        return views.Mapped(partial(_sum, pieces[0].element_type), *pieces)
     whole = views.concatenate(pieces, join.axis)
     if len(join.blocks) == 1:
         return whole
@@ -122,13 +126,13 @@ def _sum(element: DType, *stored: Array) -> Array:
     return np.asarray(total, element.storage)
 
 
-def _readings(item: Item, layout: Layout, sharding: Mapping[str, Any]) -> Iterator[Reading]:
+def _readings(member: Member, layout: Layout, sharding: Mapping[str, Any]) -> Iterator[Reading]:
     """The ways to take a side, the plainest first."""
 
     def whole(join: Join) -> Reading:
-        return Reading([("", transformed(_assembled(item, join), layout))], join)
+        return Reading([("", transformed(_assembled(member, join), layout))], join)
 
-    ranks, leaf = _ranks(item), leaves_of(item)[0]
+    ranks, leaf = _ranks(member), first_item(member).leaf
     blocks = sharding.get("shard_blocks", 1)
     blocks = (1,) * blocks if isinstance(blocks, int) else tuple(blocks)
     if not ranks or (isinstance(leaf, Tensor) and sharding.get("shard_sum")):
@@ -157,11 +161,13 @@ def _near_fit(expected: Reading, actual: Reading) -> bool:
     return differing == {expected.join.axis, actual.join.axis} - {None}
 
 
-def assemble(pair: Pair, layouts: list[Layout], sharding: Mapping[str, Any]) -> tuple[Pair, bool]:
-    """The pair with plain leaves, and whether its shards, if any, fit the other side."""
+def assemble(
+    match: Match, pair: Pair, layouts: list[Layout], sharding: Mapping[str, Any]
+) -> tuple[Pair, bool]:
+    """The pair with the match's members made whole, and whether any shards fit the other side."""
     sides = [
-        list(_readings(item, layout, sharding)) if item else []
-        for item, layout in zip((pair.expected, pair.actual), layouts, strict=True)
+        list(_readings(member, layout, sharding)) if member else []
+        for member, layout in zip((match.expected, match.actual), layouts, strict=True)
     ]
     if not all(sides):
         expected, actual = (side[0].copies[0][1] if side else None for side in sides)
@@ -173,12 +179,13 @@ def assemble(pair: Pair, layouts: list[Layout], sharding: Mapping[str, Any]) -> 
     whole = by_rank[0][1]
     if len(by_rank) > 1:
         whole = whole._replace(by_rank=by_rank)
-    for side, item, layout, reading in zip(SIDES, pair.items, layouts, chosen, strict=True):
+    for side, member, layout, reading in zip(SIDES, match.members, layouts, chosen, strict=True):
         if reading.join and reading.join.axis is not None:
-            numbers = transformed(_assembled(item, reading.join, as_owners=True), layout).leaf
-            if isinstance(numbers, Tensor):
-                whole = whole._replace(owners=(*whole.owners, Owners(side, _ranks(item), numbers)))
-    if fitting or not any(map(_ranks, pair.items)):
+            numbers = transformed(_assembled(member, reading.join, as_rank_numbers=True), layout)
+            if isinstance(numbers.leaf, Tensor):
+                rank_map = RankMap(side, _ranks(member), numbers.leaf)
+                whole = whole._replace(rank_maps=(*whole.rank_maps, rank_map))
+    if fitting or not any(map(_ranks, match.members)):
         return whole, True
     misfit = Finding("shards", "its shards join into the other side's shape on no axis")
     return whole._replace(notes=(*pair.notes, misfit)), False
@@ -198,5 +205,5 @@ def _by_rank(pair: Pair, expected: Reading, actual: Reading) -> Iterator[tuple[s
 
 
 def _noted(item: Item, copies: int) -> Item:
-    note = f"one of {copies} ranks, each checked"
-    return item._replace(transforms=(*item.transforms, note)) if copies > 1 else item
+    note = Transform("ranks", f"one of {copies} ranks, each checked")
+    return item.after(note, item.leaf) if copies > 1 else item

@@ -2,83 +2,88 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from .._core import keys, views
-from .._core.dump import Item
+from .._core.boxes import Shape
+from .._core.dump import Item, Transform
+from .._core.notices import Caution, Staged, Suggestion
 from .._core.options import Options
 from .._core.phrases import counted, some
-from .._core.results import Finding, Suggestion
-from .._core.tensor import Shape, Tensor
-from .content import pair_by_content
+from .._core.results import Finding
+from .._core.tensor import Tensor
+from .content import pair_by_content, tensors_in
 from .infer import infer_renames, leftovers
-from .pair import Items
+from .members import Member, Members, Sides
 from .ranks import suggest_shards
-from .rename import renamed
+from .rename import Renaming
+from .request import Request
 
 
-def suggest(expected: Items, actual: Items, options: Options) -> list[Suggestion]:
+def suggest(sides: Sides, options: Options) -> list[Suggestion]:
+    expected, actual = sides.expected, sides.actual
     if not options.shards:
         if found := suggest_shards(actual, expected) or suggest_shards(expected, actual):
             return [found]
     if options.auto_pair:
         return []
     suggestions = []
-    rules, gained = infer_renames(expected, actual, not options.structure_only)
-    if rules:
-        args = tuple(arg for rule in rules for arg in ("--rename", rule.text))
+    renames, gained = infer_renames(expected, actual, may_read=not options.structure_only)
+    if renames:
+        args = tuple(arg for rename in renames for arg in ("--rename", rename.text))
         suggestions.append(Suggestion(f"to pair {counted(gained, 'more key')} by name", args))
-        actual = renamed(actual, rules, set())
-    missing, unexpected = (
-        [
-            tuple(sorted(leaf.shape))
-            for leaf in leftovers(*sides).values()
-            if isinstance(leaf, Tensor)
-        ]
-        for sides in ((expected, actual), (actual, expected))
-    )
-    shapes = set(unexpected)
-    if (alike := sum(shape in shapes for shape in missing)) and not options.structure_only:
+        actual = Renaming(renames).apply(actual)
+    on_offer = set(_leftover_sizes(actual, expected))
+    alike = sum(sizes in on_offer for sizes in _leftover_sizes(expected, actual))
+    if alike and not options.structure_only:
         text = f"to look for {counted(alike, 'missing tensor')} under other names, by content"
         suggestions.append(Suggestion(text, ("--auto-pair",)))
     return suggestions
 
 
-def auto_pair(
-    expected: Items, actual: Items, options: Options, warnings: list[str]
-) -> tuple[Items, dict[str, Finding]]:
-    """The actual side under its new names, and a note for each key that is left in doubt."""
-    by_name = expected.keys() & actual.keys()
-    rules, gained = infer_renames(expected, actual, not options.structure_only)
-    actual = dict(renamed(actual, rules, set()))
-    if rules:
-        listed = " ".join(f"--rename '{rule.text}'" for rule in rules)
-        warnings.append(f"--auto-pair paired {counted(gained, 'key')} by {listed}")
-    if options.structure_only:
-        warnings.append("--auto-pair cannot pair by content under --structure-only")
-        return actual, {}
-    turned = []
+def _leftover_sizes(own: Members, other: Members) -> list[Shape]:
+    return [tuple(sorted(tensor.shape)) for tensor in tensors_in(leftovers(own, other)).values()]
 
-    def adopt(key: str, item: Item, axes: Shape, how: str) -> None:
-        transforms, leaf = (*item.transforms, how), item.leaf
-        if list(axes) != sorted(axes):
-            transforms += ("transpose" if len(axes) == 2 else f"permute {list(axes)}",)
-            leaf = views.permute(leaf, axes)
-            turned.append(key)
-        actual[key] = item._replace(leaf=leaf, transforms=transforms)
 
-    for key in (expected.keys() & actual.keys()) - by_name:
-        clear, _ = pair_by_content({"e": expected[key].leaf}, {"a": actual[key].leaf})
-        adopt(key, actual[key], clear[0].axes if clear else (), "renamed by --auto-pair")
+def auto_pair(sides: Sides, request: Request) -> Staged[Sides]:
+    """Gives actual's leftover keys expected's names: by inferred renames, then by content."""
+    if not request.options.auto_pair:
+        return Staged(sides)
+    expected, may_read = sides.expected, not request.options.structure_only
+    renames, gained = infer_renames(expected, sides.actual, may_read)
+    actual, texts = dict(Renaming(renames).apply(sides.actual)), []
+    if renames:
+        listed = " ".join(f"--rename '{rename.text}'" for rename in renames)
+        texts.append(f"--auto-pair paired {counted(gained, 'key')} by {listed}")
+    if not may_read:
+        texts.append("--auto-pair cannot pair by content under --structure-only")
+        return Staged(replace(sides, actual=actual), list(map(Caution, texts)))
+    axes_by_key: dict[str, Shape] = {}
+    for key in (expected.keys() & actual.keys()) - sides.actual.keys():
+        clear, _ = pair_by_content({"expected": expected[key]}, {"actual": actual[key]})
+        axes_by_key[key] = clear[0].axes if clear else ()
+        actual[key] = _adopted(actual[key], axes_by_key[key], "renamed by --auto-pair")
     clear, doubts = pair_by_content(leftovers(expected, actual), leftovers(actual, expected))
     for match in clear:
-        adopt(match.expected, actual.pop(match.actual), match.axes, "paired by content")
+        axes_by_key[match.expected] = match.axes
+        actual[match.expected] = _adopted(actual.pop(match.actual), match.axes, "paired by content")
     if clear:
-        warnings.append(f"--auto-pair paired {counted(len(clear), 'tensor')} by content")
-    if turned:
+        texts.append(f"--auto-pair paired {counted(len(clear), 'tensor')} by content")
+    if turned := [key for key, axes in axes_by_key.items() if list(axes) != sorted(axes)]:
         names = some(sorted(turned, key=keys.natural), 2)
-        warnings.append(
-            f"--auto-pair reordered the axes of {counted(len(turned), 'tensor')}: {names}"
-        )
-    return actual, {
+        texts.append(f"--auto-pair reordered the axes of {counted(len(turned), 'tensor')}: {names}")
+    notes = {
         key: Finding("ambiguous", f"left unpaired as ambiguous: it resembles {some(rivals)}")
         for key, rivals in doubts.items()
     }
+    return Staged(replace(sides, actual=actual, notes=notes), list(map(Caution, texts)))
+
+
+def _adopted(member: Member, axes: Shape, how: str) -> Member:
+    if not isinstance(member, Item):
+        return member
+    item = member.after(Transform("renamed", how), member.leaf)
+    if isinstance(item.leaf, Tensor) and list(axes) != sorted(axes):
+        text = "transpose" if len(axes) == 2 else f"permute {list(axes)}"
+        return item.after(Transform("inferred axes", text), views.permute(item.leaf, axes))
+    return item

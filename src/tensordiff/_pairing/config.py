@@ -7,10 +7,12 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .._core import keys, urls
+from .._core import urls
 from .._core.errors import TensorDiffError
-from .._core.options import Options, Policy, checked_options, did_you_mean
-from .._core.text_files import read_text
+from .._core.option_checks import checked_options, did_you_mean
+from .._core.options import Options, Policy
+from .._storage.inputs import Inputs
+from .._storage.text_files import read_text
 from .pair import SIDES
 
 VERSION = 1
@@ -21,9 +23,6 @@ class Rule(NamedTuple):
     globs: tuple[str, ...]
     sides: tuple[str, ...]
     fields: dict[str, Any]
-
-    def matches(self, names: set[str]) -> bool:
-        return any(keys.matches(glob, name) for glob in self.globs for name in names)
 
 
 def _whole(value: Any, least: int = -64) -> bool:
@@ -79,11 +78,11 @@ _PATHS = ("tokenizer", "order", "baseline")
 _TOLERANCES = {"rtol", "atol"}
 
 
-def settings(keywords: Mapping[str, Any]) -> tuple[Options, list[Rule]]:
+def settings(keywords: Mapping[str, Any], inputs: Inputs) -> tuple[Options, list[Rule]]:
     """The options as given, over the defaults of the config file that they name; and its rules."""
     given, rules = checked_options(keywords), list[Rule]()
     if "config" in given:
-        defaults, rules = _read(given["config"])
+        defaults, rules = _read(given["config"], inputs)
         given = _over(defaults, given)
     options = Options(**given)
     options.check()
@@ -103,11 +102,11 @@ def _over(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _read(path: str) -> tuple[dict[str, Any], list[Rule]]:
+def _read(path: str, inputs: Inputs) -> tuple[dict[str, Any], list[Rule]]:
     import tomllib
 
     try:
-        document = tomllib.loads(read_text(path))
+        document = tomllib.loads(read_text(path, inputs))
     except (ValueError, RecursionError) as error:
         raise TensorDiffError(f"{path}: not valid TOML: {error}") from None
     _refuse_unknown(document, ("version", "defaults", "rule"), path)

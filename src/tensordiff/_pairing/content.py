@@ -9,9 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core import views
+from .._core.boxes import Shape
 from .._core.dtypes import Array
+from .._core.dump import Item
 from .._core.errors import FormatError
-from .._core.tensor import Shape, Tensor
+from .._core.tensor import Tensor
+from .members import Members
 
 NEAR = 0.25  # relative L2 distance of samples; 4-bit quantization is at about 0.1
 MARGIN = 3.0  # the runner-up must be this many times as far
@@ -19,9 +22,17 @@ _PATCH = 64
 _PLACES = (0.0, 0.29, 0.61, 0.97)
 
 
-def sample(tensor: Any) -> Array | None:
+def tensors_in(members: Members) -> dict[str, Tensor]:
+    return {
+        key: member.leaf
+        for key, member in members.items()
+        if isinstance(member, Item) and isinstance(member.leaf, Tensor)
+    }
+
+
+def sample(tensor: Tensor) -> Array | None:
     """Up to 256 values from a few small boxes along the diagonal; None if there are none."""
-    if not isinstance(tensor, Tensor) or not tensor._element.numeric or not tensor.size:
+    if not tensor.element_type.numeric or not tensor.size:
         return None
     extents = list(tensor.shape)
     while np.prod(extents, dtype=np.float64) > _PATCH:
@@ -32,11 +43,11 @@ def sample(tensor: Any) -> Array | None:
             first = (
                 int((n - extent) * place) for n, extent in zip(tensor.shape, extents, strict=True)
             )
-            patches.append(views.read_box(tensor, tuple(first), tuple(extents)).reshape(-1))
+            patches.append(tensor.read_box(tuple(first), tuple(extents)).reshape(-1))
     except FormatError:
         return None  # the comparison will report it
     with np.errstate(all="ignore"):
-        values = tensor._element.decode(np.concatenate(patches)).real.astype(np.float64)
+        values = tensor.element_type.decode(np.concatenate(patches)).real.astype(np.float64)
     return np.nan_to_num(values).clip(-1e100, 1e100)
 
 
@@ -60,21 +71,20 @@ class Match(NamedTuple):
     axes: Shape
 
 
-def _near_matches(expected: Mapping[str, Any], actual: Mapping[str, Any]) -> list[Match]:
+def _near_matches(expected: Mapping[str, Tensor], actual: Mapping[str, Tensor]) -> list[Match]:
     """For each actual tensor and orientation, its few nearest of the same shape."""
-    wanted = {tuple(sorted(leaf.shape)) for leaf in actual.values() if isinstance(leaf, Tensor)}
+    wanted = {tuple(sorted(leaf.shape)) for leaf in actual.values()}
     groups: dict[Shape, dict[str, Array]] = {}
     for key, leaf in expected.items():
-        if isinstance(leaf, Tensor) and tuple(sorted(leaf.shape)) in wanted:
-            if (values := sample(leaf)) is not None:
-                groups.setdefault(leaf.shape, {})[key] = values
+        if tuple(sorted(leaf.shape)) in wanted and (values := sample(leaf)) is not None:
+            groups.setdefault(leaf.shape, {})[key] = values
     tables = {
         shape: (list(group), np.stack(list(group.values()))) for shape, group in groups.items()
     }
     energies = {shape: (table**2).sum(axis=1) for shape, (_, table) in tables.items()}
     matches = []
     for key, leaf in actual.items():
-        for axes in orientations(leaf.shape) if isinstance(leaf, Tensor) else ():
+        for axes in orientations(leaf.shape):
             shape = tuple(leaf.shape[axis] for axis in axes)
             if shape not in tables or (values := sample(views.permute(leaf, axes))) is None:
                 continue
@@ -88,13 +98,11 @@ def _near_matches(expected: Mapping[str, Any], actual: Mapping[str, Any]) -> lis
     return sorted(matches, key=lambda match: match.distance)
 
 
-def pair_by_content(
-    expected: Mapping[str, Any], actual: Mapping[str, Any]
-) -> tuple[list[Match], dict[str, list[str]]]:
+def pair_by_content(expected: Members, actual: Members) -> tuple[list[Match], dict[str, list[str]]]:
     """The clear matches; and for each key left in doubt, those on the other side it resembles."""
     by_expected: dict[str, dict[str, Match]] = {}
     by_actual: dict[str, dict[str, Match]] = {}
-    for match in _near_matches(expected, actual):
+    for match in _near_matches(tensors_in(expected), tensors_in(actual)):
         by_expected.setdefault(match.expected, {}).setdefault(match.actual, match)
         by_actual.setdefault(match.actual, {}).setdefault(match.expected, match)
 

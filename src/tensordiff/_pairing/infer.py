@@ -6,14 +6,13 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
-from typing import Any
 
 from .._core import keys
+from .._core.dump import Item, UnreadableFile
 from .._core.tensor import Tensor
 from .content import pair_by_content
-from .pair import Items
-from .ranks import Pieces
-from .rename import Fused, Rename, is_unreadable_file
+from .members import Member, Members, first_item
+from .rename import Rename
 
 _ATTEMPTS = 100
 _MOST_CANDIDATES = 300
@@ -22,11 +21,13 @@ _NUMBERS = re.compile(r"(?<![^./])[0-9]+(?![^./])")
 _SYNONYMS = {"gamma": "weight", "kernel": "weight", "scale": "weight", "beta": "bias"}
 
 
-def leftovers(own: Items, other: Items) -> dict[str, Any]:
+def leftovers(own: Members, other: Members) -> Members:
+    """The data that the other side has no key for."""
+    lone = ((key, member) for key, member in own.items() if key not in other)
     return {
-        key: item.leaf
-        for key, item in own.items()
-        if key not in other and item.owner is None and not is_unreadable_file(item)
+        key: member
+        for key, member in lone
+        if not isinstance(member, UnreadableFile) and first_item(member).owner is None
     }
 
 
@@ -34,12 +35,12 @@ def _words(key: str) -> list[str]:
     return [_SYNONYMS.get(word, word) for word in re.split(r"[./]", key)]
 
 
-def _could_pair(first: Any, second: Any) -> bool:
-    if isinstance(first, Pieces | Fused) or isinstance(second, Pieces | Fused):
-        return True
-    if isinstance(first, Tensor) and isinstance(second, Tensor):
-        return sorted(first.shape) == sorted(second.shape)
-    return not isinstance(first, Tensor) and not isinstance(second, Tensor)
+def _could_pair(first: Member, second: Member) -> bool:
+    if not (isinstance(first, Item) and isinstance(second, Item)):
+        return True  # its shape is not known until its pieces are joined
+    if isinstance(first.leaf, Tensor) and isinstance(second.leaf, Tensor):
+        return sorted(first.leaf.shape) == sorted(second.leaf.shape)
+    return not isinstance(first.leaf, Tensor) and not isinstance(second.leaf, Tensor)
 
 
 def _is_obvious(key: str, partner: str) -> bool:
@@ -50,7 +51,7 @@ def _is_obvious(key: str, partner: str) -> bool:
 
 
 class _Inference:
-    def __init__(self, expected: Items, actual: Items, may_read: bool) -> None:
+    def __init__(self, expected: Members, actual: Members, may_read: bool) -> None:
         self.rules: list[Rename] = []
         self.missing, self.unexpected = leftovers(expected, actual), leftovers(actual, expected)
         self._settled = [key for key in actual if key in expected]
@@ -103,7 +104,7 @@ class _Inference:
 
     def _learn(self, key: str, partner: str) -> bool:
         """Adopt the rules that pair the most keys and disturb none that are paired."""
-        best: tuple[list[Rename], dict[str, Any]] | None = None
+        best: tuple[list[Rename], Members] | None = None
         most = 0 if _is_obvious(key, partner) else 1  # one odd name is no rule
         for rules in _candidate_rules(key, partner):
             if _apply(rules, key) != partner or any(_apply(rules, k) != k for k in self._settled):
@@ -164,7 +165,7 @@ def _edits(key: str, partner: str, context: int) -> list[Rename] | None:
     return rules
 
 
-def infer_renames(expected: Items, actual: Items, may_read: bool) -> tuple[list[Rename], int]:
+def infer_renames(expected: Members, actual: Members, may_read: bool) -> tuple[list[Rename], int]:
     """Rules for the keys of `actual`, and how many more keys they pair."""
     inference = _Inference(expected, actual, may_read)
     before = len(inference.missing)

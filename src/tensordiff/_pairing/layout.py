@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._core import views
-from .._core.dump import Fault, Item
+from .._core.dump import Fault, Item, Transform
 from .._core.tensor import Tensor
 from .config import Rule
 
@@ -34,7 +34,7 @@ def transformed(item: Item, layout: Layout) -> Item:
                 return item._replace(leaf=Fault(cause))
             if tensor is not before:
                 note = name if value is True else f"{name} {value}"
-                item = item._replace(leaf=tensor, transforms=(*item.transforms, note))
+                item = item.after(Transform("rule", note), tensor)
     return item
 
 
@@ -55,8 +55,8 @@ def _apply(tensor: Tensor, name: str, value: Any, axis: int) -> Tensor:
         case "regroup" | "blocks":
             order = views.regrouping if name == "regroup" else views.block_order
             return views.Reordered(tensor, range(len(shape))[axis], order(shape[axis], value))
-        case "scale" | "offset" if tensor._element.kind == "float":
-            return views.recast(tensor, tensor._element, **{name: value})
+        case "scale" | "offset" if tensor.element_type.kind == "float":
+            return views.recast(tensor, tensor.element_type, **{name: value})
     raise ValueError
 
 

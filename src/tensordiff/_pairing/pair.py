@@ -10,10 +10,9 @@ from .._core.results import Finding
 from .._core.tensor import Tensor
 
 SIDES = ("expected", "actual")
-Items = dict[str, Item]  # by current name; each Item keeps its original key
 
 
-class Owners(NamedTuple):
+class RankMap(NamedTuple):
     """For a tensor joined from shards: which of `ranks` each element came from."""
 
     side: str
@@ -25,12 +24,12 @@ class Pair(NamedTuple):
     key: str
     expected: Item | None
     actual: Item | None
-    policy: Policy = Policy()
+    policy: Policy
     notes: tuple[Finding, ...] = ()
-    has_own_tolerance: bool = False  # from a rule, which outranks --trace and the logits gates
+    has_own_tolerance: bool = False  # from a rule
     # When present, each of these is judged in place of the pair, and the worst stands for all.
     by_rank: tuple[tuple[str, Pair], ...] = ()
-    owners: tuple[Owners, ...] = ()
+    rank_maps: tuple[RankMap, ...] = ()
 
     @property
     def items(self) -> list[Item]:
@@ -45,5 +44,6 @@ class Pair(NamedTuple):
         if self.expected is None or self.actual is None:
             return None
         expected, actual = self.expected.leaf, self.actual.leaf
-        both = isinstance(expected, Tensor) and isinstance(actual, Tensor)
-        return (expected, actual) if both else None
+        if isinstance(expected, Tensor) and isinstance(actual, Tensor):
+            return expected, actual
+        return None

@@ -7,22 +7,34 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from .._core import keys
-from .._core.dump import Dump, Fault, Item
+from .._core.dump import Item, Transform, UnreadableFile
 from .._core.errors import TensorDiffError
+from .._core.notices import Caution, LooksSharded, Staged
 from .._core.phrases import some
-from .._core.results import Suggestion
-from .pair import Items
-from .rename import is_unreadable_file
+from .members import Member, Members, Pieces, Sides, first_item
+from .request import Request
 
 
-class Pieces(NamedTuple):
-    """One key's item on each of several ranks."""
-
-    ranks: tuple[str, ...]
-    items: tuple[Item, ...]
+def gather_shards(sides: Sides, request: Request) -> Staged[Sides]:
+    globs = request.options.shards
+    if not globs:
+        return Staged(sides)
+    expected = _gather(request.expected.name, sides.expected, globs)
+    actual = _gather(request.actual.name, sides.actual, globs)
+    for glob in globs:
+        if glob not in expected.globs | actual.globs:
+            raise TensorDiffError(f"--shards {glob} matches no folder or file name")
+    sides = replace(
+        sides,
+        expected=expected.members,
+        actual=actual.members,
+        may_lack_rank_0=expected.from_one or actual.from_one,
+    )
+    return Staged(sides, expected.cautions + actual.cautions)
 
 
 def _path_length(item: Item) -> int:
@@ -44,49 +56,50 @@ def _rank_parts(item: Item, parts: list[str], globs: Sequence[str]) -> dict[int,
     return found
 
 
-class Gathered(NamedTuple):
-    items: Items
+class _Gathered(NamedTuple):
+    members: Members
     globs: set[str]  # those that matched
     from_one: bool  # the numbering starts at 1, so rank 0 may be lost
+    cautions: list[Caution]
 
 
-def gather(dump: Dump, globs: Sequence[str], warnings: list[str]) -> Gathered:
-    if not globs:
-        return Gathered(dump.items, set(), False)
+def _gather(name: str, members: Members, globs: Sequence[str]) -> _Gathered:
     groups: dict[str, list[tuple[str, Item]]] = {}
+    unreadable: Members = {}
     shown: dict[str, str] = {}
     labels, used = set(), set[str]()
-    for item in dump.items.values():
-        parts = item.key.split("/")
-        if is_unreadable_file(item):
-            parts = item.leaf.covers.split("/")
+    for member in members.values():
+        path = member.covers if isinstance(member, UnreadableFile) else member.key
+        item, parts = first_item(member), path.split("/")
         found = _rank_parts(item, parts, globs)
         label = "/".join(parts[place] for place in found)
         key = "/".join(part for place, part in enumerate(parts) if place not in found)
-        if is_unreadable_file(item):
-            item, key = item._replace(leaf=Fault(item.leaf.cause, key)), item.key
+        labels.add(label)
+        used.update(found.values())
+        if isinstance(member, UnreadableFile):
+            unreadable[member.key] = replace(member, covers=key)
+            continue
         key = key or keys.BARE_KEY
         groups.setdefault(key, []).append((label, item))
         shown[key] = "/".join(found.get(place, part) for place, part in enumerate(parts))
-        labels.add(label)
-        used.update(found.values())
     ranks = sorted(labels - {""}, key=keys.natural)
-    axes, from_one = _check_numbering(dump.name, ranks)
-    items = {key: _gathered(shown[key], members) for key, members in groups.items()}
-    counts = {key: len(members) for key, members in groups.items() if members[0][0]}
+    axes, from_one = _check_numbering(name, ranks)
+    gathered = {key: _gathered(shown[key], group) for key, group in groups.items()}
+    counts = {key: len(group) for key, group in groups.items() if group[0][0]}
     partial = [key for key, count in counts.items() if count < len(ranks)]
+    cautions = []
     # Pipeline stages share no key; ranks that share some should share all.
     if partial and axes == 1 and max(counts.values()) > 1:
-        warnings.append(f"{dump.name}: on some ranks but not on all: {some(partial)}")
+        cautions.append(Caution(f"on some ranks but not on all: {some(partial)}", (name,)))
     if from_one:
-        warnings.append(f"{dump.name}: the ranks start at {ranks[0]}; there is no rank 0")
-    return Gathered(items, used, from_one)
+        cautions.append(Caution(f"the ranks start at {ranks[0]}; there is no rank 0", (name,)))
+    return _Gathered(gathered | unreadable, used, from_one, cautions)
 
 
-def _gathered(shown: str, members: list[tuple[str, Item]]) -> Item:
+def _gathered(shown: str, members: list[tuple[str, Item]]) -> Member:
     if len(members) == 1:
         label, item = members[0]
-        return item._replace(transforms=(f"only on rank {label}",)) if label else item
+        return item.after(Transform("ranks", f"only on rank {label}"), item.leaf) if label else item
     members.sort(key=lambda member: keys.natural(member[0]))
     if not members[0][0] or len(dict(members)) < len(members):
         raise TensorDiffError(
@@ -94,7 +107,7 @@ def _gathered(shown: str, members: list[tuple[str, Item]]) -> Item:
             " but are not on different ranks"
         )
     ranks, items = zip(*members, strict=True)
-    return items[0]._replace(key=shown, leaf=Pieces(ranks, items))
+    return Pieces(shown, ranks, items)
 
 
 def _check_numbering(name: str, ranks: list[str]) -> tuple[int, bool]:
@@ -131,8 +144,9 @@ def _check_numbering(name: str, ranks: list[str]) -> tuple[int, bool]:
 _RANK_WORD = re.compile(r"rank|shard|(\b|_)(tp|mp|pp)(\b|_|\d)|consolidated")
 
 
-def suggest_shards(own: Items, other: Items) -> Suggestion | None:
+def suggest_shards(members: Members, other: Members) -> LooksSharded | None:
     """When one side's leftover keys differ from each other only in a numbered part of the path."""
+    own = {key: first_item(member) for key, member in members.items()}
     votes: Counter[str] = Counter()
     leftovers = (item for key, item in own.items() if key not in other and item.file)
     for item in itertools.islice(leftovers, 20_000):
@@ -149,5 +163,5 @@ def suggest_shards(own: Items, other: Items) -> Suggestion | None:
         ranks = sorted((name for name in names if keys.matches(glob, name)), key=keys.natural)
         if len(ranks) > 1:
             text = f"{some(ranks)} look like ranks; to join their pieces"
-            return Suggestion(text, ("--shards", glob))
+            return LooksSharded(text, ("--shards", glob))
     return None

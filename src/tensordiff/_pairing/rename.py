@@ -1,16 +1,20 @@
-"""Changes to the names of a side's items: renames and concatenations."""
+"""New names for a side's keys, from --rename and from rules."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from .._core import keys
-from .._core.dump import Fault, Item
+from .._core.dump import UnreadableFile
 from .._core.errors import TensorDiffError
+from .._core.glob_index import GlobIndex
+from .._core.notices import Staged
 from .config import Rule
-from .pair import Items
+from .members import Members, Sides
+from .request import Request, idle
 
 ARROW = "=>"
 
@@ -41,70 +45,60 @@ def parse(flag: str, text: str) -> Rename:
     return rename
 
 
-def _filled(glob: str, texts: Iterable[str]) -> str:
+def filled(glob: str, texts: Iterable[str]) -> str:
+    """The glob with its wildcards replaced, in order."""
     remaining = iter(texts)
     return re.sub(r"[*?]", lambda _: next(remaining), glob)
 
 
-def from_rule(rule: Rule) -> Rename:
-    pattern = keys.glob_pattern(rule.globs[0])
-    groups = (rf"\g<{number}>" for number in range(1, pattern.groups + 1))
-    replacement = _filled(rule.fields["rename"].replace("\\", "\\\\"), groups)
-    return Rename(re.compile(rf"\A{pattern.pattern}\Z", re.DOTALL), replacement, rule.place)
+class Renaming:
+    """Regular expressions, then rules, each applied to the key as the one before left it."""
 
+    def __init__(self, renames: Sequence[Rename], rules: Sequence[Rule] = ()) -> None:
+        self._renames, self._rules = renames, rules
+        self._index = GlobIndex([rule.globs[0] for rule in rules])
+        self.used: set[str] = set()  # the places of those that changed a key
 
-def is_unreadable_file(item: Item) -> bool:
-    return isinstance(item.leaf, Fault) and item.leaf.covers is not None
-
-
-def renamed(items: Items, renames: Sequence[Rename], used: set[str]) -> Items:
-    """The places of the renames that changed a key are added to `used`."""
-    if not renames:
-        return items
-    result: Items = {}
-    causes: dict[str, str] = {}
-    for key, item in items.items():
-        cause = ""
-        for rename in () if is_unreadable_file(item) else renames:
-            if (new := rename(key)) != key:
-                key, cause = new, rename.place
-                used.add(cause)
-        if key in result:
-            raise TensorDiffError(
-                f"{cause or causes[key]}: {result[key].key} and {item.key} both become {key!r}"
-            )
-        result[key], causes[key] = item, cause
-    return result
-
-
-class Fused(NamedTuple):
-    """Items to concatenate, once any shards of them are joined."""
-
-    parts: tuple[Item, ...]
-    axis: int
-    place: str
-
-
-def fused(items: Items, rule: Rule, used: set[str]) -> Items:
-    """Replace each complete set of the rule's parts by one item, in the place of the first."""
-    globs, replaced, absorbed = rule.fields["concat"], {}, set()
-    for key in items:
-        if found := keys.glob_pattern(globs[0]).fullmatch(key):
-            names = [_filled(glob, found.groups()) for glob in globs]
-            if all(name in items for name in names):
-                parts = tuple(items[name] for name in names)
-                leaf = Fused(parts, rule.fields.get("axis", 0), rule.place)
-                whole = parts[0]._replace(key=" + ".join(part.key for part in parts), leaf=leaf)
-                replaced[key] = _filled(rule.globs[0], found.groups()), whole
-                absorbed.update(names)
-                used.add(rule.place)
-    result: Items = {}
-    for key, item in items.items():
-        if key in replaced or key not in absorbed:
-            key, item = replaced.get(key, (key, item))
+    def apply(self, members: Members) -> Members:
+        if not (self._renames or self._rules):
+            return members
+        result: Members = {}
+        causes: dict[str, str] = {}
+        for key, member in members.items():
+            key, cause = (key, "") if isinstance(member, UnreadableFile) else self._renamed(key)
             if key in result:
-                raise TensorDiffError(
-                    f"{rule.place}: {result[key].key} and {item.key} both become {key!r}"
-                )
-            result[key] = item
-    return result
+                both = f"{result[key].key} and {member.key}"
+                raise TensorDiffError(f"{cause or causes[key]}: {both} both become {key!r}")
+            result[key], causes[key] = member, cause
+        return result
+
+    def _renamed(self, key: str) -> tuple[str, str]:
+        """The new key, and the place of the last step that changed it."""
+        changed_by = []
+        for rename in self._renames:
+            if (new := rename(key)) != key:
+                key = new
+                changed_by.append(rename.place)
+        last = -1
+        while later := [at for at in self._index.matching([key]) if at > last]:
+            last, rule = later[0], self._rules[later[0]]
+            new = filled(rule.fields["rename"], keys.wildcard_texts(rule.globs[0], key))
+            if new != key:
+                key = new
+                changed_by.append(rule.place)
+        self.used.update(changed_by)
+        return key, changed_by[-1] if changed_by else ""
+
+
+def rename_keys(sides: Sides, request: Request) -> Staged[Sides]:
+    of_expected = [parse("--rename-expected", text) for text in request.options.rename_expected]
+    of_actual = [parse("--rename", text) for text in request.options.rename]
+    rules = [rule for rule in request.rules if "rename" in rule.fields]
+    expected = Renaming(of_expected, [rule for rule in rules if "expected" in rule.sides])
+    actual = Renaming(of_actual, [rule for rule in rules if "actual" in rule.sides])
+    sides = replace(
+        sides, expected=expected.apply(sides.expected), actual=actual.apply(sides.actual)
+    )
+    places = [rename.place for rename in of_expected + of_actual]
+    places += [rule.place for rule in rules if "concat" not in rule.fields]
+    return Staged(sides, idle(places, expected.used | actual.used))

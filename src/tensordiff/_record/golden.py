@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from .._core.errors import TensorDiffError
-from .._core.output import file_name_for
-from .._readers.loading import load_dump
-from .._readers.recording import MANIFEST
+from .._formats.recording import MANIFEST
+from .._loading.load import load_dump
+from .._storage.output import file_name_for
 from .writer import writing
 
 
@@ -25,7 +25,9 @@ def replace_golden(folder: Path, value: Any) -> None:
     if folder.exists() and not (folder / MANIFEST).exists():
         raise TensorDiffError(f"{folder}: not a golden dump, so it is not replaced")
     if isinstance(value, str | os.PathLike):
-        value = {key: item.leaf for key, item in load_dump(value).items.items()}
+        dump = load_dump(value)
+        items = [*dump.items.values(), *(file.item for file in dump.unreadable.values())]
+        value = {item.key: item.leaf for item in items}
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
         with writing(Path(scratch, "new"), fresh=True) as writer:

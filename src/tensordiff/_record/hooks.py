@@ -5,18 +5,16 @@ from __future__ import annotations
 import dataclasses
 import os
 import warnings
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
 from .._core import keys
+from .._core.calls import Call
 from .._core.errors import TensorDiffError, require
 from .writer import Writer, writing
-
-
-def _key(module: str, role: str) -> str:
-    return f"{module}{role}" if module[-1:] in ("", "/") else f"{module}.{role}"
 
 
 class _Recorder:
@@ -24,11 +22,12 @@ class _Recorder:
         self._tensor_type = require("torch", "torch").Tensor
         self._writer, self._hooks, self._gradients = writer, hooks, gradients
         self._steps = self._depth = 0
-        self._running: dict[str, list[str]] = {}
+        self._running: dict[str, list[Call]] = {}
+        self._calls: Counter[tuple[int, str]] = Counter()
 
     @property
-    def _step_prefix(self) -> str:
-        return f"{self._steps - 1}/" if self._steps > 1 else ""
+    def _step(self) -> int | None:
+        return self._steps - 1 if self._steps > 1 else None
 
     def count_steps(self, model: Any) -> None:
         def begin(*_: Any) -> None:
@@ -50,15 +49,19 @@ class _Recorder:
     def _before(
         self, name: str, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
-        call = self._writer.unused(self._step_prefix + name)
+        self._calls[self._steps or 1, name] += 1
+        count = self._calls[self._steps or 1, name]
+        call = Call(name if count == 1 else f"{name}#{count}", "input", self._step)
         self._running.setdefault(name, []).append(call)
-        key = _key(call, "input")
+        key = call.key
         for place, value in (*enumerate(args), *sorted(kwargs.items())):
             for leaf in self._leaves(key if place == 0 else f"{key}/{place}", value):
                 self._writer.write(*leaf)
 
     def _after(self, name: str, module: Any, args: Any, output: Any) -> None:
-        for key, leaf in self._leaves(_key(self._running[name].pop(), "output"), output):
+        for key, leaf in self._leaves(
+            self._running[name].pop()._replace(role="output").key, output
+        ):
             self._writer.write(key, leaf)
             if self._gradients and getattr(leaf, "requires_grad", False):
                 handle = leaf.register_hook(partial(self._gradient, key))
@@ -75,7 +78,7 @@ class _Recorder:
 
     def watch_parameter(self, name: str, parameter: Any) -> None:
         def hook(gradient: Any) -> None:
-            self._gradient(self._step_prefix + name, gradient)
+            self._gradient(name if self._step is None else f"{self._step}/{name}", gradient)
 
         self._hooks.callback(parameter.register_hook(hook).remove)
 

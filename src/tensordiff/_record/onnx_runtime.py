@@ -9,10 +9,10 @@ import numpy as np
 
 from .._core.dump import Dump, Fault
 from .._core.errors import TensorDiffError, cause_of, require
-from .._core.output import refuse_inside
 from .._core.phrases import some
 from .._core.tensor import Tensor
-from .._readers.loading import load_dump
+from .._loading.load import load_dump
+from .._storage.output import refuse_inside
 from .writer import writing
 
 
@@ -22,6 +22,8 @@ def _feeds(model: Any, given: Dump) -> dict[str, Any]:
     defaults = {tensor.name for tensor in model.graph.initializer}
     wanted = {value.name: value for value in model.graph.input}
     required = [name for name in wanted if name not in defaults]
+    for file in given.unreadable.values():
+        raise TensorDiffError(file.item.error)
     leaves = {key: item.leaf for key, item in given.items.items()}
     if len(leaves) == len(required) == 1 and not leaves.keys() & wanted.keys():
         leaves = dict(zip(required, leaves.values(), strict=True))

@@ -14,11 +14,12 @@ import numpy as np
 from .._core import keys
 from .._core.dump import Fault
 from .._core.errors import FormatError, TensorDiffError, cause_of
-from .._core.output import file_name_for
-from .._core.source import FileSource
+from .._core.notices import Caution, of_kind
 from .._core.tensor import Tensor
-from .._readers import recording
-from .._readers.loading import dump_of_object
+from .._formats import recording
+from .._loading.load import dump_of_object
+from .._storage.local import FileSource
+from .._storage.output import file_name_for
 
 Format = Literal["safetensors", "npy"]
 _IN_SAFETENSORS = (
@@ -86,8 +87,8 @@ class Writer:
                 raise TensorDiffError(
                     f"{self._folder}: an earlier run recorded {item.key} there; {_ADVICE}"
                 )
-        for warning in dump.warnings:
-            self.warn(warning.removeprefix(f"{dump.name}: "))
+        for caution in of_kind(Caution, dump.notices):
+            self.warn(caution.text)
         with _lock:
             for item in items:
                 key = item.key

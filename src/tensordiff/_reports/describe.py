@@ -9,8 +9,6 @@ from .._core.phrases import counted
 from .._core.results import Drift, Element, Entry, Logits, Stats
 from .text import distinct, number, percent, rounded_up, type_text, value_text
 
-WOULD_PASS = "would pass with"
-
 
 def is_plain(entry: Entry) -> bool:
     return any(side and side.shape is None for side in (entry.expected, entry.actual))
@@ -86,7 +84,7 @@ def logits_text(logits: Logits) -> str:
     )
 
 
-def details(entry: Entry) -> list[str]:
+def details(entry: Entry, with_advice: bool = True) -> list[str]:
     """How an entry differs, and what would let it pass."""
     stats, texts = entry.stats, origins(entry)
     if entry.error:
@@ -94,7 +92,7 @@ def details(entry: Entry) -> list[str]:
     if entry.trace:
         texts.append(drift_text(entry.trace))
     elif entry.logits and not entry.tolerance:
-        gate = ": outside --min-top1 or --max-kl" * ("values" in entry.reasons)
+        gate = ": outside --min-top1 or --max-kl" if "values" in entry.reasons else ""
         texts.append(logits_text(entry.logits) + gate)
     elif stats and stats.mismatched:
         share = percent(stats.mismatched / stats.count)
@@ -109,6 +107,8 @@ def details(entry: Entry) -> list[str]:
         texts.append(f"the shapes differ{shown}")
     if stats and "values" in entry.reasons:
         texts += _where(entry, stats)
+        if with_advice:
+            texts += _passing_tolerance(entry, stats)
     elif "dtype" in entry.reasons:
         texts.append("the dtypes differ" + ("; the values pass" if stats else ""))
     return texts
@@ -128,17 +128,16 @@ def _where(entry: Entry, stats: Stats) -> list[str]:
             f"NaN {stats.expected_nan:,} -> {stats.actual_nan:,},"
             f" inf {stats.expected_inf:,} -> {stats.actual_inf:,}"
         )
-    elif tolerance and stats.passing_atol and stats.passing_atol < float("inf"):
-        whole = all(
-            side and re.match("u?int|bool", side.dtype or "")
-            for side in (entry.expected, entry.actual)
-        )
-        flag = (
-            f"--int-atol {stats.passing_atol:.0f}"
-            if whole
-            else f"--atol {rounded_up(stats.passing_atol)}"
-        )
-        also = " --ignore-dtype" if "dtype" in entry.reasons else ""
-        now = f"rtol {number(tolerance.rtol)}, atol {number(tolerance.atol)}"
-        texts.append(f"{WOULD_PASS} {flag}{also} (now {now})")
     return texts
+
+
+def _passing_tolerance(entry: Entry, stats: Stats) -> list[str]:
+    tolerance, atol = entry.tolerance, stats.passing_atol
+    if stats.nonfinite_mismatched or not (tolerance and atol and atol < float("inf")):
+        return []
+    sides = entry.expected, entry.actual
+    are_whole = all(side and re.match("u?int|bool", side.dtype or "") for side in sides)
+    flag = f"--int-atol {atol:.0f}" if are_whole else f"--atol {rounded_up(atol)}"
+    also = " --ignore-dtype" if "dtype" in entry.reasons else ""
+    now = f"rtol {number(tolerance.rtol)}, atol {number(tolerance.atol)}"
+    return [f"would pass with {flag}{also} (now {now})"]

@@ -54,9 +54,8 @@ def _causes(report: Report) -> str:
         patterns = group.patterns
         parts = [_tag("h3", headline(group, report))]
         parts += [_tag("code", pattern, "key") for pattern in patterns[:5]]
-        parts += [_tag("p", f"and {len(patterns) - 5:,} more patterns", "muted")] * (
-            len(patterns) > 5
-        )
+        if len(patterns) > 5:
+            parts.append(_tag("p", f"and {len(patterns) - 5:,} more patterns", "muted"))
         if rule := rule_for(group, report):
             parts.append(_tag("p", "If that is intended, accept it in a --config file:", "muted"))
             parts.append(_wrap("pre", [escape("\n".join(map(_cut, rule)))]))

@@ -72,7 +72,8 @@ def verdict(report: Report) -> str:
             name = "within noise" if report.trace and status == "close" else status
             parts.append(f"{count:,} {name}{note}")
     first = f"; first at {report.first_divergence.key}" if report.first_divergence else ""
-    return f"{word}: {', '.join(parts)}{first}{' (structure only)' * report.structure_only}"
+    scope = " (structure only)" if report.structure_only else ""
+    return f"{word}: {', '.join(parts)}{first}{scope}"
 
 
 def coverage(report: Report) -> list[str]:

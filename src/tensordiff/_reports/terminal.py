@@ -118,7 +118,7 @@ class _Page:
         is_clear = any(f.rule or f.kind in _WHOLE_CAUSES for f in group.findings)
         if len(group.entries) == 1:
             lines = self._entry(worst, 2, figures=not is_clear)
-            if [finding.text for finding in group.findings] != _restated(worst):
+            if not _only_repeats_the_worst_index(worst):
                 lines[1:1] = self.prose(group.cause, 4, "yellow")
         elif group.findings:
             lines = self.prose(headline(group, self._report), 2, "yellow")
@@ -186,8 +186,8 @@ class _Page:
             return []
         entry = next(entry for entry in self._report.entries if entry.key == found.key)
         lines = [Line(f"First divergence: {entry.key}", "bold red")]
-        for text in (describe.types_text(entry), *describe.details(entry)):
-            lines += self.prose(text, 2) if not text.startswith(describe.WOULD_PASS) else []
+        for text in (describe.types_text(entry), *describe.details(entry, with_advice=False)):
+            lines += self.prose(text, 2)
         lines += self.prose("; ".join(finding.text for finding in entry.findings), 2, "yellow")
         for text in summary.divergence_text(self._report):
             lines += self.prose(text, 2)
@@ -256,7 +256,6 @@ class _Page:
         return lines
 
 
-def _restated(entry: Entry) -> list[str]:
-    """The finding that only repeats the worst index."""
-    first = entry.stats and entry.stats.first_mismatch
-    return [f"only at {list(first.index)}"] if first else []
+def _only_repeats_the_worst_index(entry: Entry) -> bool:
+    kinds = [finding.kind for finding in entry.findings]
+    return kinds == ["localized"] and entry.stats is not None and entry.stats.mismatched == 1

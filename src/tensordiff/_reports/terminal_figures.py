@@ -35,7 +35,7 @@ def ranking(entries: Sequence[Entry], styles: Mapping[str, str]) -> list[Line]:
         stats = entry.stats
         values = (stats.max_abs, stats.mean_rel, stats.rel_l2) if stats else (None, None, None)
         notes = [s.encoding for s in (entry.expected, entry.actual) if s and s.encoding]
-        notes += ["shape"] * ("shape" in entry.reasons)
+        notes += [reason for reason in entry.reasons if reason == "shape"]
         notes += [finding.kind for finding in entry.findings]
         key = entry.key + (f"  ({', '.join(dict.fromkeys(notes))})" if notes else "")
         lines.append(

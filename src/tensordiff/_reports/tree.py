@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from .._core import keys
+from .._core.listing import Listed, Listing, Profile
 from .._core.phrases import counted
-from .._core.results import Listed, Listing, Profile
 from .folding import fold
 from .summary import not_compared
 from .text import Line, number, prose, size_text, type_text, value_text
@@ -79,7 +79,7 @@ class _Tree:
     def _children(self, node: _Node) -> list[tuple[str, _Node]]:
         names = list(node.children)
         if all(
-            child.entry and child.entry.side.file and child.entry.side.file.endswith(".safetensors")
+            child.entry and child.entry.side.file in self._listing.unordered_files
             for child in node.children.values()
         ):
             names.sort(key=keys.natural)  # the writer's order means nothing
@@ -127,7 +127,8 @@ def render(listing: Listing, everything: bool, width: int) -> list[Line]:
     notes = notes if everything else notes[:5]
     notes += listing.warnings
     notes += not_compared(listing.left_out.items(), [skipped.file for skipped in listing.skipped])
-    notes += ["Like entries are folded; --all lists each."] * tree.has_folded
+    if tree.has_folded:
+        notes.append("Like entries are folded; --all lists each.")
     for note in notes:
         lines += prose(note, width, style="dim")
     return lines + prose(_totals(listing.entries), width, style="bold")

@@ -1,0 +1,74 @@
+"""What a criterion is given, and what it returns."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .._core.dtypes import Array
+from .._core.notices import Notice
+from .._core.options import Options
+from .._core.results import Drift, Finding, Tolerance
+from .._core.tensor import Tensor
+from .._kernel.tally import Bounds
+from .._pairing.pair import Pair
+from .._scan.chunk import Maker, Measured
+from .._trace.baseline import Baseline
+
+
+class Subject(NamedTuple):
+    """Two tensors of one shape, whose values are to be judged."""
+
+    pair: Pair
+    expected: Tensor
+    actual: Tensor
+    bounds: Bounds  # the element tolerance, by which they are tallied under any criterion
+    are_logits: bool
+
+
+class Setting(NamedTuple):
+    """What holds for the whole run."""
+
+    options: Options
+    ordered: bool
+    mask: Array | None
+    baseline: Baseline | None
+
+
+class Verdict(NamedTuple):
+    """On the values alone; shape and dtype are judged apart."""
+
+    passes: bool
+    tolerance: Tolerance | None = None  # where elements were judged
+    drift: Drift | None = None
+    findings: tuple[Finding, ...] = ()
+    can_diverge: bool = True  # whether a failure marks a place where a trace goes wrong
+    # How closely a cause must explain the difference, if not to the element tolerance.
+    cause_bounds: Bounds | None = None
+
+
+class Criterion(ABC):
+    """One is made for each run. It gets its subjects in the order of the report."""
+
+    def __init__(self, setting: Setting) -> None:
+        self.setting = setting
+
+    @abstractmethod
+    def takes(self, subject: Subject) -> bool:
+        """Decided before any value is read."""
+
+    def prepare(self, subjects: Sequence[Subject]) -> None:
+        """Shown all that it took, before the scan."""
+        return
+
+    def needs(self, subject: Subject) -> tuple[Maker, ...]:
+        """The measurements that it needs beside the tally."""
+        return ()
+
+    @abstractmethod
+    def verdict(self, subject: Subject, measured: Measured) -> Verdict: ...
+
+    def notices(self) -> Sequence[Notice]:
+        """Asked for after the last verdict."""
+        return ()

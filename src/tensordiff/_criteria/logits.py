@@ -1,0 +1,23 @@
+"""--min-top1 and --max-kl: logits are judged as distributions."""
+
+from __future__ import annotations
+
+from .._scan.chunk import Measured
+from .._scan.logits import LogitSums
+from .criterion import Criterion, Subject, Verdict
+
+
+class LogitsGates(Criterion):
+    """It needs nothing of its own, since all logits are measured for the report."""
+
+    def takes(self, subject: Subject) -> bool:
+        return subject.are_logits and self.setting.options.gated
+
+    def verdict(self, subject: Subject, measured: Measured) -> Verdict:
+        options, sums = self.setting.options, measured.needed(LogitSums)
+        passes = (
+            not sums.nonfinite
+            and sums.figures.kl_max <= (float("inf") if options.max_kl is None else options.max_kl)
+            and sums.figures.top1_agreement >= (options.min_top1 or 0)
+        )
+        return Verdict(passes, can_diverge=False)  # a gate says nothing about rounding noise

@@ -1,0 +1,41 @@
+"""Which criterion judges which pair."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .._core.notices import Notice
+from .._core.results import Trace
+from .criterion import Criterion, Setting, Subject
+from .elements import Elements, OwnTolerance
+from .logits import LogitsGates
+from .noise import Noise
+
+# The first that takes a pair judges it. The last takes any.
+PRECEDENCE: tuple[type[Criterion], ...] = (OwnTolerance, LogitsGates, Noise, Elements)
+
+
+class Criteria:
+    def __init__(self, setting: Setting) -> None:
+        self._all = [kind(setting) for kind in PRECEDENCE]
+
+    def assign(self, subjects: Sequence[Subject]) -> list[Criterion]:
+        """Each subject's criterion."""
+        taken: dict[Criterion, list[Subject]] = {criterion: [] for criterion in self._all}
+        chosen = []
+        for subject in subjects:
+            for criterion in self._all:
+                if criterion.takes(subject):
+                    chosen.append(criterion)
+                    taken[criterion].append(subject)
+                    break
+        for criterion, its_subjects in taken.items():
+            criterion.prepare(its_subjects)
+        return chosen
+
+    def notices(self) -> list[Notice]:
+        return [notice for criterion in self._all for notice in criterion.notices()]
+
+    @property
+    def trace(self) -> Trace | None:
+        return next(criterion.trace for criterion in self._all if isinstance(criterion, Noise))

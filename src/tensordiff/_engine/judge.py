@@ -1,0 +1,155 @@
+"""Gives each pair its verdict: by its structure, and by its criterion after the one scan."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from .._core.dump import Fault
+from .._core.results import Status
+from .._core.tensor import Tensor
+from .._criteria.criterion import Criterion, Setting, Subject
+from .._criteria.elements import bounds_for
+from .._criteria.table import Criteria
+from .._explain.diagnose import evidence_for
+from .._explain.evidence import Evidence
+from .._explain.places import rank_finding
+from .._kernel.exact import judge_plain
+from .._pairing.pair import Pair
+from .._scan.jobs import Workers
+from .._scan.profile import Spreads
+from .._scan.scan import Outcome, Progress, scan
+from .._scan.task import Task
+from .case import Case
+from .logits import LogitsReporter
+
+
+class Judged(NamedTuple):
+    case: Case
+    evidence: tuple[Evidence, ...] = ()  # large, so it is dropped once the case is explained
+
+
+class Judge:
+    def __init__(self, setting: Setting, logits: LogitsReporter, with_pictures: bool) -> None:
+        self._options, self._logits, self._with_pictures = setting.options, logits, with_pictures
+        self.criteria = Criteria(setting)
+
+    def judge(
+        self, pairs: Sequence[Pair], workers: Workers, progress: Progress
+    ) -> Iterator[Judged]:
+        """In order, each as soon as it is read. A pair with copies on ranks gets its worst."""
+        copies = [copy for pair in pairs for copy in _copies(pair)]
+        judged = self._judge_each(copies, workers, progress)
+        for pair in pairs:
+            if pair.by_rank:
+                yield _worst_rank(pair, [next(judged) for _ in pair.by_rank])
+            else:
+                yield next(judged)
+
+    def _judge_each(
+        self, pairs: list[Pair], workers: Workers, progress: Progress
+    ) -> Iterator[Judged]:
+        subjects = [self._subject(pair) for pair in pairs]
+        to_read = [subject for subject in subjects if subject]
+        criteria = self.criteria.assign(to_read)
+        outcomes = scan(list(map(self._task, to_read, criteria)), workers, progress)
+        read = zip(criteria, outcomes, strict=True)
+        for pair, subject in zip(pairs, subjects, strict=True):
+            yield self._by_values(subject, *next(read)) if subject else Judged(_by_structure(pair))
+
+    def _subject(self, pair: Pair) -> Subject | None:
+        tensors = None if self._options.structure_only else pair.tensors
+        if tensors is None or tensors[0].shape != tensors[1].shape:
+            return None
+        expected, actual = tensors
+        bounds = bounds_for(expected.element_type, actual.element_type, pair.policy)
+        return Subject(pair, expected, actual, bounds, self._logits.applies_to(pair))
+
+    def _task(self, subject: Subject, criterion: Criterion) -> Task:
+        expected, actual = subject.expected, subject.actual
+        makers = criterion.needs(subject)
+        if subject.are_logits:
+            makers += (self._logits.maker(expected.shape),)
+        # A trace explains one entry, and to other bounds than those of the tally.
+        if self._options.explain and not self._options.trace:
+            makers += evidence_for(expected, subject.pair.rank_maps)
+        if self._with_pictures and expected.element_type.numeric and actual.element_type.numeric:
+            makers += (partial(Spreads, sides=2),)
+        return Task((expected, actual), subject.bounds, makers)
+
+    def _by_values(self, subject: Subject, criterion: Criterion, outcome: Outcome) -> Judged:
+        pair = subject.pair
+        reasons = _structural_reasons(pair, subject.expected, subject.actual)
+        if isinstance(outcome, Fault):
+            return Judged(Case(pair, "error", True, reasons, outcome.cause, pair.notes))
+        verdict = criterion.verdict(subject, outcome)
+        reasons = reasons if verdict.passes else ("values", *reasons)
+        case = Case(
+            pair,
+            status=_status(reasons, outcome.tally.equal),
+            failed=bool(reasons),
+            reasons=reasons,
+            findings=pair.notes + verdict.findings,
+            bounds=subject.bounds,
+            tally=outcome.tally,
+            verdict=verdict,
+        )
+        if not outcome.accumulators:
+            return Judged(case)
+        if subject.are_logits:
+            case.logits = self._logits.figures(outcome)
+        if spreads := outcome.of(Spreads):
+            case.spreads = tuple(spreads.sides)
+        return Judged(case, tuple(a for a in outcome.accumulators if isinstance(a, Evidence)))
+
+
+def _copies(pair: Pair) -> Sequence[Pair]:
+    return [copy for _, copy in pair.by_rank] if pair.by_rank else (pair,)
+
+
+def _status(reasons: tuple[str, ...], equal: bool) -> Status:
+    return "different" if reasons else "equal" if equal else "close"
+
+
+def _structural_reasons(pair: Pair, expected: Tensor, actual: Tensor) -> tuple[str, ...]:
+    reasons: tuple[str, ...] = () if expected.shape == actual.shape else ("shape",)
+    if expected.dtype != actual.dtype and not pair.policy.ignore_dtype:
+        reasons += ("dtype",)
+    return reasons
+
+
+def _by_structure(pair: Pair) -> Case:
+    """What can be said without reading tensor data."""
+    policy, notes = pair.policy, pair.notes
+    if errors := [item.error for item in pair.items if item.error]:
+        return Case(pair, "error", failed=True, error="; ".join(dict.fromkeys(errors)))
+    if pair.actual is None:
+        return Case(pair, "missing", failed=not policy.allow_missing, findings=notes)
+    if pair.expected is None:
+        return Case(pair, "unexpected", failed=not policy.allow_unexpected, findings=notes)
+    if tensors := pair.tensors:
+        reasons = _structural_reasons(pair, *tensors)
+        status = _status(reasons, equal=True)
+    elif any(isinstance(item.leaf, Tensor) for item in pair.items):
+        status, reasons = "different", ("type",)
+    else:
+        status, reasons = judge_plain(pair.expected.leaf, pair.actual.leaf, policy)
+    return Case(pair, status, failed=bool(reasons), reasons=reasons, findings=notes)
+
+
+def _badness(judged: Judged) -> tuple[object, ...]:
+    case = judged.case
+    distance = case.tally.moments.max_abs if case.tally and case.tally.moments else 0.0
+    return case.error is not None, case.failed, case.status == "close", distance
+
+
+def _worst_rank(pair: Pair, copies: list[Judged]) -> Judged:
+    worst = max(copies, key=_badness)
+    case = worst.case
+    if case.status == "different":
+        ranks = (rank for rank, _ in pair.by_rank)
+        failing = [rank for rank, copy in zip(ranks, copies, strict=True) if copy.case.failed]
+        case.findings += tuple(note for note in pair.notes if note not in case.findings)
+        case.findings += (rank_finding(failing, len(copies)),)
+    return worst

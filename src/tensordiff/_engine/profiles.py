@@ -1,0 +1,75 @@
+"""The figures and sparkline of `peek --stats`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from .._core.dump import Fault
+from .._core.listing import Profile
+from .._core.tensor import Tensor
+from .._formats.raw import RawTensor
+from .._kernel.spread import Spread, weighted_bins, weighted_spread
+from .._scan.chunk import Maker
+from .._scan.jobs import Workers, attempt
+from .._scan.profile import Bins, CodeCounts, Spreads
+from .._scan.scan import Outcome, Progress, scan
+from .._scan.task import Task
+
+_SPARKLINE_BINS = 12
+
+
+def profiles_of(
+    tensors: Sequence[Tensor], workers: Workers, progress: Progress
+) -> list[Profile | Fault]:
+    tasks = [Task((tensor,), makers=(_maker(tensor),)) for tensor in tensors]
+    profiles = list(map(_profile, scan(tasks, workers, progress)))
+    # Wide types need their range before they can be binned.
+    unbinned = {
+        at: Task((tensors[at],), makers=(partial(Bins, found.min, found.max, _SPARKLINE_BINS),))
+        for at, found in enumerate(profiles)
+        if isinstance(found, Profile) and found.std and not found.histogram
+        if found.min is not None and found.max is not None
+    }
+    for at, outcome in zip(unbinned, scan(list(unbinned.values()), workers, progress), strict=True):
+        if isinstance(outcome, Fault):
+            profiles[at] = outcome
+        elif isinstance(found := profiles[at], Profile):
+            profiles[at] = replace(found, histogram=outcome.needed(Bins).result().counts[0])
+    return list(map(_with_checksum, profiles, tensors))
+
+
+def _maker(tensor: Tensor) -> Maker:
+    width = tensor.element_type.storage.itemsize
+    if width <= 2 and tensor.size >= 256**width:
+        return partial(CodeCounts, tensor.element_type)
+    return Spreads
+
+
+def _profile(outcome: Outcome) -> Profile | Fault:
+    if isinstance(outcome, Fault):
+        return outcome
+    codes = outcome.of(CodeCounts)
+    if codes is None:
+        return _of_spread(outcome.needed(Spreads).sides[0])
+    values, counts = codes.result()
+    spread = weighted_spread(values, counts)
+    if not spread.std:
+        return _of_spread(spread)
+    bins = weighted_bins(values, counts, spread.min, spread.max, _SPARKLINE_BINS)
+    return replace(_of_spread(spread), histogram=tuple(bins.tolist()))
+
+
+def _of_spread(spread: Spread) -> Profile:
+    counts = spread.nan, spread.inf, spread.zeros
+    if not spread.finite:
+        return Profile(None, None, None, None, *counts)
+    return Profile(spread.min, spread.max, spread.mean, spread.std, *counts)
+
+
+def _with_checksum(profile: Profile | Fault, tensor: Tensor) -> Profile | Fault:
+    if not (isinstance(tensor, RawTensor) and isinstance(profile, Profile)):
+        return profile
+    crc32 = attempt(tensor.crc32)
+    return crc32 if isinstance(crc32, Fault) else replace(profile, crc32=f"{crc32:08x}")

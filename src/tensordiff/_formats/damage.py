@@ -1,0 +1,58 @@
+"""Runs a reader so that any failure has a cause that a user can act on."""
+
+from __future__ import annotations
+
+from .._core.errors import FormatError, PartialFileError, TensorDiffError, cause_of
+from .._core.source import Source
+from .interface import Contents, Reader
+
+HEAD_BYTES = 512
+_UNFINISHED = (".incomplete", ".part", ".partial", ".crdownload")
+
+
+def head_of(source: Source) -> bytes:
+    return source.read(0, min(source.size, HEAD_BYTES))
+
+
+def everyday_cause(source: Source) -> str | None:
+    """What the file is, when it is one of the things that stand in for weights by mistake."""
+    head = head_of(source)
+    text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if not head:
+        return "the file is empty"
+    if text.startswith(b"version https://git-lfs"):
+        return "a Git LFS pointer, not the data; run `git lfs pull`"
+    if text.startswith((b"<!doctype html", b"<html", b"<head", b"<?xml")):
+        return "an HTML or XML page, probably an error saved by a download; fetch the file again"
+    if source.name.lower().endswith(_UNFINISHED) or (len(head) == HEAD_BYTES and not any(head)):
+        return "an unfinished download or copy"
+    if head.startswith(b"\x1f\x8b"):
+        return "gzip data; decompress it first"
+    if head[257:262] == b"ustar":
+        return "a tar archive; unpack it, or save it again if it is from torch before 0.2"
+    return None
+
+
+def explained(reader: Reader, source: Source) -> Contents:
+    try:
+        return reader.read(source)
+    except Exception as error:
+        raise _as_damage(error, reader, source) from None
+
+
+def recognizes(reader: Reader, source: Source, head: bytes) -> bool:
+    try:
+        return reader.sniff is not None and reader.sniff(source, head)
+    except Exception as error:
+        raise _as_damage(error, reader, source) from None
+
+
+def _as_damage(error: Exception, reader: Reader, source: Source) -> Exception:
+    if isinstance(error, FormatError):
+        kind = PartialFileError if isinstance(error, PartialFileError) else FormatError
+        return kind(everyday_cause(source) or str(error))
+    if isinstance(error, TensorDiffError | OSError):
+        return error
+    # A structure that no writer makes fails in arbitrary ways. All of them mean damage.
+    cause = f"not a valid {reader.name} file ({cause_of(error)})"
+    return FormatError(everyday_cause(source) or cause)

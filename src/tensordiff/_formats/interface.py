@@ -1,0 +1,107 @@
+"""The interface of a format, and helpers that several formats share."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._core import limits
+from .._core.errors import FormatError
+from .._core.source import Source
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a reader found in a file.
+
+    root: a Tensor, or dicts and lists of Tensors, arrays and plain values.
+    ordered: the order of `root` is the order in which its tensors were made.
+    claims: other files that belong to this one, relative to its folder.
+    name: what the file adds to its keys, when that is not its name less the suffix.
+    warnings: anything left out or guessed, for the report to say.
+    metadata: text that describes the file; shown when it differs.
+    arbitrary_order: the format chose the order of the keys, so `peek` sorts them.
+    """
+
+    root: Any
+    ordered: bool = False
+    claims: Sequence[str] = ()
+    name: str | None = None
+    warnings: Sequence[str] = ()
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    arbitrary_order: bool = False
+
+
+@dataclass(frozen=True)
+class Reader:
+    """A file format.
+
+    read: parses headers, and leaves bulk data to lazy Tensors.
+    suffixes: lower-case endings of file names that promise this format.
+    sniff: whether the content is in this format, given the source and its first bytes.
+    filenames: whole file names that promise this format.
+    gathers: its files may claim others, so they are read first.
+    untyped_arrays: its arrays may lack a type; --raw then names that type, and the file is read.
+    named_by_folder: a file's key is the name of its folder, also under --raw.
+    """
+
+    name: str
+    read: Callable[[Source], Contents]
+    suffixes: Sequence[str] = ()
+    sniff: Callable[[Source, bytes], bool] | None = None
+    filenames: Sequence[str] = ()
+    gathers: bool = False
+    untyped_arrays: bool = False
+    named_by_folder: bool = False
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Every file below one folder, by its path from there."""
+
+    name: str
+    files: Mapping[str, Source]
+
+
+@dataclass(frozen=True)
+class FolderReader:
+    """A format that is a whole folder.
+
+    markers: globs; a folder that directly holds a file with such a name is in this format.
+    read: its `claims` lists the files that it accounts for. The others are read as usual.
+    """
+
+    name: str
+    read: Callable[[Folder], Contents]
+    markers: Sequence[str]
+
+
+def read_header(source: Source, offset: int, length: int) -> bytes:
+    if length > limits.HEADER_BYTES:
+        raise FormatError(
+            f"a header of {length:,} bytes, past the limit of {limits.HEADER_BYTES:,}"
+        )
+    return source.read(offset, length)
+
+
+def parse_json(text: bytes | str) -> Any:
+    """JSON with or without a BOM. A repeated key would hide an entry, so it is refused."""
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except RecursionError:
+        raise FormatError("its JSON is nested too deeply") from None
+    except ValueError as error:
+        raise FormatError(f"its JSON is not valid: {error}") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        seen = set()
+        for key, _ in pairs:
+            if key in seen:
+                raise FormatError(f"its JSON has the key {key!r} twice")
+            seen.add(key)
+    return mapping

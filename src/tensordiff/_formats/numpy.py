@@ -1,0 +1,102 @@
+"""`.npy` files and `.npz` archives."""
+
+from __future__ import annotations
+
+import ast
+import re
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from .._core import dtypes, views
+from .._core.boxes import Shape
+from .._core.errors import FormatError
+from .._core.source import Source, Window
+from .._core.tensor import StoredTensor, checked_shape
+from .._storage import archive
+from .interface import Contents, Reader
+from .pickles.reading import read_pickles
+
+_MAGIC = b"\x93NUMPY"
+_HEADER_BYTES = 1 << 20  # far below the general limit, since Python's parser reads it
+_USUAL_HEADER_BYTES = 128
+
+
+@lru_cache(maxsize=1024)
+def _parse_header(text: bytes, version: int) -> tuple[np.dtype[Any], bool, Shape]:
+    literal = text.decode("utf-8" if version >= 3 else "latin-1")
+    literal = re.sub(r"(?<=\d)L(?=\s*[,)])", "", literal)  # Python 2 wrote (2L,)
+    try:
+        header = ast.literal_eval(literal.strip())
+        # float8_e5m2 is saved under a name that NumPy itself cannot read back.
+        description: Any = {"<f1": "V1", "|O8": "O", "|O4": "O"}.get(str(header["descr"]))
+        dtype = np.lib.format.descr_to_dtype(description or header["descr"])
+        return dtype, bool(header["fortran_order"]), checked_shape(header["shape"])
+    except (SyntaxError, ValueError, TypeError, KeyError, MemoryError, RecursionError):
+        raise FormatError("its .npy header is not valid") from None
+
+
+def _read_array(source: Source) -> Any:
+    head = source.read(0, max(12, min(source.size, _USUAL_HEADER_BYTES)))
+    if not head.startswith(_MAGIC):
+        raise FormatError("not a .npy file; give headerless data with --raw, or --exclude it")
+    start = 10 if head[6] == 1 else 12
+    end = start + int.from_bytes(head[8:start], "little")
+    if end > _HEADER_BYTES:
+        raise FormatError(f"a header of {end:,} bytes, past the limit of {_HEADER_BYTES:,}")
+    text = head[start:end] if end <= len(head) else source.read(start, end - start)
+    dtype, fortran, shape = _parse_header(text, head[6])
+    if dtype.hasobject:
+        archive.check_fits_memory(source)
+        return read_pickles(Window(source, end, source.size - end)).root
+    tensor = _stored(source, end, shape[::-1] if fortran else shape, dtype)
+    if extra := source.size - end - tensor.nbytes:
+        raise FormatError(f"{extra:,} bytes follow its array (several arrays saved to one file?)")
+    return views.reverse_axes(tensor) if fortran else tensor
+
+
+def _stored(source: Source, offset: int, shape: Shape, dtype: np.dtype[Any]) -> Any:
+    if dtype.subdtype or (not dtype.itemsize and 0 not in shape):
+        raise FormatError(f"its dtype {dtype} cannot be an array's")
+    element = dtypes.from_numpy(dtype)
+    if dtype.names is None or dtype.isnative:
+        return StoredTensor(source, offset, shape, element, big_endian=not dtype.isnative)
+    # Fields can each have their own byte order, so the cast does the swapping.
+    foreign = StoredTensor(source, offset, shape, element._replace(storage=dtype))
+    return views.Mapped(_to_native, foreign, element=element)
+
+
+def _to_native(records: dtypes.Array) -> dtypes.Array:
+    return records.astype(records.dtype.newbyteorder("="))
+
+
+def _read_npy(source: Source) -> Contents:
+    return Contents(_read_array(source), ordered=True)
+
+
+def _read_npz(source: Source) -> Contents:
+    arrays, warnings = {}, []
+    for name, member in archive.members(source).items():
+        if not name.endswith(".npy"):
+            warnings.append(f"its member {name} is not an array and is not compared")
+            continue
+        try:
+            arrays[name.removesuffix(".npy")] = _read_array(member)
+        except FormatError as error:
+            raise FormatError(f"member {name}: {error}") from None
+    if warnings and not arrays:
+        raise FormatError("a zip archive that holds no .npy file")
+    return Contents(arrays, ordered=True, warnings=warnings)
+
+
+def _is_npy(source: Source, head: bytes) -> bool:
+    return head.startswith(_MAGIC)
+
+
+def _is_npz(source: Source, head: bytes) -> bool:
+    return archive.holds(source, head, ".npy")
+
+
+NPY = Reader("npy", _read_npy, (".npy",), _is_npy, untyped_arrays=True)
+NPZ = Reader("npz", _read_npz, (".npz",), _is_npz, untyped_arrays=True)

@@ -1,0 +1,119 @@
+"""ONNX tensor files, and the initializers and constants of ONNX models."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..._core import limits
+from ..._core.dump import Annotated
+from ..._core.errors import FormatError
+from ..._core.source import Source
+from ..interface import Contents, Reader
+from .protobuf import VARINT, Field, Wire
+from .tensor import DATA_TYPE, read_tensor
+
+# Field numbers from onnx.proto.
+_MODEL_GRAPH, _MODEL_OPSETS, _MODEL_TRAINING, _MODEL_FUNCTIONS = 7, 8, 20, 25
+_GRAPH_NODES, _GRAPH_INITIALIZERS, _GRAPH_SPARSE = 1, 5, 15
+_FUNCTION_NAME, _FUNCTION_NODES = 1, 7
+_NODE_OUTPUTS, _NODE_NAME, _NODE_OP, _NODE_ATTRIBUTES = 2, 3, 4, 5
+_ATTRIBUTE_NAME, _FLOAT, _INT, _TEXT, _FLOATS, _INTS, _TEXTS = 1, 2, 3, 4, 7, 8, 9
+_TENSORS, _GRAPHS, _SPARSE = (5, 10), (6, 11), (22, 23)
+_SEQUENCE_TENSORS = 3
+
+
+class _Model:
+    def __init__(self, wire: Wire) -> None:
+        self.wire = wire
+        self.found: dict[str, Any] = {}
+        self.claims: list[str] = []
+        self._repeats: dict[str, int] = {}
+
+    def add(self, key: str, value: Any) -> None:
+        while key in self.found:
+            self._repeats[key] = self._repeats.get(key, 1) + 1
+            key = f"{key}#{self._repeats[key]}"
+        self.found[key] = value
+
+    def graph(self, message: Field, scope: str, depth: int) -> None:
+        if depth > limits.NESTING:
+            raise FormatError(f"its graphs are nested past the limit of {limits.NESTING} levels")
+        for field in self.wire.fields(message):
+            if field.number == _GRAPH_NODES:
+                self.node(field, scope, depth)
+            elif field.number in (_GRAPH_INITIALIZERS, _GRAPH_SPARSE):
+                name, tensor = self._tensor(field, field.number == _GRAPH_SPARSE)
+                self.add(scope + name, tensor)
+
+    def _tensor(self, message: Field, sparse: bool) -> tuple[str, Any]:
+        if not sparse:
+            return read_tensor(self.wire, message, self.claims)
+        fields = self.wire.grouped(message)
+        name, values = read_tensor(self.wire, fields[1][-1], self.claims)
+        _, indices = read_tensor(self.wire, fields[2][-1], self.claims)
+        parts = {"size": self.wire.integers(fields.get(3)), "indices": indices, "values": values}
+        return name, Annotated(parts, {}, "sparse tensor")
+
+    def node(self, message: Field, scope: str, depth: int) -> None:
+        wire = self.wire
+        node = wire.grouped(message)
+        name = scope + (
+            wire.text(node.get(_NODE_OUTPUTS, [])[:1]) or wire.text(node.get(_NODE_NAME))
+        )
+        constant = wire.text(node.get(_NODE_OP)) == "Constant"
+        for attribute in map(wire.grouped, node.get(_NODE_ATTRIBUTES, ())):
+            key = name if constant else f"{name}/{wire.text(attribute.get(_ATTRIBUTE_NAME))}"
+            for number, fields in attribute.items():
+                if number in _GRAPHS:
+                    for field in fields:
+                        self.graph(field, f"{key}/", depth + 1)
+                elif number in _TENSORS + _SPARSE:
+                    for field in fields:
+                        self.add(key, self._tensor(field, number in _SPARSE)[1])
+                elif constant and (literal := self._literal(number, fields)) is not None:
+                    self.add(key, literal)
+
+    def _literal(self, number: int, fields: list[Field]) -> Any:
+        if number in (_FLOAT, _FLOATS):
+            values: Any = np.frombuffer(b"".join(map(self.wire.octets, fields)), "<f4")
+        elif number in (_INT, _INTS):
+            values = np.array(self.wire.integers(fields), np.int64)
+        elif number in (_TEXT, _TEXTS):
+            values = np.array([self.wire.text([field]) for field in fields], object)
+        else:
+            return None
+        return values.reshape(()) if number in (_FLOAT, _INT, _TEXT) else values
+
+
+def _read_model(source: Source) -> Contents:
+    wire = Wire(source)
+    fields, model = wire.grouped(wire.whole), _Model(wire)
+    if _MODEL_GRAPH not in fields or _MODEL_OPSETS not in fields:
+        raise FormatError("cut short, or not an ONNX model: it lacks a graph or an opset")
+    for graph in fields[_MODEL_GRAPH]:
+        model.graph(graph, "", 0)
+    for function in map(wire.grouped, fields.get(_MODEL_FUNCTIONS, ())):
+        for node in function.get(_FUNCTION_NODES, ()):
+            model.node(node, f"{wire.text(function.get(_FUNCTION_NAME))}/", 1)
+    also = " and training graphs" if _MODEL_TRAINING in fields else ""
+    warning = f"only initializers and constants are read, not the operators{also}"
+    return Contents(model.found, claims=model.claims, warnings=[warning])
+
+
+def _read_tensor_file(source: Source) -> Contents:
+    wire, claims = Wire(source), list[str]()
+    fields = wire.grouped(wire.whole)
+    # Tensors and sequences have their element type where a model has its producer's name.
+    typed = DATA_TYPE in fields and fields[DATA_TYPE][0].wire_type == VARINT
+    if not typed and _MODEL_GRAPH in fields:
+        return _read_model(source)
+    if typed and max(fields) == _SEQUENCE_TENSORS:
+        tensors = [read_tensor(wire, field, claims)[1] for field in fields[_SEQUENCE_TENSORS]]
+        return Contents(tensors, claims=claims)
+    return Contents(read_tensor(wire, wire.whole, claims)[1], claims=claims)
+
+
+MODEL = Reader("ONNX model", _read_model, (".onnx",), gathers=True)
+TENSOR = Reader("ONNX tensor", _read_tensor_file, (".tensorproto", ".pb"), gathers=True)

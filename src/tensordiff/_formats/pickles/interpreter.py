@@ -1,0 +1,121 @@
+"""What the inert Calls of a pickle mean: containers, arrays, modules and other objects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..._core.dump import Annotated, Symbol
+from ..._core.errors import FormatError
+from ..._core.nest import Simplifier, is_plain
+from .machine import Call, Global, checked_pairs, fields_of
+
+_DICTS = ("builtins.dict", "collections.OrderedDict", "collections.Counter")
+_MODULE_PARTS = ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set")
+
+
+class Interpreter(Simplifier):
+    """Simplifies an unpickled nest.
+
+    `builders` say what the calls of a library mean, and `resolve` looks up persistent ids.
+    """
+
+    def __init__(
+        self, builders: Mapping[str, Builder], resolve: Callable[[Any], Any] | None = None
+    ) -> None:
+        super().__init__()
+        self._builders, self.resolve = builders, resolve
+        self.warnings: list[str] = []
+
+    def octets(self, value: Any) -> bytes:
+        """Bytes in any of their pickled forms; Python 2 wrote them as text."""
+        data = self.simplify(value)
+        if not isinstance(data, str | bytes):
+            raise FormatError("its pickle has something else where bytes belong")
+        return data.encode("latin-1") if isinstance(data, str) else data
+
+    def foreign(self, value: Any) -> Any:
+        if isinstance(value, Global):
+            return Symbol(value.name)
+        if value.name in self._builders:
+            return self._builders[value.name](self, value)
+        return self._object(value) if value.state is not None else self._stateless(value)
+
+    def _stateless(self, call: Call) -> Any:
+        match call.name, call.args:
+            case "_codecs.encode", (str(text), "latin1" | "latin-1"):
+                return text.encode("latin-1")
+            case "builtins.bytes" | "builtins.bytearray", () | (str() | bytes() | Call(), *_):
+                return self.octets(call.args[0]) if call.args else b""
+            case "builtins.set" | "builtins.frozenset", (list(members),):
+                return self.unordered(members + call.appended)
+            case "builtins.complex", (float(real), float(imaginary)):
+                return complex(real, imaginary)
+            case "torch.Size", (tuple(extents),):
+                return self.sequence(extents)
+            case name, (list() | tuple() as contents, *_) if name.startswith("torch.jit._pickle."):
+                return self.sequence(contents)
+            case "torch.jit._pickle.restore_type_tag", (contents, _):
+                return self.simplify(contents)
+        return self._object(call)
+
+    def _object(self, call: Call) -> Any:
+        name, args, fields = call.name, call.args, fields_of(call.state)
+        if name == "copyreg._reconstructor" and len(args) == 3 and isinstance(args[0], Global):
+            name, args = args[0].name, () if args[2] is None else args[2:]
+        if name in _DICTS or name == "collections.defaultdict":
+            # `_metadata` holds the versions of a state dict's modules, which are not data.
+            return self._dict(call, {k: v for k, v in fields.items() if k != "_metadata"})
+        if name.startswith("omegaconf.") and ("_content" in fields or "_val" in fields):
+            return self.simplify(fields.get("_content", fields.get("_val")))
+        label = name.rpartition(".")[2]
+        if _is_module(call):
+            return self._module(call, label)
+        plain_args = self.sequence(args)
+        if not (fields or call.items or call.appended) and is_plain(plain_args):
+            return Symbol(f"{name}({', '.join(map(repr, plain_args))})")
+        data = self.mapping(call.items)
+        extras = {"__args__": args, "__items__": call.appended}
+        for field, child in self.mapping(fields | {k: v for k, v in extras.items() if v}).items():
+            data[Symbol(f"{field}#") if field in data else field] = child
+        return Annotated(data, {"__class__": Symbol(name)}, label)
+
+    def _dict(self, call: Call, attributes: dict[Any, Any]) -> Any:
+        given = call.args[0] if call.args and call.name in _DICTS else {}
+        items = given if isinstance(given, dict) else dict(checked_pairs(given))
+        data = self.mapping(items | call.items)
+        return Annotated(data, self.mapping(attributes), "dict") if attributes else data
+
+    def _module(self, call: Call, label: str) -> Annotated:
+        """A module under the keys of its `state_dict()`; all else describes it."""
+        fields = fields_of(call.state)
+        data, attributes = dict[Any, Any](), dict[Any, Any](__class__=Symbol(call.name))
+        transient = self.simplify(fields.get("_non_persistent_buffers_set", []))
+        own = {name: value for name, value in fields.items() if name not in _MODULE_PARTS}
+        members = [(name, child, False) for name, child in self.mapping(own).items()]
+        for part in _MODULE_PARTS[:3]:
+            held = self.simplify(fields.get(part, {}))
+            members += [(name, child, name not in transient) for name, child in held.items()]
+        scripted = call.name.startswith("__torch__.")
+        for name, child, is_state in members:
+            if (is_state or scripted) and isinstance(child, _Module):
+                data.update({f"{name}.{key}": leaf for key, leaf in child.data.items()})
+                attributes.update({f"{name}.{key}": leaf for key, leaf in child.attributes.items()})
+            elif (is_state or scripted) and not is_plain(child):
+                data[name] = child
+            elif child not in ({}, [], None):  # torch's empty hook tables vary by version
+                attributes[name] = child
+        return _Module(data, attributes, label)
+
+
+Builder = Callable[[Interpreter, Call], Any]
+
+
+class _Module(Annotated):
+    pass
+
+
+def _is_module(call: Call) -> bool:
+    fields = fields_of(call.state)
+    scripted = call.name.startswith("__torch__.") and "training" in fields
+    return scripted or all(part in fields for part in _MODULE_PARTS[:3])

@@ -1,0 +1,84 @@
+"""NumPy arrays and scalars inside pickles. Their data is inline, so they are not lazy."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from ..._core import dtypes, limits
+from ..._core.errors import FormatError
+from ..._core.nest import empty_objects, plain_scalar
+from ..._core.tensor import ArrayTensor, checked_shape
+from .interpreter import Builder, Interpreter
+from .machine import Call, Global
+
+
+def _dtype(pickled: Any, depth: int = 0) -> np.dtype[Any]:
+    if not isinstance(pickled, Call) or pickled.name != "numpy.dtype" or depth > 8:
+        raise FormatError("a pickled array has no usable dtype")
+    code, (_, order, subarray, names, fields, itemsize, *rest) = pickled.args[0], pickled.state
+    if isinstance(code, Global) and code.name.startswith("ml_dtypes."):
+        element = dtypes.named(code.name.partition(".")[2])
+        return element.typed(np.empty(0, element.storage)).dtype
+    if not isinstance(code, str) or not re.fullmatch(r"[a-zA-Z]\d*", code):
+        raise FormatError("a pickled array has an unknown dtype")
+    if subarray:
+        return np.dtype((_dtype(subarray[0], depth + 1), checked_shape(subarray[1])))
+    if names:
+        if len(names) ** (depth + 1) > limits.SHARING_FREE_NODES:
+            raise FormatError("a pickled dtype has too many fields")
+        formats = [_dtype(fields[name][0], depth + 1) for name in names]
+        offsets = [fields[name][1] for name in names]
+        layout = {"names": names, "formats": formats, "offsets": offsets, "itemsize": itemsize}
+        return np.dtype(layout)  # type: ignore[call-overload]
+    if code[0] in "mM":
+        unit, count = rest[-1][1][:2]
+        unit = unit.args[0] if isinstance(unit, Call) else unit
+        unit = unit.decode() if isinstance(unit, bytes) else unit
+        code += "" if unit == "generic" else f"[{count:d}{unit:s}]"
+    return np.dtype("O" if code[0] == "O" else f"{order:s}{code}")
+
+
+def _array(pickle: Interpreter, shape: Any, dtype: Any, fortran: Any, data: Any) -> Any:
+    shape, dtype = checked_shape(shape), _dtype(dtype)
+    if not dtype.hasobject:
+        flat = np.frombuffer(pickle.octets(data), dtype) if dtype.itemsize else np.empty(0, dtype)
+        return ArrayTensor(flat.reshape(shape, order="F" if fortran else "C"))
+    if not isinstance(data, list) or len(data) != math.prod(shape):
+        raise FormatError("a pickled object array does not fit its shape")
+    if not data:
+        return empty_objects(shape)
+    for extent in reversed(shape):
+        data = [data[start : start + extent] for start in range(0, len(data), extent)]
+    return pickle.simplify(data[0])
+
+
+def _reconstruct(pickle: Interpreter, call: Call) -> Any:
+    return _array(pickle, *call.state[-4:])
+
+
+def _from_buffer(pickle: Interpreter, call: Call) -> Any:
+    data, dtype, shape, order, *axes = call.args
+    if order != "K":
+        return _array(pickle, shape, dtype, order == "F", data)
+    stored = _array(pickle, shape, dtype, False, data)
+    return ArrayTensor(stored.numpy().transpose(axes[0]))
+
+
+def _scalar(pickle: Interpreter, call: Call) -> Any:
+    dtype = _dtype(call.args[0])
+    if dtype.hasobject:
+        return pickle.simplify(call.args[1])
+    data = pickle.octets(call.args[1])
+    return plain_scalar(np.frombuffer(data, dtype)[0]) if dtype.itemsize else ""
+
+
+BUILDERS: dict[str, Builder] = {
+    "numpy.core.multiarray._reconstruct": _reconstruct,
+    "numpy.core.numeric._frombuffer": _from_buffer,
+    "numpy.core.multiarray.scalar": _scalar,
+    "numpy.dtype": lambda pickle, call: dtypes.from_numpy(_dtype(call)).name,
+}

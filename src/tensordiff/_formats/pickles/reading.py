@@ -1,0 +1,43 @@
+"""From a pickle to the contents of a file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..._core import limits
+from ..._core.errors import FormatError
+from ..._core.nest import flatten
+from ..._core.source import Source
+from ..._core.tensor import HollowTensor, Tensor
+from ..interface import Contents
+from . import machine, numpy_arrays, torch_tensors
+from .interpreter import Interpreter
+
+BUILDERS = numpy_arrays.BUILDERS | torch_tensors.BUILDERS
+
+
+def read_pickles(source: Source) -> Contents:
+    """One plain pickle, or the list of several that were dumped into one file."""
+    objects, offset = list[Any](), 0
+    while offset < source.size or not objects:
+        value, offset = machine.load(source, offset)
+        objects.append(value)
+    return contents_of(source, objects[0] if len(objects) == 1 else objects)
+
+
+def contents_of(
+    source: Source,
+    value: Any,
+    resolve: Callable[[Any], Any] | None = None,
+    warnings: Sequence[str] = (),
+) -> Contents:
+    """What an unpickled value means. `resolve` looks up its persistent ids."""
+    interpreter = Interpreter(BUILDERS, resolve)
+    root = interpreter.simplify(value)
+    leaves = (item.leaf for item, _ in flatten(root, "", None, {}))
+    tensors = (leaf for leaf in leaves if isinstance(leaf, Tensor))
+    elements = sum(tensor.size for tensor in tensors if not isinstance(tensor, HollowTensor))
+    if elements > limits.REPEATED_ELEMENTS + limits.INFLATION * source.size:
+        raise FormatError(f"its views repeat its data into {elements:,} elements, past the limit")
+    return Contents(root, ordered=True, warnings=[*warnings, *dict.fromkeys(interpreter.warnings)])

@@ -1,0 +1,61 @@
+"""`*.index.json`: a checkpoint spread over several files."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._core.dump import Fault
+from .._core.errors import FormatError, cause_of
+from .._core.source import Source
+from . import safetensors
+from .damage import explained
+from .interface import Contents, Reader, parse_json, read_header
+from .torch import files as torch
+
+
+def _read(source: Source) -> Contents:
+    index = parse_json(read_header(source, 0, source.size))
+    weight_map = index.get("weight_map") if isinstance(index, dict) else None
+    if not isinstance(weight_map, dict) or not all(isinstance(f, str) for f in weight_map.values()):
+        raise FormatError("it has no weight_map from names to files")
+    files = list(dict.fromkeys(weight_map.values()))
+    shards = {file: _read_shard(source, file) for file in files}
+    root: dict[Any, Any] = {}
+    for name, file in weight_map.items():
+        shard = shards[file]
+        if isinstance(shard, Fault):
+            root[name] = shard
+        else:
+            root[name] = shard.root.get(name, Fault(f"its shard {file} does not hold {name}"))
+    warnings, metadata = list[str](), dict[str, str]()
+    for file, shard in shards.items():
+        if isinstance(shard, Contents):
+            metadata.update(shard.metadata)
+            warnings += shard.warnings
+            unlisted = [name for name in shard.root if weight_map.get(name) != file]
+            root.update({f"{n}#{file}" if n in root else n: shard.root[n] for n in unlisted})
+            if unlisted:
+                warnings.append(
+                    f"{file} holds {len(unlisted)} entries not listed for it; all are kept"
+                )
+    return Contents(root, claims=files, warnings=warnings, metadata=metadata)
+
+
+def _read_shard(index: Source, file: str) -> Contents | Fault:
+    try:
+        source = index.sibling(file)
+    except (FormatError, OSError) as error:
+        return Fault(cause_of(error))
+    try:
+        head = source.read(0, min(source.size, 64))
+        is_torch = head.startswith((b"PK", b"\x80")) and not safetensors.sniff(source, head)
+        shard = explained(torch.READER if is_torch else safetensors.READER, source)
+        if not isinstance(shard.root, dict):
+            raise FormatError("it is not a dict of tensors")
+    except (FormatError, OSError) as error:
+        return Fault(f"its shard {file}: {cause_of(error)}")
+    return shard
+
+
+_SUFFIXES = tuple(f".{kind}.index.json" for kind in ("safetensors", "bin", "pt", "pth"))
+READER = Reader("shard index", _read, _SUFFIXES, gathers=True)

@@ -1,0 +1,102 @@
+/* What the loops take and give. Every loop computes in float64. */
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#define INLINE static inline __attribute__((always_inline))
+
+/* Elements are decoded this many at a time, into scratch that stays in the first-level cache. */
+#define BLOCK 1024
+/* Room for a block, and for the vector that may reach past its end. */
+#define SCRATCH(name) double name[BLOCK + 16] __attribute__((aligned(64)))
+
+/* native.py has the same list. A CODED element is one byte, looked up in a table. */
+enum {
+    BFLOAT16, FLOAT16, FLOAT32, FLOAT64, CODED,
+    INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64, TYPES
+};
+static const size_t WIDTHS[TYPES] = {2, 2, 4, 8, 1, 1, 1, 2, 2, 4, 4, 8, 8};
+
+typedef struct {
+    const char *data;
+    const double *table;
+    unsigned type;
+} Values;
+
+typedef struct {
+    Values expected, actual;
+    size_t count;
+    double rtol, atol;
+    int equal_nan;
+} Pair;
+
+typedef struct {
+    double position, expected, actual;
+} Witness;
+
+/* Structs of doubles only, which Python receives as tuples. */
+typedef struct {
+    double finite, mismatched, max_abs, min_abs, sum_abs;
+    double squares_abs, shift; /* summed around `shift`, or a constant error would have a std */
+    double max_rel, sum_rel, excess, sum_expected, sum_actual;
+    double squares_expected, squares_actual, dot, peak;
+    double expected_nan, actual_nan, expected_inf, actual_inf, nonfinite_mismatched;
+    Witness worst, first_mismatch;
+} Tally;
+
+typedef struct {
+    double finite, nan, zeros, min, max, shift, sum, squares;
+} Spread;
+
+/* Values below these fill an attention mask; see rows.py. */
+typedef struct {
+    double expected, actual, any;
+} FillLevels;
+
+/* A matrix's weighted sums: across each row, and down each column. */
+typedef struct {
+    size_t width;
+    const double *row_weights, *column_weights;
+    double *by_row, *by_column;
+} Projection;
+
+typedef struct {
+    size_t width, k;
+    double *kl, *same_top1, *shared_top_k; /* one for each row */
+} Logits;
+
+#define MOST_TOP_K 1000
+
+typedef struct {
+    const char *name;
+    void (*tally)(const Pair *, Tally *);
+    double (*row_sums)(const Pair *, size_t length, size_t phase, const FillLevels *, double *);
+    void (*logits)(const Pair *, const Logits *);
+    void (*project)(const Values *, size_t count, const Projection *);
+    void (*project_failures)(const Pair *, const Projection *);
+    void (*spread)(const Values *, size_t count, Spread *);
+    void (*bin)(const Values *, size_t count, double low, double high, size_t bins, int64_t *);
+} Loops;
+
+INLINE size_t smaller(size_t x, size_t y) { return x < y ? x : y; }
+
+INLINE double from_bits(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+INLINE double from_half(uint16_t half) {
+    uint32_t size = half & 0x7fff;
+    double value = size < 0x400    ? size * 0x1p-24
+                   : size < 0x7c00 ? from_bits((size << 13) + (112u << 23))
+                   : size > 0x7c00 ? NAN
+                                   : INFINITY;
+    return half & 0x8000 ? -value : value;
+}
+
+INLINE int fails(const Pair *pair, double e, double a) {
+    if (isfinite(e) && isfinite(a)) return fabs(a - e) > pair->atol + pair->rtol * fabs(e);
+    return !(e == a || (pair->equal_nan && isnan(e) && isnan(a)));
+}

@@ -1,0 +1,63 @@
+"""The C extension: which of its loops are in use, and arrays in the form that it takes."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.dtypes import Array, DType
+from .tally import Bounds
+
+# c/types.h has the same list.
+_TYPES = (
+    *("bfloat16", "float16", "float32", "float64", "coded"),
+    *(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")),
+)
+
+try:
+    C: Any = importlib.import_module("._kernel", __package__)
+except ImportError:
+    C = None
+
+_LOOPS: tuple[str, ...] = C.loop_names() if C else ()
+AVAILABLE = ("numpy", *_LOOPS)
+_wanted = os.environ.get("TENSORDIFF_KERNEL")
+IN_USE = _wanted if _wanted in AVAILABLE else AVAILABLE[-1]
+
+
+class Values(NamedTuple):
+    """A flat run of elements as they are stored."""
+
+    element_type: DType
+    stored: Array
+
+    def decoded(self) -> Array:
+        return self.element_type.decode(self.stored)
+
+
+@cache
+def _decoding(element_type: DType) -> tuple[int, Array | None] | None:
+    if element_type.name in _TYPES:
+        return _TYPES.index(element_type.name), None
+    if element_type.numeric and element_type.storage.itemsize == 1:
+        codes = np.arange(256, dtype=np.uint8).view(element_type.storage)
+        return _TYPES.index("coded"), element_type.decode(codes).astype(np.float64)
+    return None
+
+
+def one(values: Values) -> tuple[int, object] | None:
+    """The first arguments of a C function of one array; None where NumPy has to do the work."""
+    decoding = _decoding(values.element_type)
+    if IN_USE == "numpy" or decoding is None:
+        return None
+    return _LOOPS.index(IN_USE), (np.ascontiguousarray(values.stored), *decoding)
+
+
+def pair(expected: Values, actual: Values, bounds: Bounds) -> tuple[int, object] | None:
+    """The same for a C function of two arrays."""
+    first, second = one(expected), one(actual)
+    return first and second and (first[0], (first[1], second[1], *bounds))

@@ -1,0 +1,42 @@
+"""A matrix reduced to one number for each row and each column."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .._core.dtypes import Array
+from . import native
+from .native import Values
+from .reference import mismatches
+from .tally import Bounds
+
+
+def project(values: Values, row_weights: Array, column_weights: Array) -> tuple[Array, Array]:
+    """Weighted sums across each row and down each column. Huge values and NaN count as 0."""
+    if args := native.one(values):
+        sums = np.zeros(len(row_weights)), np.zeros(len(column_weights))
+        native.C.project(*args, (len(column_weights), row_weights, column_weights, *sums))
+        return sums
+    with np.errstate(all="ignore"):
+        matrix = values.decoded().real.astype(np.float64).reshape(len(row_weights), -1)
+        matrix[~(np.abs(matrix) < 1e100)] = 0
+    # Not BLAS, whose last digits depend on its number of threads.
+    return np.einsum("ij,j", matrix, column_weights), np.einsum("ij,i", matrix, row_weights)
+
+
+def failing_lines(
+    expected: Values, actual: Values, bounds: Bounds, width: int
+) -> tuple[Array, Array]:
+    """Which rows, and which columns, hold an element that fails."""
+    height = len(expected.stored) // width
+    has_long_integers = any(
+        side.element_type.kind == "int" and side.element_type.bits == 64
+        for side in (expected, actual)
+    )
+    if not has_long_integers and (args := native.pair(expected, actual, bounds)):
+        by_row, by_column = np.zeros(height), np.zeros(width)
+        arrays = np.ones(height), np.ones(width), by_row, by_column
+        native.C.project_failures(*args, (width, *arrays))
+        return by_row > 0, by_column > 0
+    failing = mismatches(expected.decoded(), actual.decoded(), bounds).reshape(height, width)
+    return np.asarray(failing.any(axis=1)), np.asarray(failing.any(axis=0))

@@ -1,0 +1,1 @@
+"""Builds a dump from the contents of its files."""

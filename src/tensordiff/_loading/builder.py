@@ -1,0 +1,75 @@
+"""Gathers the contents of files into one dump, under keys that are all distinct."""
+
+from __future__ import annotations
+
+from .._core import keys, limits
+from .._core.dump import Dump, Item
+from .._core.errors import FormatError
+from .._core.nest import Path, Simplifier, flatten
+from .._core.notices import Caution, Skipped
+from .._core.tensor import Tensor
+from .._formats.interface import Contents
+
+
+class DumpBuilder:
+    def __init__(self, dump: Dump) -> None:
+        self.dump = dump
+        self._leaves: list[tuple[Item, Path]] = []
+        self._ordered: list[bool] = []
+        self._files_by_warning: dict[str, list[str]] = {}
+
+    def add(self, contents: Contents, prefix: str, file: str | None, relative: str) -> None:
+        dump = self.dump
+        if isinstance(contents.root, Tensor):
+            root = contents.root
+            leaves = [(Item(prefix or keys.BARE_KEY, root, file), Path())]
+        else:
+            root = Simplifier().simplify(contents.root)
+            leaves = list(flatten(root, prefix, file, dump.branches))
+        if len(self._leaves) + len(leaves) > limits.ENTRIES:
+            raise FormatError(f"more than {limits.ENTRIES:,} entries, past the limit")
+        if file:
+            dump.relative_paths[file] = relative
+            if not leaves:
+                dump.notices.append(Skipped(file, "it holds no entries"))
+            if contents.arbitrary_order:
+                dump.unordered_files.add(file)
+        self._leaves += leaves
+        self._ordered.append(contents.ordered)
+        dump.roots[relative] = root
+        dump.metadata.update({keys.join(prefix, k): v for k, v in contents.metadata.items()})
+        for warning in contents.warnings:
+            self._files_by_warning.setdefault(warning, []).append(file or dump.name)
+
+    def finish(self) -> Dump:
+        dump = self.dump
+        dump.ordered = self._ordered == [True]
+        for warning, files in self._files_by_warning.items():
+            dump.notices.append(Caution(warning, tuple(files)))
+        dump.items = {item.key: item for item, _ in self._leaves}
+        if len(dump.items) < len(self._leaves) or not dump.items.keys().isdisjoint(dump.unreadable):
+            self._separate_clashes()
+        return dump
+
+    def _separate_clashes(self) -> None:
+        """The first claimant, by file and path, keeps the key; the others get `#2`, `#3`…"""
+        dump, leaves = self.dump, self._leaves
+        claimants: dict[str, list[int]] = {key: [] for key in dump.unreadable}
+        for position, (item, _) in enumerate(leaves):
+            claimants.setdefault(item.key, []).append(position)
+        items, renamed = [item for item, _ in leaves], []
+        for key, positions in claimants.items():
+            positions.sort(key=lambda at: (leaves[at][0].file or "", repr(leaves[at][1])))
+            number = 1
+            for position in positions if key in dump.unreadable else positions[1:]:
+                number += 1
+                while f"{key}#{number}" in claimants:
+                    number += 1
+                items[position] = items[position]._replace(key=f"{key}#{number}")
+                renamed.append(items[position])
+        dump.items = {item.key: item for item in items}
+        text = (
+            f"{len(renamed):,} keys are claimed twice and kept apart,"
+            f" such as {renamed[0].key} from {renamed[0].file or 'memory'}"
+        )
+        dump.notices.append(Caution(text, (dump.name,)))

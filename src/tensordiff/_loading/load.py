@@ -1,0 +1,62 @@
+"""From a path, a URL or an object in memory to a Dump."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._core import urls
+from .._core.dump import Dump
+from .._core.errors import TensorDiffError, cause_of
+from .._core.notices import Staged
+from .._core.options import Options
+from .._formats.interface import Contents
+from .._storage.inputs import Inputs
+from .._storage.locate import locate
+from .builder import DumpBuilder
+from .files import FileReading
+from .untyped import RawRules, type_untyped_arrays
+
+MEMORY = "<memory>"
+_DEFAULTS = Options()
+
+# Each takes the dump as the one before left it.
+Stage = Callable[[Dump, Options], Staged[Dump]]
+STAGES: tuple[Stage, ...] = (type_untyped_arrays,)
+
+
+def load_dump(given: Any, options: Options = _DEFAULTS, inputs: Inputs | None = None) -> Dump:
+    """Reads headers only. A bad file inside a folder is noted; a bad argument raises."""
+    raw_rules = RawRules(options.raw)
+    if isinstance(given, str | os.PathLike):
+        dump = _read(os.fsdecode(given), raw_rules, inputs or Inputs())
+    else:
+        dump = dump_of_object(given)
+    for stage in STAGES:
+        dump, notices = stage(dump, options)
+        dump.notices += notices
+    return dump
+
+
+def _read(location: str, raw_rules: RawRules, inputs: Inputs) -> Dump:
+    name = urls.redacted(location)
+    try:
+        found, recheck = locate(location, inputs)
+        builder = DumpBuilder(Dump(name, recheck=recheck))
+        FileReading(builder, raw_rules).add(found)
+        return builder.finish()
+    except (TensorDiffError, OSError) as error:
+        raise TensorDiffError(f"{name}: {cause_of(error)}") from error
+
+
+def dump_of_object(value: Any, prefix: str = "") -> Dump:
+    from .._formats.pickles.live import LiveObjects
+
+    builder, objects = DumpBuilder(Dump(MEMORY)), LiveObjects()
+    root = objects.simplify(np.asarray(value) if isinstance(value, np.generic) else value)
+    warnings = list(dict.fromkeys(objects.warnings))
+    builder.add(Contents(root, ordered=True, warnings=warnings), prefix, file=None, relative="")
+    return builder.finish()

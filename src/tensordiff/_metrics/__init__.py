@@ -1,1 +1,0 @@
-"""Statistics that merge chunk by chunk, and the verdicts drawn from them."""

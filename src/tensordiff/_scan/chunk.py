@@ -1,0 +1,66 @@
+"""What the scan hands to the accumulators, and what they promise in return."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple, Self, TypeVar
+
+from .._core.boxes import Box, Shape, ravel
+from .._kernel.native import Values
+from .._kernel.tally import Bounds, Tally
+
+
+class Chunk(NamedTuple):
+    """A box of one tensor, or of a pair. Its arrays are valid only while it is being fed."""
+
+    shape: Shape  # of the whole tensor
+    box: Box
+    sides: tuple[Values, ...]
+    bounds: Bounds
+    tally: Tally  # of this box; empty unless the task has bounds
+
+    @property
+    def start(self) -> int:
+        return ravel(self.box.first, self.shape)
+
+
+class Accumulator(ABC):
+    """A measurement that is made in parts. Each region of a tensor gets its own; it is picklable.
+
+    Regions merge in a fixed order, so the number of workers never changes a digit.
+    """
+
+    # Its chunks must be runs of the tensor that come in C order.
+    in_order = False
+    # Its chunks must also hold whole rows of the last axis.
+    whole_rows = False
+
+    @abstractmethod
+    def feed(self, chunk: Chunk) -> None: ...
+
+    @abstractmethod
+    def merge(self, later: Self) -> None: ...
+
+
+Maker = Callable[[], Accumulator]
+Kind = TypeVar("Kind", bound=Accumulator)
+
+
+class Measured(NamedTuple):
+    tally: Tally
+    accumulators: tuple[Accumulator, ...] = ()
+
+    def of(self, kind: type[Kind]) -> Kind | None:
+        return next((found for found in self.accumulators if isinstance(found, kind)), None)
+
+    def needed(self, kind: type[Kind]) -> Kind:
+        """An accumulator that the task asked for."""
+        found = self.of(kind)
+        assert found is not None
+        return found
+
+    def merge(self, later: Measured) -> Measured:
+        for mine, theirs in zip(self.accumulators, later.accumulators, strict=True):
+            mine.merge(theirs)
+        return Measured(self.tally.merge(later.tally), self.accumulators)

@@ -1,0 +1,50 @@
+"""The unit of work that threads and a cluster both take."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+from .._core.dump import Fault
+from .._core.errors import TensorDiffError, cause_of
+from .._core.source import SLOW_SEEK
+from .._core.tensor import Tensor
+
+Result = TypeVar("Result")
+# Below this many elements, handing a job to a thread costs more than doing it.
+_LIGHT = 1 << 15
+
+
+def attempt(function: Callable[..., Result], *args: Any) -> Result | Fault:
+    """The result, or a Fault when a file cannot be read."""
+    try:
+        return function(*args)
+    except (TensorDiffError, OSError) as error:
+        return Fault(cause_of(error))
+
+
+@dataclass(frozen=True, slots=True)
+class Job(Generic[Result]):
+    """A picklable call that reads `size` elements."""
+
+    function: Callable[..., Result]
+    args: tuple[Any, ...]
+    size: int
+    is_light: bool = False
+
+    def run(self) -> Result | Fault:
+        return attempt(self.function, *self.args)
+
+
+def job_on(tensors: Iterable[Tensor], function: Callable[..., Result], *args: Any) -> Job[Result]:
+    """A job that reads those tensors."""
+    tensors = list(tensors)
+    size = max(tensor.size for tensor in tensors)
+    is_light = size < _LIGHT and all(tensor.seek_cost < SLOW_SEEK for tensor in tensors)
+    return Job(function, args, size, is_light)
+
+
+class Workers(Protocol):
+    def map(self, jobs: Iterable[Job[Result]]) -> Iterator[Result | Fault]:
+        """The results in order. Only a few jobs are taken ahead of the one that is awaited."""

@@ -1,0 +1,39 @@
+"""Which rows of a tensor a padding mask keeps."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core.boxes import Box, Shape
+from .._core.dtypes import Array
+
+
+class RowMask(NamedTuple):
+    """A mask that broadcasts to all axes of a tensor but the last."""
+
+    aligned: Array
+    rows: Shape
+
+    def kept(self, box: Box) -> Array:
+        """One bool for each row of the box."""
+        return np.broadcast_to(self.aligned, self.rows)[box.slices[:-1]].reshape(-1)
+
+
+def row_mask(mask: Array | None, shape: Shape) -> RowMask | None:
+    """None when the mask does not fit the tensor.
+
+    A mask of [batch, tokens] fits [batch, tokens, ..., width], [batch, heads, tokens, width]
+    and [batch * tokens, width].
+    """
+    if mask is None:
+        return None
+    rows = shape[:-1]
+    if rows[: mask.ndim] == mask.shape:
+        return RowMask(mask.reshape(mask.shape + (1,) * (len(rows) - mask.ndim)), rows)
+    if mask.ndim == 2 and len(rows) == 3 and (rows[0], rows[2]) == mask.shape:
+        return RowMask(mask[:, None, :], rows)
+    if rows in ((mask.size,), (1, mask.size)):
+        return RowMask(mask.reshape(rows), rows)
+    return None

@@ -1,0 +1,111 @@
+"""Spreads tasks over the workers: a large one by regions, and small ones in batches."""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from .._core.boxes import Box
+from .._core.dump import Fault
+from .._core.source import SLOW_SEEK
+from .._storage.together import read_together
+from .chunk import Measured
+from .jobs import Job, Workers, attempt
+from .task import Task
+
+Progress = Callable[[int, int], None]  # elements done, and in all
+Outcome = Measured | Fault
+
+_BATCH_TASKS = 256
+_BATCH_ELEMENTS = 1 << 20
+# Below this, a read of a local file costs more to start than to do.
+_SHORT_READ = 1 << 12
+
+
+def no_progress(done: int, total: int) -> None:
+    pass
+
+
+class _Sent(NamedTuple):
+    """What is known of a job while it runs."""
+
+    size: int
+    ends_a_task: bool
+
+
+def scan(
+    tasks: Sequence[Task], workers: Workers, progress: Progress = no_progress
+) -> Iterator[Outcome]:
+    """Each task's outcome, in order. Every byte is read once."""
+    sent: deque[_Sent] = deque()
+
+    def jobs() -> Iterator[Job[list[Outcome]]]:
+        for job, is_last in _jobs(tasks):
+            sent.append(_Sent(job.size, is_last))
+            yield job
+
+    done, total = 0, sum(task.size for task in tasks)
+    so_far: Outcome | None = None
+    for result in workers.map(jobs()):
+        size, ends_a_task = sent.popleft()
+        done += size
+        progress(done, total)
+        for outcome in [result] if isinstance(result, Fault) else result:
+            so_far = _merged(so_far, outcome)
+            if ends_a_task:
+                yield so_far
+                so_far = None
+
+
+def _merged(earlier: Outcome | None, later: Outcome) -> Outcome:
+    if isinstance(earlier, Measured) and isinstance(later, Measured):
+        return earlier.merge(later)
+    return earlier if isinstance(earlier, Fault) else later
+
+
+def _jobs(tasks: Sequence[Task]) -> Iterator[tuple[Job[list[Outcome]], bool]]:
+    for are_small, run in itertools.groupby(tasks, lambda task: task.is_one_chunk):
+        if are_small:
+            yield from ((job, True) for job in _batches(run))
+            continue
+        for task in run:
+            remaining = task.size
+            for region in task.regions():
+                remaining -= region.size
+                yield Job(_measure_region, (task, region), region.size), not remaining
+
+
+def _batches(tasks: Iterator[Task]) -> Iterator[Job[list[Outcome]]]:
+    while batch := _next_batch(tasks):
+        size = sum(task.size for task in batch)
+        is_slow = any(tensor.seek_cost >= SLOW_SEEK for task in batch for tensor in task.tensors)
+        # Tiny tensors cost Python's time only, which another thread cannot share.
+        is_light = not is_slow and size < len(batch) * 8 * _SHORT_READ
+        yield Job(_measure_batch, (batch,), size, is_light)
+
+
+def _next_batch(tasks: Iterator[Task]) -> list[Task]:
+    batch, size = [], 0
+    for task in tasks:
+        batch.append(task)
+        size += task.size
+        if size >= _BATCH_ELEMENTS or len(batch) >= _BATCH_TASKS:
+            break
+    return batch
+
+
+def _measure_region(task: Task, region: Box) -> list[Outcome]:
+    return [task.measure_region(region)]
+
+
+def _measure_batch(tasks: list[Task]) -> list[Outcome]:
+    extents = (
+        tensor.extent()
+        for task in tasks
+        for tensor in task.tensors
+        if tensor.size < _SHORT_READ or tensor.seek_cost >= SLOW_SEEK
+    )
+    with read_together(extents):
+        return [attempt(task.measure) for task in tasks]

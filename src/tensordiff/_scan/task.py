@@ -1,0 +1,156 @@
+"""Cuts a tensor or a pair into regions of work, and reads one region into its accumulators."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core.boxes import Box, Shape, ravel, tiles, unravel, whole
+from .._core.dtypes import Array
+from .._core.source import SLOW_SEEK
+from .._core.strides import in_c_order
+from .._core.tensor import Tensor, chunk_length
+from .._core.views import View
+from .._kernel.native import Values
+from .._kernel.pairs import tally_of
+from .._kernel.tally import Bounds, Tally
+from .chunk import Accumulator, Chunk, Maker, Measured
+
+# In units of `chunk_length`. A region is one job; a chunk is what is in memory at once.
+_REGION, _CHUNK = 32, 2
+# A scattered region is read whole, so it is smaller.
+_SCATTERED_REGION = 16
+_NO_BOUNDS, _NO_TALLY = Bounds(0.0, 0.0), Tally()
+
+
+class Task(NamedTuple):
+    """One tensor, or two of one shape. A pair with `bounds` is tallied."""
+
+    tensors: tuple[Tensor, ...]
+    bounds: Bounds | None = None
+    makers: tuple[Maker, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return self.tensors[0].size
+
+    @property
+    def is_one_chunk(self) -> bool:
+        return self.size <= _CHUNK * chunk_length(*self.tensors)
+
+    def regions(self) -> Iterator[Box]:
+        """The cuts depend on the task alone, never on the workers."""
+        shape, unit = self.tensors[0].shape, chunk_length(*self.tensors)
+        if not self.size:
+            return iter([whole(shape)])
+        accumulators = [make() for make in self.makers]
+        order: Sequence[int] | None = range(len(shape))
+        if not any(tensor.scattered or tensor.seek_cost >= SLOW_SEEK for tensor in self.tensors):
+            return tiles(shape, _at_least_a_row(_REGION * unit, shape, accumulators), order)
+        if not any(accumulator.in_order for accumulator in accumulators):
+            order = _cheapest_order(self.tensors)
+        return tiles(shape, _at_least_a_row(_SCATTERED_REGION * unit, shape, accumulators), order)
+
+    def measure(self) -> Measured:
+        """All of it, on this thread."""
+        if not self.is_one_chunk:
+            return reduce(Measured.merge, map(self.measure_region, self.regions()))
+        # Most tensors are small, and for those the cutting would take longer than the work.
+        accumulators = tuple([make() for make in self.makers])
+        if not self.size:
+            return Measured(_NO_TALLY, accumulators)
+        arrays = [tensor.read(0, tensor.size) for tensor in self.tensors]
+        return Measured(self._feed(None, arrays, accumulators), accumulators)
+
+    def measure_region(self, region: Box) -> Measured:
+        accumulators, tally = tuple(make() for make in self.makers), _NO_TALLY
+        for box, arrays in self._chunks(region, accumulators):
+            tally = tally.merge(self._feed(box, arrays, accumulators))
+        return Measured(tally, accumulators)
+
+    def _chunks(
+        self, region: Box, accumulators: Sequence[Accumulator] = ()
+    ) -> Iterator[tuple[Box, Sequence[Array]]]:
+        shape = self.tensors[0].shape
+        most = _at_least_a_row(_CHUNK * chunk_length(*self.tensors), shape, accumulators)
+        boxes = [box.within(region) for box in tiles(region.extents, most, range(len(shape)))]
+        lengths = [box.size for box in boxes]
+        sides = [_pieces(tensor, region, lengths) for tensor in self.tensors]
+        return zip(boxes, zip(*sides, strict=True), strict=True)
+
+    def _feed(
+        self, box: Box | None, arrays: Sequence[Array], accumulators: Sequence[Accumulator]
+    ) -> Tally:
+        """No `box` means the whole tensor."""
+        shape, tally = self.tensors[0].shape, _NO_TALLY
+        sides = tuple(
+            [Values(t.element_type, a) for t, a in zip(self.tensors, arrays, strict=True)]
+        )
+        if self.bounds is not None:
+            if box is None:
+                tally = tally_of(sides[0], sides[1], self.bounds)
+            elif box.is_one_run(shape):
+                tally = tally_of(sides[0], sides[1], self.bounds, ravel(box.first, shape))
+            else:
+                tally = tally_of(sides[0], sides[1], self.bounds).moved(partial(_place, box, shape))
+        for accumulator in accumulators:
+            accumulator.feed(
+                Chunk(shape, box or whole(shape), sides, self.bounds or _NO_BOUNDS, tally)
+            )
+        return tally
+
+    def passes(self, regions: Iterable[Box]) -> bool:
+        """Whether no element of a pair fails there. It stops at the first that does."""
+        expected, actual = self.tensors
+        bounds = self.bounds or _NO_BOUNDS
+        by_bytes = bounds.equal_nan and expected.element_type == actual.element_type
+        by_bytes &= expected.element_type.numeric
+        for region in regions:
+            for box, (e, a) in self._chunks(region):
+                if by_bytes and np.array_equal(e.view(np.uint8), a.view(np.uint8)):
+                    continue
+                if self._feed(box, (e, a), ()).mismatched:
+                    return False
+        return True
+
+
+def _place(box: Box, shape: Shape, position: int) -> int:
+    """A position in a box, as a position in the tensor."""
+    return ravel(Box(unravel(position, box.extents), ()).within(box).first, shape)
+
+
+def _at_least_a_row(most: int, shape: Shape, accumulators: Iterable[Accumulator]) -> int:
+    return max(most, shape[-1]) if any(a.whole_rows for a in accumulators) else most
+
+
+def _pieces(tensor: Tensor, region: Box, lengths: list[int]) -> Iterator[Array]:
+    if region.is_one_run(tensor.shape):
+        return tensor.read_pieces(ravel(region.first, tensor.shape), lengths)
+    block = in_c_order(tensor.read_box(*region))
+    return iter(np.split(block, list(itertools.accumulate(lengths[:-1]))))
+
+
+def _cheapest_order(tensors: Sequence[Tensor]) -> Sequence[int] | None:
+    """The order in which to cut the axes so that reads are long; None for near cubes."""
+    slow = [tensor for tensor in tensors if tensor.seek_cost >= SLOW_SEEK]
+    axes = range(len(tensors[0].shape))
+    if slow and isinstance(view := slow[0], View):
+        return sorted(axes, key=lambda axis: -view.strides[axis])
+    # A few rows of a transposed matrix are ever shorter reads as it grows; a square is not.
+    return axes if slow else None
+
+
+def agree(expected: Tensor, actual: Tensor, bounds: Bounds) -> bool:
+    """Whether every element passes. A small probe comes first, so a wrong guess costs little."""
+    if expected.shape != actual.shape:
+        return False
+    task = Task((expected, actual), bounds)
+    if expected.size <= 4096:
+        return not task.measure().tally.mismatched
+    extents = next(tiles(expected.shape, 256)).extents
+    middle = tuple((n - extent) // 2 for n, extent in zip(expected.shape, extents, strict=True))
+    return task.passes(itertools.chain([Box(middle, extents)], task.regions()))

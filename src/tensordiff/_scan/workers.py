@@ -1,0 +1,58 @@
+"""Chooses where jobs run, and runs them on threads."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+
+from .._core.dump import Fault
+from .._core.options import Running
+from .._storage import system
+from .jobs import Job, Result, Workers
+
+# More threads only add buffers: this many already outrun any disk.
+_MOST_THREADS = 8
+_THREADS_FOR_LATENCY = 8
+
+
+class Threads:
+    def __init__(self, pool: ThreadPoolExecutor, count: int) -> None:
+        self._pool, self._count = pool, count
+
+    def map(self, jobs: Iterable[Job[Result]]) -> Iterator[Result | Fault]:
+        window: deque[Job[Result] | Future[Result | Fault]] = deque()
+
+        def take() -> Result | Fault:
+            oldest = window.popleft()
+            return oldest.run() if isinstance(oldest, Job) else oldest.result()
+
+        for job in jobs:
+            window.append(job if self._count == 1 or job.is_light else self._pool.submit(job.run))
+            if len(window) > 4 * self._count:
+                yield take()
+        while window:
+            yield take()
+
+
+@contextmanager
+def workers_for(options: Running, remote: bool) -> Iterator[Workers]:
+    # glibc keeps freed blocks up to the largest it has seen freed. Otherwise each of NumPy's
+    # temporaries is mapped and faulted in anew, which takes longer than the arithmetic.
+    np.empty(8 << 20, np.uint8)
+    if options.scheduler is not None:
+        from .cluster import connect
+
+        with connect(options.scheduler) as cluster:
+            yield cluster
+        return
+    usual = _THREADS_FOR_LATENCY if remote else min(system.processors(), _MOST_THREADS)
+    count = options.jobs or usual
+    pool = ThreadPoolExecutor(count, "tensordiff")
+    try:
+        yield Threads(pool, count)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

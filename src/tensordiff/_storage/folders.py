@@ -1,0 +1,26 @@
+"""What a search of a local or remote folder finds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from .._core.source import Source
+
+HIDDEN = "a hidden folder, not entered"
+
+
+class Found(NamedTuple):
+    """A file, or why it cannot be opened. `harmless` means that no data can hide behind it."""
+
+    relative: str
+    source: Source | None
+    problem: str = ""
+    harmless: bool = False
+
+
+class Located(NamedTuple):
+    """One file, or all below a folder. `recheck` raises if a remote one has changed since."""
+
+    found: Source | list[Found]
+    recheck: Callable[[], None] | None = None

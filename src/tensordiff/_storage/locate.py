@@ -1,0 +1,23 @@
+"""From a path or URL to sources of bytes."""
+
+from __future__ import annotations
+
+import os
+
+from .._core import urls
+from .folders import Located
+from .inputs import Inputs
+from .local import FileSource, walk
+
+
+def locate(location: str, inputs: Inputs) -> Located:
+    path = urls.local_path(location)
+    if path is not None:
+        return Located(walk(path, inputs) if os.path.isdir(path) else FileSource(path, inputs))
+    from .backends import Backend
+    from .http import HttpBackend
+    from .remote import Store
+
+    scheme = location.partition("://")[0].lower()
+    store = Store(location, HttpBackend(scheme) if scheme in ("http", "https") else Backend(scheme))
+    return Located(store.locate(), store.recheck)

@@ -1,0 +1,56 @@
+"""The calls that only some operating systems have, each with a fallback."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import signal
+from typing import Any
+
+try:
+    _runs: Any = importlib.import_module("._runs", __package__)
+except ImportError:
+    _runs = None
+
+
+def open_for_reading(path: str) -> int:
+    # Without O_NONBLOCK, a file that was replaced by a pipe would block for ever.
+    return os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0))
+
+
+def read_at(descriptor: int, buffer: memoryview, offset: int) -> int:
+    """Read up to a buffer's worth; returns how many bytes. No two threads share a descriptor."""
+    if hasattr(os, "preadv"):
+        return os.preadv(descriptor, [buffer], offset)
+    with open(descriptor, "rb", buffering=0, closefd=False) as file:
+        file.seek(offset)
+        return file.readinto(buffer)
+
+
+def read_runs_at(descriptor: int, buffer: memoryview, offsets: memoryview) -> bool:
+    """Fill equal parts of a buffer from int64 offsets, in one call. False if that did not work."""
+    return _runs is not None and bool(_runs.read_runs(descriptor, buffer, offsets))
+
+
+def processors() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def interrupt_on_termination() -> None:
+    """Make the signals that ask a process to end act as Ctrl-C does, unless they are ignored."""
+    for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
+        number = getattr(signal, name, None)
+        if number is not None and signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+
+
+def with_slashes(path: str) -> str:
+    """A local path as keys and globs spell it."""
+    return path.replace(os.sep, "/")
+
+
+def is_inside(path: str, folder: str) -> bool:
+    with contextlib.suppress(ValueError):  # paths on two drives have nothing in common
+        return os.path.commonpath([folder, path]) == folder
+    return False

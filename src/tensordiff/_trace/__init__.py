@@ -1,0 +1,1 @@
+"""--trace: the order of execution, row errors, the noise rule, and whom to blame."""

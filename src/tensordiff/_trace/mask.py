@@ -1,0 +1,28 @@
+"""--mask: which positions are padding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .._core.dtypes import Array
+from .._core.dump import Dump
+from .._core.errors import TensorDiffError
+from .._core.phrases import some
+from .._core.tensor import Tensor
+
+_LARGEST = 1 << 26
+
+
+def read_mask(key: str, dumps: Sequence[Dump]) -> Array:
+    leaf = next((dump.items[key].leaf for dump in dumps if key in dump.items), None)
+    if not isinstance(leaf, Tensor):
+        alike = [name for name in dumps[0].items if "mask" in name]
+        hint = f"; there is {some(alike)}" if alike else ""
+        raise TensorDiffError(f"--mask {key} is not the key of a tensor{hint}")
+    usable = leaf.element_type.numeric and leaf.shape and leaf.size <= _LARGEST
+    values = leaf.values(0, leaf.size).reshape(leaf.shape) if usable else None
+    if values is None or not ((values == 0) | (values == 1)).all() or not values.any():
+        raise TensorDiffError(
+            f"--mask {key} must hold 1 for each position to keep, and 0 for padding"
+        )
+    return values.astype(bool)
