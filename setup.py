@@ -23,5 +23,5 @@ kernel = extension(
     "src/tensordiff/_kernel/c/module.c",
     sorted(glob("src/tensordiff/_kernel/c/*.h")),
 )
-runs = extension("tensordiff._storage._runs", "src/tensordiff/_storage/runs.c")
-setup(ext_modules=[kernel, runs], options={"bdist_wheel": {"py_limited_api": "cp311"}})
+moves = extension("tensordiff._core._moves", "src/tensordiff/_core/moves.c")
+setup(ext_modules=[kernel, moves], options={"bdist_wheel": {"py_limited_api": "cp311"}})

@@ -1,6 +1,6 @@
 """Times whole processes against the usual baselines, and measures their peak memory.
 
-    python benchmarks/speed.py [--folder DIR] [--only NAME ...]
+    python benchmarks/speed.py [--quick] [--folder DIR] [--only NAME ...]
 
 Needs torch, GNU `cmp` and `time`, and 25 GiB of disk. Cold-cache rows evict the files first.
 """
@@ -9,25 +9,22 @@ import argparse
 import compileall
 import json
 import os
-import resource
 import shutil
-import statistics
 import subprocess
-import sys
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import onnx
 import torch
-from safetensors.torch import save_file
+from awkward import awkward
+from scaling import scaling
+from timing import TENSORDIFF, Run, compare, python, row, saved
 
 import tensordiff
 from tensordiff._kernel.native import AVAILABLE as KERNELS
 
-TENSORDIFF = [sys.executable, "-m", "tensordiff"]
 SIDE = 4096
 ALLCLOSE_LOOP = """
 import sys, torch
@@ -42,68 +39,12 @@ print(sum(np.allclose(np.load(f"{b}/{n}"), np.load(f"{a}/{n}")) for n in os.list
 """
 
 
-def evict(paths):
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-        os.close(descriptor)
-
-
-class Run(NamedTuple):
-    command: list
-    expect: int = 0
-    cold: tuple = ()
-    kernel: str = ""
-
-    def measure(self):
-        """Seconds, and the peak in MiB."""
-        evict(self.cold)
-        with tempfile.NamedTemporaryFile("r") as usage:
-            start = time.perf_counter()
-            done = subprocess.run(
-                ["time", "-q", "-f", "%M", "-o", usage.name, *map(str, self.command)],
-                stdout=subprocess.DEVNULL,
-                env=os.environ | {"TENSORDIFF_KERNEL": self.kernel},
-                preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256)),
-            )
-            seconds = time.perf_counter() - start
-            if done.returncode != self.expect:
-                raise SystemExit(f"exit {done.returncode}, not {self.expect}: {self.command}")
-            return seconds, int(usage.read()) / 1024
-
-
-def compare(*args, **settings):
-    return Run([*TENSORDIFF, "compare", *args], **settings)
-
-
-def python(script, *args):
-    return Run([sys.executable, "-c", script, *args])
-
-
-def row(name, subject, baseline=None, against="", repeats=3):
-    """Medians after a warm-up. The two take turns, since a shared machine's speed drifts."""
-    runs = [subject, baseline] if baseline else [subject]
-    rounds = [[run.measure() for run in runs] for _ in range(repeats + 1)][1:]
-    seconds = [statistics.median(r[at][0] for r in rounds) for at in range(len(runs))]
-    ratio = f"{seconds[0] / seconds[1]:.2f}x {against} ({seconds[1]:.2f} s)" if baseline else ""
-    peak = max(r[0][1] for r in rounds)
-    print(f"| {name} | {seconds[0]:.2f} | {peak:.0f} | {ratio} |", flush=True)
-
-
 def weights(dtype, count):
     """Random tensors, and the same with 1% noise."""
     torch.manual_seed(0)
     clean = {f"layers.{n}.weight": torch.randn(SIDE, SIDE).to(dtype) for n in range(count)}
     noisy = {k: (v * (1 + 0.01 * torch.randn(SIDE, SIDE))).to(dtype) for k, v in clean.items()}
     return clean, noisy
-
-
-def saved(folder, suffix, **dumps):
-    paths = [folder / f"{name}.{suffix}" for name in dumps]
-    for path, tensors in zip(paths, dumps.values(), strict=True):
-        (save_file if suffix == "safetensors" else torch.save)(tensors, path)
-    os.sync()
-    return paths
 
 
 def against_cmp(folder):
@@ -194,9 +135,6 @@ def many(folder):
     for name, other, code in (("identical", b, 0), ("all different", c, 1)):
         runs = compare(a, other, expect=code), python(NUMPY_LOOP, a, other)
         row(f"20,000 `.npy` a side, {name}", *runs, "NumPy loop")
-    for count in (10_000, 100_000):
-        (path,) = saved(folder, "safetensors", a={f"t{n}": torch.randn(16) for n in range(count)})
-        row(f"{count:,} keys in one file", compare(path, path))
 
 
 def cluster(folder):
@@ -213,16 +151,20 @@ def cluster(folder):
 
 
 def main():
-    parts = {part.__name__: part for part in (against_cmp, large, layouts, many, cluster)}
+    every_part = awkward, scaling, against_cmp, large, layouts, many, cluster
+    parts = {part.__name__: part for part in every_part}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", help="where to put the data, for as long as it is needed")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--quick", action="store_true", help="awkward and scaling, one run each")
     args = parser.parse_args()
+    if args.quick:
+        parts = {part.__name__: partial(part, repeats=1) for part in (awkward, scaling)}
     # As an ordinary install does; otherwise an editable one may compile at every start.
     compileall.compile_dir(Path(tensordiff.__file__).parent, quiet=1)
     subprocess.run([*TENSORDIFF, "--version"], check=True)
     print("| Case | Seconds | Peak MiB | Ratio |\n|---|--:|--:|---|")
-    for name in args.only:
+    for name in filter(parts.__contains__, args.only):
         with tempfile.TemporaryDirectory(dir=args.folder) as folder:
             parts[name](Path(folder))
 

@@ -23,6 +23,9 @@ class DType(NamedTuple):
     bits: int
     eps: float = 0.0
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # quicker than by all fields, and types are often looked up
+
     @property
     def numeric(self) -> bool:
         return self.kind != "other"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from functools import cache
+from operator import methodcaller
 
 BARE_KEY = "tensor"
 DIGITS = re.compile(r"([0-9]+)")
@@ -30,10 +31,13 @@ def wildcard_texts(glob: str, key: str) -> tuple[str, ...]:
     return found.groups() if found else ()
 
 
+_padded = methodcaller("zfill", 20)
+
+
 def natural(key: str) -> str:
     """A sort key under which `layer2` comes before `layer10`."""
     parts = DIGITS.split(key)
-    parts[1::2] = [digits.zfill(20) for digits in parts[1::2]]
+    parts[1::2] = map(_padded, parts[1::2])
     return "".join(parts) + "\0" + key
 
 

@@ -14,6 +14,7 @@ from .tensor import ArrayTensor, Tensor
 
 _SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes, Symbol})
 _LARGEST_INT = 1 << 4096
+_LONG_LIST = 64
 Path = tuple[Any, ...]
 
 
@@ -99,6 +100,9 @@ class Simplifier:
         return result
 
     def sequence(self, value: Any) -> list[Any]:
+        if len(value) > _LONG_LIST and _are_ordinary_numbers(value):
+            self._count(len(value), len(value))
+            return Plain(value)
         children = [self.simplify(child) for child in value]
         return Plain(children) if all(map(is_plain, children)) else children
 
@@ -111,6 +115,15 @@ class Simplifier:
         if isinstance(value, list | tuple):
             return self.sequence(value)
         return Fault(f"cannot compare a value of type {type(value).__name__}")
+
+
+def _are_ordinary_numbers(values: Any) -> bool:
+    kinds = set(map(type, values))
+    if int in kinds:
+        whole = [value for value in values if type(value) is int]
+        if max(map(abs, whole)) >= _LARGEST_INT:
+            return False
+    return kinds <= {bool, int, float}
 
 
 def _is_long_text(value: Any) -> bool:

@@ -57,7 +57,7 @@ class Policy(NamedTuple):
         return self._replace(**changes)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Selecting:
     attributes: Texts = _texts("A/B ...", "Only these keys and all below them.")
     include: Texts = _texts("GLOB", "Only keys that match; * is any text.")
@@ -68,7 +68,7 @@ class Selecting:
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Judging:
     rtol: float | None = _one("number", "X", "Relative tolerance; by default, that of the dtype.")
     atol: float | None = _one("number", "X", "Absolute tolerance; by default, that of the dtype.")
@@ -83,7 +83,7 @@ class Judging:
     config: str | None = _one("path", "FILE", "A TOML file of defaults and per-key rules.")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Pairing:
     rename: Texts = _texts("'REGEX=>TEXT'", "Rewrite the keys of ACTUAL; repeatable, in order.")
     rename_expected: Texts = _texts("'REGEX=>TEXT'", "The same for EXPECTED.")
@@ -91,7 +91,7 @@ class Pairing:
     shards: Texts = _texts("GLOB", "Path parts that are ranks, such as 'mp_rank_*'.")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Tracing:
     trace: bool = _switch("Judge activations against rounding noise; name the first to diverge.")
     trace_threshold: float | None = _one("number", "X", "A fixed limit on the median row error.")
@@ -100,7 +100,7 @@ class Tracing:
     mask: str | None = _one("text", "KEY", "The key of a mask whose zeros are padding.")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ReadingLogits:
     min_top1: float | None = _one(
         "number", "SHARE", "Judge logits by the share of positions whose top token agrees.", high=1
@@ -117,7 +117,7 @@ class ReadingLogits:
         return self.min_top1 is not None or self.max_kl is not None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Running:
     explain: bool = _switch("Do not look for causes.", default=True)
     jobs: int | None = _one(
@@ -126,7 +126,7 @@ class Running:
     scheduler: str | None = _one("text", "ADDRESS", "Run on this Dask cluster.")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Options(Running, ReadingLogits, Tracing, Pairing, Judging, Selecting):
     def check(self) -> None:
         """Refuse combinations in which an option would be silently without effect."""

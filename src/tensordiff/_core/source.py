@@ -27,7 +27,7 @@ class Source(ABC):
     name: str
     size: int
     # Skipping fewer bytes than this costs more than reading them.
-    seek_cost = 4096
+    seek_cost = 2048
 
     @abstractmethod
     def opened(self) -> AbstractContextManager[Fill]:
@@ -43,6 +43,10 @@ class Source(ABC):
         with self.opened() as fill:
             for number, offset in enumerate(offsets.tolist()):
                 fill(buffer[number * run : (number + 1) * run], offset)
+
+    def held_bytes(self, start: int, stop: int) -> memoryview | None:
+        """This range, if it has been read ahead."""
+        return None
 
     def extent(self, start: int, stop: int) -> Extent | None:
         """The bytes of a file that reading this range needs, where that is known."""
@@ -105,12 +109,16 @@ class WholeFile(Source):
         return Extent(self, start, stop)
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
-        end = offset + len(buffer)
+        if (data := self.held_bytes(offset, offset + len(buffer))) is None:
+            super().read_into(buffer, offset)
+        else:
+            buffer[:] = data
+
+    def held_bytes(self, start: int, stop: int) -> memoryview | None:
         for held in self.held[:]:  # a copy, since other threads change the list
-            if held.start <= offset and end <= held.stop:
-                buffer[:] = held.data[offset - held.start : end - held.start]
-                return
-        super().read_into(buffer, offset)
+            if held.start <= start and stop <= held.stop:
+                return held.data[start - held.start : stop - held.start]
+        return None
 
 
 class Extent(NamedTuple):

@@ -8,12 +8,12 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from .boxes import Shape, c_strides, ravel
+from .compiled import MOVES
 from .dtypes import Array, DType
 
 # The most elements read in one piece to pick a strided part from.
 _MOST_READ = 1 << 20
-# A transposed copy goes square by square, so that both of its sides stay in the cache.
-_SQUARE = 256
+_SQUARE = 32  # the side of the squares that the C code turns
 
 
 class Readable(Protocol):
@@ -74,10 +74,12 @@ def _read_in_halves(tensor: Readable, selection: Strided, axis: int) -> Array:
 
 def in_c_order(array: Array) -> Array:
     """The same values as one flat run of memory."""
-    if array.flags.c_contiguous or array.ndim < 2 or array.strides[-1] <= array.itemsize:
-        return np.ascontiguousarray(array).reshape(-1)
-    result = np.empty(array.shape, array.dtype)
-    width = max(_SQUARE, _SQUARE**2 * array.shape[-1] // array.size)
-    for start in range(0, array.shape[-1], width):
-        result[..., start : start + width] = array[..., start : start + width]
-    return result.reshape(-1)
+    if not array.flags.c_contiguous and MOVES and array.dtype.kind in "biufc":
+        matrix = array.squeeze()
+        if matrix.ndim == 2 and min(matrix.shape) >= _SQUARE:
+            result = np.empty(matrix.shape, matrix.dtype)
+            rows, columns = (extent - extent % _SQUARE for extent in matrix.shape)
+            if MOVES.turn(matrix[:rows, :columns], result[:rows, :columns]):
+                result[rows:], result[:rows, columns:] = matrix[rows:], matrix[:rows, columns:]
+                return result.reshape(-1)
+    return np.ascontiguousarray(array).reshape(-1)

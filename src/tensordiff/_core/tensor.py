@@ -6,6 +6,7 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,12 @@ def checked_shape(shape: Sequence[int]) -> Shape:
     return tuple(shape)
 
 
+@lru_cache(maxsize=1024)
+def _shape_and_size(shape: Shape) -> tuple[Shape, int]:
+    """A model has few shapes and many tensors, which then share one tuple."""
+    return shape, math.prod(shape)
+
+
 class Tensor(ABC):
     """An array that is read on demand. Subclasses are picklable and implement `read`.
 
@@ -43,11 +50,10 @@ class Tensor(ABC):
     # Reads cost more the further they are from a straight run of a file.
     scattered = False
     # The bytes that could be read in the time it takes to start a read.
-    seek_cost = 4096
+    seek_cost = Source.seek_cost
 
     def __init__(self, shape: Sequence[int], dtype: AnyType) -> None:
-        self.shape = checked_shape(shape)
-        self.size = math.prod(self.shape)
+        self.shape, self.size = _shape_and_size(checked_shape(shape))
         self.element_type = dtypes.resolve(dtype)
 
     @property
@@ -125,10 +131,14 @@ class StoredTensor(Tensor):
     def read(self, start: int, stop: int) -> Array:
         if self.element_type.bits < 8:
             return self._unpack(start, stop - start)
-        stored = np.empty(stop - start, self.element_type.storage)
-        if stored.nbytes:
+        storage = self.element_type.storage
+        offset, length = self._offset + start * storage.itemsize, (stop - start) * storage.itemsize
+        if length and (data := self._source.held_bytes(offset, offset + length)):
+            return self._native(np.frombuffer(data, storage))
+        stored = np.empty(stop - start, storage)
+        if length:
             try:
-                self._source.read_into(_octets(stored), self._offset + start * stored.itemsize)
+                self._source.read_into(_octets(stored), offset)
             except (OSError, FormatError) as error:
                 raise self._named(error) from error
         return self._native(stored)
@@ -215,8 +225,8 @@ class HollowTensor(Tensor):
 
 
 def chunk_length(*tensors: Tensor) -> int:
-    """CHUNK, or fewer where elements are wide (long strings)."""
-    widest = max(tensor.element_type.bits for tensor in tensors)
+    """For one tensor or a pair: CHUNK, or fewer where elements are wide (long strings)."""
+    widest = max(tensors[0].element_type.bits, tensors[-1].element_type.bits)
     return CHUNK if widest <= 64 else max(1, CHUNK * 64 // widest)
 
 

@@ -63,7 +63,8 @@ def entry_of(case: Case) -> Entry:
 
 
 def side_of(item: Item, mean: float | None = None) -> Side:
-    leaf, transforms = item.leaf, tuple([transform.text for transform in item.transforms])
+    leaf = item.leaf
+    transforms = tuple(transform.text for transform in item.transforms) if item.transforms else ()
     if not isinstance(leaf, Tensor):
         value = None if isinstance(leaf, Fault) else leaf
         return Side(item.key, item.file, value=value, transforms=transforms)

@@ -14,6 +14,7 @@ import numpy as np
 
 from .._core.boxes import Box, Shape
 from .._core.dtypes import Array
+from .._core.tensor import CHUNK
 from .._kernel.projections import failing_lines, project
 from .._kernel.reference import mismatches
 from .._kernel.tally import Tally
@@ -79,9 +80,17 @@ def _weight_table() -> Array:
 def _weights(box: Box) -> list[Array]:
     """A fixed random weight for each index of each axis."""
     return [
-        _weight_table().take((np.arange(part.start, part.stop) + 4099 * axis) % 65521)
-        for axis, part in enumerate(box.slices)
+        _weights_along(start + 4099 * axis, extent)
+        for axis, (start, extent) in enumerate(zip(*box, strict=True))
     ]
+
+
+def _weights_along(start: int, extent: int) -> Array:
+    table = _weight_table()
+    start %= len(table)
+    if start + extent <= len(table):
+        return table[start : start + extent]
+    return table.take(np.arange(start, start + extent) % len(table))
 
 
 class SlicePrints(Evidence):
@@ -124,15 +133,19 @@ class FailingPlaces(Evidence):
         self._always = always
         self._marks = _AlongAxes()
         self.points: list[Shape] = []
+        self.is_noise = False
 
     def feed(self, chunk: Chunk) -> None:
-        if not chunk.tally.mismatched or max(chunk.shape) > LONGEST_MARKED_AXIS:
+        if self.is_noise or not chunk.tally.mismatched or max(chunk.shape) > LONGEST_MARKED_AXIS:
             return
         self.complete &= self._always or may_be_localized(chunk.tally)
         if not self.complete:
             return
         (*leading, width), (expected, actual) = chunk.box.extents, chunk.sides
         rows, columns = failing_lines(expected, actual, chunk.bounds, width)
+        if chunk.box.size > CHUNK and leading and chunk.tally.mismatched < 0.6 * chunk.box.size:
+            # Failures in nearly every line of a large chunk, without filling it.
+            self.is_noise = min(rows.mean(), columns.mean()) > 0.95 and len(rows) > 1
         self._marks.add(len(leading), chunk.box.first[-1], columns)
         for axis in range(len(leading)):
             others = tuple(other for other in range(len(leading)) if other != axis)
@@ -148,6 +161,7 @@ class FailingPlaces(Evidence):
 
     def merge(self, later: Self) -> None:
         self.complete &= later.complete
+        self.is_noise |= later.is_noise
         self._marks.merge(later._marks)
         self.points = (self.points + later.points)[:FEW_POINTS]
 

@@ -28,6 +28,8 @@ def localized(suspect: Suspect) -> Finding | None:
     if max(shape) > LONGEST_MARKED_AXIS:
         return None
     failing, confined = suspect.evidence(FailingPlaces, always=True), []
+    if failing.is_noise:
+        return None
     for axis, extent in enumerate(shape):
         places = failing.along(axis, extent)
         if 0 < len(places) <= min(extent / 2, _MOST_LISTED):

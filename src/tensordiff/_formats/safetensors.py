@@ -51,17 +51,19 @@ def read(source: Source) -> Contents:
 
 
 def _tensor(source: Source, start: int, name: str, fields: Any) -> StoredTensor:
-    match fields:
-        case {"dtype": str(dtype), "shape": list(shape), "data_offsets": [int(first), int(last)]}:
-            if dtype not in _DTYPES:
-                raise FormatError(f"{name} has the unknown dtype {dtype!r}")
-            tensor = StoredTensor(source, start + first, shape, _DTYPES[dtype])
-            if tensor.size * tensor.element_type.bits != 8 * (last - first):
-                raise FormatError(
-                    f"{name} has {last - first:,} bytes, which its shape does not fit"
-                )
-            return tensor
-    raise FormatError(f"the header entry of {name} is not valid")
+    try:
+        dtype, shape, (first, last) = fields["dtype"], fields["shape"], fields["data_offsets"]
+        is_valid = type(dtype) is str and type(shape) is list and type(first) is type(last) is int
+    except (KeyError, TypeError, ValueError):
+        is_valid = False
+    if not is_valid:
+        raise FormatError(f"the header entry of {name} is not valid")
+    if dtype not in _DTYPES:
+        raise FormatError(f"{name} has the unknown dtype {dtype!r}")
+    tensor = StoredTensor(source, start + first, shape, _DTYPES[dtype])
+    if tensor.size * tensor.element_type.bits != 8 * (last - first):
+        raise FormatError(f"{name} has {last - first:,} bytes, which its shape does not fit")
+    return tensor
 
 
 READER = Reader("safetensors", read, (".safetensors",), sniff)

@@ -13,6 +13,8 @@ from .._core.results import Status
 from . import reference
 from .tally import Bounds, Tally, Witness
 
+_NUMBERS = {bool, int, float, complex}
+
 
 def tally(
     types: tuple[DType, DType], expected: Array, actual: Array, bounds: Bounds, start: int
@@ -69,9 +71,12 @@ def _compare_plain(expected: Any, actual: Any, policy: Policy, reasons: set[str]
     if isinstance(expected, list) and isinstance(actual, list):
         if len(expected) != len(actual):
             reasons.add("values")
-        for pair in zip(expected, actual, strict=False):
-            _compare_plain(pair[0], pair[1], policy, reasons)
-    elif kinds <= {bool, int, float, complex}:
+        for ours, theirs in zip(expected, actual, strict=False):
+            # The usual case is settled here, since a list can hold millions of numbers.
+            if type(ours) is not type(theirs) or type(ours) not in _NUMBERS or ours != theirs:
+                if not (type(ours) is type(theirs) is float and "values" in reasons):
+                    _compare_plain(ours, theirs, policy, reasons)
+    elif kinds <= _NUMBERS:
         if len(kinds) > 1 and not policy.ignore_dtype:
             reasons.add("type")
         both_nan = expected != expected and actual != actual

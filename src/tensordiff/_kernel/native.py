@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from .._core.compiled import extension
 from .._core.dtypes import Array, DType
 from .tally import Bounds
 
@@ -18,11 +18,7 @@ _TYPES = (
     *(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")),
 )
 
-try:
-    C: Any = importlib.import_module("._kernel", __package__)
-except ImportError:
-    C = None
-
+C = extension("tensordiff._kernel._kernel")
 _LOOPS: tuple[str, ...] = C.loop_names() if C else ()
 AVAILABLE = ("numpy", *_LOOPS)
 _wanted = os.environ.get("TENSORDIFF_KERNEL")
@@ -59,5 +55,8 @@ def one(values: Values) -> tuple[int, object] | None:
 
 def pair(expected: Values, actual: Values, bounds: Bounds) -> tuple[int, object] | None:
     """The same for a C function of two arrays."""
-    first, second = one(expected), one(actual)
-    return first and second and (first[0], (first[1], second[1], *bounds))
+    first, second = _decoding(expected.element_type), _decoding(actual.element_type)
+    if IN_USE == "numpy" or first is None or second is None:
+        return None
+    e, a = np.ascontiguousarray(expected.stored), np.ascontiguousarray(actual.stored)
+    return _LOOPS.index(IN_USE), ((e, *first), (a, *second), *bounds)

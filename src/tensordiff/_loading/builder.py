@@ -11,6 +11,13 @@ from .._core.tensor import Tensor
 from .._formats.interface import Contents
 
 
+def _is_flat(root: object) -> bool:
+    """Most files are one dict of named tensors, which needs no walk."""
+    if type(root) is not dict or "" in root or not set(map(type, root)) <= {str}:
+        return False
+    return all(issubclass(kind, Tensor) for kind in set(map(type, root.values())))
+
+
 class DumpBuilder:
     def __init__(self, dump: Dump) -> None:
         self.dump = dump
@@ -23,6 +30,13 @@ class DumpBuilder:
         if isinstance(contents.root, Tensor):
             root = contents.root
             leaves = [(Item(prefix or keys.BARE_KEY, root, file), Path())]
+        elif _is_flat(contents.root):
+            root = contents.root
+            dump.branches.setdefault(prefix, f"dict of {len(root):,}")
+            start = f"{prefix}/" if prefix else ""
+            leaves = [
+                (Item(start + name, leaf, file, name), (name,)) for name, leaf in root.items()
+            ]
         else:
             root = Simplifier().simplify(contents.root)
             leaves = list(flatten(root, prefix, file, dump.branches))

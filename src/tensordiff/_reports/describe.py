@@ -31,9 +31,9 @@ def types_text(entry: Entry) -> str:
 
 def _change(expected: Any, actual: Any, failed: bool) -> str:
     sequences = type(expected) is type(actual) and isinstance(expected, list | str | bytes)
-    if sequences and max(len(repr(expected)), len(repr(actual))) > 60:
+    if sequences and max(len(repr(expected[:60])), len(repr(actual[:60]))) > 60:
         shorter = min(len(expected), len(actual))
-        at = next((i for i in range(shorter) if repr(expected[i]) != repr(actual[i])), shorter)
+        at = next((i for i in range(shorter) if _look_different(expected[i], actual[i])), shorter)
         rests = (
             value_text(value[at : at + 20], 28).partition("... (")[0]
             for value in (expected, actual)
@@ -42,6 +42,12 @@ def _change(expected: Any, actual: Any, failed: bool) -> str:
     near = type(expected) is type(actual) is float and abs(actual - expected) < 1e-3 * abs(expected)
     hint = " (of the tolerances, only --rtol applies to plain floats)" if near and failed else ""
     return f"{value_text(expected)} -> {value_text(actual)}{hint}"
+
+
+def _look_different(expected: Any, actual: Any) -> bool:
+    if type(expected) is type(actual) is float and expected == actual:
+        return False  # without the cost of spelling them
+    return repr(expected) != repr(actual)
 
 
 def origins(entry: Entry) -> list[str]:

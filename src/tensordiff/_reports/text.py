@@ -63,7 +63,7 @@ def distinct(first: Any, second: Any) -> tuple[str, str]:
 
 
 def value_text(value: Any, most: int = 60) -> str:
-    text = repr(value)
+    text = repr(value[:most] if isinstance(value, list) else value)
     if len(text) <= most:
         return text
     size = f" ({len(value):,} long)" if isinstance(value, list | str | bytes) else ""

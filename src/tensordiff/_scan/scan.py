@@ -108,4 +108,4 @@ def _measure_batch(tasks: list[Task]) -> list[Outcome]:
         if tensor.size < _SHORT_READ or tensor.seek_cost >= SLOW_SEEK
     )
     with read_together(extents):
-        return [attempt(task.measure) for task in tasks]
+        return [attempt(task.measure_one_chunk) for task in tasks]

@@ -21,7 +21,7 @@ from .._kernel.tally import Bounds, Tally
 from .chunk import Accumulator, Chunk, Maker, Measured
 
 # In units of `chunk_length`. A region is one job; a chunk is what is in memory at once.
-_REGION, _CHUNK = 32, 2
+_REGION, _CHUNK = 32, 4
 # A scattered region is read whole, so it is smaller.
 _SCATTERED_REGION = 16
 _NO_BOUNDS, _NO_TALLY = Bounds(0.0, 0.0), Tally()
@@ -57,51 +57,56 @@ class Task(NamedTuple):
 
     def measure(self) -> Measured:
         """All of it, on this thread."""
-        if not self.is_one_chunk:
-            return reduce(Measured.merge, map(self.measure_region, self.regions()))
-        # Most tensors are small, and for those the cutting would take longer than the work.
-        accumulators = tuple([make() for make in self.makers])
-        if not self.size:
+        if self.is_one_chunk:
+            return self.measure_one_chunk()
+        return reduce(Measured.merge, map(self.measure_region, self.regions()))
+
+    def measure_one_chunk(self) -> Measured:
+        """Most tensors are small, and for those the cutting would take longer than the work."""
+        accumulators = tuple([make() for make in self.makers]) if self.makers else ()
+        if not (size := self.size):
             return Measured(_NO_TALLY, accumulators)
-        arrays = [tensor.read(0, tensor.size) for tensor in self.tensors]
-        return Measured(self._feed(None, arrays, accumulators), accumulators)
+        sides = [Values(tensor.element_type, tensor.read(0, size)) for tensor in self.tensors]
+        tally = _NO_TALLY if self.bounds is None else tally_of(sides[0], sides[1], self.bounds)
+        if accumulators:
+            self._feed(whole(self.tensors[0].shape), sides, tally, accumulators)
+        return Measured(tally, accumulators)
 
     def measure_region(self, region: Box) -> Measured:
         accumulators, tally = tuple(make() for make in self.makers), _NO_TALLY
-        for box, arrays in self._chunks(region, accumulators):
-            tally = tally.merge(self._feed(box, arrays, accumulators))
+        for box, sides in self._chunks(region, accumulators):
+            its_tally = self._tally(box, sides)
+            self._feed(box, sides, its_tally, accumulators)
+            tally = tally.merge(its_tally)
         return Measured(tally, accumulators)
 
     def _chunks(
         self, region: Box, accumulators: Sequence[Accumulator] = ()
-    ) -> Iterator[tuple[Box, Sequence[Array]]]:
+    ) -> Iterator[tuple[Box, Sequence[Values]]]:
         shape = self.tensors[0].shape
         most = _at_least_a_row(_CHUNK * chunk_length(*self.tensors), shape, accumulators)
         boxes = [box.within(region) for box in tiles(region.extents, most, range(len(shape)))]
         lengths = [box.size for box in boxes]
-        sides = [_pieces(tensor, region, lengths) for tensor in self.tensors]
+        sides = [
+            map(partial(Values, tensor.element_type), _pieces(tensor, region, lengths))
+            for tensor in self.tensors
+        ]
         return zip(boxes, zip(*sides, strict=True), strict=True)
 
+    def _tally(self, box: Box, sides: Sequence[Values]) -> Tally:
+        shape = self.tensors[0].shape
+        if self.bounds is None:
+            return _NO_TALLY
+        if box.is_one_run(shape):
+            return tally_of(sides[0], sides[1], self.bounds, ravel(box.first, shape))
+        return tally_of(sides[0], sides[1], self.bounds).moved(partial(_place, box, shape))
+
     def _feed(
-        self, box: Box | None, arrays: Sequence[Array], accumulators: Sequence[Accumulator]
-    ) -> Tally:
-        """No `box` means the whole tensor."""
-        shape, tally = self.tensors[0].shape, _NO_TALLY
-        sides = tuple(
-            [Values(t.element_type, a) for t, a in zip(self.tensors, arrays, strict=True)]
-        )
-        if self.bounds is not None:
-            if box is None:
-                tally = tally_of(sides[0], sides[1], self.bounds)
-            elif box.is_one_run(shape):
-                tally = tally_of(sides[0], sides[1], self.bounds, ravel(box.first, shape))
-            else:
-                tally = tally_of(sides[0], sides[1], self.bounds).moved(partial(_place, box, shape))
+        self, box: Box, sides: Sequence[Values], tally: Tally, accumulators: Sequence[Accumulator]
+    ) -> None:
+        chunk = Chunk(self.tensors[0].shape, box, tuple(sides), self.bounds or _NO_BOUNDS, tally)
         for accumulator in accumulators:
-            accumulator.feed(
-                Chunk(shape, box or whole(shape), sides, self.bounds or _NO_BOUNDS, tally)
-            )
-        return tally
+            accumulator.feed(chunk)
 
     def passes(self, regions: Iterable[Box]) -> bool:
         """Whether no element of a pair fails there. It stops at the first that does."""
@@ -110,10 +115,10 @@ class Task(NamedTuple):
         by_bytes = bounds.equal_nan and expected.element_type == actual.element_type
         by_bytes &= expected.element_type.numeric
         for region in regions:
-            for box, (e, a) in self._chunks(region):
-                if by_bytes and np.array_equal(e.view(np.uint8), a.view(np.uint8)):
+            for _, (e, a) in self._chunks(region):
+                if by_bytes and np.array_equal(e.stored.view(np.uint8), a.stored.view(np.uint8)):
                     continue
-                if self._feed(box, (e, a), ()).mismatched:
+                if tally_of(e, a, bounds).mismatched:
                     return False
         return True
 

@@ -3,15 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import os
 import signal
-from typing import Any
 
-try:
-    _runs: Any = importlib.import_module("._runs", __package__)
-except ImportError:
-    _runs = None
+from .._core.compiled import MOVES
 
 
 def open_for_reading(path: str) -> int:
@@ -30,7 +25,7 @@ def read_at(descriptor: int, buffer: memoryview, offset: int) -> int:
 
 def read_runs_at(descriptor: int, buffer: memoryview, offsets: memoryview) -> bool:
     """Fill equal parts of a buffer from int64 offsets, in one call. False if that did not work."""
-    return _runs is not None and bool(_runs.read_runs(descriptor, buffer, offsets))
+    return MOVES is not None and bool(MOVES.read_runs(descriptor, buffer, offsets))
 
 
 def processors() -> int:

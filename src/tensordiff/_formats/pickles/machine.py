@@ -7,7 +7,10 @@ attributes, hashes nested keys and allocates as the file says.
 
 from __future__ import annotations
 
+import pickle
+import re
 from collections.abc import Iterable
+from io import BufferedReader
 from typing import Any, BinaryIO, NamedTuple
 
 from ..._core import limits
@@ -39,6 +42,9 @@ _BYTES = ("BINUNICODE8", "BINBYTES", "SHORT_BINBYTES", "BINBYTES8")
 _NUMBERS = ("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "LONG4", "FLOAT", "BINFLOAT")
 _LITERALS = frozenset(_TEXT + _BYTES + _NUMBERS)
 _KEY_NODES = 256
+# BINFLOAT, BININT1, BININT2 and BININT, each with its bytes.
+_RUN_OF_NUMBERS = re.compile(rb"(?:G.{8}|K.|M..|J....)+", re.DOTALL)
+_LIKELY_A_RUN = 8
 
 
 def load(source: Source, offset: int = 0, identities: list[Any] | None = None) -> tuple[Any, int]:
@@ -50,16 +56,29 @@ def load(source: Source, offset: int = 0, identities: list[Any] | None = None) -
         file.seek(offset)
         stream: Any = _Stream(file, source.size - offset)
         try:
+            literals = 0
             for opcode, argument, _ in pickletools.genops(stream):
-                if opcode.name in _LITERALS:
-                    machine.stack.append(argument)
-                else:
+                if opcode.name not in _LITERALS:
                     machine.run(opcode.name, argument)
+                    literals = 0
+                    continue
+                machine.stack.append(argument)
+                if (literals := literals + 1) % _LIKELY_A_RUN == 0:
+                    machine.stack += _numbers_that_follow(file)
             return machine.stack.pop(), file.tell()
         except (ValueError, IndexError, KeyError, TypeError, AttributeError) as error:
             raise FormatError(
                 f"its pickle is cut short or damaged near byte {file.tell():,}: {str(error)[:80]}"
             ) from None
+
+
+def _numbers_that_follow(file: BufferedReader) -> list[Any]:
+    """A long list of numbers is most of a pickle's opcodes, so they are decoded in bulk."""
+    numbers = []
+    while run := _RUN_OF_NUMBERS.match(file.peek()):
+        # The pattern has let through no opcode but those four, so nothing can be called.
+        numbers += pickle.loads(pickle.MARK + file.read(run.end()) + pickle.LIST + pickle.STOP)
+    return numbers
 
 
 class _Stream:

@@ -8,19 +8,32 @@
 
 /* e^x for x <= 0. It is 0 where the result would be subnormal, and NaN for NaN. */
 TARGET INLINE Vector NAME(exp)(Vector x) {
-    const Vector rounder = SPLAT(0x1.8p52); /* adding it leaves an integer in the low bits */
+    /* Adding it leaves an integer in the low bits, with the bias of an exponent. */
+    const Vector rounder = SPLAT(0x1.8p52 + 1023);
     Vector whole = MULTIPLY_ADD(x, SPLAT(0x1.71547652b82fep0), rounder), n = whole - rounder;
     Vector r = MULTIPLY_ADD(n, SPLAT(-0x1.62e42fee00000p-1), x); /* x - n·ln 2, in two steps */
     r = MULTIPLY_ADD(n, SPLAT(-0x1.a39ef35793c76p-33), r);
-    static const double TAYLOR[] = {
-        1. / 39916800, 1. / 3628800, 1. / 362880, 1. / 40320, 1. / 5040, 1. / 720,
-        1. / 120, 1. / 24, 1. / 6, 1. / 2, 1, 1,
-    };
-    Vector series = SPLAT(1. / 479001600);
-#pragma GCC unroll 12
-    for (int term = 0; term < 12; term++) series = MULTIPLY_ADD(series, r, SPLAT(TAYLOR[term]));
-    Vector power = (Vector)((((Mask)whole + 1023) & 2047) << 52);
+    /* The Taylor series to r^11, grouped so that few of its steps wait for another. */
+    Vector r2 = r * r, r4 = r2 * r2;
+#define TWO_TERMS(first, second) MULTIPLY_ADD(r, SPLAT(1.0 / (second)), SPLAT(1.0 / (first)))
+    Vector low = MULTIPLY_ADD(r2, TWO_TERMS(2, 6), r + 1.0);
+    Vector middle = MULTIPLY_ADD(r2, TWO_TERMS(720, 5040), TWO_TERMS(24, 120));
+    Vector high = MULTIPLY_ADD(r2, TWO_TERMS(3628800, 39916800), TWO_TERMS(40320, 362880));
+    Vector series = MULTIPLY_ADD(r4, MULTIPLY_ADD(r4, high, middle), low);
+    Vector power = (Vector)((Bits)whole << 52);
     return KEEP(~(Mask)(x < -708.0), series * power);
+}
+
+/* ln x for a normal x > 0, and NaN for NaN. */
+TARGET INLINE Vector NAME(log)(Vector x) {
+    /* x = m·2^n with m near 1, and ln m = 2 atanh((m - 1) / (m + 1)). */
+    Bits exponent = (Bits)(x * M_SQRT2) >> 52;
+    Vector n = (Vector)(exponent | (Bits)SPLAT(0x1p52)) - (0x1p52 + 1023);
+    Vector m = x * (Vector)((2046 - exponent) << 52);
+    Vector s = (m - 1.0) / (m + 1.0), series = {0};
+#pragma GCC unroll 10
+    for (int odd = 19; odd > 0; odd -= 2) series = MULTIPLY_ADD(series, s * s, SPLAT(2.0 / odd));
+    return MULTIPLY_ADD(n, SPLAT(M_LN2), s * series);
 }
 
 typedef struct {
@@ -35,9 +48,19 @@ TARGET INLINE void NAME(add_to_softmax)(Vector e, Vector a, NAME(Softmax) *s) {
     s->gap = MULTIPLY_ADD(p, KEEP(p > 0.0, e - a), s->gap);
 }
 
-TARGET INLINE double NAME(kl)(double expected, double actual, double gap) {
-    double kl = gap / expected + log(actual / expected);
-    return kl < 0 ? 0 : kl;
+TARGET INLINE Vector NAME(kl)(NAME(Softmax) s) {
+    Vector kl = s.gap / s.expected + NAME(log)(s.actual / s.expected);
+    return KEEP(~(Mask)(kl < 0.0), kl);
+}
+
+TARGET INLINE void NAME(add_block_to_softmax)(
+    NAME(Block) block, const int e_type, const int a_type, size_t count, double e_most, double a_most,
+    NAME(Softmax) *sums
+) {
+    NAME(Softmax) s = *sums;
+    for (size_t i = 0; i < count; i += LANES)
+        NAME(add_to_softmax)(LOAD(block.expected, e_type, i) - e_most, LOAD(block.actual, a_type, i) - a_most, &s);
+    *sums = s;
 }
 
 typedef struct {
@@ -48,11 +71,12 @@ typedef struct {
 TARGET static void NAME(find_top)(const Values *values, size_t row, const Logits *l, NAME(Top) *top) {
     SCRATCH(x);
     size_t held = 0;
+    Vector to_beat = SPLAT(NAN); /* nothing is passed over until there are k */
     for (size_t start = 0; start < l->width; start += BLOCK) {
         size_t count = smaller(BLOCK, l->width - start);
         DECODE(values, row + start, count, -INFINITY, x);
         for (size_t i = 0; i < count; i += LANES) {
-            if (held == l->k && !ANY_GREATER(AT(x + i), SPLAT(top->values[held - 1]))) continue;
+            if (__builtin_expect(ALL_AT_MOST(AT(x + i), to_beat), 1)) continue;
             for (size_t j = i; j < smaller(i + LANES, count); j++) {
                 if (held == l->k && !(x[j] > top->values[held - 1])) continue;
                 size_t place = held < l->k ? held++ : held - 1;
@@ -60,6 +84,7 @@ TARGET static void NAME(find_top)(const Values *values, size_t row, const Logits
                     top->values[place] = top->values[place - 1], top->ids[place] = top->ids[place - 1];
                 top->values[place] = x[j], top->ids[place] = start + j;
             }
+            if (held == l->k) to_beat = SPLAT(top->values[held - 1]);
         }
     }
 }
@@ -81,12 +106,11 @@ TARGET static void NAME(wide_row)(const Pair *pair, size_t number, const Logits 
     const double e_most = e_top.values[0], a_most = a_top.values[0];
     for (size_t start = 0; start < l->width; start += BLOCK) {
         size_t count = smaller(BLOCK, l->width - start);
-        DECODE(&pair->expected, row + start, count, -INFINITY, e);
-        DECODE(&pair->actual, row + start, count, -INFINITY, a);
-        for (size_t i = 0; i < count; i += LANES)
-            NAME(add_to_softmax)(AT(e + i) - e_most, AT(a + i) - a_most, &s);
+        NAME(Block) block = NAME(block)(pair, row + start, count, -INFINITY, e, a);
+        FOR_ITS_TYPES(block, NAME(add_block_to_softmax), count, e_most, a_most, &s)
     }
-    l->kl[number] = NAME(kl)(SUM_OF(s.expected), SUM_OF(s.actual), SUM_OF(s.gap));
+    s = (NAME(Softmax)){SPLAT(SUM_OF(s.expected)), SPLAT(SUM_OF(s.actual)), SPLAT(SUM_OF(s.gap))};
+    l->kl[number] = NAME(kl)(s)[0];
     l->same_top1[number] = e_top.ids[0] == a_top.ids[0];
     l->shared_top_k[number] = shared;
 }
@@ -139,8 +163,9 @@ TARGET static void NAME(narrow_rows)(const Pair *pair, size_t first, size_t rows
         same += ONES(e->is_top1[j] & a->is_top1[j]);
         shared += ONES(e->in_top_k[j] & a->in_top_k[j]);
     }
+    Vector kl = NAME(kl)(s);
     for (size_t lane = 0; lane < rows; lane++) {
-        l->kl[first + lane] = NAME(kl)(s.expected[lane], s.actual[lane], s.gap[lane]);
+        l->kl[first + lane] = kl[lane];
         l->same_top1[first + lane] = same[lane];
         l->shared_top_k[first + lane] = shared[lane];
     }

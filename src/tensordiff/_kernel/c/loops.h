@@ -2,6 +2,8 @@
 
 typedef double NAME(Vector) __attribute__((vector_size(8 * LANES), aligned(8), may_alias));
 typedef int64_t NAME(Mask) __attribute__((vector_size(8 * LANES)));
+typedef uint64_t NAME(Bits) __attribute__((vector_size(8 * LANES)));
+#define Bits NAME(Bits)
 #define Vector NAME(Vector)
 #define Mask NAME(Mask)
 
@@ -12,13 +14,11 @@ typedef int64_t NAME(Mask) __attribute__((vector_size(8 * LANES)));
 #define KEEP(mask, x) ((Vector)((Mask)(mask) & (Mask)(x))) /* x where the mask holds, else 0 */
 #define SELECT(mask, x, y) ((Vector)(((Mask)(mask) & (Mask)(x)) | (~(Mask)(mask) & (Mask)(y))))
 #define ONES(mask) KEEP(mask, SPLAT(1.0))
-#ifndef COUNT_GREATER
-#define COUNT_GREATER(x, y, count) ((count) + ONES((x) > (y)))
-#endif
 
 #define SUM_OF NAME(sum_of)
 #define MAX_OF NAME(max_of)
 #define DECODE NAME(decode)
+#define LOAD NAME(load)
 
 TARGET INLINE double SUM_OF(Vector x) {
     double lanes[LANES];
@@ -52,8 +52,7 @@ static const Loops NAME(LOOPS) = {
 #undef MAX
 #undef MIN
 #undef MULTIPLY_ADD
-#undef ANY_GREATER
-#undef COUNT_GREATER
+#undef ALL_AT_MOST
 #undef HALVES
 #undef LOAD_FLOAT32
 #undef LOAD_FLOAT16

@@ -10,7 +10,7 @@
 #define MAX(x, y) SELECT((x) > (y), x, y)
 #define MIN(x, y) SELECT((x) < (y), x, y)
 #define MULTIPLY_ADD(x, y, sum) ((x) * (y) + (sum))
-#define ANY_GREATER(x, y) ((x)[0] > (y)[0] || (x)[1] > (y)[1])
+#define ALL_AT_MOST(x, y) (((x)[0] <= (y)[0]) & ((x)[1] <= (y)[1]))
 #ifdef __SSE2__
 #include <emmintrin.h>
 #undef MAX
@@ -30,7 +30,7 @@
 #define MAX _mm256_max_pd
 #define MIN _mm256_min_pd
 #define MULTIPLY_ADD _mm256_fmadd_pd
-#define ANY_GREATER(x, y) _mm256_movemask_pd(_mm256_cmp_pd(x, y, _CMP_GT_OQ))
+#define ALL_AT_MOST(x, y) !_mm256_movemask_pd(_mm256_cmp_pd(x, y, _CMP_NLE_UQ))
 #define HALVES(p) _mm_loadl_epi64((const __m128i *)(p))
 #define LOAD_FLOAT32(p) _mm256_cvtps_pd(_mm_loadu_ps((const float *)(p)))
 #define LOAD_FLOAT16(p) _mm256_cvtps_pd(_mm_cvtph_ps(HALVES(p)))
@@ -44,8 +44,7 @@
 #define MAX _mm512_max_pd
 #define MIN _mm512_min_pd
 #define MULTIPLY_ADD _mm512_fmadd_pd
-#define ANY_GREATER(x, y) _mm512_cmp_pd_mask(x, y, _CMP_GT_OQ)
-#define COUNT_GREATER(x, y, count) _mm512_mask_add_pd(count, ANY_GREATER(x, y), count, SPLAT(1.0))
+#define ALL_AT_MOST(x, y) !_mm512_cmp_pd_mask(x, y, _CMP_NLE_UQ)
 #define HALVES(p) _mm_loadu_si128((const __m128i *)(p))
 #define LOAD_FLOAT32(p) _mm512_cvtps_pd(_mm256_loadu_ps((const float *)(p)))
 #define LOAD_FLOAT16(p) _mm512_cvtps_pd(_mm256_cvtph_ps(HALVES(p)))
@@ -79,7 +78,7 @@ INLINE uint16x4_t two_halves(const char *p) {
 #define MAX vmaxq_f64
 #define MIN vminq_f64
 #define MULTIPLY_ADD(x, y, sum) vfmaq_f64(sum, x, y)
-#define ANY_GREATER(x, y) vmaxvq_u32(vreinterpretq_u32_u64(vcgtq_f64(x, y)))
+#define ALL_AT_MOST(x, y) vminvq_u32(vreinterpretq_u32_u64(vcleq_f64(x, y)))
 #define WIDENED(singles) vcvt_f64_f32(vget_low_f32(singles))
 #define LOAD_FLOAT32(p) vcvt_f64_f32(vreinterpret_f32_u8(vld1_u8((const uint8_t *)(p))))
 #define LOAD_FLOAT16(p) WIDENED(vcvt_f32_f16(vreinterpret_f16_u16(two_halves(p))))

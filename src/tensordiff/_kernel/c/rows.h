@@ -1,26 +1,44 @@
 /* Sums along the rows of a matrix, and down its columns. */
 
-/* Zeroes what fills a mask or is not finite. Marks what of it the other side does not match, and
- * returns how many fills are spelled differently. */
+/* Zeroes what fills a mask or is not finite, and counts the fills that are spelled differently.
+ * Marks what the other side does not match, and returns how much that is. */
 TARGET static double NAME(scrub)(
     const Pair *pair, const FillLevels *levels, size_t count,
-    double *expected, double *actual, double *unmatched
+    double *expected, double *actual, double *unmatched, double *respelled_fills
 ) {
     const Mask equal_nan = (Mask){0} - !!pair->equal_nan;
-    Vector respelled = {0};
+    const Vector ordinary = SPLAT(-levels->any);
+    Vector respelled = {0}, all_unmatched = {0};
     for (size_t i = 0; i < count; i += LANES) {
         Vector e = AT(expected + i), a = AT(actual + i);
+        AT(unmatched + i) = SPLAT(0.0);
+        if (ALL_AT_MOST(ABS(e) + ABS(a), ordinary)) continue;
         Mask fill = (Mask)((e < levels->expected) | (a < levels->actual));
         fill &= (Mask)((e < levels->any) & (a < levels->any));
         fill &= ~(Mask)((ABS(a) == INFINITY) & (e > levels->expected));
         Mask finite = FINITE(e) & FINITE(a);
         Mask same = fill | (Mask)(e == a) | ((Mask)((e != e) & (a != a)) & equal_nan);
         respelled += ONES(fill & (Mask)(e != a));
-        AT(unmatched + i) = ONES(~finite & ~same);
+        all_unmatched += AT(unmatched + i) = ONES(~finite & ~same);
         AT(expected + i) = KEEP(finite & ~fill, e);
         AT(actual + i) = KEEP(finite & ~fill, a);
     }
-    return SUM_OF(respelled);
+    *respelled_fills += SUM_OF(respelled);
+    return SUM_OF(all_unmatched);
+}
+
+/* Adds e², (a - e)² and e·a of the whole vectors from `start` to `stop`. */
+TARGET INLINE void NAME(add_to_row)(
+    NAME(Block) block, const int e_type, const int a_type, size_t start, size_t stop, double *row
+) {
+    Vector energy = {0}, error = {0}, product = {0};
+    for (size_t i = start; i + LANES <= stop; i += LANES) {
+        Vector e = LOAD(block.expected, e_type, i), a = LOAD(block.actual, a_type, i);
+        energy = MULTIPLY_ADD(e, e, energy);
+        error = MULTIPLY_ADD(a - e, a - e, error);
+        product = MULTIPLY_ADD(e, a, product);
+    }
+    row[0] += SUM_OF(energy), row[1] += SUM_OF(error), row[2] += SUM_OF(product);
 }
 
 /* Adds four sums for each row: e², (a - e)², e·a, and unmatched NaN or infinity. The first row
@@ -32,28 +50,24 @@ TARGET static double NAME(row_sums)(
     SCRATCH(a);
     SCRATCH(unmatched);
     double respelled = 0;
+    const int whole_vectors = !levels && (length | phase | pair->count) % LANES == 0;
     for (size_t start = 0; start < pair->count; start += BLOCK) {
         size_t count = smaller(BLOCK, pair->count - start);
-        DECODE(&pair->expected, start, count, 0, e);
-        DECODE(&pair->actual, start, count, 0, a);
-        if (levels) respelled += NAME(scrub)(pair, levels, count, e, a, unmatched);
-        for (size_t i = 0; i < count;) {
-            size_t stop = smaller(count, i + length - phase);
-            Vector energy = {0}, error = {0}, product = {0}, odd = {0};
-            phase += stop - i;
-            for (; i + LANES <= stop; i += LANES) {
-                Vector x = AT(e + i), y = AT(a + i);
-                energy = MULTIPLY_ADD(x, x, energy);
-                error = MULTIPLY_ADD(y - x, y - x, error);
-                product = MULTIPLY_ADD(x, y, product);
-                if (levels) odd += AT(unmatched + i);
-            }
-            row[0] += SUM_OF(energy), row[1] += SUM_OF(error), row[2] += SUM_OF(product);
-            if (levels) row[3] += SUM_OF(odd);
-            for (; i < stop; i++) {
+        NAME(Block) block = {(const char *)e, (const char *)a, BOTH(FLOAT64, FLOAT64)};
+        if (whole_vectors) {
+            block = NAME(block)(pair, start, count, 0, e, a);
+        } else {
+            DECODE(&pair->expected, start, count, 0, e);
+            DECODE(&pair->actual, start, count, 0, a);
+        }
+        double any_unmatched = levels ? NAME(scrub)(pair, levels, count, e, a, unmatched, &respelled) : 0;
+        for (size_t first = 0, stop; first < count; first = stop) {
+            stop = smaller(count, first + length - phase);
+            FOR_ITS_TYPES(block, NAME(add_to_row), first, stop, row)
+            for (size_t i = stop - (stop - first) % LANES; i < stop; i++)
                 row[0] += e[i] * e[i], row[1] += (a[i] - e[i]) * (a[i] - e[i]), row[2] += e[i] * a[i];
-                if (levels) row[3] += unmatched[i];
-            }
+            for (size_t i = first; any_unmatched && i < stop; i++) row[3] += unmatched[i];
+            phase += stop - first;
             if (phase == length) phase = 0, row += 4;
         }
     }
@@ -63,20 +77,24 @@ TARGET static double NAME(row_sums)(
 TARGET static void NAME(project_block)(
     const double *x, size_t start, size_t count, const Projection *p
 ) {
-    size_t row = start / p->width, column = start % p->width;
+    const size_t width = p->width;
+    const double *column_weights = p->column_weights;
+    double *by_column = p->by_column;
+    size_t row = start / width, column = start % width;
     for (size_t i = 0; i < count; row++, column = 0) {
-        size_t stop = smaller(count, i + p->width - column);
+        size_t stop = smaller(count, i + width - column);
         const double weight = p->row_weights[row];
-        Vector across = {0};
-        for (; i + LANES <= stop; i += LANES, column += LANES) {
-            across = MULTIPLY_ADD(AT(x + i), AT(p->column_weights + column), across);
-            AT(p->by_column + column) =
-                MULTIPLY_ADD(AT(x + i), SPLAT(weight), AT(p->by_column + column));
-        }
-        double sum = SUM_OF(across);
+        Vector across[2] = {{0}}; /* two sums, so that neither waits for the other */
+        for (; i + 2 * LANES <= stop;)
+            for (int half = 0; half < 2; half++, i += LANES, column += LANES) {
+                Vector value = AT(x + i);
+                across[half] = MULTIPLY_ADD(value, AT(column_weights + column), across[half]);
+                AT(by_column + column) = MULTIPLY_ADD(value, SPLAT(weight), AT(by_column + column));
+            }
+        double sum = SUM_OF(across[0] + across[1]);
         for (; i < stop; i++, column++) {
-            sum += x[i] * p->column_weights[column];
-            p->by_column[column] += x[i] * weight;
+            sum += x[i] * column_weights[column];
+            by_column[column] += x[i] * weight;
         }
         p->by_row[row] += sum;
     }
@@ -93,22 +111,31 @@ TARGET static void NAME(project)(const Values *values, size_t total, const Proje
     }
 }
 
+TARGET INLINE void NAME(mark_failures)(
+    NAME(Block) block, const int e_type, const int a_type, size_t count, const Pair *pair, double *out
+) {
+    const Mask equal_nan = (Mask){0} - !!pair->equal_nan;
+    const Vector rtol = SPLAT(pair->rtol), atol = SPLAT(pair->atol);
+    for (size_t i = 0; i < count; i += LANES) {
+        Vector e = LOAD(block.expected, e_type, i), a = LOAD(block.actual, a_type, i);
+        Vector error = ABS(a - e);
+        Mask failing = (Mask)(error > atol + rtol * ABS(e));
+        if (__builtin_expect(!ALL_AT_MOST(error, SPLAT(DBL_MAX)), 0)) {
+            Mask same = (Mask)(e == a) | ((Mask)((e != e) & (a != a)) & equal_nan);
+            failing |= ~(FINITE(error) | same);
+        }
+        AT(out + i) = ONES(failing);
+    }
+}
+
 /* Projects 1 for each pair that fails, and 0 for each that passes. */
 TARGET static void NAME(project_failures)(const Pair *pair, const Projection *p) {
-    SCRATCH(expected);
-    SCRATCH(actual);
-    const Mask equal_nan = (Mask){0} - !!pair->equal_nan;
-    const double rtol = pair->rtol, atol = pair->atol;
+    SCRATCH(e);
+    SCRATCH(a);
     for (size_t start = 0; start < pair->count; start += BLOCK) {
         size_t count = smaller(BLOCK, pair->count - start);
-        DECODE(&pair->expected, start, count, 0, expected);
-        DECODE(&pair->actual, start, count, 0, actual);
-        for (size_t i = 0; i < count; i += LANES) {
-            Vector e = AT(expected + i), a = AT(actual + i);
-            Mask close = FINITE(e) & FINITE(a) & (Mask)(ABS(a - e) <= atol + rtol * ABS(e));
-            Mask same = (Mask)(e == a) | ((Mask)((e != e) & (a != a)) & equal_nan);
-            AT(expected + i) = ONES(~(close | same));
-        }
-        NAME(project_block)(expected, start, count, p);
+        NAME(Block) block = NAME(block)(pair, start, count, 0, e, a);
+        FOR_ITS_TYPES(block, NAME(mark_failures), count, pair, e)
+        NAME(project_block)(e, start, count, p);
     }
 }

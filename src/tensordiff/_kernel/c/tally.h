@@ -1,150 +1,186 @@
 /* Every statistic of a pair in one pass.
  *
- * The plain loop takes all values for finite. At the first block where they are not, the work
- * starts again with a loop that masks them. Overflow leaves a sum that is not finite, and the
- * caller then turns to NumPy.
+ * A block goes through two loops, since one would have more running sums than there are
+ * registers. Overflow leaves a sum that is not finite, and the caller then turns to NumPy.
  */
 
 #define RELATIVE_FLOOR 1e-6
 
 typedef struct {
-    Vector min_abs, sum_abs, squares_abs, max_rel, sum_rel, excess;
-    Vector sum_e, sum_a, squares_e, squares_a, dot, peak;
-} NAME(Sums);
+    Vector sum_e, sum_a, squares_e, squares_a, dot, peak, min_abs, squares_abs;
+} NAME(ValueSums);
 
 typedef struct {
-    double max_abs, mismatched, nonfinite;
-} NAME(BlockSums);
+    Vector sum_abs, max_rel, sum_rel, excess;
+} NAME(ErrorSums);
 
-/* `masked` and `identical` are constants, so that each use becomes a loop without branches. */
-TARGET INLINE NAME(BlockSums) NAME(tally_block)(
-    const Pair *pair, const double *expected, const double *actual, size_t count, double shift,
-    const int masked, const int identical, NAME(Sums) *sums
+/* Counts, as the sums of masks: each lane that holds is -1. */
+typedef struct {
+    Mask pairs, unmatched, e_nan, a_nan, e_inf, a_inf;
+    Vector peak;
+} NAME(NonFinite);
+
+TARGET INLINE double NAME(count_of)(Mask sums) {
+    int64_t count = 0;
+    for (int lane = 0; lane < LANES; lane++) count -= sums[lane];
+    return count;
+}
+
+/* Counts the pairs that are not finite on both sides, and returns which are. */
+TARGET INLINE Mask NAME(set_aside)(Vector e, Vector a, int equal_nan, NAME(NonFinite) *n) {
+    Mask finite = FINITE(e) & FINITE(a), e_nan = (Mask)(e != e), a_nan = (Mask)(a != a);
+    n->pairs += ~finite;
+    n->unmatched += ~(finite | (Mask)(e == a) | (e_nan & a_nan & -(int64_t)equal_nan));
+    n->e_nan += e_nan;
+    n->a_nan += a_nan;
+    n->e_inf += (Mask)(ABS(e) == INFINITY);
+    n->a_inf += (Mask)(ABS(a) == INFINITY);
+    n->peak = MAX(n->peak, KEEP(FINITE(e), ABS(e)));
+    return finite;
+}
+
+/* Leaves |e| in `sizes` and |a - e| in `errors`; both are 0 for a pair that is set aside. */
+TARGET INLINE void NAME(add_values)(
+    NAME(Block) block, const int e_type, const int a_type, size_t count, int equal_nan,
+    double shift, NAME(ValueSums) *sums, NAME(NonFinite) *nonfinite, double *sizes, double *errors
 ) {
-    const Vector rtol = SPLAT(pair->rtol), atol = SPLAT(pair->atol);
-    Vector max_abs = {0}, mismatched = {0}, nonfinite = {0};
-    NAME(Sums) s = *sums;
+    NAME(ValueSums) s = *sums;
     for (size_t i = 0; i < count; i += LANES) {
-        Vector e = AT(expected + i), a = identical ? e : AT(actual + i);
-        Mask finite = FINITE(e) & FINITE(a);
-        if (masked) e = KEEP(finite, e), a = KEEP(finite, a), nonfinite += ONES(~finite);
+        Vector e = LOAD(block.expected, e_type, i), a = LOAD(block.actual, a_type, i);
+        Vector error = ABS(a - e), centred = error - shift;
+        if (__builtin_expect(ALL_AT_MOST(error, SPLAT(DBL_MAX)), 1)) {
+            s.min_abs = MIN(s.min_abs, error);
+        } else {
+            Mask finite = NAME(set_aside)(e, a, equal_nan, nonfinite);
+            s.min_abs = MIN(s.min_abs, SELECT(finite, error, s.min_abs));
+            e = KEEP(finite, e), a = KEEP(finite, a);
+            error = KEEP(finite, error), centred = KEEP(finite, centred);
+        }
         Vector size = ABS(e);
+        AT(sizes + i) = size, AT(errors + i) = error;
         s.sum_e += e;
-        s.squares_e = MULTIPLY_ADD(e, e, s.squares_e);
-        s.peak = MAX(s.peak, size);
-        if (identical) continue;
-        Vector error = ABS(a - e), allowed = rtol * size;
-        Vector relative = error / (size + RELATIVE_FLOOR), centred = error - shift;
-        if (masked) centred = KEEP(finite, centred);
-        mismatched = COUNT_GREATER(error, atol + allowed, mismatched);
-        max_abs = MAX(max_abs, error);
-        s.min_abs = MIN(s.min_abs, masked ? SELECT(finite, error, s.min_abs) : error);
-        s.excess = MAX(s.excess, error - allowed);
-        s.sum_abs += error;
-        s.squares_abs = MULTIPLY_ADD(centred, centred, s.squares_abs);
-        s.max_rel = MAX(s.max_rel, relative);
-        s.sum_rel += relative;
         s.sum_a += a;
+        s.squares_e = MULTIPLY_ADD(e, e, s.squares_e);
         s.squares_a = MULTIPLY_ADD(a, a, s.squares_a);
         s.dot = MULTIPLY_ADD(e, a, s.dot);
+        s.squares_abs = MULTIPLY_ADD(centred, centred, s.squares_abs);
+        s.peak = MAX(s.peak, size);
     }
     *sums = s;
-    return (NAME(BlockSums)){MAX_OF(max_abs), SUM_OF(mismatched), SUM_OF(nonfinite)};
 }
 
-/* Adds a block's NaNs and infinities to the tally. Returns how many of them match. */
-TARGET static double NAME(count_nonfinite)(
-    const Pair *pair, const double *expected, const double *actual, size_t count, Tally *t
+/* The same for two sides of identical bytes. */
+TARGET INLINE void NAME(add_identical)(
+    NAME(Block) block, const int type, const int same_type, size_t count, int equal_nan,
+    NAME(ValueSums) *sums, NAME(NonFinite) *nonfinite
 ) {
-    Vector e_nan = {0}, a_nan = {0}, e_inf = {0}, a_inf = {0}, matched = {0}, peak = {0};
-    const Mask equal_nan = (Mask){0} - !!pair->equal_nan;
+    Vector sum = sums->sum_e, squares = sums->squares_e, peak = sums->peak;
     for (size_t i = 0; i < count; i += LANES) {
-        Vector e = AT(expected + i), a = AT(actual + i);
-        if (!ANY_GREATER(ONES(~(FINITE(e) & FINITE(a))), SPLAT(0.0))) continue;
-        Mask e_is_nan = (Mask)(e != e), a_is_nan = (Mask)(a != a);
-        Mask e_is_inf = (Mask)(ABS(e) == INFINITY);
-        e_nan += ONES(e_is_nan);
-        a_nan += ONES(a_is_nan);
-        e_inf += ONES(e_is_inf);
-        a_inf += ONES(ABS(a) == INFINITY);
-        matched += ONES((e_is_inf & (Mask)(e == a)) | (e_is_nan & a_is_nan & equal_nan));
-        peak = MAX(peak, KEEP(FINITE(e), ABS(e)));
+        Vector e = LOAD(block.expected, type, i), size = ABS(e);
+        if (__builtin_expect(!ALL_AT_MOST(size, SPLAT(DBL_MAX)), 0))
+            e = KEEP(NAME(set_aside)(e, e, equal_nan, nonfinite), e), size = ABS(e);
+        sum += e;
+        squares = MULTIPLY_ADD(e, e, squares);
+        peak = MAX(peak, size);
     }
-    t->expected_nan += SUM_OF(e_nan);
-    t->actual_nan += SUM_OF(a_nan);
-    t->expected_inf += SUM_OF(e_inf);
-    t->actual_inf += SUM_OF(a_inf);
-    t->peak = fmax(t->peak, MAX_OF(peak));
-    return SUM_OF(matched);
+    *sums = (NAME(ValueSums)){
+        .sum_e = sum, .sum_a = sum, .squares_e = squares, .squares_a = squares, .dot = squares,
+        .peak = peak,
+    };
 }
 
-/* The first pair of a block that fails; or with an `error` of 0 or more, that is so far apart. */
-TARGET static Witness NAME(witness)(const Pair *pair, size_t start, double error) {
+/* Returns how many pairs fail, and leaves the block's largest error in `largest`. */
+TARGET INLINE double NAME(add_errors)(
+    const Pair *pair, const double *sizes, const double *errors, size_t count,
+    NAME(ErrorSums) *sums, double *largest
+) {
+    const Vector rtol = SPLAT(pair->rtol), atol = SPLAT(pair->atol);
+    NAME(ErrorSums) s = *sums;
+    Vector max_abs = {0};
+    Mask failing = {0};
+    for (size_t i = 0; i < count; i += LANES) {
+        Vector size = AT(sizes + i), error = AT(errors + i), allowed = rtol * size;
+        Vector relative = error / (size + RELATIVE_FLOOR);
+        failing += (Mask)(error > atol + allowed);
+        max_abs = MAX(max_abs, error);
+        s.excess = MAX(s.excess, error - allowed);
+        s.sum_abs += error;
+        s.max_rel = MAX(s.max_rel, relative);
+        s.sum_rel += relative;
+    }
+    *sums = s;
+    *largest = MAX_OF(max_abs);
+    return NAME(count_of)(failing);
+}
+
+enum { NAME(FAILING) = -1, NAME(FINITE_PAIR) = -2 };
+
+/* The first pair of a block that fails, or is finite, or has the error `wanted`. */
+TARGET static Witness NAME(witness)(const Pair *pair, size_t start, double wanted) {
     SCRATCH(e);
     SCRATCH(a);
     size_t count = smaller(BLOCK, pair->count - start), i = 0;
     DECODE(&pair->expected, start, count, 0, e);
     DECODE(&pair->actual, start, count, 0, a);
-    while (i + 1 < count && !(error < 0 ? fails(pair, e[i], a[i]) : fabs(a[i] - e[i]) == error)) i++;
+    for (; i + 1 < count; i++) {
+        double error = fabs(a[i] - e[i]);
+        if (wanted == NAME(FAILING)       ? fails(pair, e[i], a[i])
+            : wanted == NAME(FINITE_PAIR) ? isfinite(error)
+                                          : error == wanted)
+            break;
+    }
     return (Witness){start + i, e[i], a[i]};
 }
 
-/* Returns 0 if it is not `masked` and met a value that is not finite. */
-TARGET INLINE int NAME(tally_blocks)(const Pair *pair, int masked, const int identical, Tally *t) {
+TARGET static void NAME(tally)(const Pair *pair, Tally *t) {
     SCRATCH(e);
-    SCRATCH(own_a);
-    const double *a = identical ? e : own_a;
-    NAME(Sums) s = {.min_abs = SPLAT(identical ? 0.0 : INFINITY)};
-    size_t worst_block = 0, failing_block = 0;
+    SCRATCH(a);
+    const Values *first = &pair->expected, *second = &pair->actual;
+    const int identical = first->type == second->type && first->table == second->table &&
+                          !memcmp(first->data, second->data, pair->count * WIDTHS[first->type]);
+    NAME(ValueSums) values = {.min_abs = SPLAT(INFINITY)};
+    NAME(ErrorSums) errors = {{0}};
+    NAME(NonFinite) nonfinite = {{0}};
+    size_t worst_block = 0, failing_block = 0, padding = -pair->count % LANES;
+    double finite_mismatched = 0;
     *t = (Tally){0};
     for (size_t start = 0; start < pair->count; start += BLOCK) {
-        size_t count = smaller(BLOCK, pair->count - start), padding = -count % LANES;
-        /* Infinity on both sides is masked, and passes. */
-        DECODE(&pair->expected, start, count, INFINITY, e);
-        if (!identical) DECODE(&pair->actual, start, count, INFINITY, own_a);
-        for (size_t i = 0; !t->finite && i < count; i++)
-            if (isfinite(t->shift = fabs(a[i] - e[i]))) break;
-        if (!isfinite(t->shift)) t->shift = 0;
-        NAME(BlockSums) block;
-        if (masked || padding) {
-            block = NAME(tally_block)(pair, e, a, count, t->shift, 1, identical, &s);
+        size_t count = smaller(BLOCK, pair->count - start), end = start + count + -count % LANES;
+        double largest = 0;
+        /* The padding is infinity on both sides, which is set aside and matches. */
+        NAME(Block) block = NAME(block)(pair, start, count, INFINITY, e, a);
+        if (identical) {
+            FOR_ITS_TYPES(block, NAME(add_identical), count, pair->equal_nan, &values, &nonfinite)
         } else {
-            block = NAME(tally_block)(pair, e, a, count, t->shift, 0, identical, &s);
-            if (!isfinite(SUM_OF(s.sum_e + s.sum_a))) return 0;
-        }
-        if (block.nonfinite > padding) {
-            double unmatched = block.nonfinite - NAME(count_nonfinite)(pair, e, a, count, t);
-            t->expected_inf -= padding, t->actual_inf -= padding;
-            t->nonfinite_mismatched += unmatched;
-            block.mismatched += unmatched;
+            if (!t->finite) {
+                Witness one = NAME(witness)(pair, start, NAME(FINITE_PAIR));
+                t->shift = isfinite(one.actual - one.expected) ? fabs(one.actual - one.expected) : 0;
+            }
+            FOR_ITS_TYPES(block, NAME(add_values), count, pair->equal_nan, t->shift, &values, &nonfinite, e, a)
+            finite_mismatched += NAME(add_errors)(pair, e, a, count, &errors, &largest);
         }
         if (!t->mismatched) failing_block = start;
-        if (!t->finite || block.max_abs > t->max_abs) worst_block = start, t->max_abs = block.max_abs;
-        t->mismatched += block.mismatched;
-        t->finite += count + padding - block.nonfinite;
+        if (!t->finite || largest > t->max_abs) worst_block = start, t->max_abs = largest;
+        t->nonfinite_mismatched = NAME(count_of)(nonfinite.unmatched);
+        t->mismatched = finite_mismatched + t->nonfinite_mismatched;
+        t->finite = end - NAME(count_of)(nonfinite.pairs);
     }
-    t->min_abs = -MAX_OF(-s.min_abs);
-    t->sum_abs = SUM_OF(s.sum_abs);
-    t->squares_abs = SUM_OF(s.squares_abs);
-    t->max_rel = MAX_OF(s.max_rel);
-    t->sum_rel = SUM_OF(s.sum_rel);
-    t->excess = MAX_OF(s.excess);
-    t->sum_expected = SUM_OF(s.sum_e);
-    t->squares_expected = SUM_OF(s.squares_e);
-    t->sum_actual = identical ? t->sum_expected : SUM_OF(s.sum_a);
-    t->squares_actual = identical ? t->squares_expected : SUM_OF(s.squares_a);
-    t->dot = identical ? t->squares_expected : SUM_OF(s.dot);
-    t->peak = fmax(t->peak, MAX_OF(s.peak));
+    t->sum_expected = SUM_OF(values.sum_e);
+    t->sum_actual = SUM_OF(values.sum_a);
+    t->squares_expected = SUM_OF(values.squares_e);
+    t->squares_actual = SUM_OF(values.squares_a);
+    t->dot = SUM_OF(values.dot);
+    t->peak = MAX_OF(MAX(values.peak, nonfinite.peak));
+    t->min_abs = -MAX_OF(-values.min_abs);
+    t->squares_abs = SUM_OF(values.squares_abs);
+    t->sum_abs = SUM_OF(errors.sum_abs);
+    t->max_rel = MAX_OF(errors.max_rel);
+    t->sum_rel = SUM_OF(errors.sum_rel);
+    t->excess = MAX_OF(errors.excess);
+    t->expected_nan = NAME(count_of)(nonfinite.e_nan);
+    t->actual_nan = NAME(count_of)(nonfinite.a_nan);
+    t->expected_inf = NAME(count_of)(nonfinite.e_inf) - padding;
+    t->actual_inf = NAME(count_of)(nonfinite.a_inf) - padding;
     if (t->finite) t->worst = NAME(witness)(pair, worst_block, t->max_abs);
-    if (t->mismatched) t->first_mismatch = NAME(witness)(pair, failing_block, -1);
-    return 1;
-}
-
-TARGET static void NAME(tally)(const Pair *pair, Tally *t) {
-    const Values *e = &pair->expected, *a = &pair->actual;
-    int identical = e->type == a->type && (e->type != CODED || e->table == a->table) &&
-                    !memcmp(e->data, a->data, pair->count * WIDTHS[e->type]);
-    for (int masked = 0, done = 0; !done; masked = 1)
-        done = identical ? NAME(tally_blocks)(pair, masked, 1, t)
-                         : NAME(tally_blocks)(pair, masked, 0, t);
+    if (t->mismatched) t->first_mismatch = NAME(witness)(pair, failing_block, NAME(FAILING));
 }

@@ -1,4 +1,5 @@
 /* What the loops take and give. Every loop computes in float64. */
+#include <float.h>
 #include <math.h>
 #include <stddef.h>
 #include <stdint.h>

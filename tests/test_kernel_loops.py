@@ -1,0 +1,163 @@
+"""Each loop of each kernel against a plain oracle. It needs only NumPy, so it runs emulated too."""
+
+import itertools
+import math
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tensordiff
+from tensordiff._core import dtypes
+from tensordiff._core.strides import in_c_order
+from tensordiff._kernel import native, projections, rows, softmax, spread
+from tensordiff._kernel.pairs import tally_of
+from tensordiff._kernel.tally import Bounds
+
+FLOATS = ["bfloat16", "float16", "float32", "float64", "float8_e4m3fn", "float8_e5m2"]
+INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+PAIRS = [(name, name) for name in FLOATS + INTEGERS]
+PAIRS += [("float32", "bfloat16"), ("float32", "float16"), ("float16", "float32")]
+PAIRS += [("float8_e5m2", "float8_e4m3fn"), ("int8", "float32"), ("bool", "bool")]
+BOUNDS = Bounds(0.05, 0.01)
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+@pytest.fixture(params=native.AVAILABLE, autouse=True)
+def kernel(request, monkeypatch):
+    monkeypatch.setattr(native, "IN_USE", request.param)
+
+
+def noisy_pair(names, count, specials=()):
+    """Both sides as the kernel takes them, and in float64."""
+    generator = np.random.default_rng(count)
+    base = generator.standard_normal(count) * 4
+    sides = []
+    for name in names:
+        values = base + 0.2 * generator.standard_normal(count)
+        if "float" not in name:
+            values = np.abs(np.round(values))
+        elif specials:
+            values[generator.integers(count, size=1 + count // 50)] = generator.choice(specials)
+            values[count // 3] = specials[0]
+        sides.append(values.astype(getattr(ml_dtypes, name, name)))
+    types = [dtypes.named(name) for name in names]
+    stored = [native.Values(t, side.view(t.storage)) for t, side in zip(types, sides, strict=True)]
+    return *stored, *(side.astype(np.float64) for side in sides)
+
+
+@pytest.mark.parametrize("names", PAIRS, ids="-".join)
+def test_tally(names):
+    for count, specials in itertools.product((1, 9, 1024, 3001), ((), (np.nan, np.inf, -np.inf))):
+        first, second, e, a = noisy_pair(names, count, specials)
+        for actual, values in ((second, a), (first, e)):
+            found = tally_of(first, actual, BOUNDS)
+            failing = ~np.isclose(values, e, BOUNDS.rtol, BOUNDS.atol, equal_nan=True)
+            finite = np.isfinite(e) & np.isfinite(values)
+            assert found.mismatched == failing.sum()
+            assert found.nonfinite == (
+                *(test(side).sum() for test in (np.isnan, np.isinf) for side in (e, values)),
+                (failing & ~finite).sum(),
+            )
+            assert not failing.any() or found.first_mismatch.position == failing.argmax()
+            if finite.any():
+                error = np.abs(values - e)[finite]
+                assert found.moments.worst.position == np.flatnonzero(finite)[error.argmax()]
+                assert (found.moments.min_abs, found.moments.max_abs) == (error.min(), error.max())
+                assert found.moments.std_abs == pytest.approx(error.std(), abs=1e-12)
+                assert found.moments.actual_mean == pytest.approx(values[finite].mean(), abs=1e-12)
+                assert found.peak == np.abs(e[np.isfinite(e)]).max()
+
+
+def test_every_half_precision_pattern_and_long_integers():
+    for name in ("float16", "bfloat16"):
+        values = np.arange(65536, dtype=np.uint16).view(getattr(ml_dtypes, name, name))
+        report = tensordiff.compare(
+            expected=values.astype(np.float64), actual=values, exact=True, ignore_dtype=True
+        )
+        assert report.entries[0].status == "equal"
+    large = np.full(100, 2**60)
+    assert not tensordiff.compare(expected=large, actual=large + (np.arange(100) == 77))
+
+
+@pytest.mark.parametrize("names", PAIRS[:6] + PAIRS[-6:-3], ids="-".join)
+@pytest.mark.parametrize(("length", "phase"), [(3, 2), (8, 0), (64, 16), (1500, 7), (2048, 0)])
+def test_row_sums(names, length, phase):
+    for specials in ((), (np.nan,)):
+        first, second, e, a = noisy_pair(names, 4096, specials)
+        found = rows.row_sums(first, second, BOUNDS, tally_of(first, second, BOUNDS), length, phase)
+        finite, row = np.isfinite(e) & np.isfinite(a), (phase + np.arange(4096)) // length
+        unmatched = np.isnan(e) != np.isnan(a)
+        e, a = np.where(finite, e, 0), np.where(finite, a, 0)
+        oracle = [np.bincount(row, terms) for terms in (e * e, (a - e) ** 2, e * a, unmatched)]
+        np.testing.assert_allclose(found.sums.T, oracle, rtol=1e-12, atol=1e-12)
+
+
+def test_row_sums_take_two_spellings_of_a_mask_as_equal():
+    e, a = np.ones((2, 64), np.float32)
+    e[:5], a[:5], a[40] = -np.inf, -10_000, np.inf
+    sides = [native.Values(dtypes.named("float32"), side) for side in (e, a)]
+    found = rows.row_sums(*sides, BOUNDS, tally_of(*sides, BOUNDS), 32, 0)
+    assert (found.sums.tolist(), found.fills) == ([[27, 0, 27, 0], [31, 0, 31, 1]], 5)
+
+
+def kl_of(e, a):
+    if not (np.isfinite(e.max()) and np.isfinite(a.max())):
+        return 0.0 if np.array_equal(e, a, equal_nan=True) else math.nan
+    log_p, log_q = (x - x.max() - math.log(math.fsum(np.exp(x - x.max()))) for x in (e, a))
+    kept = log_p > -np.inf
+    return math.fsum(np.exp(log_p[kept]) * (log_p[kept] - log_q[kept]))
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float32", "float64", "float8_e5m2"])
+@pytest.mark.parametrize(("width", "k"), [(2, 2), (8, 5), (77, 1), (128, 20), (129, 5), (2500, 40)])
+def test_logits(name, width, k):
+    for specials in ((), (-np.inf,), (np.nan, np.inf)):
+        first, second, *wide = noisy_pair((name, name), 11 * width, specials)
+        found = softmax.row_figures(first, second, width, k)
+        for row, (e, a) in enumerate(zip(*(side.reshape(11, -1) for side in wide), strict=True)):
+            assert found.kl[row] == pytest.approx(kl_of(e, a), rel=1e-10, abs=1e-13, nan_ok=True)
+            if not np.isnan(e + a).any():
+                ours, theirs = (np.argsort(-side, kind="stable")[:k] for side in (e, a))
+                assert found.same_top1[row] == (ours[0] == theirs[0])
+                assert found.shared_top_k[row] == len({*ours} & {*theirs})
+
+
+@pytest.mark.parametrize("names", PAIRS[:7], ids="-".join)
+@pytest.mark.parametrize("width", [1, 5, 64, 1501])
+def test_projections(names, width):
+    first, second, e, a = noisy_pair(names, 7 * width, (np.nan, np.inf))
+    down, across = np.linspace(-1, 2, 7), np.linspace(3, -1, width)
+    matrix = np.where(np.isfinite(e), e, 0).reshape(7, width)
+    by_row, by_column = projections.project(first, down, across)
+    np.testing.assert_allclose(by_row, matrix @ across, atol=1e-9)
+    np.testing.assert_allclose(by_column, down @ matrix, atol=1e-9)
+    failing = ~np.isclose(a, e, 0.1, 0.6, equal_nan=True).reshape(7, width)
+    found = projections.failing_lines(first, second, Bounds(0.1, 0.6), width)
+    assert [line.tolist() for line in found] == [failing.any(axis).tolist() for axis in (1, 0)]
+
+
+@pytest.mark.parametrize("name", FLOATS + INTEGERS)
+def test_spread_and_bins(name):
+    first, _, e, _ = noisy_pair((name, name), 2501, (np.nan, -np.inf))
+    finite, found = e[np.isfinite(e)], spread.spread_of(first)
+    counts = len(finite), np.isnan(e).sum(), np.isinf(e).sum(), (e == 0).sum()
+    assert found == pytest.approx(
+        (*counts, finite.min(), finite.max(), finite.mean(), finite.std())
+    )
+    oracle = np.histogram(finite, 16, (-32, 32))[0]
+    assert spread.binned(first, -32.0, 32.0, 16).tolist() == oracle.tolist()
+    if first.stored.itemsize <= 2:
+        codes = np.zeros(256**first.stored.itemsize, np.int64)
+        spread.add_code_counts(first.stored, codes)
+        present, times = np.unique(
+            first.stored.view(f"u{first.stored.itemsize}"), return_counts=True
+        )
+        assert (codes[present].tolist(), codes.sum()) == (times.tolist(), 2501)
+
+
+@pytest.mark.parametrize("name", ["uint8", "float16", "int32", "complex64", "complex128"])
+def test_a_transposed_copy(name):
+    matrix = np.random.default_rng(0).integers(250, size=(70, 131)).astype(name)
+    for view in (matrix.T, matrix[3:, 5:].T[None], matrix[::2].T, matrix[:, ::2].T, matrix[:, 1:]):
+        assert in_c_order(view).tolist() == list(view.flat)
