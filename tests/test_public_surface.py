@@ -19,7 +19,8 @@ STORED = ROOT / "tests/version_1"
 SELECT = "--attributes --include --exclude --tensors-only --raw"
 FLAGS = {
     "compare": f"""{SELECT} --rtol --atol --exact --int-atol --no-equal-nan --ignore-dtype
-        --allow-missing --allow-unexpected --min-top1 --max-kl --structure-only --fail-fast --config
+        --allow-missing --allow-unexpected --strict
+        --min-top1 --max-kl --structure-only --fail-fast --config
         --rename --rename-expected --auto-pair --shards --logits --top-k --tokenizer --no-explain
         --trace --trace-threshold --order --baseline --mask -d --diff --all --sort -q --quiet
         -i --interactive --report --json -j --jobs --scheduler""",
@@ -38,7 +39,14 @@ SIGNATURES = {
 
 
 def test_exported_names():
-    assert set(tensordiff.__all__) == {*SIGNATURES, "Entry", "Report", "Tensor", "TensorDiffError"}
+    assert set(tensordiff.__all__) == {
+        *SIGNATURES,
+        "Entry",
+        "Report",
+        "Tensor",
+        "TensorDiffError",
+        "TensorDiffWarning",
+    }
     assert tensordiff.testing.__all__ == ["assert_close"]
     plugins = """BoxedTensor Contents Fault Folder FolderReader FormatError Reader Source
         StoredTensor Tensor require"""

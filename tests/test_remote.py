@@ -11,7 +11,7 @@ import pytest
 from helpers import FORMATS, compare, random, save_safetensors, statuses
 from moto.server import ThreadedMotoServer
 
-from tensordiff._storage import remote
+from tensordiff._storage import patience, remote
 
 WEIGHTS = {"big": random(1500, 2000), "small": random(3)}
 SIZE = WEIGHTS["big"].nbytes
@@ -44,7 +44,7 @@ class Handler(SimpleHTTPRequestHandler):
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    monkeypatch.setattr(remote, "FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(patience, "FIRST_PAUSE_SECONDS", 0)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
         server.sent, server.paths, server.ignores_range, server.fault = [], [], False, lambda: None
@@ -86,7 +86,7 @@ def test_passing_faults_are_retried_a_bounded_number_of_times(server, cli, fault
     server.fault = lambda: fault
     outcome = cli("compare", "a.safetensors", url)
     assert outcome.code == 2
-    assert f"failed {remote.ATTEMPTS} times" in outcome.err
+    assert f"failed {patience.ATTEMPTS} times" in outcome.err
 
 
 @pytest.mark.parametrize(

@@ -34,8 +34,7 @@ def test_one_changed_weight_of_300(cli):
         f"{MODEL['layers.7.k.weight'][2, 5]:.4f}"[:-1],
     ):
         assert words in outcome.out
-    atol = outcome.out.split("--atol ")[1].split()[0]
-    assert cli("compare", *paths, "--atol", atol).code == 0
+    assert "--atol" not in outcome.out
     assert cli("compare", *paths, "-q").out == f"{lines[-1]}\n"
     assert len(cli("compare", *paths, "--all").out.splitlines()) > 300
 

@@ -185,7 +185,6 @@ def test_eight_bit_floats_do_not_pass_everything(dtype):
 def test_one_sided_keys_fail_but_are_no_divergence():
     report = traced({"lost": H, "h": H}, {"h": half(H), "new": -H[0]})
     assert (report.ok, report.first_divergence) == (False, None)
-    assert report.suggestions[0].args == ("--allow-missing", "--allow-unexpected")
     assert traced({"lost": H, "h": H}, {"h": -H}).first_divergence.key == "h"
 
 

@@ -40,7 +40,7 @@ def test_verdicts_agree_with_torch_away_from_the_boundary(dtype):
         (torch.float32, torch.bfloat16, (1.6e-2, 1e-5)),
         (torch.float16, torch.float64, (1e-3, 1e-5)),
         (torch.complex128, torch.complex128, (1e-7, 1e-7)),
-        (torch.int64, torch.float32, (1.3e-6, 1e-5)),
+        (torch.int64, torch.float32, (0, 0)),
         (torch.float32, torch.float8_e4m3fn, (0, 0)),
     ],
 )

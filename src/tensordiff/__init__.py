@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ._api import compare, dump, hist, load, record
-    from ._core.errors import TensorDiffError
+    from ._core.errors import TensorDiffError, TensorDiffWarning
     from ._core.results import Entry, Report
     from ._core.tensor import Tensor
 
@@ -17,6 +17,7 @@ __all__ = [
     "Report",
     "Tensor",
     "TensorDiffError",
+    "TensorDiffWarning",
     "compare",
     "dump",
     "hist",
@@ -29,6 +30,7 @@ _HOMES = {
     "Report": "._core.results",
     "Tensor": "._core.tensor",
     "TensorDiffError": "._core.errors",
+    "TensorDiffWarning": "._core.errors",
 }
 
 

@@ -28,6 +28,7 @@ class Keywords(TypedDict, total=False):
     ignore_dtype: bool
     allow_missing: bool
     allow_unexpected: bool
+    strict: bool
     structure_only: bool
     fail_fast: bool
     config: Path | None

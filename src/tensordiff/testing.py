@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any, Unpack
 
 from ._api import compare
+from ._core.errors import TensorDiffWarning
 from ._keywords import Keywords
-from ._reports import terminal
+from ._reports import summary, terminal
 from ._reports.text import as_text
 
 __all__ = ["assert_close"]
@@ -16,7 +18,7 @@ def assert_close(actual: Any, expected: Any, **options: Unpack[Keywords]) -> Non
     """Raise AssertionError, with the command line's report, unless `compare` passes.
 
     The order of the arguments is that of `torch.testing.assert_close`. Trouble, such as an
-    unreadable file, raises TensorDiffError.
+    unreadable file, raises TensorDiffError. What limits a pass is a TensorDiffWarning.
     """
     __tracebackhide__ = True
     report = compare(expected=expected, actual=actual, **options)
@@ -24,3 +26,5 @@ def assert_close(actual: Any, expected: Any, **options: Unpack[Keywords]) -> Non
         hint = "Here a flag is a keyword: --allow-missing is allow_missing=True.\n"
         text = as_text(terminal.render(report, terminal.View()))
         raise AssertionError(f"tensors differ\n{hint if report.suggestions else ''}{text}")
+    for text in (*summary.cautions(report), *summary.side_file_texts(report)):
+        warnings.warn(text, TensorDiffWarning, stacklevel=2)

@@ -74,6 +74,7 @@ def command(
     requests, inputs = [*reports, "json"] if as_json else reports, Inputs()
     with ExitStack() as cleanup:
         destinations = Destinations(requests, named, inputs, cleanup)
+        destinations.refuse_if_any_is_bad(redacted(expected), redacted(actual))
         try:
             if differences and everything:
                 raise TensorDiffError("--diff cannot be combined with --all")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Any
 
 from .._core.errors import TensorDiffError
@@ -23,40 +24,83 @@ class Destinations:
         self, requests: Sequence[str], named: Sequence[Any], inputs: Inputs, cleanup: ExitStack
     ) -> None:
         self._files: list[tuple[str, PendingFile]] = []
+        self._places: set[str] = set()
         self.on_stdout: str | None = None
         self.formats: set[str] = set()
-        taken = set()
+        self._refusals: list[TensorDiffError] = []
         for request in dict.fromkeys(requests):
-            name, has_path, path = request.partition("=")
-            if name not in formats.FORMATS:
-                hint = (
-                    did_you_mean(name, formats.FORMATS)
-                    or f"; there are {', '.join(formats.FORMATS)}"
-                )
-                raise TensorDiffError(f"--report {request}: unknown format{hint}")
-            if has_path and not path:
-                raise TensorDiffError(f"--report {request}: the path is empty")
-            path = os.path.expanduser(path) if path not in ("-", "/dev/stdout") else ""
-            if (place := path and os.path.realpath(path)) in taken:
-                raise TensorDiffError(
-                    f"--report {request}: another report goes to {path or 'stdout'}"
-                )
-            taken.add(place)
-            self.formats.add(name)
-            if path:
-                refuse_inside(path, named)
-                _refuse_data_file(path)
-                self._files.append((name, cleanup.enter_context(PendingFile(path, inputs))))
-            else:
-                self.on_stdout = name
+            try:
+                name, path = self._parsed(request)
+                if path:
+                    refuse_inside(path, named)
+                    _refuse_data_file(path)
+                    file = PendingFile(path, inputs, append=_is_step_summary(path))
+                    self._files.append((name, cleanup.enter_context(file)))
+                else:
+                    self.on_stdout = name
+                self.formats.add(name)
+            except TensorDiffError as error:
+                self._refusals.append(error)
+
+    def _parsed(self, request: str) -> tuple[str, str]:
+        """The format, and the path or "" for stdout."""
+        name, has_path, path = request.partition("=")
+        if name not in formats.FORMATS:
+            hint = (
+                did_you_mean(name, formats.FORMATS) or f"; there are {', '.join(formats.FORMATS)}"
+            )
+            raise TensorDiffError(f"--report {request}: unknown format{hint}")
+        if has_path and not path:
+            raise TensorDiffError(f"--report {request}: the path is empty")
+        path = os.path.expanduser(path) if path not in ("-", "/dev/stdout") else ""
+        if (place := path and os.path.realpath(path)) in self._places:
+            raise TensorDiffError(f"--report {request}: another report goes to {path or 'stdout'}")
+        self._places.add(place)
+        return name, path
 
     def write(self, report: Report, sort: str | None) -> None:
-        for _, file in self._files:
-            file.check()
+        """If one cannot be written, the run is trouble, and all the others say so."""
+        current = None
+        try:
+            for _, current in self._files:
+                current.check()
+            for name, current in self._files:
+                current.write(formats.render(name, report, sort).encode())
+            for _, current in self._files:
+                current.commit()
+            current = None
+            if self.on_stdout:
+                console.write(formats.render(self.on_stdout, report, sort).encode())
+        except TensorDiffError as error:
+            self._write_trouble(replace(report, trouble=str(error)), sort, failed=current)
+            raise
+
+    def refuse_if_any_is_bad(self, expected: str, actual: str) -> None:
+        """No work is done then, but a report from an earlier run is not left to say PASS."""
+        if self._refusals:
+            self._files = [(name, file) for name, file in self._files if file.replaces_a_file]
+            self._write_trouble(
+                Report(expected, actual, trouble=str(self._refusals[0])), None, None
+            )
+            raise self._refusals[0]
+
+    def _write_trouble(self, report: Report, sort: str | None, failed: PendingFile | None) -> None:
         for name, file in self._files:
-            file.commit(formats.render(name, report, sort).encode())
-        if self.on_stdout:
-            console.write(formats.render(self.on_stdout, report, sort).encode())
+            if file is not failed:
+                try:
+                    file.write(formats.render(name, report, sort).encode())
+                    file.commit()
+                except TensorDiffError:
+                    file.discard_target()
+        if self.on_stdout and failed:
+            with suppress(TensorDiffError):
+                console.write(formats.render(self.on_stdout, report, sort).encode())
+
+
+def _is_step_summary(path: str) -> bool:
+    """GitHub gives all commands of a step one file, to which each adds its part."""
+    summary = os.environ.get("GITHUB_STEP_SUMMARY")
+    return bool(summary) and os.path.realpath(path) == os.path.realpath(summary or "")
 
 
 def _refuse_data_file(path: str) -> None:

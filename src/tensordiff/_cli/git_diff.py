@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import click
 
-from .._core.errors import TensorDiffError
+from .._core.errors import TensorDiffError, cause_of
 from .._reports.text import Line
 from . import console
 from .parsing import Command
@@ -41,13 +41,21 @@ def command(path: str, versions: tuple[str, ...]) -> int:
             lines.append(Line("unmerged"))
         elif os.devnull in (old := versions[0], new := versions[3]):
             change, file = ("added", new) if old == os.devnull else ("deleted", old)
-            listing = listing_of(load_dump(file), Options(), stats=False)
+            listing = listing_of(load_dump(_detached(file)), Options(), stats=False)
             lines += tree.render(replace(listing, name=change), False, console.width())
         else:
-            report = run_comparison(old, new, {"exact": True})
+            report = run_comparison(_detached(old), _detached(new), {"exact": True})
             named = replace(report, expected=f"a/{path}", actual=f"b/{(*versions[6:], path)[0]}")
             lines += terminal.render(named, terminal.View(width=console.width()))
-    except TensorDiffError as error:
-        lines.append(Line(f"ERROR: {error}", "bold red"))
+    except (TensorDiffError, OSError) as error:
+        lines.append(Line(f"ERROR: {cause_of(error)}", "bold red"))
     console.show([*lines, Line()])
     return 0
+
+
+def _detached(path: str) -> object:
+    """git hands over one file at a time, so the files beside it may be of another revision."""
+    from .._core.source import Detached
+    from .._storage.local import FileSource
+
+    return Detached(FileSource(path))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import click
@@ -53,7 +53,7 @@ def cli() -> None:
     """The diff for tensor dumps. Exits 0 if they match, 1 if they differ, 2 on trouble."""
 
 
-def main(args: Sequence[str]) -> int:
+def main(args: Sequence[str], was_interrupted: Callable[[], bool] = bool) -> int:
     """The exit code. Click's own loop is not used, since it exits 1, which means "different"."""
     try:
         with cli.make_context("tensordiff", list(args)) as context:
@@ -64,12 +64,14 @@ def main(args: Sequence[str]) -> int:
         error.show()
     except click.ClickException as error:
         complain(f"{redacted(error.format_message())} (see --help)")
-    except KeyboardInterrupt:
-        complain("interrupted")
-        return INTERRUPTED
-    except TensorDiffError as error:
-        complain(str(error))
-    except Exception as error:
+    except (KeyboardInterrupt, Exception) as error:
+        # An interrupt in the middle of an import can come out as any error.
+        if isinstance(error, KeyboardInterrupt) or was_interrupted():
+            complain("interrupted")
+            return INTERRUPTED
+        if isinstance(error, TensorDiffError):
+            complain(str(error))
+            return TROUBLE
         if os.environ.get("TENSORDIFF_DEBUG"):
             import traceback
 
@@ -83,6 +85,13 @@ def main(args: Sequence[str]) -> int:
     return TROUBLE
 
 
+def _stand_in_for_closed_streams() -> None:
+    """Or the next file that is opened would get their number, and what is written to them."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+
+
 def run() -> NoReturn:
     if "_TENSORDIFF_COMPLETE" in os.environ:
         cli.main(prog_name="tensordiff")
@@ -90,8 +99,15 @@ def run() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Nearly all objects live to the end, so frequent collections only cost time.
     gc.set_threshold(100_000, 50, 50)
-    system.interrupt_on_termination()
-    code = main(sys.argv[1:])
+    _stand_in_for_closed_streams()
+    signals: list[int] = []
+
+    def interrupt(number: int, frame: object) -> None:
+        signals.append(number)
+        raise KeyboardInterrupt
+
+    system.on_termination(interrupt)
+    code = main(sys.argv[1:], was_interrupted=lambda: bool(signals))
     if code == INTERRUPTED:
         os._exit(code)  # without waiting for threads that are in the middle of a read
     gc.freeze()

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from .notices import Notice
+from .source import Source
 from .tensor import Tensor
 
 
@@ -87,11 +88,22 @@ class UnreadableFile:
         return Item(self.key, Fault(self.cause), self.file)
 
 
+class ForeignWeights(NamedTuple):
+    """A file or folder in a format that is recognised and not read. Only its bytes can pass."""
+
+    kind: str
+    sources: Mapping[str, Source]  # by their paths from it
+    as_unreadable: UnreadableFile  # what it is unless the other side has the same bytes
+
+
 @dataclass
 class Dump:
     name: str
     items: dict[str, Item] = field(default_factory=dict)
     unreadable: dict[str, UnreadableFile] = field(default_factory=dict)
+    foreign: dict[str, ForeignWeights] = field(default_factory=dict)
+    # The files that hold no tensors, by relative path; None for one that cannot be opened.
+    side_files: dict[str, Source | None] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)
     relative_paths: dict[str, str] = field(default_factory=dict)  # of the files that were read
     raw_globs: set[str] = field(default_factory=set)  # those of --raw that matched something
@@ -106,3 +118,7 @@ class Dump:
     @property
     def is_empty(self) -> bool:
         return not (self.items or self.unreadable)
+
+    @property
+    def tensor_elements(self) -> int:
+        return sum(item.leaf.size for item in self.items.values() if isinstance(item.leaf, Tensor))

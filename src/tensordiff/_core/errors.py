@@ -21,8 +21,24 @@ class TensorDiffError(Exception):
     report: Report | None = None
 
 
+class TensorDiffWarning(UserWarning):
+    """A comparison passed, with a limit on what that means."""
+
+
 class FormatError(TensorDiffError):
     """A file cannot be read. The message is the cause; the caller adds the file's name."""
+
+
+class LimitError(FormatError):
+    """A file as a whole asks too much, so none of it is read."""
+
+
+class DetachedFileError(FormatError):
+    """A file names another, but was handed over without its folder."""
+
+
+class ForeignFormatError(FormatError):
+    """A folder is in a format that is recognised and not read. The message names it."""
 
 
 class PartialFileError(FormatError):

@@ -9,7 +9,7 @@ import numpy as np
 
 from . import keys, limits
 from .dump import Annotated, Fault, Item, Symbol
-from .errors import FormatError
+from .errors import FormatError, LimitError
 from .tensor import ArrayTensor, Tensor
 
 _SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes, Symbol})
@@ -51,10 +51,12 @@ class Simplifier:
         if id(value) in self._open:
             return Symbol(f"<cycle to depth {self._open[id(value)]}>")
         if len(self._open) >= limits.NESTING:
-            raise FormatError(f"it is nested past the limit of {limits.NESTING} levels")
+            raise LimitError(f"it is nested past the limit of {limits.NESTING} levels")
         self._open[id(value)], before = len(self._open), self._expanded
-        result = self._convert(value)
-        del self._open[id(value)]
+        try:
+            result = self._convert(value)
+        finally:
+            del self._open[id(value)]
         weight = len(value) // 64 if _is_long_text(value) else 1
         self._count(weight, weight)
         # The value is kept too, so that its id is not given to another object.
@@ -65,7 +67,7 @@ class Simplifier:
         self._distinct += distinct
         self._expanded += expanded
         if self._expanded > limits.SHARING_FREE_NODES + limits.SHARING_FACTOR * self._distinct:
-            raise FormatError(
+            raise LimitError(
                 f"its containers are shared over {limits.SHARING_FACTOR} times, past the limit"
             )
 

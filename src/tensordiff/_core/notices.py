@@ -22,6 +22,13 @@ class Caution:
 
 
 @dataclass(frozen=True, slots=True)
+class Discrepancy(Caution):
+    """A difference that fails only under --strict. `label` stands for it in the verdict line."""
+
+    label: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class LeftOut:
     """Entries that were not compared."""
 

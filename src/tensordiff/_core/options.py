@@ -78,6 +78,7 @@ class Judging:
     ignore_dtype: bool = _switch("Judge values alone.")
     allow_missing: bool = _switch("Pass keys that ACTUAL lacks.")
     allow_unexpected: bool = _switch("Pass keys that only ACTUAL has.")
+    strict: bool = _switch("Also fail on side files, metadata, replicas or ranks that differ.")
     structure_only: bool = _switch("Compare keys, shapes and dtypes; read no tensor data.")
     fail_fast: bool = _switch("Stop at the first failure.")
     config: str | None = _one("path", "FILE", "A TOML file of defaults and per-key rules.")

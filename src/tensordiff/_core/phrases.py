@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import shlex
 from collections.abc import Iterable, Sequence
 
 
@@ -29,3 +31,17 @@ def runs(numbers: Iterable[int]) -> list[tuple[int, int]]:
 
 def spans(numbers: Iterable[int]) -> list[str]:
     return [str(first) if first == last else f"{first}-{last}" for first, last in runs(numbers)]
+
+
+def shell_word(text: str) -> str:
+    """Quoted so that a shell gives back this very text, and so that all of it can be printed."""
+    if text.isprintable():
+        return shlex.quote(text)
+    octets = text.encode(errors="surrogateescape" if _is_a_path(text) else "surrogatepass")
+    plain = (chr(b) if 32 <= b < 127 and chr(b) not in "'\\" else f"\\x{b:02x}" for b in octets)
+    return f"$'{''.join(plain)}'"
+
+
+def _is_a_path(text: str) -> bool:
+    """Whether its surrogates, if any, stand for bytes that were not UTF-8."""
+    return not re.search("[\ud800-\udc7f\udd00-\udfff]", text)

@@ -172,6 +172,7 @@ class Entry:
     error: str | None = None
     logits: Logits | None = None
     trace: Drift | None = None
+    _offers_tolerance: bool = False  # its error looks like rounding, and no fault would pass too
 
     def _to_dict(self) -> dict[str, Any]:
         fields: dict[str, Any] = {"key": self.key, "status": self.status, "failed": self.failed}
@@ -200,6 +201,34 @@ class Trace:
 
 
 @dataclass(frozen=True, slots=True)
+class Coverage:
+    """The share of each side's tensor elements whose values were judged."""
+
+    expected: float = 0.0
+    actual: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """A value of a JSON file. `absent` names the side that lacks its key."""
+
+    key: str
+    expected: Any
+    actual: Any
+    absent: Literal["expected", "actual"] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SideFile:
+    """A file that holds no tensors. `more_changes` counts those that are not listed."""
+
+    file: str
+    status: Literal["equal", "different", "missing", "unexpected", "unread"]
+    changes: tuple[Change, ...] = ()
+    more_changes: int = 0
+
+
+@dataclass(frozen=True, slots=True)
 class Report:
     """`left_out` counts entries that were not compared, by reason. `trouble` means exit 2."""
 
@@ -215,10 +244,21 @@ class Report:
     first_divergence: Divergence | None = None
     trouble: str | None = None
     _pictures: Mapping[str, Picture] = field(default_factory=dict)
+    coverage: Coverage = Coverage()
+    side_files: tuple[SideFile, ...] = ()
+    discrepancies: tuple[str, ...] = ()  # those of the warnings that --strict fails, in short
+    strict: bool = False
+
+    @property
+    def fails_strictly(self) -> bool:
+        differs = self.discrepancies or any(file.status != "equal" for file in self.side_files)
+        return self.strict and bool(differs)
 
     @property
     def exit_code(self) -> int:
-        return 2 if self.trouble else int(any(entry.failed for entry in self.entries))
+        if self.trouble:
+            return 2
+        return int(self.fails_strictly or any(entry.failed for entry in self.entries))
 
     @property
     def ok(self) -> bool:
@@ -236,6 +276,7 @@ class Report:
         names = (
             *("skipped", "suggestions", "first_divergence", "trace"),
             *("warnings", "left_out", "structure_only", "trouble"),
+            *("coverage", "side_files", "discrepancies", "strict"),
         )
         return {
             "schema_version": SCHEMA_VERSION,

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .dtypes import Array
-from .errors import FormatError
+from .errors import DetachedFileError, FormatError
 
 Fill = Callable[[memoryview, int], None]
 # Reads that cost this many bytes to start are few and large.
@@ -127,6 +127,20 @@ class Extent(NamedTuple):
     stop: int
 
 
+class Detached(WholeFile):
+    """A copy of a file, such as git makes, that must not take its neighbours for its own."""
+
+    def __init__(self, base: Source) -> None:
+        super().__init__(base.name, base.size)
+        self._base = base
+
+    def opened(self) -> AbstractContextManager[Fill]:
+        return self._base.opened()
+
+    def _sibling(self, relative: str) -> Source:
+        raise DetachedFileError(f"it needs {relative}, which was not handed over with it")
+
+
 class BytesSource(Source):
     def __init__(self, data: bytes, name: str = "<memory>") -> None:
         self.name, self.size, self._data = name, len(data), data
@@ -188,3 +202,12 @@ class _SourceFile(io.RawIOBase):
             self._source.read_into(memoryview(buffer)[:count], self._position)
         self._position += count
         return count
+
+
+def same_bytes(first: Source, second: Source) -> bool:
+    """It stops at the first difference."""
+    if first.size != second.size:
+        return False
+    step = 1 << 22
+    pieces = ((start, min(step, first.size - start)) for start in range(0, first.size, step))
+    return all(first.read(*piece) == second.read(*piece) for piece in pieces)

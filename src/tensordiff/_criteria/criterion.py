@@ -11,9 +11,10 @@ from .._core.notices import Notice
 from .._core.options import Options
 from .._core.results import Drift, Finding, Tolerance
 from .._core.tensor import Tensor
-from .._kernel.tally import Bounds
+from .._kernel.tally import Bounds, Tally
 from .._pairing.pair import Pair
 from .._scan.chunk import Maker, Measured
+from .._scan.masks import row_mask
 from .._trace.baseline import Baseline
 
 
@@ -35,6 +36,11 @@ class Setting(NamedTuple):
     mask: Array | None
     baseline: Baseline | None
 
+    def unmasked_share(self, subject: Subject, tally: Tally) -> float:
+        """Padding is left out only where the tensors differ."""
+        mask = None if tally.equal else row_mask(self.mask, subject.expected.shape)
+        return 1.0 if mask is None else float(mask.aligned.mean())
+
 
 class Verdict(NamedTuple):
     """On the values alone; shape and dtype are judged apart."""
@@ -43,6 +49,7 @@ class Verdict(NamedTuple):
     tolerance: Tolerance | None = None  # where elements were judged
     drift: Drift | None = None
     findings: tuple[Finding, ...] = ()
+    share: float = 1.0  # of the elements that had a say; a mask leaves out the rest
     can_diverge: bool = True  # whether a failure marks a place where a trace goes wrong
     # How closely a cause must explain the difference, if not to the element tolerance.
     cause_bounds: Bounds | None = None

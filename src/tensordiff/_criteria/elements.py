@@ -53,7 +53,12 @@ def bounds_for(expected: DType, actual: DType, policy: Policy) -> Bounds:
     coarser = dtypes.coarser(expected, actual)
     if not coarser.inexact:
         return Bounds(0.0, float(policy.int_atol))
-    rtol, atol = (1e-7, 1e-7) if coarser.eps < 1e-15 else _DEFAULTS.get(coarser.eps, (0.0, 0.0))
+    if not (expected.inexact and actual.inexact):
+        rtol, atol = 0.0, float(policy.int_atol)  # an integer is exact, whatever it is held against
+    elif coarser.eps < 1e-15:
+        rtol, atol = 1e-7, 1e-7
+    else:
+        rtol, atol = _DEFAULTS.get(coarser.eps, (0.0, 0.0))
     return Bounds(
         rtol if policy.rtol is None else policy.rtol,
         atol if policy.atol is None else policy.atol,

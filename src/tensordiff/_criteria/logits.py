@@ -20,4 +20,5 @@ class LogitsGates(Criterion):
             and sums.figures.kl_max <= (float("inf") if options.max_kl is None else options.max_kl)
             and sums.figures.top1_agreement >= (options.min_top1 or 0)
         )
-        return Verdict(passes, can_diverge=False)  # a gate says nothing about rounding noise
+        share = self.setting.unmasked_share(subject, measured.tally)
+        return Verdict(passes, share=share, can_diverge=False)  # a gate says nothing about noise

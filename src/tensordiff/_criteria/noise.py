@@ -65,7 +65,8 @@ class Noise(Criterion):
             noise = 2 * min(drift.limit, 0.05)
             atol = noise * tally.moments.expected_rms
             cause_bounds = subject.bounds._replace(rtol=noise, atol=atol)
-        return Verdict(passes, drift=drift, cause_bounds=cause_bounds)
+        share = self.setting.unmasked_share(subject, tally)
+        return Verdict(passes, drift=drift, share=share, cause_bounds=cause_bounds)
 
     def notices(self) -> list[Notice]:
         notices: list[Notice] = (

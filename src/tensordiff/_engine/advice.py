@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from .._core.dump import Dump
-from .._core.notices import Caution, Suggestion
+from .._core.notices import Caution, Discrepancy, Suggestion
 from .._core.options import Options
 from .._core.phrases import counted, some
 from .._core.results import Entry
+from .surplus import allowances, unmatched_layouts
 
 
 def shares_nan(entry: Entry) -> bool:
@@ -25,21 +26,25 @@ def cautions(expected: Dump, actual: Dump, entries: Sequence[Entry]) -> Iterator
         yield Caution(
             f"NaN on both sides, taken as equal (--no-equal-nan fails it): {some(with_nan)}"
         )
-    ours, theirs = expected.metadata, actual.metadata
+    yield from _metadata(expected.metadata, actual.metadata)
+    yield from unmatched_layouts(entries)
+
+
+def _metadata(ours: Mapping[str, str], theirs: Mapping[str, str]) -> Iterator[Discrepancy]:
     if changed := [key for key in ours if theirs.get(key, ours[key]) != ours[key]]:
-        yield Caution(f"the files' metadata differs, and is not judged: {some(changed)}")
+        yield Discrepancy(f"the files' metadata differs: {some(changed)}", label="metadata differs")
+    for side, own, other in (("expected", ours, theirs), ("actual", theirs, ours)):
+        if lone := [key for key in own if key not in other]:
+            text = f"only {side} has the metadata {some(lone)}"
+            yield Discrepancy(text, label="metadata on one side")
 
 
 def suggestions(
     entries: Sequence[Entry], earlier: Sequence[Suggestion], ordered: bool, options: Options
 ) -> Iterator[Suggestion]:
-    failing = [entry for entry in entries if entry.failed]
-    different = [entry for entry in failing if entry.status == "different"]
-    if failing and len(failing) < len(entries) and not earlier:
-        statuses = sorted({entry.status for entry in failing})
-        if set(statuses) <= {"missing", "unexpected"}:
-            text = "all that both sides have passes; if the other keys do not matter"
-            yield Suggestion(text, tuple(f"--allow-{status}" for status in statuses))
+    different = [entry for entry in entries if entry.status == "different"]
+    if not earlier:
+        yield from allowances(entries)
     if options.trace:
         return
     kinds = {side.dtype for entry in different for side in (entry.expected, entry.actual) if side}

@@ -32,6 +32,7 @@ class Case:
     logits: Logits | None = None
     spreads: tuple[Spread, ...] = ()
     means: tuple[float | None, float | None] = (None, None)
+    offers_tolerance: bool = False
 
     @property
     def has_diverged(self) -> bool:
@@ -59,6 +60,7 @@ def entry_of(case: Case) -> Entry:
         error=case.error,
         logits=case.logits,
         trace=verdict and verdict.drift,
+        _offers_tolerance=case.offers_tolerance,
     )
 
 

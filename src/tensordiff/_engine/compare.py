@@ -8,6 +8,7 @@ from typing import Any
 from .._core.dump import Dump
 from .._core.errors import TensorDiffError
 from .._core.notices import (
+    Discrepancy,
     LeftOut,
     LooksSharded,
     Notice,
@@ -19,7 +20,7 @@ from .._core.notices import (
 )
 from .._core.options import Options
 from .._core.phrases import counted, some
-from .._core.results import Divergence, Entry, Report
+from .._core.results import Coverage, Divergence, Entry, Report, Side
 from .._criteria.criterion import Setting
 from .._loading.load import load_dump
 from .._pairing.config import Rule, settings
@@ -35,9 +36,12 @@ from .._trace.mask import read_mask
 from .._trace.order import in_listed_order
 from . import advice, explain
 from .case import Case, entry_of
+from .foreign import settle_foreign_weights
 from .judge import Judge, Judged
 from .logits import LogitsReporter
 from .pictures import pictures
+from .rounding import mark_tolerance_offers
+from .side_files import compare_side_files
 
 
 def run_comparison(
@@ -53,12 +57,13 @@ def run_comparison(
     options, rules = settings(keywords, inputs)
     given = [expected, actual] if options.baseline is None else [expected, actual, options.baseline]
     dumps = [load_dump(location, options, inputs) for location in given]
-    for dump in dumps:
-        _refuse_empty(dump)
     rechecks = [dump.recheck for dump in dumps if dump.recheck]
     with workers_for(options, remote=bool(rechecks)) as workers:
+        settle_foreign_weights(dumps, options, workers)
+        for dump in dumps:
+            _refuse_empty(dump)
         report = _Comparison(dumps, options, rules, inputs, workers).run(progress, with_pictures)
-    for recheck in rechecks:
+    for recheck in () if report.trouble else rechecks:
         recheck()
     return report
 
@@ -97,7 +102,9 @@ class _Comparison:
         divergence = _first_divergence(cases) if follows_order else None
         first = divergence.key if divergence else None
         drawn = pictures(cases, first, self._workers) if with_pictures else {}
+        mark_tolerance_offers(cases)
         entries = tuple(_entries(cases))
+        totals = expected.tensor_elements, actual.tensor_elements
         notices = self._notices + judge.criteria.notices()
         notices += advice.cautions(expected, actual, entries)
         notices += advice.suggestions(entries, of_kind(Suggestion, notices), plan.ordered, options)
@@ -112,8 +119,12 @@ class _Comparison:
             structure_only=options.structure_only,
             trace=judge.criteria.trace,
             first_divergence=divergence,
-            trouble=_trouble(entries),
+            trouble=_trouble(entries, both_hold_tensors=all(totals)),
             _pictures=drawn,
+            coverage=Coverage(*map(_share, judge.elements_judged, totals)),
+            side_files=compare_side_files(expected, actual, options, self._workers),
+            discrepancies=tuple({each.label: None for each in of_kind(Discrepancy, notices)}),
+            strict=options.strict,
         )
 
     def _plan(self) -> Plan:
@@ -179,10 +190,22 @@ def _entries(cases: list[Case]) -> Iterator[Entry]:
         yield entry_of(cases.pop())
 
 
-def _trouble(entries: Sequence[Entry]) -> str | None:
+def _share(part: float, whole: int) -> float:
+    return min(part / whole, 1.0) if whole else 1.0
+
+
+def _has_elements(side: Side | None) -> bool:
+    return side is not None and side.shape is not None and 0 not in side.shape
+
+
+def _trouble(entries: Sequence[Entry], both_hold_tensors: bool) -> str | None:
     if causes := list(dict.fromkeys(entry.error for entry in entries if entry.error)):
         more = f" (and {counted(len(causes) - 1, 'more error')})" if causes[1:] else ""
         return causes[0] + more
     if not any(entry.failed or (entry.expected and entry.actual) for entry in entries):
         return "nothing to compare: no selected key is on both sides"
+    if both_hold_tensors and not any(entry.failed for entry in entries):
+        tensors = [e for e in entries if _has_elements(e.expected) or _has_elements(e.actual)]
+        if tensors and not any(entry.expected and entry.actual for entry in tensors):
+            return "no tensor was compared: both sides hold some, but none under the same key"
     return None

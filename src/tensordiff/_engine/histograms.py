@@ -71,7 +71,8 @@ def draw_histograms(
         if path.is_symlink():
             raise TensorDiffError(f"{path}: a link, which could lead outside {out}")
         with PendingFile(str(path), inputs) as file:
-            file.commit(picture)
+            file.write(picture)
+            file.commit()
         files[key] = path
     notes = list(warning_texts(notices))
     if others:

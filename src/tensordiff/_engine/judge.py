@@ -34,6 +34,7 @@ class Judge:
     def __init__(self, setting: Setting, logits: LogitsReporter, with_pictures: bool) -> None:
         self._options, self._logits, self._with_pictures = setting.options, logits, with_pictures
         self.criteria = Criteria(setting)
+        self.elements_judged = [0.0, 0.0]  # of each side, as its files hold them
 
     def judge(
         self, pairs: Sequence[Pair], workers: Workers, progress: Progress
@@ -43,9 +44,14 @@ class Judge:
         judged = self._judge_each(copies, workers, progress)
         for pair in pairs:
             if pair.by_rank:
-                yield _worst_rank(pair, [next(judged) for _ in pair.by_rank])
+                result = _worst_rank(pair, [next(judged) for _ in pair.by_rank])
             else:
-                yield next(judged)
+                result = next(judged)
+            if (verdict := result.case.verdict) and (tally := result.case.tally):
+                in_expected, in_actual = pair.stands_for or (tally.pairs, tally.pairs)
+                self.elements_judged[0] += in_expected * verdict.share
+                self.elements_judged[1] += in_actual * verdict.share
+            yield result
 
     def _judge_each(
         self, pairs: list[Pair], workers: Workers, progress: Progress
@@ -119,11 +125,19 @@ def _structural_reasons(pair: Pair, expected: Tensor, actual: Tensor) -> tuple[s
     return reasons
 
 
+def _error_in(pair: Pair) -> str | None:
+    places: dict[str, dict[str, None]] = {}
+    for item in pair.items:
+        if isinstance(item.leaf, Fault):
+            places.setdefault(item.leaf.cause, {})[item.file or item.key] = None
+    return "; ".join(f"{' and '.join(files)}: {cause}" for cause, files in places.items()) or None
+
+
 def _by_structure(pair: Pair) -> Case:
     """What can be said without reading tensor data."""
     policy, notes = pair.policy, pair.notes
-    if errors := [item.error for item in pair.items if item.error]:
-        return Case(pair, "error", failed=True, error="; ".join(dict.fromkeys(errors)))
+    if error := _error_in(pair):
+        return Case(pair, "error", failed=True, error=error)
     if pair.actual is None:
         return Case(pair, "missing", failed=not policy.allow_missing, findings=notes)
     if pair.expected is None:

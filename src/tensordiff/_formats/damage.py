@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import posixpath
+
 from .._core.errors import FormatError, PartialFileError, TensorDiffError, cause_of
 from .._core.source import Source
 from .interface import Contents, Reader
@@ -26,11 +28,13 @@ def everyday_cause(source: Source) -> str | None:
         return "an HTML or XML page, probably an error saved by a download; fetch the file again"
     if source.name.lower().endswith(_UNFINISHED) or (len(head) == HEAD_BYTES and not any(head)):
         return "an unfinished download or copy"
-    if head.startswith(b"\x1f\x8b"):
-        return "gzip data; decompress it first"
-    if head[257:262] == b"ustar":
-        return "a tar archive; unpack it, or save it again if it is from torch before 0.2"
     return None
+
+
+def is_apple_double(source: Source) -> bool:
+    """`._NAME`, in which macOS keeps the attributes of NAME on other file systems."""
+    is_named_so = posixpath.basename(source.name).startswith("._")
+    return is_named_so and head_of(source).startswith(b"\0\5\x16\7")
 
 
 def explained(reader: Reader, source: Source) -> Contents:

@@ -2,37 +2,48 @@
 
 from __future__ import annotations
 
+import importlib
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from .._core.boxes import Box, Shape
 from .._core.dump import Fault
-from .._core.errors import FormatError, require
+from .._core.errors import FormatError, cause_of, require
 from .._core.source import Source
-from .._core.tensor import StoredTensor
+from .._core.tensor import StoredTensor, Tensor
 from .._core.views import BoxedTensor
 from .interface import Contents, Reader
+from .raw import with_type
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 _NESTING = 100
 _CHUNK_BYTES = 1 << 30
+_WHOLE_BYTES = 64 << 20
 # A dataset that was never written takes no room, whatever size it claims.
 _FREE_BYTES, _INFLATION = 1 << 32, 1100
+
+
+@cache
+def _register_filters() -> None:
+    with suppress(ImportError):
+        importlib.import_module("hdf5plugin")
 
 
 @contextmanager
 def _opened(source: Source) -> Iterator[Any]:
     h5py = require("h5py", "hdf5")
+    _register_filters()
     try:
         with source.open() as file, h5py.File(file, "r") as root:
             yield root
     except (OSError, RuntimeError, KeyError, ValueError, TypeError) as error:
         raise FormatError(
-            f"HDF5 data that is cut short, damaged or needs a plugin: {error}"
+            f"HDF5 data that is cut short, damaged or needs hdf5plugin: {error}"
         ) from None
 
 
@@ -59,8 +70,8 @@ class _Sliced(BoxedTensor):
 
 
 class _Walk:
-    def __init__(self, source: Source) -> None:
-        self._source, self._h5py = source, require("h5py", "hdf5")
+    def __init__(self, source: Source, root: Any) -> None:
+        self._source, self._root, self._h5py = source, root, require("h5py", "hdf5")
         # A group that is linked twice is the same dict twice; the caller bounds cycles and sharing.
         self._groups: dict[Any, dict[str, Any]] = {}
 
@@ -80,7 +91,10 @@ class _Walk:
             elif isinstance(child := group[name], self._h5py.Group):
                 entries = {name: self.group(child, depth + 1)}
             elif isinstance(child, self._h5py.Dataset):
-                entries = {name: self._dataset(child), **self._attributes(child, name)}
+                entries = {
+                    name: _or_fault(partial(self._dataset, child)),
+                    **self._attributes(child, name),
+                }
             else:
                 entries = {name: f"datatype {child.dtype}"}
             if clashes := entries.keys() & found.keys():
@@ -89,23 +103,55 @@ class _Walk:
         return found
 
     def _attributes(self, node: Any, owner: str) -> dict[str, Any]:
-        return {f"{owner}@{name}": self._attribute(value) for name, value in node.attrs.items()}
+        def read(name: str) -> Any:
+            return self._plain(node.attrs[name])
 
-    def _attribute(self, value: Any) -> Any:
-        return None if isinstance(value, self._h5py.Empty) else value
+        return {f"{owner}@{name}": _or_fault(partial(read, name)) for name in node.attrs}
+
+    def _plain(self, value: Any) -> Any:
+        """References as the paths that they lead to, wherever in the value they lie."""
+        if isinstance(value, self._h5py.Empty):
+            return None
+        if isinstance(value, self._h5py.Reference):
+            target = self._root[value] if value else None
+            if target is not None and isinstance(value, self._h5py.RegionReference):
+                region = self._h5py.h5r.get_region(value, self._root.id)
+                return f"reference to {target.name}, region {region.encode().hex()}"
+            return None if target is None else f"reference to {target.name}"
+        if isinstance(value, np.ndarray | np.void) and value.dtype.hasobject:
+            return self._plain(value.tolist())
+        return [self._plain(part) for part in value] if isinstance(value, list | tuple) else value
 
     def _dataset(self, dataset: Any) -> Any:
         dtype, shape = dataset.dtype, dataset.shape
         if shape is None:
             return None
-        if dataset.is_virtual or dataset.external:
+        if dataset.external or (dataset.is_virtual and not self._is_all_here(dataset)):
             return Fault(f"{dataset.name} keeps its data in other files, which are not followed")
-        if dtype.subdtype or (dtype.hasobject and not self._h5py.check_string_dtype(dtype)):
-            return Fault(f"{dataset.name} holds references, ragged rows or arrays as elements")
         too_large = dataset.nbytes > _FREE_BYTES + _INFLATION * self._source.size
         if too_large or math.prod(dataset.chunks or ()) * dtype.itemsize > _CHUNK_BYTES:
             return Fault(f"{dataset.name}, or one chunk of it, inflates past the limit")
-        offset = dataset.id.get_offset()
+        if dtype.subdtype or (dtype.hasobject and not self._h5py.check_string_dtype(dtype)):
+            return self._held_whole(dataset)
+        if dtype == "V2" and dataset.attrs.get("dtype") == "bfloat16":  # as Keras saves it
+            return with_type(self._lazy(dataset), "bfloat16")
+        return self._lazy(dataset)
+
+    def _is_all_here(self, virtual: Any, depth: int = 0) -> bool:
+        """A source that is absent would read as the fill value, without a word."""
+        for source in virtual.virtual_sources():
+            link = (
+                self._root.get(source.dset_name, getlink=True) if source.file_name == "." else None
+            )
+            if not isinstance(link, self._h5py.HardLink) or depth > 8:
+                return False
+            target = self._root[source.dset_name]
+            if target.external or (target.is_virtual and not self._is_all_here(target, depth + 1)):
+                return False
+        return True
+
+    def _lazy(self, dataset: Any) -> Tensor:
+        dtype, shape, offset = dataset.dtype, dataset.shape, dataset.id.get_offset()
         is_standard = dtype.kind in "fiu" and dataset.id.get_type() == self._h5py.h5t.py_create(
             dtype
         )
@@ -113,10 +159,28 @@ class _Walk:
             return StoredTensor(self._source, offset, shape, dtype, big_endian=not dtype.isnative)
         return _Sliced(self._source, dataset.name, shape, dtype)
 
+    def _held_whole(self, dataset: Any) -> Any:
+        """Ragged rows, references, and arrays as elements."""
+        if dataset.nbytes > _WHOLE_BYTES:
+            return Fault(f"{dataset.name} must be read whole, and is past the limit for that")
+        values, row_type = dataset[()], self._h5py.check_vlen_dtype(dataset.dtype)
+        if row_type is None or row_type.hasobject or not dataset.shape:
+            return self._plain(values)
+        rows = values.reshape(-1).tolist()
+        lengths = np.array([len(row) for row in rows], np.int64).reshape(values.shape)
+        return {"lengths": lengths, "values": np.concatenate([np.empty(0, row_type), *rows])}
+
+
+def _or_fault(read: Callable[[], Any]) -> Any:
+    try:
+        return read()
+    except (OSError, RuntimeError, KeyError, ValueError, TypeError) as error:
+        return Fault(f"h5py cannot read it: {cause_of(error)}")
+
 
 def _read(source: Source) -> Contents:
     with _opened(source) as root:
-        return Contents(_Walk(source).group(root))
+        return Contents(_Walk(source, root).group(root))
 
 
 def _sniff(source: Source, head: bytes) -> bool:

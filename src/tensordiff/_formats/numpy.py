@@ -11,12 +11,14 @@ import numpy as np
 
 from .._core import dtypes, views
 from .._core.boxes import Shape
+from .._core.dump import Fault
 from .._core.errors import FormatError
 from .._core.source import Source, Window
 from .._core.tensor import StoredTensor, checked_shape
 from .._storage import archive
 from .interface import Contents, Reader
 from .pickles.reading import read_pickles
+from .raw import RawTensor
 
 _MAGIC = b"\x93NUMPY"
 _HEADER_BYTES = 1 << 20  # far below the general limit, since Python's parser reads it
@@ -76,18 +78,20 @@ def _read_npy(source: Source) -> Contents:
 
 
 def _read_npz(source: Source) -> Contents:
-    arrays, warnings = {}, []
-    for name, member in archive.members(source).items():
-        if not name.endswith(".npy"):
-            warnings.append(f"its member {name} is not an array and is not compared")
+    members = archive.members(source)
+    if members and not any(name.endswith(".npy") for name in members):
+        raise FormatError("a zip archive that holds no .npy file")
+    arrays: dict[str, Any] = {}
+    for name, member in members.items():
+        key = name.removesuffix(".npy")
+        if key == name:  # np.load gives such a member as bytes too
+            arrays[f"{name}#" if f"{name}.npy" in members else name] = RawTensor(member)
             continue
         try:
-            arrays[name.removesuffix(".npy")] = _read_array(member)
+            arrays[key] = _read_array(member)
         except FormatError as error:
-            raise FormatError(f"member {name}: {error}") from None
-    if warnings and not arrays:
-        raise FormatError("a zip archive that holds no .npy file")
-    return Contents(arrays, ordered=True, warnings=warnings)
+            arrays[key] = Fault(f"member {name}: {error}")
+    return Contents(arrays, ordered=True)
 
 
 def _is_npy(source: Source, head: bytes) -> bool:
@@ -95,7 +99,7 @@ def _is_npy(source: Source, head: bytes) -> bool:
 
 
 def _is_npz(source: Source, head: bytes) -> bool:
-    return archive.holds(source, head, ".npy")
+    return archive.holds(source, head, (".npy",))
 
 
 NPY = Reader("npy", _read_npy, (".npy",), _is_npy, untyped_arrays=True)

@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from .._core import keys
 from .._core.errors import FormatError, PartialFileError, cause_of
 from .._core.source import Source
-from . import gguf, hdf5, numpy, oneflow, recording, safetensors, shard_index
+from . import foreign, gguf, hdf5, json_values, numpy, oneflow, recording, safetensors, shard_index
 from .damage import explained, head_of, recognizes
 from .interface import Contents, FolderReader, Reader
 from .onnx import model as onnx
@@ -16,7 +16,8 @@ from .torch import distributed
 from .torch import files as torch
 
 ENTRY_POINT_GROUP = "tensordiff.readers"
-_BUILT_IN_FOLDERS: tuple[FolderReader, ...] = ()
+_BUILT_IN_FOLDERS: tuple[FolderReader, ...] = foreign.FOLDERS
+_ONLY_WHEN_GIVEN_DIRECTLY = (json_values.READER,)
 _BUILT_IN = (
     shard_index.READER,
     numpy.NPY,
@@ -66,9 +67,15 @@ class Registry:
         found = _first_named(candidates, lower) or _first_named(self._plugins, lower)
         return (found[0], filename[: len(filename) - found[1]]) if found else (None, filename)
 
+    def by_name_alone(self, filename: str) -> Reader | None:
+        """The same for a file that is given directly."""
+        reader, _ = self.by_name(filename)
+        found = None if reader else _first_named(_ONLY_WHEN_GIVEN_DIRECTLY, filename.lower())
+        return found[0] if found else reader
+
     def read(self, source: Source, promised: Reader | None) -> Contents | None:
         """The contents, or None when the file promises no format and is in none."""
-        if promised is None or promised.filenames:
+        if promised is None or promised.named_by_folder:  # such a name promises little
             reader = self._by_content(source) or promised
             return explained(reader, source) if reader else None
         try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._core.dump import Fault
 from .._core.errors import FormatError
 from .._core.source import Source
 from .._core.tensor import StoredTensor
@@ -50,7 +51,7 @@ def read(source: Source) -> Contents:
     return Contents(tensors, metadata=texts, arbitrary_order=True)
 
 
-def _tensor(source: Source, start: int, name: str, fields: Any) -> StoredTensor:
+def _tensor(source: Source, start: int, name: str, fields: Any) -> StoredTensor | Fault:
     try:
         dtype, shape, (first, last) = fields["dtype"], fields["shape"], fields["data_offsets"]
         is_valid = type(dtype) is str and type(shape) is list and type(first) is type(last) is int
@@ -59,7 +60,7 @@ def _tensor(source: Source, start: int, name: str, fields: Any) -> StoredTensor:
     if not is_valid:
         raise FormatError(f"the header entry of {name} is not valid")
     if dtype not in _DTYPES:
-        raise FormatError(f"{name} has the unknown dtype {dtype!r}")
+        return Fault(f"{name} has the unknown dtype {dtype!r}")
     tensor = StoredTensor(source, start + first, shape, _DTYPES[dtype])
     if tensor.size * tensor.element_type.bits != 8 * (last - first):
         raise FormatError(f"{name} has {last - first:,} bytes, which its shape does not fit")

@@ -7,12 +7,14 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from .._core import keys
-from .._core.dump import Fault, UnreadableFile
-from .._core.errors import FormatError, TensorDiffError, cause_of
+from .._core.dump import Fault, ForeignWeights, UnreadableFile
+from .._core.errors import ForeignFormatError, FormatError, TensorDiffError, cause_of
 from .._core.notices import Caution, Skipped
+from .._core.phrases import shell_word
 from .._core.source import Source
 from .._core.tensor import Tensor
-from .._formats.damage import everyday_cause
+from .._formats.damage import everyday_cause, is_apple_double
+from .._formats.foreign import foreign_kind, foreign_kind_by_name
 from .._formats.interface import Contents, Folder, FolderReader, Reader
 from .._formats.raw import RawTensor
 from .._formats.registry import Registry
@@ -21,8 +23,16 @@ from .builder import DumpBuilder
 from .untyped import RawRules
 
 _UNNAMED_CONTAINERS = ("model", "pytorch_model")
+_WHOLE_DUMP = "."
 _NEVER_TENSORS = (".md", ".txt", ".log", ".json", ".yaml", ".yml", ".py", ".lock")
-_Outcome = Contents | Fault | Skipped
+
+
+class _Foreign(NamedTuple):
+    kind: str
+    source: Source
+
+
+_Outcome = Contents | Fault | Skipped | _Foreign
 
 
 class _File(NamedTuple):
@@ -50,11 +60,36 @@ class FileReading:
 
     def _add_only_file(self, source: Source) -> None:
         filename = posixpath.basename(source.name)
-        contents = self._read(source, filename, self._registry.by_name(filename)[0])
-        if contents is None:
+        outcome = self._read(source, filename, self._registry.by_name_alone(filename))
+        if outcome is None:
             hint = "not in a known format; give headerless data with --raw"
             raise FormatError(everyday_cause(source) or hint)
-        self._builder.add(contents, "", source.name, filename)
+        if isinstance(outcome, Contents):
+            self._builder.add(outcome, "", source.name, filename)
+        else:
+            self._add_foreign(
+                outcome.kind, _WHOLE_DUMP, source.name, "", {"": source}, is_error=True
+            )
+
+    def _add_foreign(
+        self,
+        kind: str,
+        key: str,
+        path: str,
+        covers: str,
+        sources: dict[str, Source],
+        is_error: bool,
+    ) -> None:
+        """It `is_error` even to a command that compares nothing, if tensors were promised."""
+        cause = f"{kind}, which cannot be read; unpack or convert it"
+        if key != _WHOLE_DUMP:
+            cause += f", or leave it out with --exclude {shell_word(key)}"
+        unreadable = UnreadableFile(key, path, cause, covers)
+        self._dump.foreign[key] = ForeignWeights(kind, sources, unreadable)
+        if is_error:
+            self._dump.unreadable[key] = unreadable
+        else:
+            self._dump.notices.append(Skipped(path, f"{kind}, which cannot be read"))
 
     def _add_whole_folders(self, files: list[Found]) -> None:
         """Outer folders first, since one format's folder may hold others as its parts."""
@@ -69,7 +104,7 @@ class FileReading:
 
     def _add_whole_folder(self, folder: str, reader: FolderReader, files: list[Found]) -> None:
         path = posixpath.join(self._dump.name, folder) if folder else self._dump.name
-        prefix = f"{folder}/" if folder else ""
+        key, prefix = folder or _WHOLE_DUMP, f"{folder}/" if folder else ""
         sources = {
             file.relative.removeprefix(prefix): file.source
             for file in files
@@ -79,9 +114,16 @@ class FileReading:
             contents = reader.read(Folder(path, sources))
             self._builder.add(contents, folder, path, folder)
             self._claim(folder, contents.claims)
+        except ForeignFormatError as error:
+            own = {
+                name: source
+                for name, source in sources.items()
+                if not self._registry.by_name(posixpath.basename(name))[0]
+            }
+            self._add_foreign(str(error), key, path, folder, own, is_error=False)
+            self._claim(folder, own)
         except Exception as error:  # a structure that no writer makes fails in arbitrary ways
             cause = f"not a readable {reader.name} folder ({cause_of(error)})"
-            key = folder or "."
             self._dump.unreadable[key] = UnreadableFile(key, path, cause, covers=folder)
             self._claim(folder, sources)
 
@@ -109,19 +151,39 @@ class FileReading:
         problem = file.problem
         if file.source is not None:
             try:
-                contents = self._read(file.source, file.relative, reader)
-                return contents or Skipped(file.source.name, "not in a known format")
+                if is_apple_double(file.source):
+                    return Skipped(file.source.name, "macOS attributes of another file")
+                if outcome := self._read(file.source, file.relative, reader):
+                    return outcome
+                if not foreign_kind_by_name(posixpath.basename(file.relative)):
+                    self._dump.side_files[file.relative] = file.source
+                    return Skipped(file.source.name, "not in a known format")
+                problem = everyday_cause(file.source) or "not in a known format"
             except (TensorDiffError, OSError) as error:
                 problem = cause_of(error)
-        harmless = file.harmless or (not file.source and file.relative.endswith(_NEVER_TENSORS))
-        return Skipped(self._path(file), problem) if harmless and not reader else Fault(problem)
+        if reader is None and file.harmless:
+            return Skipped(self._path(file), problem)
+        if reader is None and not file.source and file.relative.endswith(_NEVER_TENSORS):
+            self._dump.side_files[file.relative] = None
+            return Skipped(self._path(file), problem)
+        return Fault(problem)
 
-    def _read(self, source: Source, relative: str, reader: Reader | None) -> Contents | None:
+    def _read(
+        self, source: Source, relative: str, reader: Reader | None
+    ) -> Contents | _Foreign | None:
         dtype = self._raw_rules.dtype_for(relative, source.name)
-        if dtype is None or (reader and reader.untyped_arrays):
-            return self._registry.read(source, reader)
-        name = "" if reader and reader.named_by_folder else None
-        return Contents(RawTensor(source, dtype), name=name)
+        if dtype is not None and not (reader and reader.untyped_arrays):
+            name = "" if reader and reader.named_by_folder else None
+            return Contents(RawTensor(source, dtype), name=name)
+        try:
+            contents = self._registry.read(source, reader)
+        except FormatError:
+            if kind := foreign_kind(source, was_refused=True):
+                return _Foreign(kind, source)
+            raise
+        if contents is None and (kind := foreign_kind(source, was_refused=False)):
+            return _Foreign(kind, source)
+        return contents
 
     def _path(self, file: Found) -> str:
         return file.source.name if file.source else posixpath.join(self._dump.name, file.relative)
@@ -137,7 +199,11 @@ class FileReading:
             except FormatError as error:
                 outcome = Fault(str(error))
         covers = keys.join(file.folder, "" if file.stem in _UNNAMED_CONTAINERS else file.stem)
-        self._dump.unreadable[relative] = UnreadableFile(relative, path, outcome.cause, covers)
+        if isinstance(outcome, _Foreign):
+            sources, is_promised = {"": outcome.source}, file.reader is not None
+            self._add_foreign(outcome.kind, relative, path, covers, sources, is_error=is_promised)
+        else:
+            self._dump.unreadable[relative] = UnreadableFile(relative, path, outcome.cause, covers)
 
 
 def _prefix(file: _File, contents: Contents) -> str:

@@ -13,6 +13,7 @@ from .._core.dump import Dump
 from .._core.errors import TensorDiffError, cause_of
 from .._core.notices import Staged
 from .._core.options import Options
+from .._core.source import Source
 from .._formats.interface import Contents
 from .._storage.inputs import Inputs
 from .._storage.locate import locate
@@ -31,8 +32,12 @@ STAGES: tuple[Stage, ...] = (type_untyped_arrays,)
 def load_dump(given: Any, options: Options = _DEFAULTS, inputs: Inputs | None = None) -> Dump:
     """Reads headers only. A bad file inside a folder is noted; a bad argument raises."""
     raw_rules = RawRules(options.raw)
-    if isinstance(given, str | os.PathLike):
-        dump = _read(os.fsdecode(given), raw_rules, inputs or Inputs())
+    if isinstance(given, str | os.PathLike | Source):
+        dump = _read(
+            given if isinstance(given, Source) else os.fsdecode(given),
+            raw_rules,
+            inputs or Inputs(),
+        )
     else:
         dump = dump_of_object(given)
     for stage in STAGES:
@@ -41,10 +46,10 @@ def load_dump(given: Any, options: Options = _DEFAULTS, inputs: Inputs | None = 
     return dump
 
 
-def _read(location: str, raw_rules: RawRules, inputs: Inputs) -> Dump:
-    name = urls.redacted(location)
+def _read(location: str | Source, raw_rules: RawRules, inputs: Inputs) -> Dump:
+    name = urls.redacted(location) if isinstance(location, str) else location.name
     try:
-        found, recheck = locate(location, inputs)
+        found, recheck = locate(location, inputs) if isinstance(location, str) else (location, None)
         builder = DumpBuilder(Dump(name, recheck=recheck))
         FileReading(builder, raw_rules).add(found)
         return builder.finish()
@@ -52,10 +57,10 @@ def _read(location: str, raw_rules: RawRules, inputs: Inputs) -> Dump:
         raise TensorDiffError(f"{name}: {cause_of(error)}") from error
 
 
-def dump_of_object(value: Any, prefix: str = "") -> Dump:
+def dump_of_object(value: Any, prefix: str = "", with_attributes: bool = True) -> Dump:
     from .._formats.pickles.live import LiveObjects
 
-    builder, objects = DumpBuilder(Dump(MEMORY)), LiveObjects()
+    builder, objects = DumpBuilder(Dump(MEMORY)), LiveObjects(with_attributes)
     root = objects.simplify(np.asarray(value) if isinstance(value, np.generic) else value)
     warnings = list(dict.fromkeys(objects.warnings))
     builder.add(Contents(root, ordered=True, warnings=warnings), prefix, file=None, relative="")

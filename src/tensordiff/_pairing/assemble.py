@@ -15,7 +15,7 @@ from .._core.dump import Fault, Item, Transform
 from .._core.results import Finding
 from .._core.tensor import ArrayTensor, Tensor
 from .layout import Layout, transformed
-from .members import Fused, Match, Member, Pieces, first_item, with_leaf
+from .members import Fused, Match, Member, Pieces, first_item, items_of, with_leaf
 from .pair import SIDES, Pair, RankMap
 
 SHARD_FIELDS = ("shard_axis", "shard_sum", "shard_blocks")
@@ -34,6 +34,7 @@ class Reading(NamedTuple):
 
     copies: list[tuple[str, Item]]
     join: Join | None = None
+    kept: float = 1.0  # the share of the elements that the transforms left
 
     @property
     def shapes(self) -> list[Any]:
@@ -130,7 +131,9 @@ def _readings(member: Member, layout: Layout, sharding: Mapping[str, Any]) -> It
     """The ways to take a side, the plainest first."""
 
     def whole(join: Join) -> Reading:
-        return Reading([("", transformed(_assembled(member, join), layout))], join)
+        joined = _assembled(member, join)
+        item = transformed(joined, layout)
+        return Reading([("", item)], join, _size(item) / _size(joined) if _size(joined) else 1.0)
 
     ranks, leaf = _ranks(member), first_item(member).leaf
     blocks = sharding.get("shard_blocks", 1)
@@ -140,12 +143,17 @@ def _readings(member: Member, layout: Layout, sharding: Mapping[str, Any]) -> It
     elif isinstance(leaf, Tensor) and "shard_axis" in sharding:
         yield whole(Join(axis=sharding["shard_axis"], blocks=blocks))
     else:
-        copies = (whole(Join(rank=number)).copies[0][1] for number in range(len(ranks)))
-        yield Reading(list(zip(ranks, copies, strict=True)))
+        each = [whole(Join(rank=number)) for number in range(len(ranks))]
+        copies = [(rank, reading.copies[0][1]) for rank, reading in zip(ranks, each, strict=True)]
+        yield Reading(copies, kept=min(reading.kept for reading in each))
         joins = (
             whole(Join(axis=axis, blocks=blocks)) for axis in range(len(getattr(leaf, "shape", ())))
         )
         yield from (reading for reading in joins if reading.shapes != [None])
+
+
+def _size(item: Item) -> int:
+    return item.leaf.size if isinstance(item.leaf, Tensor) else 0
 
 
 def _fit(expected: Reading, actual: Reading) -> bool:
@@ -161,22 +169,32 @@ def _near_fit(expected: Reading, actual: Reading) -> bool:
     return differing == {expected.join.axis, actual.join.axis} - {None}
 
 
+class Assembled(NamedTuple):
+    pair: Pair
+    fits: bool = True  # its shards, if any, fit the other side
+    copies: tuple[int, int] = (1, 1)  # how many replicas each side has
+
+
 def assemble(
     match: Match, pair: Pair, layouts: list[Layout], sharding: Mapping[str, Any]
-) -> tuple[Pair, bool]:
-    """The pair with the match's members made whole, and whether any shards fit the other side."""
+) -> Assembled:
+    """The pair with the match's members made whole."""
     sides = [
         list(_readings(member, layout, sharding)) if member else []
         for member, layout in zip((match.expected, match.actual), layouts, strict=True)
     ]
     if not all(sides):
         expected, actual = (side[0].copies[0][1] if side else None for side in sides)
-        return pair._replace(expected=expected, actual=actual), True
+        return Assembled(pair._replace(expected=expected, actual=actual))
     choices = list(itertools.product(*sides))
     fitting = [choice for choice in choices if _fit(*choice)]
     chosen = (fitting or [choice for choice in choices if _near_fit(*choice)] or choices)[0]
     by_rank = tuple(_by_rank(pair, *chosen))
-    whole = by_rank[0][1]
+    in_expected, in_actual = (
+        sum(map(_size, items_of(member))) * reading.kept
+        for member, reading in zip(match.members, chosen, strict=True)
+    )
+    whole = by_rank[0][1]._replace(stands_for=(in_expected, in_actual))
     if len(by_rank) > 1:
         whole = whole._replace(by_rank=by_rank)
     for side, member, layout, reading in zip(SIDES, match.members, layouts, chosen, strict=True):
@@ -186,9 +204,9 @@ def assemble(
                 rank_map = RankMap(side, _ranks(member), numbers.leaf)
                 whole = whole._replace(rank_maps=(*whole.rank_maps, rank_map))
     if fitting or not any(map(_ranks, match.members)):
-        return whole, True
+        return Assembled(whole, copies=(len(chosen[0].copies), len(chosen[1].copies)))
     misfit = Finding("shards", "its shards join into the other side's shape on no axis")
-    return whole._replace(notes=(*pair.notes, misfit)), False
+    return Assembled(whole._replace(notes=(*pair.notes, misfit)), fits=False)
 
 
 def _by_rank(pair: Pair, expected: Reading, actual: Reading) -> Iterator[tuple[str, Pair]]:

@@ -9,7 +9,7 @@ from .._core.boxes import Shape
 from .._core.dump import Item, Transform
 from .._core.notices import Caution, Staged, Suggestion
 from .._core.options import Options
-from .._core.phrases import counted, some
+from .._core.phrases import counted, shell_word, some
 from .._core.results import Finding
 from .._core.tensor import Tensor
 from .content import pair_by_content, tensors_in
@@ -53,7 +53,7 @@ def auto_pair(sides: Sides, request: Request) -> Staged[Sides]:
     renames, gained = infer_renames(expected, sides.actual, may_read)
     actual, texts = dict(Renaming(renames).apply(sides.actual)), []
     if renames:
-        listed = " ".join(f"--rename '{rename.text}'" for rename in renames)
+        listed = " ".join(f"--rename {shell_word(rename.text)}" for rename in renames)
         texts.append(f"--auto-pair paired {counted(gained, 'key')} by {listed}")
     if not may_read:
         texts.append("--auto-pair cannot pair by content under --structure-only")

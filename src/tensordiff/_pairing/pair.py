@@ -30,6 +30,8 @@ class Pair(NamedTuple):
     # When present, each of these is judged in place of the pair, and the worst stands for all.
     by_rank: tuple[tuple[str, Pair], ...] = ()
     rank_maps: tuple[RankMap, ...] = ()
+    # How many of each side's stored elements it judges, where that is not simply its size.
+    stands_for: tuple[float, float] | None = None
 
     @property
     def items(self) -> list[Item]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from .._core import keys
 from .._core.dump import Item, Transform, UnreadableFile
 from .._core.errors import TensorDiffError
-from .._core.notices import Caution, LooksSharded, Staged
+from .._core.notices import Caution, Discrepancy, LooksSharded, Staged
 from .._core.phrases import some
 from .members import Member, Members, Pieces, Sides, first_item
 from .request import Request
@@ -85,15 +85,32 @@ def _gather(name: str, members: Members, globs: Sequence[str]) -> _Gathered:
     ranks = sorted(labels - {""}, key=keys.natural)
     axes, from_one = _check_numbering(name, ranks)
     gathered = {key: _gathered(shown[key], group) for key, group in groups.items()}
-    counts = {key: len(group) for key, group in groups.items() if group[0][0]}
-    partial = [key for key, count in counts.items() if count < len(ranks)]
-    cautions = []
-    # Pipeline stages share no key; ranks that share some should share all.
-    if partial and axes == 1 and max(counts.values()) > 1:
-        cautions.append(Caution(f"on some ranks but not on all: {some(partial)}", (name,)))
+    holders = {key: {label for label, _ in group} for key, group in groups.items() if group[0][0]}
+    cautions: list[Caution] = []
+    if partial := _lacked_by_a_peer(holders, ranks, axes):
+        text = f"on some ranks but not on all: {some(partial)}"
+        cautions.append(Discrepancy(text, (name,), label="a rank lacks keys"))
     if from_one:
-        cautions.append(Caution(f"the ranks start at {ranks[0]}; there is no rank 0", (name,)))
+        text = f"the ranks start at {ranks[0]}; there is no rank 0"
+        cautions.append(Discrepancy(text, (name,), label="no rank 0"))
     return _Gathered(gathered | unreadable, used, from_one, cautions)
+
+
+def _lacked_by_a_peer(holders: dict[str, set[str]], ranks: list[str], axes: int) -> list[str]:
+    """The keys that a rank lacks although ranks like it have them."""
+    if axes == 1:  # pipeline stages share no key; ranks that share some should share all
+        is_shared = any(len(held) > 1 for held in holders.values())
+        return [key for key, held in holders.items() if is_shared and len(held) < len(ranks)]
+    by_rank: dict[str, set[str]] = {}
+    for key, held in holders.items():
+        for rank in held:
+            by_rank.setdefault(rank, set()).add(key)
+    lacked: set[str] = set()
+    for first, second in itertools.combinations(set(map(frozenset, by_rank.values())), 2):
+        # Peers share most of their keys. Two stages share at most a tied embedding.
+        if 2 * len(first & second) > min(len(first), len(second)):
+            lacked |= first ^ second
+    return [key for key in holders if key in lacked]
 
 
 def _gathered(shown: str, members: list[tuple[str, Item]]) -> Member:

@@ -29,7 +29,8 @@ class Rename(NamedTuple):
 
     @property
     def text(self) -> str:
-        return f"{self.pattern.pattern}{ARROW}{self.replacement}"
+        # The last arrow parts the two, so one in the replacement is spelled in octal.
+        return self.pattern.pattern + ARROW + self.replacement.replace(ARROW, r"=\076")
 
 
 def parse(flag: str, text: str) -> Rename:

@@ -8,7 +8,8 @@ from typing import Any
 from .._core.dump import Item
 from .._core.errors import TensorDiffError
 from .._core.glob_index import GlobIndex
-from .._core.notices import LeftOut, Notice, Staged
+from .._core.notices import Discrepancy, LeftOut, Notice, Staged
+from .._core.phrases import some
 from .assemble import SHARD_FIELDS, assemble
 from .config import Rule
 from .layout import layout_of
@@ -31,6 +32,7 @@ class _RuleBook:
 def apply_rules(matches: list[Match], sides: Sides, request: Request) -> Staged[list[Pair]]:
     book, usual_policy = _RuleBook(request.rules), request.options.policy
     pairs, ignored, used = [], 0, set[str]()
+    uneven: dict[tuple[int, int], list[str]] = {}
     for match in matches:
         key, expected, actual = match
         notes = (sides.notes[key],) if key in sides.notes else ()
@@ -48,7 +50,7 @@ def apply_rules(matches: list[Match], sides: Sides, request: Request) -> Staged[
             ignored += 1
             continue
         has_own_tolerance = bool({"rtol", "atol"} & fields.keys() or fields.get("exact"))
-        pair, fits = assemble(
+        pair, fits, copies = assemble(
             match,
             Pair(key, None, None, policy, notes, has_own_tolerance),
             [layout_of(rules, side) for side in SIDES],
@@ -58,8 +60,13 @@ def apply_rules(matches: list[Match], sides: Sides, request: Request) -> Staged[
             raise TensorDiffError(
                 f"a gap in the ranks: without rank 0, the pieces of {key} do not add up"
             )
+        if 1 < min(copies) < max(copies):
+            uneven.setdefault(copies, []).append(key)
         pairs.append(pair)
     notices: list[Notice] = [LeftOut("ignored by a rule", ignored)] if ignored else []
+    for (ours, theirs), names in uneven.items():
+        label = f"{ours} replicas against {theirs}"
+        notices.append(Discrepancy(f"{label}, each checked: {some(names)}", label=label))
     return Staged(pairs, notices + _idle_rules(request.rules, used, book, sides))
 
 

@@ -78,6 +78,7 @@ class Selector:
                 if selector not in used:
                     hint = _hint(selector, dumps)
                     raise TensorDiffError(f"{flag} {selector} matches no key{hint}")
+        self._exclude.match({name for dump in dumps for name in (*dump.side_files, *dump.foreign)})
         used = {f"--exclude {glob}" for glob in self._exclude.used}
         return idle([f"--exclude {glob}" for glob in options.exclude], used)
 

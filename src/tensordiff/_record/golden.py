@@ -26,7 +26,8 @@ def replace_golden(folder: Path, value: Any) -> None:
         raise TensorDiffError(f"{folder}: not a golden dump, so it is not replaced")
     if isinstance(value, str | os.PathLike):
         dump = load_dump(value)
-        items = [*dump.items.values(), *(file.item for file in dump.unreadable.values())]
+        unread = [*dump.unreadable.values(), *(f.as_unreadable for f in dump.foreign.values())]
+        items = [*dump.items.values(), *(file.item for file in unread)]
         value = {item.key: item.leaf for item in items}
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:

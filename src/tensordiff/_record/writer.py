@@ -78,7 +78,7 @@ class Writer:
 
     def write(self, prefix: str, value: Any, preferred: Format = "safetensors") -> None:
         """Every leaf of a nest, under `prefix`."""
-        dump = dump_of_object(value, prefix)
+        dump = dump_of_object(value, prefix, with_attributes=False)
         items = dump.items.values()
         for item in items:
             if isinstance(item.leaf, Fault):

@@ -139,7 +139,7 @@ def _where(entry: Entry, stats: Stats) -> list[str]:
 
 def _passing_tolerance(entry: Entry, stats: Stats) -> list[str]:
     tolerance, atol = entry.tolerance, stats.passing_atol
-    if stats.nonfinite_mismatched or not (tolerance and atol and atol < float("inf")):
+    if not (entry._offers_tolerance and tolerance and atol and atol < float("inf")):
         return []
     sides = entry.expected, entry.actual
     are_whole = all(side and re.match("u?int|bool", side.dtype or "") for side in sides)

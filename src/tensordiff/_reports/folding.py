@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 
 from .._core import keys
@@ -42,7 +43,7 @@ def _merged(members: list[tuple[str, ...]], place: int) -> tuple[str, ...]:
 
 
 def globs_for(names: Sequence[str], others: Iterable[str]) -> list[str]:
-    """Few globs that match all of `names` and none of `others`."""
+    """Few globs that match all of `names` and none of `others`; empty if there are none."""
     rest = list(others)
     globs: list[str] = []
     for pattern, members in fold(names).items():
@@ -55,4 +56,14 @@ def globs_for(names: Sequence[str], others: Iterable[str]) -> list[str]:
             globs.append(glob)
         else:
             globs += members
+    # A glob cannot spell a wildcard or a lone surrogate, so those stand for any one character.
+    literal = set(names)
+    globs = [
+        re.sub("[*\ud800-\udfff]" if g in literal else "[\ud800-\udfff]", "?", g) for g in globs
+    ]
+    wild = [glob for glob in globs if keys.has_wildcards(glob)][:20]
+    if not literal.isdisjoint(rest) or any(
+        keys.matches(glob, name) for glob in wild for name in rest
+    ):
+        return []
     return globs

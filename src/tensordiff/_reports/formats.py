@@ -7,7 +7,7 @@ import json
 from typing import Any
 
 from .._core import keys
-from .._core.results import Report
+from .._core.results import Entry, Report
 from .groups import ranked
 
 FORMATS = ("json", "tsv", "junit", "markdown", "html")
@@ -36,4 +36,6 @@ def render(name: str, report: Report, sort: str | None) -> str:
         entries.sort(key=lambda entry: keys.natural(entry.key))
     elif sort:
         entries = ranked(entries, sort)
+    if report.fails_strictly:
+        entries.append(Entry("--strict", "different", True, None, None, ("strict",)))
     return str(renderer.render(entries, report.trouble))

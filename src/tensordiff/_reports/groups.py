@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -16,6 +15,7 @@ SORTS: dict[str, Callable[[Stats], float | None]] = {
     "mean-rel": lambda stats: stats.mean_rel,
     "rel-l2": lambda stats: stats.rel_l2,
 }
+_LONGEST_GLOB = 380  # a longer line would be cut in the HTML page
 _GENERIC_WORDS = {"weight", "bias", "input", "output", ""}
 
 
@@ -80,16 +80,30 @@ def headline(group: Group, report: Report) -> str:
     return f"{subject}: {group.cause}" if group.findings else subject
 
 
+def _toml_string(text: str) -> str:
+    def spelled(char: str) -> str:
+        if not char.isprintable():
+            return f"\\u{ord(char):04x}" if ord(char) < 0x10000 else f"\\U{ord(char):08x}"
+        return f"\\{char}" if char in '"\\' else char
+
+    return f'"{"".join(map(spelled, text))}"'
+
+
 def rule_for(group: Group, report: Report) -> list[str]:
     """The lines of a [[rule]] that accepts the group, if one short rule does."""
     rules = {tuple(f.rule for f in entry.findings if f.rule) for entry in group.entries}
     if len(rules) != 1 or len(rule := rules.pop()) != 1:
         return []
     names = [entry.key for entry in group.entries]
-    globs = globs_for(names, {entry.key for entry in report.entries} - set(names))
-    if len(globs) > 8:
+    chosen = set(names)
+    others = (entry for entry in report.entries if entry.key not in chosen)
+    # A rule is held against each side's own key too.
+    taken = {
+        named.key for entry in others for named in (entry, entry.expected, entry.actual) if named
+    }
+    quoted = list(map(_toml_string, globs_for(names, taken)))
+    if not 0 < len(quoted) <= 8 or max(map(len, quoted)) > _LONGEST_GLOB:
         return []
-    quoted = [json.dumps(glob, ensure_ascii=False) for glob in globs]
     match = [f"match = {quoted[0]}" if len(quoted) == 1 else f"match = [{', '.join(quoted)}]"]
     if len(match[0]) > 72 and len(quoted) > 1:
         match = ["match = [", *(f"  {glob}," for glob in quoted), "]"]

@@ -180,6 +180,7 @@ def _sections(report: Report) -> Iterator[str]:
     yield _texts(
         "Changed values", [f"{entry.key}: {describe.types_text(entry)}" for entry in changed]
     )
+    yield _texts("Side files", summary.side_file_texts(report, most_changes=6))
     yield _causes(report)
     steps = (
         _tag("p", s.text) + _wrap("pre", [escape(safe(shell(s.args))[:4000])])

@@ -33,12 +33,22 @@ def render(report: Report) -> str:
         _add_case(suite, entry)
     if report.trouble and not report.summary["error"]:
         _add_case(suite, Entry("comparison", "error", True, None, None, error=report.trouble))
+    if report.fails_strictly:
+        case = SubElement(suite, "testcase", classname="tensordiff", name="--strict")
+        failure = SubElement(case, "failure", message=safe(summary.verdict(report)), type="strict")
+        failure.text = "\n".join(map(safe, [*summary.side_file_texts(report), *report.warnings]))
     for element in (root, suite):
         element.set("tests", str(len(suite)))
         for name, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
             element.set(name, str(len(suite.findall(f"testcase/{tag}"))))
     first = [f"First divergence: {report.first_divergence.key}"] if report.first_divergence else []
-    notes = [*first, *summary.cautions(report), *summary.coverage(report), summary.verdict(report)]
+    notes = [
+        *first,
+        *summary.side_file_texts(report),
+        *summary.cautions(report),
+        *summary.coverage(report),
+        summary.verdict(report),
+    ]
     SubElement(suite, "system-out").text = "\n".join(map(safe, notes))
     indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'

@@ -78,6 +78,7 @@ def _blocks(report: Report) -> Iterator[list[str]]:
         f"{_code(e.key)}: {describe.logits_text(e.logits)}" for e in report.entries if e.logits
     ]
     yield _listed("Logits", with_logits)
+    yield _listed("Side files", [_text(text) for text in summary.side_file_texts(report)])
     yield _listed("Notes", [_text(text) for text in summary.cautions(report)])
     for suggestion in report.suggestions:
         yield [f"Next, {_text(suggestion.text)}:", "", f"    {safe(shell(suggestion.args))[:4000]}"]

@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+import json
 import posixpath
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 
 from .._core.phrases import counted, some
-from .._core.results import Report
+from .._core.results import Change, Report
 from .describe import is_plain, origins
 from .text import percent
+
+_SIDE_FILE_LEADS = {
+    "different": "other bytes",
+    "missing": "only in expected",
+    "unexpected": "only in actual",
+    "unread": "not read (too large without --strict, or unreadable)",
+}
 
 
 def divergence_text(report: Report) -> list[str]:
@@ -71,9 +80,61 @@ def verdict(report: Report) -> str:
             )
             name = "within noise" if report.trace and status == "close" else status
             parts.append(f"{count:,} {name}{note}")
-    first = f"; first at {report.first_divergence.key}" if report.first_divergence else ""
-    scope = " (structure only)" if report.structure_only else ""
-    return f"{word}: {', '.join(parts)}{first}{scope}"
+    clauses = [", ".join(parts) + (" (structure only)" if report.structure_only else "")]
+    if report.first_divergence:
+        clauses.append(f"first at {report.first_divergence.key}")
+    clauses += _what_was_judged(report)
+    if beside := [*_side_file_counts(report), *report.discrepancies]:
+        clauses.append(", ".join(beside) + (" (--strict)" if report.strict else ""))
+    return f"{word}: {'; '.join(clauses)}"
+
+
+def _what_was_judged(report: Report) -> Iterator[str]:
+    shapes = (e.expected.shape for e in report.entries if e.expected and e.actual and not e.error)
+    emptiness = {0 in shape for shape in shapes if shape is not None}
+    if emptiness == {True}:
+        yield "every compared tensor is empty"
+    expected, actual = report.coverage.expected, report.coverage.actual
+    if report.structure_only or expected == actual == 1:
+        return
+    if percent(expected) == percent(actual):
+        yield f"judged {percent(expected)} of the elements"
+    else:
+        sides = {"expected": expected, "actual": actual}
+        yield "judged " + ", ".join(f"{percent(s)} of {side}" for side, s in sides.items() if s < 1)
+
+
+def _side_file_counts(report: Report) -> Iterator[str]:
+    counts = Counter(file.status for file in report.side_files)
+    if counts["different"]:
+        yield counted(counts["different"], "side file differs", "side files differ")
+    if lone := counts["missing"] + counts["unexpected"]:
+        yield f"{counted(lone, 'side file')} on one side"
+    if counts["unread"]:
+        yield f"{counted(counts['unread'], 'side file')} unread"
+
+
+def side_file_texts(report: Report, most_changes: int = 3) -> list[str]:
+    """A line for each JSON file that differs, and one for each other kind of difference."""
+    texts = []
+    for file in report.side_files:
+        if file.changes:
+            changes = "; ".join(map(_change_text, file.changes[:most_changes]))
+            more = len(file.changes[most_changes:]) + file.more_changes
+            texts.append(f"{file.file}: {changes}" + (f"; and {more:,} more" if more else ""))
+    for status, lead in _SIDE_FILE_LEADS.items():
+        if names := [f.file for f in report.side_files if f.status == status and not f.changes]:
+            texts.append(f"{lead}: {some(names, most_changes)}")
+    return texts
+
+
+def _change_text(change: Change) -> str:
+    def shown(side: str, value: object) -> str:
+        text = "(absent)" if change.absent == side else json.dumps(value, ensure_ascii=False)
+        return text if len(text) <= 40 else f"{text[:37]}..."
+
+    before, after = shown("expected", change.expected), shown("actual", change.actual)
+    return f"{change.key} {before} -> {after}".strip()
 
 
 def coverage(report: Report) -> list[str]:
@@ -102,9 +163,16 @@ def coverage(report: Report) -> list[str]:
         )
     if moved := sum(bool(origins(entry)) for entry in both):
         texts.append(f"Renamed or transformed: {moved:,}.")
-    return texts + not_compared(
-        report.left_out.items(), [skipped.file for skipped in report.skipped]
-    )
+    if compared := [f.file for f in report.side_files if f.status in ("equal", "different")]:
+        texts.append(f"Compared {counted(len(compared), 'side file')}: {some(compared, 2)}.")
+    # Side files are in the list of skipped files too, but have their own words here.
+    beside = {
+        posixpath.join(root, f.file)
+        for f in report.side_files
+        for root in (report.expected, report.actual)
+    }
+    skipped = [skipped.file for skipped in report.skipped if skipped.file not in beside]
+    return texts + not_compared(report.left_out.items(), skipped)
 
 
 def not_compared(left_out: Iterable[tuple[str, int]], files: Sequence[str]) -> list[str]:

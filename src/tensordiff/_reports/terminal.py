@@ -38,7 +38,7 @@ def render(report: Report, view: View) -> list[Line]:
         if section:
             lines += [Line(), *section]
     coverage = page.prose(" ".join(summary.coverage(report)), hang=0)
-    return [*lines, Line(), *coverage, *page.prose(verdict.text, style=verdict.style)]
+    return [*lines, Line(), *coverage, verdict]  # never wrapped, so that `tail -1` has it whole
 
 
 def _more(count: int, what: str = "") -> list[Line]:
@@ -80,6 +80,7 @@ class _Page:
         if report.trace:
             yield terminal_figures.depth_chart(report, view.width)
         yield from self._logits()
+        yield self._side_files()
         yield _titled("Notes", self._notes(), "bold yellow")
         yield _titled("Next, add these arguments", self._suggestions())
 
@@ -230,6 +231,16 @@ class _Page:
             brief = self._report.trace is not None and not self._view.everything
             lines = terminal_figures.logits(entry, self._view.width, brief, self._view.everything)
             yield lines + _more(len(entries) - shown, " with logits")
+
+    def _side_files(self) -> list[Line]:
+        everything, strict = self._view.everything, self._report.strict
+        texts = summary.side_file_texts(self._report, most_changes=1000 if everything else 4)
+        shown = len(texts) if everything else _LISTED
+        lines = [line for text in texts[:shown] for line in self.prose(text, 2)]
+        title = "Side files" if strict else "Side files (these fail only with --strict)"
+        return _titled(
+            title, lines + _more(len(texts) - shown), "bold red" if strict else "bold yellow"
+        )
 
     def _notes(self) -> list[Line]:
         report, texts = self._report, []

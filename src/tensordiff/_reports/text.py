@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-import shlex
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from .._core.phrases import shell_word
 from .._core.results import Side
 
 
@@ -93,4 +93,4 @@ def type_text(side: Side) -> str:
 
 
 def shell(args: Sequence[str]) -> str:
-    return shlex.join(args)
+    return " ".join(map(shell_word, args))

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from .._core import limits
-from .._core.errors import FormatError
+from .._core.errors import FormatError, LimitError
 from .._core.source import Extent, Fill, Source, Window
 
 MAGIC = b"PK\x03\x04"
@@ -56,14 +56,14 @@ def members(source: Source) -> dict[str, Source]:
     return found
 
 
-def holds(source: Source, head: bytes, ending: str) -> bool:
-    """Whether this is an archive with a member whose name has that ending."""
+def holds(source: Source, head: bytes, endings: tuple[str, ...]) -> bool:
+    """Whether this is an archive with a member whose name has one of these endings."""
     if not head.startswith(MAGIC):
         return False
     first_name = head[30 : 30 + int.from_bytes(head[26:28], "little")]
     try:
-        return first_name.endswith(ending.encode()) or any(
-            name.endswith(ending) for name in members(source)
+        return first_name.decode("latin-1").endswith(endings) or any(
+            name.endswith(endings) for name in members(source)
         )
     except FormatError:
         return False
@@ -74,7 +74,7 @@ def check_fits_memory(source: Source) -> None:
     if isinstance(source, Inflated):
         allowed = limits.INFLATION_FREE_BYTES + limits.INFLATION_IN_MEMORY * source.raw.size
         if source.size > allowed:
-            raise FormatError(f"a pickle inflates to {source.size:,} bytes, past the limit")
+            raise LimitError(f"a pickle inflates to {source.size:,} bytes, past the limit")
 
 
 class _Member(Window):

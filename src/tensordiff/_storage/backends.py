@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import posixpath
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from functools import partial
 from typing import Any, NamedTuple
 
 from .._core.errors import TensorDiffError, cause_of, require
+from . import patience
 
 _VERSION_FIELDS = (
     "ETag",
@@ -36,6 +41,7 @@ class Backend:
 
     def __init__(self, scheme: str) -> None:
         self._scheme = scheme
+        self.patience = patience.Patience()
 
     @property
     def filesystem(self) -> Any:
@@ -50,12 +56,15 @@ class Backend:
     def version(self, url: str) -> Version | None:
         """As it is now; None for a folder."""
         self.filesystem.invalidate_cache()
-        return _version_in(self.filesystem.info(url))
+        return _version_in(_watched(partial(self.filesystem.info, url)))
 
     def files_below(self, url: str) -> dict[str, Version | None]:
         """Paths from the folder, with their versions where the listing has them."""
-        root = self.filesystem.info(url)["name"].rstrip("/") + "/"
-        found = self.filesystem.find(url, detail=True)
+        describe = partial(self.filesystem.info, url)
+        root = _watched(describe)["name"].rstrip("/") + "/"
+        found = _watched(
+            partial(self.filesystem.find, url, detail=True), partial(self.version, url)
+        )
         return {
             path.removeprefix(root): _version_in(info)
             for path, info in found.items()
@@ -69,7 +78,27 @@ class Backend:
         return self.below(posixpath.dirname(url), relative)
 
     def fetch(self, url: str, version: Version, start: int, stop: int) -> bytes:
-        return bytes(self.filesystem.cat_file(url, start=start, end=stop))
+        read = partial(self.filesystem.cat_file, url, start=start)
+        probe = partial(read, end=min(stop, start + patience.LEAST_BYTES))
+        return bytes(_watched(partial(read, end=stop), partial(_watched, probe)))
+
+
+def _watched(call: Callable[[], Any], probe: Callable[[], object] | None = None) -> Any:
+    """A driver shows no progress. So a long call goes on only while a short `probe` succeeds."""
+    future: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(call())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    while not wait([future], patience.STALL_SECONDS / (2 if probe else 1)).done:
+        if probe is None:
+            raise patience.stalled()
+        probe()
+    return future.result()
 
 
 def _version_in(info: dict[str, Any]) -> Version | None:

@@ -16,8 +16,10 @@ def locate(location: str, inputs: Inputs) -> Located:
         return Located(walk(path, inputs) if os.path.isdir(path) else FileSource(path, inputs))
     from .backends import Backend
     from .http import HttpBackend
+    from .hub import HubBackend
     from .remote import Store
 
     scheme = location.partition("://")[0].lower()
-    store = Store(location, HttpBackend(scheme) if scheme in ("http", "https") else Backend(scheme))
+    kind = {"http": HttpBackend, "https": HttpBackend, "hf": HubBackend}.get(scheme, Backend)
+    store = Store(location, kind(scheme))
     return Located(store.locate(), store.recheck)

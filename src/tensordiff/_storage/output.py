@@ -6,8 +6,8 @@ import contextlib
 import os
 import re
 import stat
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, BinaryIO
 
 from .._core import urls
 from .._core.errors import TensorDiffError, cause_of
@@ -39,43 +39,62 @@ def file_name_for(key: str) -> str:
 class PendingFile:
     """Claims its place at once, so that a bad path fails before the work that would fill it."""
 
-    def __init__(self, path: str, inputs: Inputs) -> None:
-        self._path, self._inputs = path, inputs
+    def __init__(self, path: str, inputs: Inputs, append: bool = False) -> None:
+        self._path, self._inputs, self._target = path, inputs, os.path.realpath(path)
         self._temporary: str | None = None
-        try:
-            if os.path.exists(path) and not stat.S_ISREG(os.stat(path).st_mode):
-                self._file = open(path, "wb")  # noqa: SIM115  # a pipe or device has no name to swap
+        self._stream: BinaryIO | None = None
+        self._data = b""
+        with self._failures():
+            if append or (os.path.exists(path) and not stat.S_ISREG(os.stat(path).st_mode)):
+                # A pipe or device has no name to swap.
+                self._stream = open(path, "ab", buffering=0)  # noqa: SIM115
             else:
-                self._target = os.path.realpath(path)
                 folder = os.path.dirname(self._target)
                 self._temporary = os.path.join(folder, f".tensordiff-{os.urandom(6).hex()}.tmp")
-                self._file = open(self._temporary, "xb")  # noqa: SIM115
-        except OSError as error:
-            raise self._failure(error) from None
+                open(self._temporary, "xb").close()
 
-    def _failure(self, error: OSError) -> TensorDiffError:
-        return TensorDiffError(f"{self._path}: cannot write it: {cause_of(error)}")
+    @contextlib.contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise TensorDiffError(f"{self._path}: cannot write it: {cause_of(error)}") from None
+
+    @property
+    def replaces_a_file(self) -> bool:
+        return self._temporary is not None and os.path.exists(self._target)
 
     def check(self) -> None:
         if self._inputs.include(self._path):
             raise TensorDiffError(f"{self._path}: it is an input, so nothing is written over it")
 
-    def commit(self, data: bytes) -> None:
+    def write(self, data: bytes) -> None:
+        """Prepare the whole content. Nothing shows until `commit`."""
+        self._data = data
+        if self._temporary:
+            with self._failures(), open(self._temporary, "wb") as file:
+                file.write(data)
+
+    def commit(self) -> None:
         self.check()
-        try:
-            with self._file:
-                self._file.write(data)
+        with self._failures():
             if self._temporary:
                 os.replace(self._temporary, self._target)
-        except OSError as error:
-            raise self._failure(error) from None
+            while self._stream and self._data:
+                self._data = self._data[self._stream.write(self._data) :]
+
+    def discard_target(self) -> None:
+        """Remove what an earlier run left at this path."""
+        if self._temporary and not self._inputs.include(self._path):
+            with contextlib.suppress(OSError):
+                os.unlink(self._target)
 
     def __enter__(self) -> PendingFile:
         return self
 
     def __exit__(self, *_: object) -> None:
         with contextlib.suppress(OSError):
-            self._file.close()
-        if self._temporary:
-            with contextlib.suppress(FileNotFoundError):
+            if self._stream:
+                self._stream.close()
+            if self._temporary:
                 os.unlink(self._temporary)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 from .._core import urls
 from .._core.errors import FormatError, TensorDiffError, cause_of
@@ -15,28 +13,8 @@ from .._core.source import Fill, Source, WholeFile
 from .backends import CHANGED, Backend, Version
 from .folders import HIDDEN, Found
 
-ATTEMPTS = 4
-FIRST_PAUSE_SECONDS = 0.25
 _HEAD_BYTES = 16 << 10
 _CONCURRENT_LOOKUPS = 8
-Result = TypeVar("Result")
-
-
-def _retried(action: Callable[[], Result]) -> Result:
-    for attempt in range(ATTEMPTS):
-        try:
-            return action()
-        except TensorDiffError:
-            raise
-        except FileNotFoundError:
-            raise FileNotFoundError(2, "No such file or folder") from None
-        except PermissionError as error:
-            raise FormatError(f"permission denied ({cause_of(error)})") from None
-        except Exception as error:  # each driver has its own kinds of passing fault
-            cause = cause_of(error)
-            if attempt + 1 < ATTEMPTS:
-                time.sleep(FIRST_PAUSE_SECONDS * 2**attempt)
-    raise FormatError(f"it failed {ATTEMPTS} times: {cause}")
 
 
 def _fetch(backend: Backend, url: str, version: Version, start: int, stop: int) -> bytes:
@@ -46,7 +24,7 @@ def _fetch(backend: Backend, url: str, version: Version, start: int, stop: int) 
             raise OSError(f"asked for {stop - start:,} bytes and got {len(data):,}")
         return data
 
-    return _retried(attempt)
+    return backend.patience.retried(attempt)
 
 
 class RemoteSource(WholeFile):
@@ -89,7 +67,7 @@ class Store:
         self._sources: dict[str, RemoteSource] = {}
 
     def _version(self, url: str) -> Version | None:
-        return _retried(lambda: self._backend.version(url))
+        return self._backend.patience.retried(lambda: self._backend.version(url))
 
     def source(self, url: str, version: Version | None = None) -> Source:
         if url not in self._sources:
@@ -101,7 +79,7 @@ class Store:
     def locate(self) -> Source | list[Found]:
         if version := self._version(self._url):
             return self.source(self._url, version)
-        listed = _retried(lambda: self._backend.files_below(self._url))
+        listed = self._backend.patience.retried(lambda: self._backend.files_below(self._url))
         hidden = {path: _hidden_folder(path) for path in listed}
         visible = [(path, version) for path, version in listed.items() if not hidden[path]]
         with ThreadPoolExecutor(_CONCURRENT_LOOKUPS) as pool:

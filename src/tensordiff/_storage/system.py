@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
+from collections.abc import Callable
+from typing import Any
 
 from .._core.compiled import MOVES
 
@@ -32,12 +34,12 @@ def processors() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def interrupt_on_termination() -> None:
-    """Make the signals that ask a process to end act as Ctrl-C does, unless they are ignored."""
-    for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
+def on_termination(handler: Callable[[int, Any], None]) -> None:
+    """Handle Ctrl-C and the signals that ask a process to end, unless they are being ignored."""
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"):
         number = getattr(signal, name, None)
         if number is not None and signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
+            signal.signal(number, handler)
 
 
 def with_slashes(path: str) -> str:

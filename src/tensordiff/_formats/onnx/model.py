@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..._core import limits
-from ..._core.dump import Annotated
+from ..._core.dump import Annotated, Symbol
 from ..._core.errors import FormatError
 from ..._core.source import Source
 from ..interface import Contents, Reader
@@ -18,7 +18,7 @@ from .tensor import DATA_TYPE, read_tensor
 _MODEL_GRAPH, _MODEL_OPSETS, _MODEL_TRAINING, _MODEL_FUNCTIONS = 7, 8, 20, 25
 _GRAPH_NODES, _GRAPH_INITIALIZERS, _GRAPH_SPARSE = 1, 5, 15
 _FUNCTION_NAME, _FUNCTION_NODES = 1, 7
-_NODE_OUTPUTS, _NODE_NAME, _NODE_OP, _NODE_ATTRIBUTES = 2, 3, 4, 5
+_NODE_OUTPUTS, _NODE_NAME, _NODE_OP, _NODE_ATTRIBUTES, _NODE_DOMAIN = 2, 3, 4, 5, 7
 _ATTRIBUTE_NAME, _FLOAT, _INT, _TEXT, _FLOATS, _INTS, _TEXTS = 1, 2, 3, 4, 7, 8, 9
 _TENSORS, _GRAPHS, _SPARSE = (5, 10), (6, 11), (22, 23)
 _SEQUENCE_TENSORS = 3
@@ -63,6 +63,8 @@ class _Model:
             wire.text(node.get(_NODE_OUTPUTS, [])[:1]) or wire.text(node.get(_NODE_NAME))
         )
         constant = wire.text(node.get(_NODE_OP)) == "Constant"
+        # The operators of ONNX-ML hold their trees and coefficients in attributes.
+        all_are_data = constant or wire.text(node.get(_NODE_DOMAIN)) == "ai.onnx.ml"
         for attribute in map(wire.grouped, node.get(_NODE_ATTRIBUTES, ())):
             key = name if constant else f"{name}/{wire.text(attribute.get(_ATTRIBUTE_NAME))}"
             for number, fields in attribute.items():
@@ -72,8 +74,9 @@ class _Model:
                 elif number in _TENSORS + _SPARSE:
                     for field in fields:
                         self.add(key, self._tensor(field, number in _SPARSE)[1])
-                elif constant and (literal := self._literal(number, fields)) is not None:
-                    self.add(key, literal)
+                elif all_are_data or number == _FLOATS:
+                    if (literal := self._literal(number, fields)) is not None:
+                        self.add(key, literal)
 
     def _literal(self, number: int, fields: list[Field]) -> Any:
         if number in (_FLOAT, _FLOATS):
@@ -99,7 +102,12 @@ def _read_model(source: Source) -> Contents:
             model.node(node, f"{wire.text(function.get(_FUNCTION_NAME))}/", 1)
     also = " and training graphs" if _MODEL_TRAINING in fields else ""
     warning = f"only initializers and constants are read, not the operators{also}"
-    return Contents(model.found, claims=model.claims, warnings=[warning])
+    warnings = [warning]
+    if any(isinstance(value, Symbol) for value in model.found.values()):
+        warnings.append(
+            "the values of its external data are not compared here; see that file's own diff"
+        )
+    return Contents(model.found, claims=model.claims, warnings=warnings)
 
 
 def _read_tensor_file(source: Source) -> Contents:

@@ -9,7 +9,8 @@ import numpy as np
 from ..._core import dtypes
 from ..._core.boxes import Shape
 from ..._core.dtypes import Array, DType
-from ..._core.errors import FormatError, cause_of
+from ..._core.dump import Fault, Leaf, Symbol
+from ..._core.errors import DetachedFileError, FormatError, cause_of
 from ..._core.source import Source, Window
 from ..._core.tensor import StoredTensor, Tensor
 from .protobuf import BYTES, VARINT, Field, Wire
@@ -26,11 +27,13 @@ _FLOAT_FIELDS = {"float32": 4, "complex64": 4, "float64": 10, "complex128": 10}
 _TYPED_FIELDS = (4, 5, 6, 7, 10, 11)
 
 
-def read_tensor(wire: Wire, message: Field, claims: list[str]) -> tuple[str, Tensor]:
+def read_tensor(wire: Wire, message: Field, claims: list[str]) -> tuple[str, Leaf]:
     """The tensor's name and data. Files of external data are added to `claims`."""
     fields = wire.grouped(message)
     name = wire.text(fields.get(NAME))
     code = fields[DATA_TYPE][-1] if DATA_TYPE in fields else None
+    if name and code and code.wire_type == VARINT and code.value > len(_TYPES):
+        return name, Fault(f"{name} has the element type {code.value}, which is unknown")
     if code is None or code.wire_type != VARINT or code.value not in _TYPES or SEGMENT in fields:
         raise FormatError("not an ONNX tensor: it has no known element type")
     shape = tuple(wire.integers(fields.get(DIMS)))
@@ -62,10 +65,13 @@ def _filling(payload: Source, shape: Shape, element: DType) -> Tensor:
 
 def _external(
     wire: Wire, entries: list[Field], shape: Shape, element: DType, claims: list[str]
-) -> Tensor:
+) -> Tensor | Symbol:
     pairs = (wire.grouped(entry) for entry in entries)
     given = {wire.text(pair.get(1)): wire.text(pair.get(2)) for pair in pairs}
-    data = wire.source.sibling(given.get("location", ""))
+    try:
+        data = wire.source.sibling(given.get("location", ""))
+    except DetachedFileError:
+        return Symbol(f"<{element.name} {list(shape)} in {given['location']}>")
     claims.append(given["location"])
     offset = int(given.get("offset") or 0)
     try:

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..._core.dump import Annotated, Symbol
-from ..._core.errors import FormatError
+from ..._core.dump import Annotated, Fault, Symbol
+from ..._core.errors import FormatError, LimitError, cause_of
 from ..._core.nest import Simplifier, is_plain
 from .machine import Call, Global, checked_pairs, fields_of
 
 _DICTS = ("builtins.dict", "collections.OrderedDict", "collections.Counter")
 _MODULE_PARTS = ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set")
+# What a device mesh or a sharding caches about the process that it lives in.
+_OF_THE_PROCESS = ("_hash", "_thread_id", "_dim_group_names", "_dim_group_infos", "_pg_registry")
 
 
 class Interpreter(Simplifier):
@@ -37,9 +39,16 @@ class Interpreter(Simplifier):
     def foreign(self, value: Any) -> Any:
         if isinstance(value, Global):
             return Symbol(value.name)
-        if value.name in self._builders:
-            return self._builders[value.name](self, value)
-        return self._object(value) if value.state is not None else self._stateless(value)
+        try:
+            if value.name in self._builders:
+                return self._builders[value.name](self, value)
+            return self._object(value) if value.state is not None else self._stateless(value)
+        except (LimitError, OSError):
+            raise
+        except FormatError as error:
+            return Fault(str(error))
+        except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+            return Fault(f"a {value.name} in it is not valid ({cause_of(error)})")
 
     def _stateless(self, call: Call) -> Any:
         match call.name, call.args:
@@ -57,6 +66,11 @@ class Interpreter(Simplifier):
                 return self.sequence(contents)
             case "torch.jit._pickle.restore_type_tag", (contents, _):
                 return self.simplify(contents)
+            case "torch.fx.graph_module.reduce_graph_module" | _GraphModule.IN_PACKAGE, (
+                dict(body),
+                *_,
+            ):
+                return self._module(_GraphModule.CLASS, body)
         return self._object(call)
 
     def _object(self, call: Call) -> Any:
@@ -68,9 +82,12 @@ class Interpreter(Simplifier):
             return self._dict(call, {k: v for k, v in fields.items() if k != "_metadata"})
         if name.startswith("omegaconf.") and ("_content" in fields or "_val" in fields):
             return self.simplify(fields.get("_content", fields.get("_val")))
-        label = name.rpartition(".")[2]
+        if name == "torch.utils.hooks.RemovableHandle":
+            return Symbol(name)  # it holds only the number of a hook
+        if name.startswith("torch.distributed."):
+            fields = {key: field for key, field in fields.items() if key not in _OF_THE_PROCESS}
         if _is_module(call):
-            return self._module(call, label)
+            return self._module(name, fields)
         plain_args = self.sequence(args)
         if not (fields or call.items or call.appended) and is_plain(plain_args):
             return Symbol(f"{name}({', '.join(map(repr, plain_args))})")
@@ -78,7 +95,7 @@ class Interpreter(Simplifier):
         extras = {"__args__": args, "__items__": call.appended}
         for field, child in self.mapping(fields | {k: v for k, v in extras.items() if v}).items():
             data[Symbol(f"{field}#") if field in data else field] = child
-        return Annotated(data, {"__class__": Symbol(name)}, label)
+        return Annotated(data, {"__class__": Symbol(name)}, name.rpartition(".")[2])
 
     def _dict(self, call: Call, attributes: dict[Any, Any]) -> Any:
         given = call.args[0] if call.args and call.name in _DICTS else {}
@@ -86,17 +103,17 @@ class Interpreter(Simplifier):
         data = self.mapping(items | call.items)
         return Annotated(data, self.mapping(attributes), "dict") if attributes else data
 
-    def _module(self, call: Call, label: str) -> Annotated:
+    def _module(self, kind: str, fields: dict[Any, Any]) -> Annotated:
         """A module under the keys of its `state_dict()`; all else describes it."""
-        fields = fields_of(call.state)
-        data, attributes = dict[Any, Any](), dict[Any, Any](__class__=Symbol(call.name))
+        data, attributes = dict[Any, Any](), dict[Any, Any](__class__=Symbol(kind))
         transient = self.simplify(fields.get("_non_persistent_buffers_set", []))
         own = {name: value for name, value in fields.items() if name not in _MODULE_PARTS}
-        members = [(name, child, False) for name, child in self.mapping(own).items()]
+        settings = _with_hooks_renumbered(self.mapping(own))
+        members = [(name, child, False) for name, child in settings.items()]
         for part in _MODULE_PARTS[:3]:
             held = self.simplify(fields.get(part, {}))
             members += [(name, child, name not in transient) for name, child in held.items()]
-        scripted = call.name.startswith("__torch__.")
+        scripted = kind.startswith("__torch__.")
         for name, child, is_state in members:
             if (is_state or scripted) and isinstance(child, _Module):
                 data.update({f"{name}.{key}": leaf for key, leaf in child.data.items()})
@@ -105,7 +122,7 @@ class Interpreter(Simplifier):
                 data[name] = child
             elif child not in ({}, [], None):  # torch's empty hook tables vary by version
                 attributes[name] = child
-        return _Module(data, attributes, label)
+        return _Module(data, attributes, kind.rpartition(".")[2])
 
 
 Builder = Callable[[Interpreter, Call], Any]
@@ -113,6 +130,26 @@ Builder = Callable[[Interpreter, Call], Any]
 
 class _Module(Annotated):
     pass
+
+
+class _GraphModule:
+    CLASS = "torch.fx.graph_module.GraphModule"
+    IN_PACKAGE = "torch.fx.graph_module.reduce_package_graph_module"
+
+
+def _with_hooks_renumbered(settings: dict[Any, Any]) -> dict[Any, Any]:
+    """A hook's number comes from a counter of the process. Only their order means something."""
+    tables = {
+        name: table
+        for name, table in settings.items()
+        if "_hooks" in str(name) and type(table) is dict and all(type(n) is int for n in table)
+    }
+    numbers = sorted({number for table in tables.values() for number in table})
+    places = {number: place for place, number in enumerate(numbers)}
+    return settings | {
+        name: {places[number]: hook for number, hook in table.items()}
+        for name, table in tables.items()
+    }
 
 
 def _is_module(call: Call) -> bool:

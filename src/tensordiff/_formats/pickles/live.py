@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.dump import Fault, Symbol
+from ..._core.dump import Annotated, Fault, Symbol
 from ..._core.errors import TensorDiffError, cause_of
 from ..._core.phrases import some
 from ..._core.tensor import ArrayTensor, Tensor
@@ -23,8 +23,9 @@ from .torch_tensors import Float4Pairs
 class LiveObjects(Interpreter):
     """An object without a meaning of its own here is taken as pickle would save it."""
 
-    def __init__(self) -> None:
+    def __init__(self, with_attributes: bool = True) -> None:
         super().__init__(BUILDERS)
+        self._with_attributes = with_attributes
 
     def foreign(self, value: Any) -> Any:
         if isinstance(value, Call | Global):
@@ -40,8 +41,7 @@ class LiveObjects(Interpreter):
         # A torch object can only exist if its owner has imported torch.
         torch = sys.modules.get("torch")
         if torch and isinstance(value, torch.Tensor):
-            self._leave_out("attributes of tensors", vars(value))
-            return self.simplify(_from_torch(torch, value))
+            return self._tensor(torch, value)
         if torch and isinstance(value, torch.nn.Module):
             state = value.state_dict()
             buffers = (name for name, _ in value.named_buffers() if name not in state)
@@ -50,7 +50,9 @@ class LiveObjects(Interpreter):
         if isinstance(value, Mapping):
             fields = getattr(value, "__dict__", {}) if isinstance(value, dict) else {}
             extra = (
-                name for name, field in fields.items() if name not in value and field is not None
+                name
+                for name, field in fields.items()
+                if name not in value and name != "_metadata" and field is not None
             )
             self._leave_out("attributes of dicts", extra)
             return self.mapping(value)
@@ -64,9 +66,25 @@ class LiveObjects(Interpreter):
             return self.simplify(np.from_dlpack(value))
         return self.simplify(_as_pickled(value))
 
+    def _tensor(self, torch: Any, tensor: Any) -> Any:
+        """With its attributes, as `torch.save` would keep them."""
+        if tensor.is_nested or hasattr(tensor, "full_tensor"):  # their attributes are their parts
+            return self.simplify(_from_torch(torch, tensor))
+        if hasattr(tensor, "__tensor_flatten__"):
+            size, dtype = self.sequence(tensor.shape), Symbol(tensor.dtype)
+            return torch_types.wrapper_parts(
+                _name_of(type(tensor)), size, dtype, self.mapping(vars(tensor))
+            )
+        given = vars(tensor) if self._with_attributes else {}
+        attributes = self.mapping({name: v for name, v in given.items() if not callable(v)})
+        attributes = {name: v for name, v in attributes.items() if not isinstance(v, Fault)}
+        self._leave_out("attributes of tensors", [n for n in vars(tensor) if n not in attributes])
+        data = self.simplify(_from_torch(torch, tensor))
+        return Annotated(data, attributes, "tensor") if attributes else data
+
     def _leave_out(self, what: str, names: Iterable[str]) -> None:
-        if public := [name for name in names if not name.startswith("_")]:
-            self.warnings.append(f"{what} are left out: {some(public)}")
+        if names := list(names):
+            self.warnings.append(f"{what} are left out: {some(names)}")
 
 
 def _as_pickled(value: Any) -> Any:

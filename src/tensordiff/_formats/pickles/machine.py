@@ -7,11 +7,15 @@ attributes, hashes nested keys and allocates as the file says.
 
 from __future__ import annotations
 
+import codecs
+import io
 import pickle
 import re
-from collections.abc import Iterable
-from io import BufferedReader
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
 from typing import Any, BinaryIO, NamedTuple
+from warnings import catch_warnings
 
 from ..._core import limits
 from ..._core.errors import FormatError
@@ -45,21 +49,21 @@ _KEY_NODES = 256
 # BINFLOAT, BININT1, BININT2 and BININT, each with its bytes.
 _RUN_OF_NUMBERS = re.compile(rb"(?:G.{8}|K.|M..|J....)+", re.DOTALL)
 _LIKELY_A_RUN = 8
+# TorchScript tells classes of one name apart by a counter of the process.
+_MANGLING = re.compile(r"___torch_mangle_\d+\.")
 
 
 def load(source: Source, offset: int = 0, identities: list[Any] | None = None) -> tuple[Any, int]:
     """The pickle at `offset` and the offset after it. Persistent ids are added to `identities`."""
-    import pickletools
-
     machine = _Machine([] if identities is None else identities)
     with source.open() as file:
         file.seek(offset)
         stream: Any = _Stream(file, source.size - offset)
         try:
             literals = 0
-            for opcode, argument, _ in pickletools.genops(stream):
-                if opcode.name not in _LITERALS:
-                    machine.run(opcode.name, argument)
+            for name, argument in _opcodes(stream):
+                if name not in _LITERALS:
+                    machine.run(name, argument)
                     literals = 0
                     continue
                 machine.stack.append(argument)
@@ -72,7 +76,54 @@ def load(source: Source, offset: int = 0, identities: list[Any] | None = None) -
             ) from None
 
 
-def _numbers_that_follow(file: BufferedReader) -> list[Any]:
+def starts_a_memo(head: bytes) -> bool:
+    """Whether these are opcodes up to a first memo entry, as in any pickle of an object."""
+    with suppress(ValueError, OverflowError, MemoryError), catch_warnings(action="ignore"):
+        for name, argument in _opcodes(io.BytesIO(head)):
+            if name in ("PUT", "BINPUT"):
+                return argument in (0, 1)
+    return False
+
+
+def _opcodes(stream: Any) -> Iterator[tuple[str, Any]]:
+    readers, name = _argument_readers(), ""
+    while name != "STOP":
+        if (code := stream.read(1)) not in readers:
+            raise ValueError(f"opcode {code!r} is unknown" if code else "it ends before STOP")
+        name, read_argument = readers[code]
+        yield name, read_argument and read_argument(stream)
+
+
+@cache
+def _argument_readers() -> dict[bytes, tuple[str, Any]]:
+    """Those of pickletools, but for the lines of text that it takes to be ASCII."""
+    import pickletools
+
+    own = {"GLOBAL": _two_names, "INST": _two_names, "STRING": _python_2_string}
+    return {
+        opcode.code.encode("latin-1"): (
+            opcode.name,
+            own.get(opcode.name, opcode.arg and opcode.arg.reader),
+        )
+        for opcode in pickletools.opcodes
+    }
+
+
+def _line(stream: Any) -> bytes:
+    if not (line := stream.readline()).endswith(b"\n"):
+        raise ValueError("a line has no end")
+    return line[:-1].removesuffix(b"\r")
+
+
+def _two_names(stream: Any) -> tuple[str, str]:
+    return _line(stream).decode(), _line(stream).decode()
+
+
+def _python_2_string(stream: Any) -> str:
+    return codecs.decode(_line(stream)[1:-1], "unicode_escape")
+
+
+def _numbers_that_follow(file: io.BufferedReader) -> list[Any]:
     """A long list of numbers is most of a pickle's opcodes, so they are decoded in bulk."""
     numbers = []
     while run := _RUN_OF_NUMBERS.match(file.peek()):
@@ -162,14 +213,14 @@ class _Machine:
             case "EMPTY_SET" | "FROZENSET":
                 return Call("builtins.set", (self._since_mark() if name == "FROZENSET" else [],))
             case "GLOBAL":
-                return _global(*argument.split(" ", 1))
+                return _global(*argument)
             case "STACK_GLOBAL":
                 return _global(*self._pop(2))
             case "NEWOBJ_EX":
                 target, args, keywords = self._pop(3)
                 return _call(target, (*args, keywords))
             case "INST":
-                return _call(_global(*argument.split(" ", 1)), tuple(self._since_mark()))
+                return _call(_global(*argument), tuple(self._since_mark()))
             case "OBJ":
                 target, *args = self._since_mark()
                 return _call(target, tuple(args))
@@ -184,7 +235,7 @@ def _global(module: Any, name: Any) -> Global:
     if not (isinstance(module, str) and isinstance(name, str)):
         raise TypeError("a name is not text")
     module = _RENAMED_MODULES.get(module, module).replace("numpy._core", "numpy.core")
-    return Global(f"{module}.{name}")
+    return Global(_MANGLING.sub("", f"{module}.{name}"))
 
 
 def _call(target: Any, args: Any) -> Call:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._core import dtypes, limits
+from ..._core.dump import Annotated
 from ..._core.errors import FormatError
 from ..._core.nest import empty_objects, plain_scalar
 from ..._core.tensor import ArrayTensor, checked_shape
@@ -17,12 +18,16 @@ from .machine import Call, Global
 
 
 def _dtype(pickled: Any, depth: int = 0) -> np.dtype[Any]:
+    if isinstance(pickled, Call) and pickled.name.endswith("._convert_to_stringdtype_kwargs"):
+        return np.dtype("T")
     if not isinstance(pickled, Call) or pickled.name != "numpy.dtype" or depth > 8:
         raise FormatError("a pickled array has no usable dtype")
     code, (_, order, subarray, names, fields, itemsize, *rest) = pickled.args[0], pickled.state
     if isinstance(code, Global) and code.name.startswith("ml_dtypes."):
         element = dtypes.named(code.name.partition(".")[2])
         return element.typed(np.empty(0, element.storage)).dtype
+    if code == Global("numpy.record"):
+        code = "V"
     if not isinstance(code, str) or not re.fullmatch(r"[a-zA-Z]\d*", code):
         raise FormatError("a pickled array has an unknown dtype")
     if subarray:
@@ -49,6 +54,8 @@ def _array(pickle: Interpreter, shape: Any, dtype: Any, fortran: Any, data: Any)
         return ArrayTensor(flat.reshape(shape, order="F" if fortran else "C"))
     if not isinstance(data, list) or len(data) != math.prod(shape):
         raise FormatError("a pickled object array does not fit its shape")
+    if dtype.kind == "T" and all(type(text) is str for text in data):
+        return ArrayTensor(np.array(data, dtype).reshape(shape))
     if not data:
         return empty_objects(shape)
     for extent in reversed(shape):
@@ -58,6 +65,25 @@ def _array(pickle: Interpreter, shape: Any, dtype: Any, fortran: Any, data: Any)
 
 def _reconstruct(pickle: Interpreter, call: Call) -> Any:
     return _array(pickle, *call.state[-4:])
+
+
+def _masked(pickle: Interpreter, call: Call) -> Any:
+    """As one in memory is taken: its values with the masked ones filled, and its mask."""
+    _, shape, dtype, fortran, raw, raw_mask, fill = call.state
+    data, element = _array(pickle, shape, dtype, fortran, raw), _dtype(dtype)
+    mask = np.frombuffer(pickle.octets(raw_mask), np.ma.make_mask_descr(element))
+    mask = mask.reshape(shape, order="F" if fortran else "C")
+    if isinstance(data, ArrayTensor):
+        given: Any = pickle.simplify(fill)
+        fill_value: Any = given.numpy() if isinstance(given, ArrayTensor) else given
+        data = ArrayTensor(np.ma.array(data.numpy(), mask=mask, fill_value=fill_value).filled())
+    return {"data": data, "mask": ArrayTensor(mask)}
+
+
+def _from_dill(pickle: Interpreter, call: Call) -> Any:
+    _, _, state, *rest = call.args
+    array = _array(pickle, *state[-4:])
+    return Annotated(array, pickle.mapping(rest[0]), "array") if rest and rest[0] else array
 
 
 def _from_buffer(pickle: Interpreter, call: Call) -> Any:
@@ -78,6 +104,10 @@ def _scalar(pickle: Interpreter, call: Call) -> Any:
 
 BUILDERS: dict[str, Builder] = {
     "numpy.core.multiarray._reconstruct": _reconstruct,
+    "numpy.core._internal._reconstruct": _reconstruct,
+    "numpy.ma.core._mareconstruct": _masked,
+    "dill._dill._create_array": _from_dill,
+    "dill.dill._create_array": _from_dill,
     "numpy.core.numeric._frombuffer": _from_buffer,
     "numpy.core.multiarray.scalar": _scalar,
     "numpy.dtype": lambda pickle, call: dtypes.from_numpy(_dtype(call)).name,

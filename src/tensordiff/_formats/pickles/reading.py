@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,15 +16,32 @@ from . import machine, numpy_arrays, torch_tensors
 from .interpreter import Interpreter
 
 BUILDERS = numpy_arrays.BUILDERS | torch_tensors.BUILDERS
+# Unmistakable, so that even a pickle that is cut short is known.
+_USUAL_START = re.compile(
+    rb"\x80[\x04\x05]\x95....\0\0\0\0|\x80[\x02\x03](?:[}\]]q[\0\1]|c[\w.]+\n)", re.DOTALL
+)
 
 
 def read_pickles(source: Source) -> Contents:
     """One plain pickle, or the list of several that were dumped into one file."""
     objects, offset = list[Any](), 0
-    while offset < source.size or not objects:
+    while not (objects and _only_blanks_follow(source, offset)):
         value, offset = machine.load(source, offset)
         objects.append(value)
     return contents_of(source, objects[0] if len(objects) == 1 else objects)
+
+
+def _only_blanks_follow(source: Source, offset: int) -> bool:
+    return source.size - offset <= 16 and not source.read(offset, source.size - offset).strip()
+
+
+def looks_like_a_pickle(source: Source, head: bytes) -> bool:
+    if _USUAL_START.match(head):
+        return True
+    if not (re.match(rb"\x80[\x02-\x05]", head) or machine.starts_a_memo(head)):
+        return False
+    tail = min(source.size, 8)
+    return source.read(source.size - tail, tail).rstrip().endswith(b".")
 
 
 def contents_of(

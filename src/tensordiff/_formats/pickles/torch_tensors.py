@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._core.dtypes import Array, DType
-from ..._core.dump import Annotated, Symbol
+from ..._core.dump import Annotated
 from ..._core.errors import FormatError
 from ..._core.source import BytesSource, Source, Window
 from ..._core.tensor import HollowTensor, StoredTensor, Tensor, checked_shape
@@ -47,10 +47,10 @@ class Storage(NamedTuple):
 def describe_storage(identity: Any) -> tuple[str, str, int]:
     """The key, dtype and size in bytes that a persistent id gives."""
     match identity:
-        case ("storage", Global(name), str(key), _, int(count), *_):
+        case ("storage", Global(name), str(key) | int(key), _, int(count), *_):
             kind = name.rpartition(".")[2].removesuffix("Storage")
             dtype = _STORAGE_TYPES.get(kind, kind.lower())
-            return key, dtype, count * torch_types.element_type(dtype).bits // 8
+            return str(key), dtype, count * torch_types.element_type(dtype).bits // 8
     raise FormatError("it refers to an object that is not a tensor's storage")
 
 
@@ -103,7 +103,12 @@ def _storage(pickle: Interpreter, reference: Any) -> Storage:
     raise FormatError("it refers to tensor data that is not in the file")
 
 
-def _bare_storage(pickle: Interpreter, call: Call) -> Tensor:
+def _bare_storage(pickle: Interpreter, call: Call) -> Any:
+    match call.args:
+        case (
+            ("reduce_package", _, Global(function), tuple(args)),
+        ):  # an object of a torch.package
+            return pickle.simplify(Call(function, args))
     return _storage(pickle, call).elements()
 
 
@@ -170,8 +175,8 @@ def _subclass(pickle: Interpreter, call: Call) -> Any:
         return _wrapper(pickle, Call(function.name, args))
     if label == "DTensor":
         pickle.warnings.append("a DTensor holds one rank's shard; only that shard is compared")
-    described = {"size": pickle.simplify(args[2]), "dtype": pickle.simplify(args[1])}
-    return Annotated(described | fields, {"__class__": Symbol(kind.name)}, label)
+    size, dtype = pickle.simplify(args[2]), pickle.simplify(args[1])
+    return torch_types.wrapper_parts(kind.name, size, dtype, fields)
 
 
 def _wrapper(pickle: Interpreter, call: Call) -> Tensor:

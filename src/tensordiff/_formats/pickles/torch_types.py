@@ -51,3 +51,9 @@ def nested_parts(*arrays: Any) -> Annotated:
 def jagged_parts(values: Any, offsets: Any, lengths: Any, ragged_axis: Any) -> Annotated:
     parts = {"values": values, "offsets": offsets, "lengths": lengths, "ragged_axis": ragged_axis}
     return Annotated(parts, {}, "jagged tensor")
+
+
+def wrapper_parts(kind: str, size: Any, dtype: Any, fields: dict[Any, Any]) -> Annotated:
+    """A tensor subclass that keeps all its data in attributes."""
+    parts = {"size": size, "dtype": dtype} | fields
+    return Annotated(parts, {"__class__": Symbol(kind)}, kind.rpartition(".")[2])

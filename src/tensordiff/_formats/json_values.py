@@ -1,0 +1,13 @@
+"""A JSON file that is given directly, as plain values. In a folder it is a side file."""
+
+from __future__ import annotations
+
+from .._core.source import Source
+from .interface import Contents, Reader, parse_json, read_header
+
+
+def _read(source: Source) -> Contents:
+    return Contents(parse_json(read_header(source, 0, source.size)))
+
+
+READER = Reader("JSON", _read, (".json",))
