@@ -19,6 +19,7 @@ import numpy as np
 import onnx
 import torch
 from awkward import awkward
+from quantized import quantized
 from scaling import scaling
 from timing import TENSORDIFF, Run, compare, python, row, saved
 
@@ -151,7 +152,7 @@ def cluster(folder):
 
 
 def main():
-    every_part = awkward, scaling, against_cmp, large, layouts, many, cluster
+    every_part = awkward, quantized, scaling, against_cmp, large, layouts, many, cluster
     parts = {part.__name__: part for part in every_part}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", help="where to put the data, for as long as it is needed")

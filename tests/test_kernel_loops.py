@@ -10,7 +10,7 @@ import pytest
 import tensordiff
 from tensordiff._core import dtypes
 from tensordiff._core.strides import in_c_order
-from tensordiff._kernel import native, projections, rows, softmax, spread
+from tensordiff._kernel import groups, native, projections, rows, softmax, spread
 from tensordiff._kernel.pairs import tally_of
 from tensordiff._kernel.tally import Bounds
 
@@ -161,3 +161,26 @@ def test_a_transposed_copy(name):
     matrix = np.random.default_rng(0).integers(250, size=(70, 131)).astype(name)
     for view in (matrix.T, matrix[3:, 5:].T[None], matrix[::2].T, matrix[:, ::2].T, matrix[:, 1:]):
         assert in_c_order(view).tolist() == list(view.flat)
+
+
+@pytest.mark.parametrize("names", [names for names in PAIRS if "float" in names[1]], ids="-".join)
+@pytest.mark.parametrize("length", [8, 128, 24])
+def test_group_sums(names, length):
+    first, second, e, a = noisy_pair(names, 3456)
+    e, a = e.reshape(-1, length), a.reshape(-1, length)
+    wanted = [((a - e) ** 2).sum(1), (e**2).sum(1), *(abs(x).max(1) for x in (a - e, e, a))]
+    np.testing.assert_allclose(groups.group_sums(first, second, length, True), wanted, rtol=1e-5)
+
+
+@pytest.mark.parametrize("table", [None, np.linspace(-1, 1, 256, dtype=np.float32)])
+def test_dequantize(table):
+    generator = np.random.default_rng(0)
+    codes = generator.integers(0, 256, (5, 39), np.uint8)
+    zero, scale, offset = terms = generator.standard_normal((3, 15), np.float32)
+    wanted = [
+        ((code if table is None else table[code]) - zero[at // 13]) * scale[at // 13]
+        + offset[at // 13]
+        for at, code in enumerate(codes.ravel().tolist())
+    ]
+    found = groups.dequantize(codes, table, terms)
+    np.testing.assert_allclose(found.ravel(), wanted, rtol=1e-6, atol=1e-6)

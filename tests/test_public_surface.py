@@ -16,10 +16,10 @@ from tensordiff._core.options import Options, specs
 from tensordiff._keywords import Keywords
 
 STORED = ROOT / "tests/version_1"
-SELECT = "--attributes --include --exclude --tensors-only --raw"
+SELECT = "--attributes --include --exclude --tensors-only --raw --dequantize"
 FLAGS = {
     "compare": f"""{SELECT} --rtol --atol --exact --int-atol --no-equal-nan --ignore-dtype
-        --allow-missing --allow-unexpected --strict
+        --allow-missing --allow-unexpected --strict --max-rel-l2 --min-cosine
         --min-top1 --max-kl --structure-only --fail-fast --config
         --rename --rename-expected --auto-pair --shards --logits --top-k --tokenizer --no-explain
         --trace --trace-threshold --order --baseline --mask -d --diff --all --sort -q --quiet
@@ -31,10 +31,10 @@ FLAGS = {
 }
 SIGNATURES = {
     "compare": "expected actual options",
-    "load": "path raw",
+    "load": "path raw dequantize",
     "record": "model directory include exclude gradients",
     "dump": "value directory name step format",
-    "hist": "source other out bins attributes include exclude raw",
+    "hist": "source other out bins attributes include exclude raw dequantize",
 }
 
 

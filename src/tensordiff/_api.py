@@ -68,9 +68,9 @@ class Loaded(Mapping[str, Any]):
         return f"<{len(self):,} entries of {self._name}>"
 
 
-def load(path: Folder, *, raw: Globs = ()) -> Mapping[str, Any]:
+def load(path: Folder, *, raw: Globs = (), dequantize: bool = False) -> Mapping[str, Any]:
     """A lazy mapping from keys to Tensors and plain values. Only headers are read."""
-    dump = load_dump(path, Options(**checked_options({"raw": raw})))
+    dump = load_dump(path, Options(**checked_options({"raw": raw, "dequantize": dequantize})))
     for file in dump.unreadable.values():
         raise TensorDiffError(file.item.error)
     return Loaded(dump)
@@ -123,11 +123,13 @@ def hist(
     include: Globs = (),
     exclude: Globs = (),
     raw: Globs = (),
+    dequantize: bool = False,
 ) -> dict[str, Path]:
     """Write a PNG histogram of each tensor of a path, module or nest; returns the files by key."""
     from ._engine.histograms import draw_histograms
 
-    selection = {"attributes": attributes, "include": include, "exclude": exclude, "raw": raw}
+    globs = {"attributes": attributes, "include": include, "exclude": exclude, "raw": raw}
+    selection = {**globs, "dequantize": dequantize}
     drawn = draw_histograms(
         [source] if other is None else [source, other], os.fspath(out), bins, selection
     )

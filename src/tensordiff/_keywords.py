@@ -18,10 +18,13 @@ class Keywords(TypedDict, total=False):
     exclude: Texts
     tensors_only: bool
     raw: Texts
+    dequantize: bool
 
     rtol: float | None
     atol: float | None
     exact: bool
+    max_rel_l2: float | None
+    min_cosine: float | None
     int_atol: int
     equal_nan: bool
     no_equal_nan: bool

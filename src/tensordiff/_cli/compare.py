@@ -99,5 +99,5 @@ def command(
     if interactive:
         from .shell import open_on_comparison
 
-        open_on_comparison(expected, actual, flags["raw"], report)
+        open_on_comparison(expected, actual, flags, report)
     return report.exit_code

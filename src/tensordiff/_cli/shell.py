@@ -5,7 +5,7 @@ from __future__ import annotations
 import code
 import contextlib
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -72,8 +72,10 @@ def open_on_checkpoint(dump: Dump, listing: Listing) -> None:
     _interact({"checkpoint": next(iter(files.values())) if len(files) == 1 else files})
 
 
-def open_on_comparison(expected: str, actual: str, raw: Sequence[str], report: Report) -> None:
-    options = Options(raw=tuple(raw))
+def open_on_comparison(
+    expected: str, actual: str, flags: Mapping[str, Any], report: Report
+) -> None:
+    options = Options(raw=tuple(flags["raw"]), dequantize=flags["dequantize"])
     sides = {
         name: Loaded(load_dump(path, options))
         for name, path in (("expected", expected), ("actual", actual))

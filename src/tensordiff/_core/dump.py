@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -45,13 +45,13 @@ Leaf: TypeAlias = Tensor | Fault | PlainValue
 class Transform(NamedTuple):
     """One thing that was done to an item on its way to the comparison."""
 
-    kind: Literal["rule", "ranks", "concat", "renamed", "inferred axes"]
+    kind: Literal["rule", "ranks", "concat", "renamed", "inferred axes", "part", "required"]
     text: str
 
     @property
     def changes_layout(self) -> bool:
         """A rule of the user's would replace this step, not follow it."""
-        return self.kind in ("rule", "inferred axes")
+        return self.kind in ("rule", "inferred axes", "part", "required")
 
 
 class Item(NamedTuple):
@@ -88,6 +88,22 @@ class UnreadableFile:
         return Item(self.key, Fault(self.cause), self.file)
 
 
+class Node(NamedTuple):
+    """An operator of a graph that says how some of a file's tensors belong together."""
+
+    operator: str
+    inputs: Sequence[str]
+    numbers: Mapping[str, int]  # its whole-number attributes
+
+
+class ReadFile(NamedTuple):
+    """A file that has given items."""
+
+    relative: str  # its path from the dump's folder
+    format: str
+    nodes: Sequence[Node] = ()
+
+
 class ForeignWeights(NamedTuple):
     """A file or folder in a format that is recognised and not read. Only its bytes can pass."""
 
@@ -105,7 +121,8 @@ class Dump:
     # The files that hold no tensors, by relative path; None for one that cannot be opened.
     side_files: dict[str, Source | None] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)
-    relative_paths: dict[str, str] = field(default_factory=dict)  # of the files that were read
+    files: dict[str, ReadFile] = field(default_factory=dict)  # by the name that items give
+    only_file: Source | None = None  # where a file was given, not a folder
     raw_globs: set[str] = field(default_factory=set)  # those of --raw that matched something
     ordered: bool = False  # the items are in the order in which they were made
     unordered_files: set[str] = field(default_factory=set)  # their writer chose the keys' order

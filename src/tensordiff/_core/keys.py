@@ -17,6 +17,14 @@ def glob_pattern(glob: str) -> re.Pattern[str]:
     return re.compile("".join(wildcards.get(char) or re.escape(char) for char in glob), re.DOTALL)
 
 
+def numbered_pattern(before: str, after: str) -> re.Pattern[str]:
+    """Two globs with a whole number between them, which is a group too."""
+    number = "(?<![0-9])([0-9]{1,9})(?![0-9])"
+    return re.compile(
+        glob_pattern(before).pattern + number + glob_pattern(after).pattern, re.DOTALL
+    )
+
+
 def has_wildcards(glob: str) -> bool:
     return "*" in glob or "?" in glob
 

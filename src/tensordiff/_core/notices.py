@@ -57,6 +57,11 @@ class LooksSharded(Suggestion):
     """Until its arguments are added, some tensors are only pieces."""
 
 
+@dataclass(frozen=True, slots=True)
+class LooksQuantized(Suggestion):
+    """Until its arguments are added, some tensors are only codes."""
+
+
 Notice = Caution | LeftOut | Skipped | Suggestion
 
 

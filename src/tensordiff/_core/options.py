@@ -49,9 +49,20 @@ class Policy(NamedTuple):
     ignore_dtype: bool = False
     allow_missing: bool = False
     allow_unexpected: bool = False
+    max_rel_l2: float | None = None
+    min_cosine: float | None = None
+
+    @property
+    def has_norm_gates(self) -> bool:
+        return self.max_rel_l2 is not None or self.min_cosine is not None
 
     def overruled(self, given: Mapping[str, Any]) -> Policy:
         changes = {name: given[name] for name in self._fields if name in given}
+        if given.get("exact") or not given.keys().isdisjoint(("rtol", "atol")):
+            changes = {
+                "max_rel_l2": None,
+                "min_cosine": None,
+            } | changes  # the later way to judge wins
         if given.get("exact"):
             changes = {"rtol": 0.0, "atol": 0.0, "int_atol": 0} | changes
         return self._replace(**changes)
@@ -66,6 +77,7 @@ class Selecting:
     raw: Texts = _texts(
         "GLOB[=DTYPE]", "Read headerless files or untyped arrays, as bytes or as DTYPE."
     )
+    dequantize: bool = _switch("Decode quantized weights, and judge them by their scheme's steps.")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,6 +85,10 @@ class Judging:
     rtol: float | None = _one("number", "X", "Relative tolerance; by default, that of the dtype.")
     atol: float | None = _one("number", "X", "Absolute tolerance; by default, that of the dtype.")
     exact: bool = _switch("Set both tolerances to 0.")
+    max_rel_l2: float | None = _one("number", "X", "Judge floats by their relative L2 error.")
+    min_cosine: float | None = _one(
+        "number", "X", "Judge floats by their cosine similarity.", high=1
+    )
     int_atol: int = _one("whole", "N", "Let integers differ by N.", 0)
     equal_nan: bool = _switch("Fail NaN even where both sides have it.", default=True)
     ignore_dtype: bool = _switch("Judge values alone.")
@@ -156,8 +172,10 @@ class Options(Running, ReadingLogits, Tracing, Pairing, Judging, Selecting):
 
 _CONFLICTS = {
     "exact": ("rtol", "atol"),
-    "trace": ("exact", "rtol", "atol", "fail_fast", "structure_only"),
-    "structure_only": ("min_top1", "max_kl"),
+    "trace": ("exact", "rtol", "atol", "fail_fast", "structure_only", "max_rel_l2", "min_cosine"),
+    "structure_only": ("min_top1", "max_kl", "max_rel_l2", "min_cosine"),
+    "max_rel_l2": ("exact", "rtol", "atol", "trace"),
+    "min_cosine": ("exact", "rtol", "atol", "trace"),
 }
 
 

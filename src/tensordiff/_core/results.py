@@ -141,6 +141,23 @@ class Drift:
 
 
 @dataclass(frozen=True, slots=True)
+class Quantization:
+    """Root mean square errors in the scheme's steps, and their limits. A plain cast has none."""
+
+    scheme: str
+    error: float | None = None
+    limit: float | None = None
+    worst_group: float | None = None
+    worst_group_limit: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class NormLimits:
+    max_rel_l2: float | None
+    min_cosine: float | None
+
+
+@dataclass(frozen=True, slots=True)
 class Histogram:
     """Equal bins from `low` to `high`, one series of counts for each tensor."""
 
@@ -172,6 +189,8 @@ class Entry:
     error: str | None = None
     logits: Logits | None = None
     trace: Drift | None = None
+    quantization: Quantization | None = None
+    norm_limits: NormLimits | None = None
     _offers_tolerance: bool = False  # its error looks like rounding, and no fault would pass too
 
     def _to_dict(self) -> dict[str, Any]:
@@ -180,6 +199,9 @@ class Entry:
             fields[name] = side and side.to_dict(unreadable=self.error is not None)
         for name in ("reasons", "tolerance", "stats", "logits", "trace", "findings", "error"):
             fields[name] = as_json(getattr(self, name))
+        for name in ("quantization", "norm_limits"):
+            if value := getattr(self, name):
+                fields[name] = as_json(value)
         return fields
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -15,6 +15,7 @@ from . import dtypes, limits
 from .boxes import Shape
 from .dtypes import AnyType, Array, DType
 from .errors import FormatError, cause_of
+from .grid import Grid
 from .source import SLOW_SEEK, Extent, Source
 from .strides import Strided, read_strided
 
@@ -47,6 +48,8 @@ class Tensor(ABC):
 
     # How the file holds it, where that is more than the dtype says: a quantization type.
     encoding: str | None = None
+    # For values that were decoded from a quantization, what that can represent.
+    grid: Grid | None = None
     # Reads cost more the further they are from a straight run of a file.
     scattered = False
     # The bytes that could be read in the time it takes to start a read.
@@ -97,6 +100,10 @@ class Tensor(ABC):
     def extent(self) -> Extent | None:
         """Where in a file all its elements lie, if known. Neighbours are then read together."""
         return None
+
+    def misreadings(self) -> Iterable[tuple[str, Tensor]]:
+        """What it would hold had its writer made one of the usual mistakes, each with its name."""
+        return ()
 
     def numpy(self) -> Array:
         """The whole tensor in memory."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,6 +14,7 @@ from . import limits
 from .boxes import Shape, boxes_of_range, c_strides
 from .dtypes import Array, DType, encoded
 from .errors import FormatError
+from .grid import WHOLE_LINE, Grid
 from .source import Extent
 from .strides import Strided, in_c_order, read_strided
 from .tensor import CHUNK, Tensor
@@ -37,7 +39,7 @@ class _Derived(Tensor):
         super().__init__(shape, element or base.element_type)
         self.base = base
         self.encoding, self.seek_cost = base.encoding, base.seek_cost
-        self.scattered = base.scattered
+        self.scattered, self.grid = base.scattered, base.grid
 
 
 class View(BoxedTensor, _Derived):
@@ -64,6 +66,19 @@ class View(BoxedTensor, _Derived):
             for extent, step, straight in zip(shape, strides, c_strides(self.shape), strict=True)
         )
         self.scattered = base.scattered or not self.straight
+        if base.grid:
+            self.grid = self._moved(base.grid)
+
+    def _moved(self, grid: Grid) -> Grid:
+        """The grid along the axis of this view that its lines have become."""
+        line, stride = self.base.shape[grid.axis], c_strides(self.base.shape)[grid.axis]
+        axes = [axis for axis in range(-len(self.shape), 0) if self.strides[axis] == stride]
+        if axes and self.shape[axes[-1]] == line:
+            return replace(grid, axis=axes[-1])
+        axis, group = axes[-1] if axes else -1, grid.group
+        if axes and group and grid.order is None and self.offset // stride % line % group == 0:
+            return replace(grid, axis=axis, is_flat=True)  # whole groups, in other lines
+        return replace(grid, axis=axis, group=None, order=None)
 
     def read(self, start: int, stop: int) -> Array:
         if self.straight and stop > start:
@@ -83,6 +98,10 @@ class View(BoxedTensor, _Derived):
     def read_box(self, first: Shape, extents: Shape) -> Array:
         offset = self.offset + sum(i * step for i, step in zip(first, self.strides, strict=True))
         return read_strided(self.base, Strided(offset, extents, self.strides))
+
+    def misreadings(self) -> Iterator[tuple[str, Tensor]]:
+        for text, base in self.base.misreadings():
+            yield text, View(base, self.shape, self.strides, self.offset)
 
     def extent(self) -> Extent | None:
         return self.base.extent() if self.size == self.base.size else None
@@ -135,6 +154,7 @@ class Mosaic(BoxedTensor, _Derived):
         super().__init__(pieces[0][1], shape)
         self._pieces = pieces
         self.scattered = any(piece.scattered for _, piece in pieces)
+        self.grid = _common_grid([piece for _, piece in pieces], self.shape)
 
     def read_box(self, first: Shape, extents: Shape) -> Array:
         whole = np.empty(extents, self.element_type.storage)
@@ -145,6 +165,49 @@ class Mosaic(BoxedTensor, _Derived):
                 part = tuple((low - corner).tolist()), tuple((high - low).tolist())
                 whole[tuple(map(slice, low - first, high - first))] = piece.read_box(*part)
         return whole
+
+
+def _common_grid(pieces: Sequence[Tensor], shape: Shape) -> Grid | None:
+    """The coarsest. Where the pieces' groups do not line up, whole lines stand for them."""
+    grids = [piece.grid for piece in pieces if piece.grid]
+    if not grids:
+        return None
+    grid = max(grids, key=lambda grid: grid.coarseness)
+    if any(other.group is None or other.axis != grid.axis for other in grids):
+        return replace(grid, group=None, order=None)
+    lines = {piece.shape[grid.axis] for piece in pieces}
+    same_groups = all(other.group == grid.group for other in grids)
+    if grid.order is None and all(other.order is None for other in grids):
+        if same_groups and all(line % (grid.group or 1) == 0 for line in lines):
+            return grid
+    elif same_groups and lines == {shape[grid.axis]}:
+        if all(np.array_equal(other.order, grid.order) for other in grids):  # type: ignore[arg-type]
+            return grid
+    return replace(grid, group=None if grid.is_flat else WHOLE_LINE, order=None)
+
+
+def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
+    """Join tensors of one shape along a new axis; ValueError when they do not fit."""
+    shape = parts[0].shape
+    if not -len(shape) - 1 <= axis <= len(shape):
+        raise ValueError(f"shape {list(shape)} cannot be stacked on axis {axis}")
+    if other := next((part for part in parts if part.shape != shape), None):
+        raise ValueError(f"{list(shape)} and {list(other.shape)} cannot be stacked")
+    axis %= len(shape) + 1
+    return concatenate([reshape(part, (*shape[:axis], 1, *shape[axis:])) for part in parts], axis)
+
+
+def select(tensor: Tensor, axis: int, index: int) -> Tensor:
+    """One index of an axis, without that axis."""
+    view = _as_view(tensor)
+    shape, strides = (part[:axis] + part[axis + 1 :] for part in (view.shape, view.strides))
+    return View(view.base, shape, strides, view.offset + index * view.strides[axis])
+
+
+def flip(tensor: Tensor, axes: Sequence[int]) -> Tensor:
+    for axis in axes:
+        tensor = Reordered(tensor, axis, np.arange(tensor.shape[axis])[::-1])
+    return tensor
 
 
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
@@ -169,6 +232,9 @@ class Reordered(BoxedTensor, _Derived):
     def __init__(self, base: Tensor, axis: int, order: Array) -> None:
         super().__init__(base, base.shape)
         self._axis, self._order = axis, order
+        if (grid := base.grid) and grid.group and grid.axis == axis - len(base.shape):
+            back = np.argsort(order)
+            self.grid = replace(grid, order=back if grid.order is None else back[grid.order])
 
     def read_box(self, first: Shape, extents: Shape) -> Array:
         axis = self._axis

@@ -6,10 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from .._core.boxes import Shape
 from .._core.dtypes import Array
 from .._core.notices import Notice
 from .._core.options import Options
-from .._core.results import Drift, Finding, Tolerance
+from .._core.results import Drift, Finding, NormLimits, Quantization, Tolerance
 from .._core.tensor import Tensor
 from .._kernel.tally import Bounds, Tally
 from .._pairing.pair import Pair
@@ -24,7 +25,7 @@ class Subject(NamedTuple):
     pair: Pair
     expected: Tensor
     actual: Tensor
-    bounds: Bounds  # the element tolerance, by which they are tallied under any criterion
+    bounds: Bounds  # the element tolerance
     are_logits: bool
 
 
@@ -48,6 +49,8 @@ class Verdict(NamedTuple):
     passes: bool
     tolerance: Tolerance | None = None  # where elements were judged
     drift: Drift | None = None
+    quantization: Quantization | None = None
+    norm_limits: NormLimits | None = None
     findings: tuple[Finding, ...] = ()
     share: float = 1.0  # of the elements that had a say; a mask leaves out the rest
     can_diverge: bool = True  # whether a failure marks a place where a trace goes wrong
@@ -68,6 +71,14 @@ class Criterion(ABC):
     def prepare(self, subjects: Sequence[Subject]) -> None:
         """Shown all that it took, before the scan."""
         return
+
+    def bounds(self, subject: Subject) -> Bounds:
+        """By which the elements are tallied."""
+        return subject.bounds
+
+    def axes(self, subject: Subject) -> Shape | None:
+        """The order of axes in which its measurements want the tensors, if not their own."""
+        return None
 
     def needs(self, subject: Subject) -> tuple[Maker, ...]:
         """The measurements that it needs beside the tally."""

@@ -10,9 +10,20 @@ from .criterion import Criterion, Setting, Subject
 from .elements import Elements, OwnTolerance
 from .logits import LogitsGates
 from .noise import Noise
+from .norms import NormGates, OwnNormGates
+from .quantized import Cast, Steps
 
 # The first that takes a pair judges it. The last takes any.
-PRECEDENCE: tuple[type[Criterion], ...] = (OwnTolerance, LogitsGates, Noise, Elements)
+PRECEDENCE: tuple[type[Criterion], ...] = (
+    OwnNormGates,
+    OwnTolerance,
+    LogitsGates,
+    NormGates,
+    Noise,
+    Steps,
+    Cast,
+    Elements,
+)
 
 
 class Criteria:

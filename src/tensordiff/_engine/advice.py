@@ -45,6 +45,12 @@ def suggestions(
     different = [entry for entry in entries if entry.status == "different"]
     if not earlier:
         yield from allowances(entries)
+    encodings = ([s and s.encoding for s in (e.expected, e.actual)] for e in different)
+    if not (earlier or options.dequantize) and any(
+        a != b and "raw" not in (a, b) for a, b in encodings
+    ):
+        yield Suggestion("to judge quantized tensors by their own steps", ("--dequantize",))
+        return
     if options.trace:
         return
     kinds = {side.dtype for entry in different for side in (entry.expected, entry.actual) if side}

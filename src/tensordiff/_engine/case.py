@@ -60,6 +60,8 @@ def entry_of(case: Case) -> Entry:
         error=case.error,
         logits=case.logits,
         trace=verdict and verdict.drift,
+        quantization=verdict and verdict.quantization,
+        norm_limits=verdict and verdict.norm_limits,
         _offers_tolerance=case.offers_tolerance,
     )
 
@@ -97,11 +99,7 @@ def _stats_of(tally: Tally, shape: Shape, bounds: Bounds) -> Stats:
         return Stats(
             *counts, worst=first, first_mismatch=first, nonfinite_mismatched=nonfinite.mismatched
         )
-    same, excess = not moments.max_abs, moments.excess
-    if moments.expected_rms:
-        rel_l2 = moments.error_rms / moments.expected_rms
-    else:
-        rel_l2 = 0.0 if same else math.inf
+    excess = moments.excess
     return Stats(
         *counts,
         worst=_element(moments.worst, shape),
@@ -113,8 +111,8 @@ def _stats_of(tally: Tally, shape: Shape, bounds: Bounds) -> Stats:
         sum_abs=moments.sum_abs,
         max_rel=moments.max_rel,
         mean_rel=moments.sum_rel / moments.pairs,
-        rel_l2=rel_l2,
-        cosine=1.0 if same else min(max(moments.cosine, -1.0), 1.0),
+        rel_l2=moments.rel_l2,
+        cosine=moments.similarity,
         expected_mean=moments.expected_mean,
         actual_mean=moments.actual_mean,
         # The subtraction that gave the excess may have rounded down.

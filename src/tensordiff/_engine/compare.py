@@ -10,6 +10,7 @@ from .._core.errors import TensorDiffError
 from .._core.notices import (
     Discrepancy,
     LeftOut,
+    LooksQuantized,
     LooksSharded,
     Notice,
     Skipped,
@@ -156,7 +157,8 @@ class _Comparison:
         # A shard that is taken for a whole tensor looks padded, and that advice would do harm.
         if not options.explain or options.structure_only or of_kind(LooksSharded, self._notices):
             return [case for case, _ in judged]
-        cases = chosen = explain.diagnosed(judged, self._workers, only_divergence=follows_order)
+        codes_are_raw = not options.dequantize and bool(of_kind(LooksQuantized, self._notices))
+        cases = chosen = explain.diagnosed(judged, self._workers, follows_order, codes_are_raw)
         if options.trace:
             diverged = [case for case in cases if case.has_diverged] if follows_order else []
             # An activation equals its neighbour's input without being tied to it.

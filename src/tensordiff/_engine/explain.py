@@ -23,6 +23,7 @@ from .case import Case
 from .judge import Judged
 
 _Findings = dict[str, Finding]  # by key
+_REARRANGED = ("transposed", "permuted", "flipped", "packing")
 
 
 def _suspect(case: Case, evidence: tuple[Evidence, ...] = ()) -> Suspect | None:
@@ -32,10 +33,14 @@ def _suspect(case: Case, evidence: tuple[Evidence, ...] = ()) -> Suspect | None:
     expected, actual = tensors
     bounds = case.verdict and case.verdict.cause_bounds
     bounds = bounds or bounds_for(expected.element_type, actual.element_type, pair.policy)
-    return Suspect(expected, actual, bounds, case.tally, pair.rank_maps, evidence)
+    figures = case.verdict and case.verdict.quantization
+    is_quantized = bool(figures and figures.error is not None)
+    return Suspect(expected, actual, bounds, case.tally, pair.rank_maps, evidence, is_quantized)
 
 
-def diagnosed(judged: Iterable[Judged], workers: Workers, only_divergence: bool) -> list[Case]:
+def diagnosed(
+    judged: Iterable[Judged], workers: Workers, only_divergence: bool, codes_are_raw: bool
+) -> list[Case]:
     """All the cases. Each that fails is diagnosed while the scan of the later ones goes on."""
     cases: list[Case] = []
     waiting: deque[Case] = deque()
@@ -44,8 +49,12 @@ def diagnosed(judged: Iterable[Judged], workers: Workers, only_divergence: bool)
         is_downstream = False  # and so only an echo of the first divergence
         for case, evidence in judged:
             cases.append(case)
-            is_wanted = case.has_diverged and not is_downstream if only_divergence else case.failed
+            is_wanted = (case.failed or case.has_diverged) and not (
+                only_divergence and is_downstream
+            )
             is_downstream |= case.has_diverged
+            is_wanted &= not (codes_are_raw and _holds_codes(case))
+            is_wanted &= not (case.verdict and case.verdict.findings)  # its criterion has said why
             if is_wanted and (suspect := _suspect(case, evidence)):
                 waiting.append(case)
                 yield job_on((suspect.expected, suspect.actual), diagnose, suspect)
@@ -61,18 +70,48 @@ def diagnosed(judged: Iterable[Judged], workers: Workers, only_divergence: bool)
     return cases
 
 
+def _holds_codes(case: Case) -> bool:
+    """Without their scales, they would look scaled or worse."""
+    types = [tensor.element_type for tensor in case.pair.tensors or ()]
+    return len(set(types)) > 1 and any(kind.bits <= 8 or not kind.inexact for kind in types)
+
+
 def add_relatives(chosen: Sequence[Case], cases: Sequence[Case], workers: Workers) -> None:
-    """Swaps and ties of the `chosen` cases; their relatives are sought among all."""
+    """Swaps, ties and rescalings of the `chosen` cases; their relatives are sought among all."""
     by_key = {case.pair.key: case for case in chosen if case.status not in ("equal", "close")}
-    for result in workers.map([*_swap_jobs(by_key.values(), cases), *_tie_jobs(chosen, cases)]):
+    failing = _suspects(case for case in by_key.values() if "values" in case.reasons)
+    jobs = [
+        *_swap_jobs(failing, by_key, cases),
+        *_tie_jobs(chosen, cases),
+        *_rescaling_jobs(failing, by_key),
+    ]
+    for result in workers.map(jobs):
         for key, finding in () if isinstance(result, Fault) else result.items():
-            by_key[key].findings += (finding,)
+            earlier = by_key[key].findings
+            if finding.kind == "block_scaled":  # it tells more than what one tensor showed
+                earlier = tuple(found for found in earlier if found.kind in ("rank", "nonfinite"))
+            by_key[key].findings = (*earlier, finding)
 
 
-def _swap_jobs(failing: Iterable[Case], cases: Sequence[Case]) -> Iterator[Job[_Findings]]:
-    far = {key: suspect for key, suspect in _suspects(failing).items() if suspect.is_far}
-    for key, candidates in relatives.swap_candidates(far, _suspects(cases)) if far else ():
+def _swap_jobs(
+    failing: dict[str, Suspect], by_key: dict[str, Case], cases: Sequence[Case]
+) -> Iterator[Job[_Findings]]:
+    far = {
+        key: suspect
+        for key, suspect in failing.items()
+        if suspect.is_far and not any(f.kind in _REARRANGED for f in by_key[key].findings)
+    }
+    for key, candidates in relatives.swap_candidates(far, _suspects(cases)).items() if far else ():
         yield job_on([far[key].actual], relatives.swapped, key, far[key], candidates)
+
+
+def _rescaling_jobs(
+    failing: dict[str, Suspect], by_key: dict[str, Case]
+) -> Iterator[Job[_Findings]]:
+    """Only where a matrix has shown that its channels have factors of their own."""
+    kinds = {finding.kind for key in failing for finding in by_key[key].findings}
+    if "block_scaled" in kinds and len(failing) > 1:
+        yield job_on([suspect.actual for suspect in failing.values()], relatives.rescaled, failing)
 
 
 def _suspects(cases: Iterable[Case]) -> dict[str, Suspect]:

@@ -6,7 +6,10 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from .._core import views
+from .._core.boxes import Shape, ravel, unravel
 from .._core.dump import Fault
+from .._core.options import Options
 from .._core.results import Status
 from .._core.tensor import Tensor
 from .._criteria.criterion import Criterion, Setting, Subject
@@ -62,7 +65,10 @@ class Judge:
         outcomes = scan(list(map(self._task, to_read, criteria)), workers, progress)
         read = zip(criteria, outcomes, strict=True)
         for pair, subject in zip(pairs, subjects, strict=True):
-            yield self._by_values(subject, *next(read)) if subject else Judged(_by_structure(pair))
+            if subject:
+                yield self._by_values(subject, *next(read))
+            else:
+                yield Judged(_by_structure(pair, self._options))
 
     def _subject(self, pair: Pair) -> Subject | None:
         tensors = None if self._options.structure_only else pair.tensors
@@ -77,18 +83,24 @@ class Judge:
         makers = criterion.needs(subject)
         if subject.are_logits:
             makers += (self._logits.maker(expected.shape),)
-        # A trace explains one entry, and to other bounds than those of the tally.
-        if self._options.explain and not self._options.trace:
+        axes = criterion.axes(subject)
+        if axes:
+            expected, actual = views.permute(expected, axes), views.permute(actual, axes)
+        elif self._options.explain and not self._options.trace:
+            # A trace explains one entry, and to other bounds than those of the tally.
             makers += evidence_for(expected, subject.pair.rank_maps)
         if self._with_pictures and expected.element_type.numeric and actual.element_type.numeric:
             makers += (partial(Spreads, sides=2),)
-        return Task((expected, actual), subject.bounds, makers)
+        return Task((expected, actual), criterion.bounds(subject), makers)
 
     def _by_values(self, subject: Subject, criterion: Criterion, outcome: Outcome) -> Judged:
         pair = subject.pair
-        reasons = _structural_reasons(pair, subject.expected, subject.actual)
+        reasons = _structural_reasons(pair, subject.expected, subject.actual, self._options)
         if isinstance(outcome, Fault):
             return Judged(Case(pair, "error", True, reasons, outcome.cause, pair.notes))
+        if axes := criterion.axes(subject):
+            back = partial(_position_before, subject.expected.shape, axes)
+            outcome = outcome._replace(tally=outcome.tally.moved(back))
         verdict = criterion.verdict(subject, outcome)
         reasons = reasons if verdict.passes else ("values", *reasons)
         case = Case(
@@ -97,7 +109,7 @@ class Judge:
             failed=bool(reasons),
             reasons=reasons,
             findings=pair.notes + verdict.findings,
-            bounds=subject.bounds,
+            bounds=criterion.bounds(subject),
             tally=outcome.tally,
             verdict=verdict,
         )
@@ -118,11 +130,22 @@ def _status(reasons: tuple[str, ...], equal: bool) -> Status:
     return "different" if reasons else "equal" if equal else "close"
 
 
-def _structural_reasons(pair: Pair, expected: Tensor, actual: Tensor) -> tuple[str, ...]:
+def _position_before(shape: Shape, axes: Shape, position: int) -> int:
+    """From a position in the tensor with its axes in that order."""
+    index = dict(zip(axes, unravel(position, tuple(shape[axis] for axis in axes)), strict=True))
+    return ravel([index[axis] for axis in sorted(index)], shape)
+
+
+def _structural_reasons(
+    pair: Pair, expected: Tensor, actual: Tensor, options: Options
+) -> tuple[str, ...]:
     reasons: tuple[str, ...] = () if expected.shape == actual.shape else ("shape",)
-    if expected.dtype != actual.dtype and not pair.policy.ignore_dtype:
-        reasons += ("dtype",)
-    return reasons
+    if expected.dtype == actual.dtype or pair.policy.ignore_dtype:
+        return reasons
+    is_cast = (
+        options.dequantize and expected.element_type.kind == actual.element_type.kind == "float"
+    )
+    return reasons if is_cast else (*reasons, "dtype")
 
 
 def _error_in(pair: Pair) -> str | None:
@@ -133,7 +156,7 @@ def _error_in(pair: Pair) -> str | None:
     return "; ".join(f"{' and '.join(files)}: {cause}" for cause, files in places.items()) or None
 
 
-def _by_structure(pair: Pair) -> Case:
+def _by_structure(pair: Pair, options: Options) -> Case:
     """What can be said without reading tensor data."""
     policy, notes = pair.policy, pair.notes
     if error := _error_in(pair):
@@ -143,7 +166,7 @@ def _by_structure(pair: Pair) -> Case:
     if pair.expected is None:
         return Case(pair, "unexpected", failed=not policy.allow_unexpected, findings=notes)
     if tensors := pair.tensors:
-        reasons = _structural_reasons(pair, *tensors)
+        reasons = _structural_reasons(pair, *tensors, options)
         status = _status(reasons, equal=True)
     elif any(isinstance(item.leaf, Tensor) for item in pair.items):
         status, reasons = "different", ("type",)

@@ -25,8 +25,7 @@ def pictures(cases: Sequence[Case], first: str | None, workers: Workers) -> dict
     def badness(case: Case) -> tuple[bool, bool, bool, float]:
         assert case.tally and case.tally.moments
         moments, has_new_nan = case.tally.moments, bool(case.tally.nonfinite.mismatched)
-        distance = moments.error_rms / (moments.expected_rms or 5e-324)
-        return case.pair.key == first, case.failed, has_new_nan, distance
+        return case.pair.key == first, case.failed, has_new_nan, moments.rel_l2
 
     # One picture stands for a cause, and for a tensor that is passed from module to module.
     distinct: dict[object, Case] = {}

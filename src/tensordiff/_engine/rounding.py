@@ -37,6 +37,8 @@ def mark_tolerance_offers(cases: Sequence[Case]) -> None:
 
 def _looks_like_rounding(case: Case, moments: Moments) -> bool:
     tensors = case.pair.tensors
+    if case.verdict and case.verdict.quantization:
+        return False  # a cast already has all the tolerance that rounding needs
     if not tensors or any(finding.kind not in ("cast", "rank") for finding in case.findings):
         return False
     coarser = dtypes.coarser(tensors[0].element_type, tensors[1].element_type)

@@ -9,22 +9,29 @@ from .._core.results import Finding
 from .._core.tensor import Tensor
 from .._pairing.pair import RankMap
 from .._scan.chunk import Maker
-from . import places, reordered, shapes, values
+from . import blocks, low_rank, packing, places, reordered, shapes, values
 from .evidence import FailingPlaces, FailingRanks, SlicePrints
 from .suspect import Suspect
 
 # From the most to the least specific; a pair gets the first that holds. Each screens on what the
 # scan has gathered, and reads only to verify its claim on the whole tensor.
-DIAGNOSES: tuple[Callable[[Suspect], Finding | None], ...] = (
+DIAGNOSES: tuple[Callable[[Suspect], Finding | list[Finding] | None], ...] = (
     values.zeros,
     shapes.reshaped,
     values.cast,
     shapes.transposed,
     shapes.padded,
+    shapes.sliced,
+    packing.packing,
+    shapes.flipped,
     reordered.permuted,
+    shapes.transposed_and_more,
     values.offset,
     values.scaled,
     places.localized,
+    blocks.block_scaled,
+    values.scaled_under_noise,
+    low_rank.low_rank,
 )
 # To read a smaller tensor again costs less than to be ready for its diagnosis.
 _WORTH_GATHERING = 1 << 16
@@ -39,7 +46,8 @@ def evidence_for(tensor: Tensor, rank_maps: tuple[RankMap, ...]) -> tuple[Maker,
 
 
 def diagnose(suspect: Suspect) -> list[Finding]:
-    """At most one cause; and new NaN or the failing ranks, which can accompany any."""
+    """At most one cause, of one or two steps; and new NaN or failing ranks, which go with any."""
     nonfinite = values.nonfinite(suspect.tally) if suspect.tally else None
-    cause = next(filter(None, (diagnosis(suspect) for diagnosis in DIAGNOSES)), None)
-    return [*filter(None, (nonfinite, cause)), *places.failing_ranks(suspect)]
+    cause = next(filter(None, (diagnosis(suspect) for diagnosis in DIAGNOSES)), list[Finding]())
+    steps = [cause] if isinstance(cause, Finding) else cause
+    return [*filter(None, [nonfinite]), *steps, *places.failing_ranks(suspect)]

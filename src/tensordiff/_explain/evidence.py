@@ -6,6 +6,7 @@ diagnosis that wants one all the same has it gathered again, `always`.
 
 from __future__ import annotations
 
+import copy
 import math
 from functools import cache, reduce
 from typing import Self
@@ -78,11 +79,8 @@ def _weight_table() -> Array:
 
 
 def _weights(box: Box) -> list[Array]:
-    """A fixed random weight for each index of each axis."""
-    return [
-        _weights_along(start + 4099 * axis, extent)
-        for axis, (start, extent) in enumerate(zip(*box, strict=True))
-    ]
+    """A fixed random weight for each index. Axes share them, so a transpose swaps the prints."""
+    return [_weights_along(start, extent) for start, extent in zip(*box, strict=True)]
 
 
 def _weights_along(start: int, extent: int) -> Array:
@@ -99,6 +97,7 @@ class SlicePrints(Evidence):
     def __init__(self, always: bool = False) -> None:
         self._always = always
         self._sides = _AlongAxes(), _AlongAxes()
+        self._is_actual_transposed = False
 
     def feed(self, chunk: Chunk) -> None:
         self.complete &= self._always or is_far(chunk.tally)
@@ -123,7 +122,15 @@ class SlicePrints(Evidence):
             mine.merge(theirs)
 
     def along(self, axis: int, extent: int) -> tuple[Array, Array]:
-        return self._sides[0].along(axis, extent, float), self._sides[1].along(axis, extent, float)
+        in_actual = 1 - axis if self._is_actual_transposed else axis
+        expected, actual = self._sides
+        return expected.along(axis, extent, float), actual.along(in_actual, extent, float)
+
+    def with_actual_transposed(self) -> Self:
+        """Of a square matrix."""
+        turned = copy.copy(self)
+        turned._is_actual_transposed = True
+        return turned
 
 
 class FailingPlaces(Evidence):

@@ -20,6 +20,8 @@ _MOST_LISTED = 1 << 20
 
 def localized(suspect: Suspect) -> Finding | None:
     shape, tally = suspect.expected.shape, suspect.tally
+    if suspect.is_quantized:  # nearly all its elements differ a little, and that is no failure
+        return None
     if not (shape and tally and tally.first_mismatch and may_be_localized(tally)):
         return None
     if tally.mismatched == 1:
@@ -50,6 +52,8 @@ def failing_ranks(suspect: Suspect) -> list[Finding]:
     """For each side that was joined from shards."""
     tally, maps = suspect.tally, suspect.rank_maps
     if not (maps and tally and tally.mismatched and suspect.expected.element_type.numeric):
+        return []
+    if suspect.is_quantized:
         return []
     findings = []
     for rank_map, numbers in zip(maps, suspect.evidence(FailingRanks, maps).numbers, strict=True):

@@ -3,56 +3,75 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from .._core.boxes import Shape
 from .._core.phrases import some
 from .._core.results import Finding
 from .._core.tensor import Tensor
 from .._kernel.tally import Bounds
-from .._pairing.content import sample
-from .._scan.task import agree
+from .._pairing.content import nearest, sample
+from .._pairing.rescaled import rescalings
+from .._scan.task import Task, agree
 from .suspect import Suspect
-
-_NEIGHBOURS = 2
 
 
 def swap_candidates(
     failing: Mapping[str, Suspect], measured: Mapping[str, Suspect]
-) -> Iterator[tuple[str, dict[str, Tensor]]]:
-    """For each failing key, the other expected tensors with the same shape, mean and size."""
-    by_shape: dict[Shape, list[tuple[float, str]]] = {}
-    for key, other in measured.items():
-        moments = other.tally and other.tally.moments
-        # A constant tensor, such as a fresh norm's weight, equals its like without any swap.
-        # And one whose values lie below atol equals anything small.
-        floor = moments and max(abs(moments.expected_mean) * (1 + 1e-9), 10 * other.bounds.atol)
-        if moments and moments.expected_rms > (floor or 0):
-            by_shape.setdefault(other.expected.shape, []).append((moments.expected_rms, key))
-    for group in by_shape.values():
-        group.sort()
-    for key, suspect in failing.items():
+) -> dict[str, dict[str, Tensor]]:
+    """For each failing key, the other expected tensors whose size and samples its own resemble."""
+    sizes: dict[Shape, list[float]] = {}
+    for suspect in failing.values():
         if suspect.tally and suspect.tally.moments:
-            group = by_shape.get(suspect.actual.shape, [])
-            at = bisect.bisect(group, (suspect.tally.moments.actual_rms, ""))
-            near = {
-                name: measured[name]
-                for _, name in group[max(at - _NEIGHBOURS, 0) : at + _NEIGHBOURS]
-            }
-            candidates = {
-                name: other.expected
-                for name, other in near.items()
-                if name != key and other.tally and suspect.holds_values_of(other.tally)
-            }
-            if candidates:
-                yield key, candidates
+            sizes.setdefault(suspect.actual.shape, []).append(suspect.tally.moments.actual_rms)
+    for found in sizes.values():
+        found.sort()
+    others = {key: other.expected for key, other in measured.items() if _is_telling(other, sizes)}
+    near = nearest(others, {key: suspect.actual for key, suspect in failing.items()})
+    candidates = {
+        key: {name: others[name] for name in names if name != key} for key, names in near.items()
+    }
+    return {key: tensors for key, tensors in candidates.items() if tensors}
+
+
+def _is_telling(other: Suspect, sizes: Mapping[Shape, list[float]]) -> bool:
+    """Whether it is about the size of a failing tensor, and equal values would mean something."""
+    moments, known = other.tally and other.tally.moments, sizes.get(other.expected.shape, [])
+    if not moments:
+        return False
+    rms = moments.expected_rms
+    # A constant tensor, such as a fresh norm's weight, equals its like without any swap.
+    # And one whose values lie below atol equals anything small.
+    if rms <= max(abs(moments.expected_mean) * (1 + 1e-9), 10 * other.bounds.atol):
+        return False
+    return bisect.bisect(known, rms * 0.85) < bisect.bisect(known, rms * 1.15)
 
 
 def swapped(key: str, suspect: Suspect, candidates: Mapping[str, Tensor]) -> dict[str, Finding]:
     for name, expected in candidates.items():
-        if agree(expected, suspect.actual, suspect.bounds):
-            return {key: Finding("swapped", f"holds the values expected for {name}")}
+        if fit := suspect.fit(suspect.actual, expected):
+            return {key: suspect.found(fit, "swapped", f"holds the values expected for {name}")}
     return {}
+
+
+def rescaled(suspects: Mapping[str, Suspect]) -> dict[str, Finding]:
+    """Tensors whose channels were rescaled by factors that cancel, with only noise left."""
+    found = rescalings(
+        {key: (suspect.expected, suspect.actual) for key, suspect in suspects.items()}
+    )
+    left: dict[str, float] = {}
+    for key, expected in found.items():
+        suspect = suspects[key]
+        moments = Task((expected, suspect.actual), suspect.bounds).measure().tally.moments
+        if moments and moments.rel_l2 <= suspect.noise + suspect.eps:
+            left[key] = moments.rel_l2
+    if not any(len(found[key].shape) == 2 for key in left):
+        return {}
+    text = (
+        "channels rescaled by factors that cancel, as AWQ and SmoothQuant do on purpose;"
+        f" without them, rel L2 is at most {max(left.values()):.2g}"
+    )
+    return dict.fromkeys(left, Finding("block_scaled", text, "rescaled = true"))
 
 
 def tied(

@@ -21,6 +21,7 @@ from .suspect import Suspect
 
 _MOST_BLOCKS = 64
 _MOST_VERIFIED = 4
+_MOST_LISTED = 16
 
 
 class Candidate(NamedTuple):
@@ -83,6 +84,8 @@ def _candidates(expected: Array, actual: Array, name: str) -> Iterator[Candidate
         if len(moved) == 2
         else f"{name} in another order"
     )
+    if len(moved) > 2 and length <= _MOST_LISTED:
+        text += f": expected's 0, 1, 2... are actual's {order.tolist()}"
     yield Candidate(order, text, None)
 
 
@@ -95,7 +98,7 @@ def permuted(suspect: Suspect) -> Finding | None:
     shape, bounds = suspect.expected.shape, suspect.bounds
     if not (suspect.may_be_rearranged and shape and max(shape) <= LONGEST_PRINTED_AXIS):
         return None
-    noise = max(suspect.eps, bounds.rtol, 1e-9)
+    noise = max(suspect.eps, bounds.rtol, suspect.noise, 1e-9)
     prints = suspect.evidence(SlicePrints, always=True)
     for axis, extent in enumerate(shape):
         ours, theirs = prints.along(axis, extent)
@@ -103,13 +106,14 @@ def permuted(suspect: Suspect) -> Finding | None:
         # Sorting gives the closest order there is; if that is far, so are all the others.
         if _distance(np.sort(ours), np.sort(theirs)) > 2 * slack:
             continue
+        farthest = min(2 * slack, _distance(ours, theirs) / 2)
         fitting = (
             candidate
             for candidate in _candidates(ours, theirs, slices_name(axis, len(shape)))
-            if _distance(ours, theirs[candidate.order]) <= 2 * slack
+            if _distance(ours, theirs[candidate.order]) <= farthest
         )
         for order, text, rule in itertools.islice(fitting, _MOST_VERIFIED):
-            if suspect.is_explained_by(views.Reordered(suspect.actual, axis, order)):
+            if fit := suspect.fit(views.Reordered(suspect.actual, axis, order)):
                 rule = f"{rule}\naxis = {axis}" if rule and axis else rule
-                return Finding("permuted", text, rule)
+                return suspect.found(fit, "permuted", text, rule)
     return None

@@ -3,27 +3,36 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeVar
 
 from .._core import dtypes
+from .._core.results import Finding
 from .._core.tensor import Tensor
-from .._kernel.tally import Bounds, Tally
+from .._kernel.tally import Bounds, Moments, Tally
 from .._pairing.pair import RankMap
-from .._scan.task import Task, agree
+from .._scan.task import Task, agree, probe_of
 from .evidence import Evidence, is_far
 
 Kind = TypeVar("Kind", bound=Evidence)
+Fit = Literal["exact", "noisy"]
+
+# The relative error of 4-bit codes, with a margin. A cause may leave this much unexplained.
+USUAL_NOISE = 0.16
+# It must also account for most of the error that there was.
+LEAST_GAIN = 4.0
+_FEWEST_FOR_NOISE = 64
 
 
 @dataclass(frozen=True, slots=True)
 class Suspect:
     expected: Tensor
     actual: Tensor
-    bounds: Bounds  # how closely a cause must explain the difference
+    bounds: Bounds  # how closely a cause must explain the difference, to be exact
     tally: Tally | None  # None when the shapes differ
     rank_maps: tuple[RankMap, ...] = ()
     gathered: tuple[Evidence, ...] = ()
+    is_quantized: bool = False  # it is judged by its steps, so noise is no failure
 
     def evidence(self, kind: type[Kind], *args: Any, **keywords: Any) -> Kind:
         """From the scan if it is complete; or else from another, with an accumulator made so."""
@@ -33,9 +42,59 @@ class Suspect:
         task = Task((self.expected, self.actual), self.bounds, (lambda: kind(*args, **keywords),))
         return task.measure().needed(kind)
 
-    def is_explained_by(self, actual: Tensor) -> bool:
-        """Whether every element of this rearranged actual tensor passes. It reads both."""
-        return agree(self.expected, actual, self.bounds)
+    def with_actual(self, actual: Tensor, *evidence: type[Evidence]) -> Suspect:
+        """What is left to explain once the first of two steps is undone. It reads both tensors."""
+        measured = Task((self.expected, actual), self.bounds, evidence).measure()
+        gathered = tuple(found for found in measured.accumulators if isinstance(found, Evidence))
+        return replace(self, actual=actual, tally=measured.tally, gathered=gathered)
+
+    def fit(self, actual: Tensor, expected: Tensor | None = None) -> Fit | None:
+        """Whether this rearranged tensor is the expected one. If a probe fits, all is read."""
+        expected = expected or self.expected
+        if agree(expected, actual, self.bounds):
+            return "exact"
+        if expected.shape != actual.shape or not self.noise:
+            return None
+        task = Task((expected, actual), self.bounds)
+        probe = task.measure_region(probe_of(expected.shape)).tally.moments
+        if probe is None or probe.rel_l2 > 2.5 * self.noise:
+            return None
+        left = task.measure().tally
+        is_noise = (
+            left.moments
+            and not left.nonfinite.mismatched
+            and self._is_noise(left.moments, left.peak)
+        )
+        return "noisy" if is_noise else None
+
+    def _is_noise(self, left: Moments, peak: float) -> bool:
+        """Small, spread over the tensor, and nowhere out of proportion."""
+        is_even = (left.mean_abs / (left.error_rms or 1)) ** 2 >= 0.1
+        return (
+            self.is_accounted_for(left.rel_l2)
+            and is_even
+            and left.max_abs <= 6 * left.rel_l2 * peak
+        )
+
+    def is_accounted_for(self, left: float) -> bool:
+        """Whether a cause that leaves this relative error has explained the difference."""
+        before = self.tally.moments.rel_l2 if self.tally and self.tally.moments else math.inf
+        return left <= self.noise and LEAST_GAIN * left <= before * (2 if self.is_quantized else 1)
+
+    def found(self, fit: Fit, kind: str, text: str, rule: str | None = None) -> Finding:
+        """Where noise is left and would still fail, no rule accepts the difference."""
+        if fit == "exact" or self.is_quantized:
+            return Finding(kind, text, rule)
+        return Finding(kind, f"{text}, to within noise")
+
+    @property
+    def noise(self) -> float:
+        """The largest relative error that a cause may leave."""
+        are_floats = self.expected.element_type.inexact and self.actual.element_type.inexact
+        if not are_floats or self.expected.size < _FEWEST_FOR_NOISE:
+            return 0.0
+        steps = [tensor.grid.coarseness for tensor in (self.expected, self.actual) if tensor.grid]
+        return min(max(USUAL_NOISE, 1.5 * math.hypot(*steps)), 0.45)
 
     @property
     def eps(self) -> float:
@@ -51,16 +110,12 @@ class Suspect:
         return self.tally is not None and self.is_far and self.holds_values_of(self.tally)
 
     def holds_values_of(self, other: Tally) -> bool:
-        """Whether `actual` has the mean and size of `other`'s expected values.
-
-        Rounding averages out over a tensor, so the test is tight enough to reject most
-        unrelated tensors of the same distribution.
-        """
+        """Whether `actual` has the mean and size of `other`'s expected values, but for noise."""
         ours, theirs = self.tally and self.tally.moments, other.moments
         if not ours or not theirs or not theirs.expected_rms:
             return False
-        rms = theirs.expected_rms
-        noise = max(self.eps, self.bounds.rtol) * rms + self.bounds.atol
-        slack = 3 * noise / math.sqrt(ours.pairs) + rms * (self.eps**2 / 4 + 1e-9)
+        rms, share = theirs.expected_rms, max(self.eps, self.noise)
+        noise = max(share, self.bounds.rtol) * rms + self.bounds.atol
+        slack = 3 * noise / math.sqrt(ours.pairs) + rms * (share**2 / 2 + 1e-9)
         gaps = ours.actual_rms - rms, ours.actual_mean - theirs.expected_mean
         return max(map(abs, gaps)) <= slack

@@ -20,7 +20,7 @@ _BFLOAT16_EPS = 2.0**-7
 _SUBNORMAL_STEP = 2.0**-9  # of float8_e4m3, the coarsest in common use
 _EXACT = Bounds(0.0, 0.0)
 _CASTS = ("bfloat16", "float16", "float32")
-_FLOAT64 = dtypes.named("float64")
+_FLOAT32, _FLOAT64 = dtypes.named("float32"), dtypes.named("float64")
 
 
 def nonfinite(tally: Tally) -> Finding | None:
@@ -143,9 +143,34 @@ def offset(suspect: Suspect) -> Finding | None:
     return _verified(suspect, Finding("offset", text), "offset", shift, Bounds(0.0, 1.5 * noise))
 
 
+def scaled_under_noise(suspect: Suspect) -> Finding | None:
+    moments = suspect.tally and suspect.tally.moments
+    if not (moments and moments.expected_rms and suspect.noise):
+        return None
+    factor = moments.cosine * moments.actual_rms / moments.expected_rms
+    unexplained = math.sqrt(max(1 - moments.cosine**2, 0.0))
+    if not (abs(factor - 1) > 0.02 and unexplained <= suspect.noise):
+        return None
+    if abs(factor - 1) < 2 * unexplained * min(abs(factor), 1):
+        return None
+    factor = _tidy(
+        factor, abs(factor) * max(unexplained**2 * 1.5, 3 * unexplained / math.sqrt(moments.pairs))
+    )
+    rest = replace(suspect, tally=None)
+    if not rest.fit(
+        suspect.actual, expected=views.recast(suspect.expected, _FLOAT32, scale=factor)
+    ):
+        return None
+    return Finding(
+        "scaled", f"scaled by a constant: actual = expected * {factor:.3g}, to within noise"
+    )
+
+
 def scaled(suspect: Suspect) -> Finding | None:
     tally = suspect.tally
     if not (tally and (moments := tally.moments) and _can_be_affine(suspect)):
+        return None
+    if suspect.eps > _BFLOAT16_EPS:  # such coarse steps would hide factors that vary
         return None
     if not (moments.expected_rms and moments.actual_rms):
         return None

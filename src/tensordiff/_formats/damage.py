@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+from dataclasses import replace
 
 from .._core.errors import FormatError, PartialFileError, TensorDiffError, cause_of
 from .._core.source import Source
@@ -39,7 +40,7 @@ def is_apple_double(source: Source) -> bool:
 
 def explained(reader: Reader, source: Source) -> Contents:
     try:
-        return reader.read(source)
+        return replace(reader.read(source), _format=reader.name)
     except Exception as error:
         raise _as_damage(error, reader, source) from None
 

@@ -9,12 +9,14 @@ import math
 import posixpath
 import re
 import struct
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from .._core.dump import Fault
 from .._core.errors import FormatError, require
+from .._core.grid import Grid, float4_grid, integer_grid
 from .._core.source import Source
 from .._core.tensor import StoredTensor, Tensor
 from .interface import Contents, Reader
@@ -69,11 +71,24 @@ class _Header:
         return [self.value(kind, depth + 1) for _ in range(count)]
 
 
+def _grid(name: str) -> Grid | None:
+    """A type's name has its bits. All give 32 weights or fewer a scale of their own."""
+    if "FP4" in name:
+        return float4_grid(name, 32)
+    if not (found := re.search(r"Q(\d)", name)):
+        return None
+    bits = int(found[1])
+    grid = replace(integer_grid(name, bits, 32), least=2.0 ** (bits - 24))  # scales are float16
+    # In blocks of 256, those scales are multiples of a 15th or a 63rd of the largest.
+    return grid if re.fullmatch(r"Q\d_[01]", name) else replace(grid, of_line=grid.of_group / 8)
+
+
 class _Quantized(Tensor):
     def __init__(self, blocks: Tensor, shape: list[int], kind: Any) -> None:
         super().__init__(shape, "float32")
         self.encoding, self.seek_cost = kind.name, blocks.seek_cost
         self._blocks, self._kind = blocks, kind
+        self.grid = _grid(kind.name)
 
     def read(self, start: int, stop: int) -> np.ndarray[Any, Any]:
         gguf = require("gguf", "gguf")
@@ -81,7 +96,7 @@ class _Quantized(Tensor):
         first, last = start // length, -(-stop // length)
         if start == stop:
             return np.empty(0, np.float32)
-        blocks = self._blocks.read(first * size, last * size).reshape(-1, size)
+        blocks = self._blocks.read(first * size, last * size)[None]  # one row is one call
         try:
             with np.errstate(all="ignore"):
                 values = gguf.dequantize(blocks, self._kind)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._core import limits
+from .._core.dump import Node
 from .._core.errors import FormatError
 from .._core.source import Source
 
@@ -32,6 +33,9 @@ class Contents:
     warnings: Sequence[str] = ()
     metadata: Mapping[str, str] = field(default_factory=dict)
     arbitrary_order: bool = False
+    # Not part of the plugin interface:
+    _format: str = ""  # the name of the reader
+    _nodes: Sequence[Node] = ()
 
 
 @dataclass(frozen=True)

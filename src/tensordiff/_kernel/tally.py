@@ -52,6 +52,17 @@ class Moments(NamedTuple):
     def error_rms(self) -> float:
         return math.hypot(self.mean_abs, self.std_abs)
 
+    @property
+    def rel_l2(self) -> float:
+        if self.expected_rms:
+            return self.error_rms / self.expected_rms
+        return math.inf if self.max_abs else 0.0
+
+    @property
+    def similarity(self) -> float:
+        """The cosine as it is reported: exactly 1 for equal values."""
+        return min(max(self.cosine, -1.0), 1.0) if self.max_abs else 1.0
+
     def merge(self, other: Moments) -> Moments:
         pairs = self.pairs + other.pairs
         mine, theirs = self.pairs / pairs, other.pairs / pairs

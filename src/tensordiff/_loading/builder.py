@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._core import keys, limits
-from .._core.dump import Dump, Item
+from .._core.dump import Dump, Item, ReadFile
 from .._core.errors import FormatError
 from .._core.nest import Path, Simplifier, flatten
 from .._core.notices import Caution, Skipped
@@ -43,7 +43,7 @@ class DumpBuilder:
         if len(self._leaves) + len(leaves) > limits.ENTRIES:
             raise FormatError(f"more than {limits.ENTRIES:,} entries, past the limit")
         if file:
-            dump.relative_paths[file] = relative
+            dump.files[file] = ReadFile(relative, contents._format, contents._nodes)
             if not leaves:
                 dump.notices.append(Skipped(file, "it holds no entries"))
             if contents.arbitrary_order:

@@ -59,7 +59,7 @@ class FileReading:
         self._dump.notices += map(Caution, self._registry.plugin_failures)
 
     def _add_only_file(self, source: Source) -> None:
-        filename = posixpath.basename(source.name)
+        filename, self._dump.only_file = posixpath.basename(source.name), source
         outcome = self._read(source, filename, self._registry.by_name_alone(filename))
         if outcome is None:
             hint = "not in a known format; give headerless data with --raw"

@@ -24,9 +24,18 @@ from .untyped import RawRules, type_untyped_arrays
 MEMORY = "<memory>"
 _DEFAULTS = Options()
 
+
+def _dequantize(dump: Dump, options: Options) -> Staged[Dump]:
+    if not options.dequantize:
+        return Staged(dump)
+    from .._quantized.dequantize import dequantize  # a dozen schemes are slow to import
+
+    return dequantize(dump)
+
+
 # Each takes the dump as the one before left it.
 Stage = Callable[[Dump, Options], Staged[Dump]]
-STAGES: tuple[Stage, ...] = (type_untyped_arrays,)
+STAGES: tuple[Stage, ...] = (type_untyped_arrays, _dequantize)
 
 
 def load_dump(given: Any, options: Options = _DEFAULTS, inputs: Inputs | None = None) -> Dump:

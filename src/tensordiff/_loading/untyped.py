@@ -45,7 +45,7 @@ def type_untyped_arrays(dump: Dump, options: Selecting) -> Staged[Dump]:
     for key, item in dump.items.items():
         if not (item.file and isinstance(item.leaf, Tensor) and raw.is_untyped(item.leaf)):
             continue
-        dtype = rules.dtype_for(key, dump.relative_paths[item.file], item.file)
+        dtype = rules.dtype_for(key, dump.files[item.file].relative, item.file)
         if dtype is not None and dtype != raw.BYTES:
             try:
                 dump.items[key] = item._replace(leaf=raw.with_type(item.leaf, dtype))

@@ -50,8 +50,9 @@ def _ranks(member: Member) -> tuple[str, ...]:
 def _assembled(member: Member, join: Join, as_rank_numbers: bool = False) -> Item:
     if isinstance(member, Fused):
         parts = [_assembled(part, join, as_rank_numbers) for part in member.parts]
-        transform = Transform("concat", f"concatenated on axis {member.axis}")
-        combine = partial(views.concatenate, axis=member.axis)
+        how = f"{len(parts)} stacked" if member.is_stacked else "concatenated"
+        transform = Transform("concat", f"{how} on axis {member.axis}")
+        combine = partial(views.stack if member.is_stacked else views.concatenate, axis=member.axis)
         return _combined(member, parts, combine, transform, member.place)
     if not isinstance(member, Pieces):
         return first_item(member)

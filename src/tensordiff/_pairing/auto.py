@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from .._core import keys, views
 from .._core.boxes import Shape
 from .._core.dump import Item, Transform
-from .._core.notices import Caution, Staged, Suggestion
-from .._core.options import Options
+from .._core.notices import Caution, LooksQuantized, Staged, Suggestion
 from .._core.phrases import counted, shell_word, some
 from .._core.results import Finding
 from .._core.tensor import Tensor
@@ -18,10 +18,30 @@ from .members import Member, Members, Sides
 from .ranks import suggest_shards
 from .rename import Renaming
 from .request import Request
+from .split import split_wholes
+
+_PART_OF_A_QUANTIZED_WEIGHT = re.compile(
+    r"(weight_packed|weight_scale|_scale_inv|qweight|\.absmax|SCB|qdata|\.scales|_scales|_quantized)$"
+)
 
 
-def suggest(sides: Sides, options: Options) -> list[Suggestion]:
-    expected, actual = sides.expected, sides.actual
+def _quantization(sides: Sides, request: Request) -> LooksQuantized | None:
+    options = request.options
+    is_gguf = [any(file.format == "GGUF" for file in dump.files.values()) for dump in request[:2]]
+    if is_gguf[0] != is_gguf[1] and not (options.auto_pair and options.dequantize):
+        given = {"--auto-pair": options.auto_pair, "--dequantize": options.dequantize}
+        args = tuple(flag for flag, is_given in given.items() if not is_given)
+        return LooksQuantized("to check a GGUF against its source", args)
+    lone = sides.expected.keys() ^ sides.actual.keys()
+    if not options.dequantize and any(_PART_OF_A_QUANTIZED_WEIGHT.search(key) for key in lone):
+        return LooksQuantized("one side looks quantized; to decode and judge it", ("--dequantize",))
+    return None
+
+
+def suggest(sides: Sides, request: Request) -> list[Suggestion]:
+    expected, actual, options = sides.expected, sides.actual, request.options
+    if quantized := _quantization(sides, request):
+        return [quantized]
     if not options.shards:
         if found := suggest_shards(actual, expected) or suggest_shards(expected, actual):
             return [found]
@@ -35,7 +55,11 @@ def suggest(sides: Sides, options: Options) -> list[Suggestion]:
         actual = Renaming(renames).apply(actual)
     on_offer = set(_leftover_sizes(actual, expected))
     alike = sum(sizes in on_offer for sizes in _leftover_sizes(expected, actual))
-    if alike and not options.structure_only:
+    asked = request._replace(options=replace(options, auto_pair=True))
+    if split_wholes(replace(sides, actual=actual), asked).notices:
+        text = "to cut stacked or fused tensors into the other side's parts"
+        suggestions.append(Suggestion(text, ("--auto-pair",)))
+    elif alike and not options.structure_only:
         text = f"to look for {counted(alike, 'missing tensor')} under other names, by content"
         suggestions.append(Suggestion(text, ("--auto-pair",)))
     return suggestions

@@ -16,6 +16,7 @@ from .._storage.text_files import read_text
 from .pair import SIDES
 
 VERSION = 1
+NUMBER = "{n}"  # in a `stack`, where the parts' number is
 
 
 class Rule(NamedTuple):
@@ -58,10 +59,13 @@ _FIELDS: dict[str, _Check] = {
     "ignore": _FLAG,
     "rename": (lambda value: type(value) is str, "the new key, with the wildcards of `match`"),
     "concat": (_is_texts, "a list of keys, with the wildcards of `match`"),
+    "stack": (lambda value: type(value) is str, f"the parts' key, with {NUMBER} for their number"),
+    "rescaled": _FLAG,
     "axis": _AXIS,
     "slice": (_is_slice, 'ranges for the leading axes, such as ":50257" or ":, 8:16"'),
     "transpose": _FLAG,
     "permute": _ORDER,
+    "flip": (lambda value: _wholes(value, -64) and bool(value), "a list of axes"),
     "reshape": (lambda value: _wholes(value, -1), "a list of sizes, of which one may be -1"),
     "regroup": (lambda value: _wholes(value, -1) and len(value) == 4, "a list of four sizes"),
     "blocks": _ORDER,
@@ -76,6 +80,7 @@ _FIELDS: dict[str, _Check] = {
 }
 _PATHS = ("tokenizer", "order", "baseline")
 _TOLERANCES = {"rtol", "atol"}
+_NORM_GATES = {"max_rel_l2", "min_cosine"}
 
 
 def settings(keywords: Mapping[str, Any], inputs: Inputs) -> tuple[Options, list[Rule]]:
@@ -92,9 +97,11 @@ def settings(keywords: Mapping[str, Any], inputs: Inputs) -> tuple[Options, list
 def _over(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     overruled: set[str] = set()
     if given.get("exact") or given.get("trace"):
-        overruled = {"exact", *_TOLERANCES}
+        overruled = {"exact", *_TOLERANCES, *_NORM_GATES}
     elif _TOLERANCES & given.keys():
-        overruled = {"exact"}
+        overruled = {"exact", *_NORM_GATES}
+    elif _NORM_GATES & given.keys():
+        overruled = {"exact", *_TOLERANCES}
     merged = {name: value for name, value in defaults.items() if name not in overruled} | given
     for name, value in defaults.items():
         if isinstance(value, tuple):
@@ -150,16 +157,32 @@ def _rule(table: dict[str, Any], place: str) -> Rule:
             raise TensorDiffError(f"{place}: {name} must be {wanted}, not {table[name]!r}")
     if "match" not in table:
         raise TensorDiffError(f"{place}: it has no `match`")
-    if "axis" in table and not {"concat", "regroup", "blocks"} & table.keys():
-        raise TensorDiffError(f"{place}: axis goes with concat, regroup or blocks")
+    if "axis" in table and not {"concat", "stack", "regroup", "blocks"} & table.keys():
+        raise TensorDiffError(f"{place}: axis goes with concat, stack, regroup or blocks")
+    if {"concat", "stack"} <= table.keys():
+        raise TensorDiffError(f"{place}: give concat and stack a rule each")
     fields = table | _checked({name: table[name] for name in _JUDGING if name in table}, place)
     match = fields.pop("match")
     globs = (match,) if isinstance(match, str) else tuple(match)
-    for other in (*fields.get("concat", ()), *([fields["rename"]] if "rename" in fields else ())):
+    others = [*fields.get("concat", ()), *([fields["rename"]] if "rename" in fields else ())]
+    if "stack" in fields:
+        fields["stack"] = _with_its_number(fields["stack"], globs[0], place)
+        others.append(fields["stack"])
+    for other in others:
         if len(globs) > 1 or _wildcards(other) != _wildcards(globs[0]):
             raise TensorDiffError(f"{place}: {other!r} needs the same wildcards as one `match`")
-    side = fields.pop("side", "both" if "concat" in fields else "actual")
+    side = fields.pop("side", "both" if {"concat", "stack"} & fields.keys() else "actual")
     return Rule(place, globs, SIDES if side == "both" else (side,), fields)
+
+
+def _with_its_number(parts: str, whole: str, place: str) -> str:
+    """Without the mark, the number is the last `*`, if `match` has one fewer."""
+    if NUMBER not in parts and parts.count("*") == whole.count("*") + 1:
+        before, _, after = parts.rpartition("*")
+        parts = before + NUMBER + after
+    if parts.count(NUMBER) != 1:
+        raise TensorDiffError(f"{place}: stack needs {NUMBER} once, where the parts' number is")
+    return parts
 
 
 def _wildcards(glob: str) -> list[str]:

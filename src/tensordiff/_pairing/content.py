@@ -90,7 +90,9 @@ class Match(NamedTuple):
     axes: Shape
 
 
-def _near_matches(expected: Mapping[str, Tensor], actual: Mapping[str, Tensor]) -> list[Match]:
+def _near_matches(
+    expected: Mapping[str, Tensor], actual: Mapping[str, Tensor], turning: bool = True
+) -> list[Match]:
     """For each actual tensor and orientation, its few nearest of the same shape."""
     wanted = {tuple(sorted(leaf.shape)) for leaf in actual.values()}
     groups: dict[Shape, dict[str, Array]] = {}
@@ -100,13 +102,21 @@ def _near_matches(expected: Mapping[str, Tensor], actual: Mapping[str, Tensor]) 
     tables = {shape: _Table(samples) for shape, samples in groups.items()}
     matches: list[Match] = []
     for key, leaf in actual.items():
-        for axes in orientations(leaf.shape):
+        for axes in orientations(leaf.shape)[: None if turning else 1]:
             table = tables.get(tuple(leaf.shape[axis] for axis in axes))
             if table and (values := sample(leaf, axes)) is not None:
                 matches += table.ask(key, axes, values)
     for table in tables.values():
         matches += table.answer()
     return sorted(matches, key=lambda match: match.distance)
+
+
+def nearest(expected: Mapping[str, Tensor], actual: Mapping[str, Tensor]) -> dict[str, list[str]]:
+    """For each actual tensor, the few expected ones of its shape that it resembles, as it lies."""
+    found: dict[str, list[str]] = {}
+    for match in _near_matches(expected, actual, turning=False):
+        found.setdefault(match.actual, []).append(match.expected)
+    return found
 
 
 class _Table:

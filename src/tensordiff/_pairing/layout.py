@@ -12,7 +12,17 @@ from .._core.tensor import Tensor
 from .config import Rule
 
 # They apply in this order, whatever the order in the file.
-TRANSFORMS = ("slice", "transpose", "permute", "reshape", "regroup", "blocks", "scale", "offset")
+TRANSFORMS = (
+    "slice",
+    "transpose",
+    "permute",
+    "flip",
+    "reshape",
+    "regroup",
+    "blocks",
+    "scale",
+    "offset",
+)
 Layout = Mapping[str, Rule]  # for each transform, the last rule that gives it
 
 
@@ -47,6 +57,8 @@ def _apply(tensor: Tensor, name: str, value: Any, axis: int) -> Tensor:
             return views.transpose(tensor) if value and len(shape) > 1 else tensor
         case "permute" if len(value) == len(shape):
             return views.permute(tensor, value)
+        case "flip":
+            return views.flip(tensor, [range(len(shape))[axis] for axis in value])
         case "reshape":
             known = math.prod(extent for extent in value if extent != -1)
             extents = [tensor.size // (known or 1) if n == -1 else n for n in value]

@@ -27,6 +27,7 @@ class Fused:
     parts: tuple[Member, ...]
     axis: int
     place: str  # of the rule that asked for it
+    is_stacked: bool = False  # they are joined along a new axis
 
 
 Member = Item | Pieces | Fused | UnreadableFile

@@ -27,6 +27,7 @@ class Pair(NamedTuple):
     policy: Policy
     notes: tuple[Finding, ...] = ()
     has_own_tolerance: bool = False  # from a rule
+    may_be_rescaled: bool = False  # by a rule
     # When present, each of these is judged in place of the pair, and the worst stands for all.
     by_rank: tuple[tuple[str, Pair], ...] = ()
     rank_maps: tuple[RankMap, ...] = ()

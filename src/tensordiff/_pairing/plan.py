@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from .._core import keys
 from .._core.notices import Notice, Staged
-from . import auto, concat, ranks, rename
+from . import auto, concat, gguf, onnx_constants, ranks, rename, split, stack
 from .members import Match, Sides, members_of
 from .pair import Pair
 from .request import Request
+from .rescaled import undo_rescaling
 from .rules import apply_rules
 from .select import select
 from .unreadable import blame_unreadable_files, without_repeated_causes
@@ -21,7 +22,12 @@ STAGES: tuple[Stage, ...] = (
     ranks.gather_shards,
     rename.rename_keys,
     concat.concatenate,
+    stack.stack_keys,
+    gguf.pair_gguf,
+    split.split_wholes,
     auto.auto_pair,
+    split.split_wholes,  # again, for keys that the inferred renames have brought together
+    onnx_constants.leave_out_constants,
 )
 
 
@@ -41,8 +47,10 @@ def make_plan(request: Request) -> Staged[Plan]:
     pairs, more = apply_rules(blame_unreadable_files(matches), sides, request)
     notices += more
     pairs = without_repeated_causes(pairs, request)
+    pairs, more = undo_rescaling(pairs, request.options)
+    notices += more
     if any(map(_is_unwanted_leftover, pairs)):
-        notices += auto.suggest(sides, request.options)
+        notices += auto.suggest(sides, request)
     return Staged(Plan(pairs, request.expected.ordered or request.actual.ordered), notices)
 
 

@@ -49,10 +49,10 @@ def apply_rules(matches: list[Match], sides: Sides, request: Request) -> Staged[
         if fields.get("ignore"):
             ignored += 1
             continue
-        has_own_tolerance = bool({"rtol", "atol"} & fields.keys() or fields.get("exact"))
+        has_own_tolerance = bool(_TOLERANCES & fields.keys() or fields.get("exact"))
         pair, fits, copies = assemble(
             match,
-            Pair(key, None, None, policy, notes, has_own_tolerance),
+            Pair(key, None, None, policy, notes, has_own_tolerance, fields.get("rescaled", False)),
             [layout_of(rules, side) for side in SIDES],
             {name: fields[name] for name in SHARD_FIELDS if name in fields},
         )
@@ -70,6 +70,7 @@ def apply_rules(matches: list[Match], sides: Sides, request: Request) -> Staged[
     return Staged(pairs, notices + _idle_rules(request.rules, used, book, sides))
 
 
+_TOLERANCES = {"rtol", "atol", "max_rel_l2", "min_cosine"}
 _AS_IT_IS = (Item, type(None))
 
 
@@ -77,7 +78,9 @@ def _idle_rules(
     rules: Sequence[Rule], used: set[str], book: _RuleBook, sides: Sides
 ) -> list[Notice]:
     """A rule for keys that are not selected is not idle. Renames and concats report their own."""
-    places = [rule.place for rule in rules if not {"rename", "concat"} & rule.fields.keys()]
+    places = [
+        rule.place for rule in rules if not {"rename", "concat", "stack"} & rule.fields.keys()
+    ]
     if not used.issuperset(places):
         for members in (sides.expected, sides.actual):
             for key, member in members.items():

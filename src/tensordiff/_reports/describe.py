@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from .._core.phrases import counted
-from .._core.results import Drift, Element, Entry, Logits, Stats
+from .._core.results import Drift, Element, Entry, Logits, NormLimits, Quantization, Stats
 from .text import distinct, number, percent, rounded_up, type_text, value_text
 
 
@@ -90,6 +90,23 @@ def logits_text(logits: Logits) -> str:
     )
 
 
+def _steps_text(figures: Quantization, stats: Stats) -> str:
+    return (
+        f"rel L2 {number(stats.rel_l2)}; error in steps {number(figures.error, 2)}"
+        f" (limit {number(figures.limit)}), in the worst group {number(figures.worst_group, 2)}"
+        f" (limit {number(figures.worst_group_limit)})"
+    )
+
+
+def _norms_text(limits: NormLimits, stats: Stats) -> str:
+    texts = []
+    if limits.max_rel_l2 is not None:
+        texts.append(f"rel L2 {number(stats.rel_l2)} (at most {limits.max_rel_l2:g})")
+    if limits.min_cosine is not None:
+        texts.append(f"cosine {number(stats.cosine, 8)} (at least {limits.min_cosine})")
+    return ", ".join(texts)
+
+
 def details(entry: Entry, with_advice: bool = True) -> list[str]:
     """How an entry differs, and what would let it pass."""
     stats, texts = entry.stats, origins(entry)
@@ -100,6 +117,10 @@ def details(entry: Entry, with_advice: bool = True) -> list[str]:
     elif entry.logits and not entry.tolerance:
         gate = ": outside --min-top1 or --max-kl" if "values" in entry.reasons else ""
         texts.append(logits_text(entry.logits) + gate)
+    elif stats and entry.quantization and entry.quantization.error is not None:
+        texts.append(_steps_text(entry.quantization, stats))
+    elif stats and entry.norm_limits:
+        texts.append(_norms_text(entry.norm_limits, stats))
     elif stats and stats.mismatched:
         share = percent(stats.mismatched / stats.count)
         verb = "fails" if stats.mismatched == 1 else "fail"

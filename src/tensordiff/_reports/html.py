@@ -14,6 +14,7 @@ from .._core.as_json import as_json
 from .._core.results import Entry, Logits, Picture, Prediction, Report
 from . import describe, summary, svg
 from .groups import grouped, headline, rule_for
+from .schemes import scheme_texts
 from .terminal_figures import figures, token_text
 from .text import number, safe, shell
 
@@ -182,6 +183,7 @@ def _sections(report: Report) -> Iterator[str]:
     )
     yield _texts("Side files", summary.side_file_texts(report, most_changes=6))
     yield _causes(report)
+    yield _texts("Within their quantization", scheme_texts(report, most_hurt=4))
     steps = (
         _tag("p", s.text) + _wrap("pre", [escape(safe(shell(s.args))[:4000])])
         for s in report.suggestions

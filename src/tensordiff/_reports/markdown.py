@@ -9,6 +9,7 @@ from .._core.phrases import some
 from .._core.results import Entry, Report
 from . import describe, summary
 from .groups import grouped, headline, ranked
+from .schemes import scheme_texts
 from .text import number, safe, shell
 
 # With every text cut at 200 characters, these keep the whole below GitHub's 65,536.
@@ -78,6 +79,7 @@ def _blocks(report: Report) -> Iterator[list[str]]:
         f"{_code(e.key)}: {describe.logits_text(e.logits)}" for e in report.entries if e.logits
     ]
     yield _listed("Logits", with_logits)
+    yield _listed("Within their quantization", [_text(text) for text in scheme_texts(report, 1)])
     yield _listed("Side files", [_text(text) for text in summary.side_file_texts(report)])
     yield _listed("Notes", [_text(text) for text in summary.cautions(report)])
     for suggestion in report.suggestions:

@@ -11,11 +11,12 @@ from .._core.results import Entry, Report
 from . import describe, summary, terminal_figures
 from .folding import fold
 from .groups import SORTS, Group, grouped, headline, ranked, rule_for
+from .schemes import scheme_texts
 from .text import Line, number, prose, shell
 
 _STYLES = {"equal": "green", "close": "green", "different": "red", "error": "bold red"}
 _DETAILED_LINES = 20  # no further group is opened past this
-_WHOLE_CAUSES = ("swapped", "permuted", "transposed", "scaled", "offset")
+_WHOLE_CAUSES = ("swapped", "permuted", "transposed", "scaled", "offset", "packing", "flipped")
 _LISTED = 6
 _RANKED = 20
 
@@ -80,6 +81,10 @@ class _Page:
         if report.trace:
             yield terminal_figures.depth_chart(report, view.width)
         yield from self._logits()
+        schemes = scheme_texts(report, most_hurt=10 if view.everything else 2)
+        yield _titled(
+            "Within their quantization", [line for text in schemes for line in self.prose(text, 2)]
+        )
         yield self._side_files()
         yield _titled("Notes", self._notes(), "bold yellow")
         yield _titled("Next, add these arguments", self._suggestions())

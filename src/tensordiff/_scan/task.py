@@ -156,6 +156,10 @@ def agree(expected: Tensor, actual: Tensor, bounds: Bounds) -> bool:
     task = Task((expected, actual), bounds)
     if expected.size <= 4096:
         return not task.measure().tally.mismatched
-    extents = next(tiles(expected.shape, 256)).extents
-    middle = tuple((n - extent) // 2 for n, extent in zip(expected.shape, extents, strict=True))
-    return task.passes(itertools.chain([Box(middle, extents)], task.regions()))
+    return task.passes(itertools.chain([probe_of(expected.shape)], task.regions()))
+
+
+def probe_of(shape: Shape) -> Box:
+    """A small box a third of the way in: in the middle, a mirrored tensor is most like itself."""
+    extents = next(tiles(shape, 256)).extents
+    return Box(tuple((n - extent) // 3 for n, extent in zip(shape, extents, strict=True)), extents)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
 
 from ..._core import limits
-from ..._core.dump import Annotated, Symbol
+from ..._core.dump import Annotated, Node, Symbol
 from ..._core.errors import FormatError
 from ..._core.source import Source
 from ..interface import Contents, Reader
@@ -21,7 +22,9 @@ _FUNCTION_NAME, _FUNCTION_NODES = 1, 7
 _NODE_OUTPUTS, _NODE_NAME, _NODE_OP, _NODE_ATTRIBUTES, _NODE_DOMAIN = 2, 3, 4, 5, 7
 _ATTRIBUTE_NAME, _FLOAT, _INT, _TEXT, _FLOATS, _INTS, _TEXTS = 1, 2, 3, 4, 7, 8, 9
 _TENSORS, _GRAPHS, _SPARSE = (5, 10), (6, 11), (22, 23)
+_NODE_INPUTS = 1
 _SEQUENCE_TENSORS = 3
+_QUANTIZED_OPERATOR = re.compile("[Qq]uantize|^QLinear|^QGemm|^QAttention|Integer|NBits")
 
 
 class _Model:
@@ -29,6 +32,7 @@ class _Model:
         self.wire = wire
         self.found: dict[str, Any] = {}
         self.claims: list[str] = []
+        self.nodes: list[Node] = []
         self._repeats: dict[str, int] = {}
 
     def add(self, key: str, value: Any) -> None:
@@ -62,7 +66,10 @@ class _Model:
         name = scope + (
             wire.text(node.get(_NODE_OUTPUTS, [])[:1]) or wire.text(node.get(_NODE_NAME))
         )
-        constant = wire.text(node.get(_NODE_OP)) == "Constant"
+        operator = wire.text(node.get(_NODE_OP))
+        constant = operator == "Constant"
+        if _QUANTIZED_OPERATOR.search(operator):
+            self._note(operator, node, scope)
         # The operators of ONNX-ML hold their trees and coefficients in attributes.
         all_are_data = constant or wire.text(node.get(_NODE_DOMAIN)) == "ai.onnx.ml"
         for attribute in map(wire.grouped, node.get(_NODE_ATTRIBUTES, ())):
@@ -77,6 +84,16 @@ class _Model:
                 elif all_are_data or number == _FLOATS:
                     if (literal := self._literal(number, fields)) is not None:
                         self.add(key, literal)
+
+    def _note(self, operator: str, node: dict[int, list[Field]], scope: str) -> None:
+        wire = self.wire
+        inputs = [wire.text([field]) for field in node.get(_NODE_INPUTS, ())]
+        numbers = {
+            wire.text(attribute.get(_ATTRIBUTE_NAME)): wire.integers(attribute[_INT])[-1]
+            for attribute in map(wire.grouped, node.get(_NODE_ATTRIBUTES, ()))
+            if _INT in attribute
+        }
+        self.nodes.append(Node(operator, [name and scope + name for name in inputs], numbers))
 
     def _literal(self, number: int, fields: list[Field]) -> Any:
         if number in (_FLOAT, _FLOATS):
@@ -107,7 +124,7 @@ def _read_model(source: Source) -> Contents:
         warnings.append(
             "the values of its external data are not compared here; see that file's own diff"
         )
-    return Contents(model.found, claims=model.claims, warnings=warnings)
+    return Contents(model.found, claims=model.claims, warnings=warnings, _nodes=model.nodes)
 
 
 def _read_tensor_file(source: Source) -> Contents:

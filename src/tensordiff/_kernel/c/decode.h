@@ -67,7 +67,8 @@ TARGET INLINE NAME(Block) NAME(block)(
 ) {
 #ifdef LOAD_FLOAT32
     const unsigned first = pair->expected.type, second = pair->actual.type;
-    if (count % LANES == 0 && first <= FLOAT32 && second <= first && (first == second || first == FLOAT32))
+    if (count % LANES == 0 && first <= FLOAT32 && second <= FLOAT32 &&
+        (first == second || first == FLOAT32 || second == FLOAT32))
         return (NAME(Block)){
             pair->expected.data + start * WIDTHS[first],
             pair->actual.data + start * WIDTHS[second],
@@ -87,5 +88,7 @@ TARGET INLINE NAME(Block) NAME(block)(
     case BOTH(FLOAT32, FLOAT32): function(block, FLOAT32, FLOAT32, __VA_ARGS__); break;       \
     case BOTH(FLOAT32, BFLOAT16): function(block, FLOAT32, BFLOAT16, __VA_ARGS__); break;     \
     case BOTH(FLOAT32, FLOAT16): function(block, FLOAT32, FLOAT16, __VA_ARGS__); break;       \
+    case BOTH(BFLOAT16, FLOAT32): function(block, BFLOAT16, FLOAT32, __VA_ARGS__); break;     \
+    case BOTH(FLOAT16, FLOAT32): function(block, FLOAT16, FLOAT32, __VA_ARGS__); break;       \
     default: function(block, FLOAT64, FLOAT64, __VA_ARGS__);                                  \
     }

@@ -37,11 +37,12 @@ TARGET INLINE double MAX_OF(Vector x) {
 #include "decode.h"
 #include "tally.h"
 #include "rows.h"
+#include "groups.h"
 #include "logits.h"
 #include "spread.h"
 
 static const Loops NAME(LOOPS) = {
-    LABEL, NAME(tally), NAME(row_sums), NAME(logits),
+    LABEL, NAME(tally), NAME(row_sums), NAME(group_sums), NAME(logits),
     NAME(project), NAME(project_failures), NAME(spread), NAME(bin),
 };
 

@@ -128,6 +128,50 @@ static PyObject *row_sums(PyObject *module, PyObject *args) {
     return finish(&call, &respelled, sizeof respelled);
 }
 
+static PyObject *group_sums(PyObject *module, PyObject *args) {
+    Call call = {.count = 0};
+    unsigned loops;
+    PyObject *given, *out;
+    Py_ssize_t length;
+    if (!PyArg_ParseTuple(args, "IOnO", &loops, &given, &length, &out)) return NULL;
+    Pair pair = pair_of(&call, given);
+    need(&call, length > 0 && length % 8 == 0 && BLOCK % length == 0 && pair.count % length == 0);
+    double *sums = eight_byte_items(&call, out, PyBUF_WRITABLE, call.failed ? 0 : pair.count / length * 5);
+    if (ready(&call, loops)) { WITHOUT_GIL(LOOPS[loops]->group_sums(&pair, length, sums)) }
+    return finish(&call, NULL, 0);
+}
+
+static void scale_codes(
+    const uint8_t *restrict codes, const float *restrict table, const float *terms, size_t groups,
+    size_t length, float *restrict out
+) {
+    for (size_t group = 0; group < groups; group++, codes += length, out += length) {
+        const float zero = terms[group], scale = terms[groups + group], offset = terms[2 * groups + group];
+        if (table)
+#pragma GCC unroll 4
+            for (size_t i = 0; i < length; i++) out[i] = table[codes[i]];
+        else
+            for (size_t i = 0; i < length; i++) out[i] = codes[i];
+        for (size_t i = 0; i < length; i++) out[i] = (out[i] - zero) * scale + offset;
+    }
+}
+
+/* (code, or its entry in a table - zero) * scale + offset, with those three for each group. */
+static PyObject *dequantize(PyObject *module, PyObject *args) {
+    Call call = {.count = 0};
+    PyObject *given[4];
+    size_t count, table_bytes = 1024, terms_bytes, out_bytes;
+    if (!PyArg_ParseTuple(args, "OOOO", given, given + 1, given + 2, given + 3)) return NULL;
+    const uint8_t *codes = borrow(&call, given[0], PyBUF_SIMPLE, &count);
+    const float *table = given[1] == Py_None ? NULL : borrow(&call, given[1], PyBUF_SIMPLE, &table_bytes);
+    const float *terms = borrow(&call, given[2], PyBUF_SIMPLE, &terms_bytes);
+    float *out = borrow(&call, given[3], PyBUF_WRITABLE, &out_bytes);
+    size_t groups = terms_bytes / (3 * sizeof(float));
+    need(&call, groups && count % groups == 0 && table_bytes == 1024 && out_bytes == 4 * count);
+    if (!call.failed) { WITHOUT_GIL(scale_codes(codes, table, terms, groups, count / groups, out)) }
+    return finish(&call, NULL, 0);
+}
+
 static PyObject *logits(PyObject *module, PyObject *args) {
     Call call = {.count = 0};
     unsigned loops;
@@ -228,7 +272,7 @@ static PyObject *loop_names(PyObject *module, PyObject *no_args) {
 #define METHOD(name) {#name, name, METH_VARARGS, NULL}
 static PyMethodDef METHODS[] = {
     METHOD(tally), METHOD(row_sums), METHOD(logits), METHOD(project), METHOD(project_failures),
-    METHOD(spread), METHOD(bin), METHOD(count_codes), METHOD(loop_names), {NULL},
+    METHOD(group_sums), METHOD(dequantize), METHOD(spread), METHOD(bin), METHOD(count_codes), METHOD(loop_names), {NULL},
 };
 static PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, "_kernel", NULL, 0, METHODS};
 

@@ -73,6 +73,7 @@ typedef struct {
     const char *name;
     void (*tally)(const Pair *, Tally *);
     double (*row_sums)(const Pair *, size_t length, size_t phase, const FillLevels *, double *);
+    void (*group_sums)(const Pair *, size_t length, double *);
     void (*logits)(const Pair *, const Logits *);
     void (*project)(const Values *, size_t count, const Projection *);
     void (*project_failures)(const Pair *, const Projection *);

@@ -1,0 +1,51 @@
+"""What a quantization scheme can represent."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .dtypes import Array
+
+WHOLE_LINE = 0
+# Quantizers work in bfloat16 or keep their scales in it, so no step is finer than its own.
+_ARITHMETIC = 2.0**-7
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """The gap between neighbouring values, as a sound quantizer would set it for given weights.
+
+    It follows from the weights and not from the stored scales, which may be the very fault. Its
+    parts add as squares.
+    """
+
+    name: str
+    of_group: float = 0.0  # times the largest magnitude among the weights that share a scale
+    of_value: float = _ARITHMETIC  # times the weight itself, for codes that are floats
+    of_line: float = 0.0  # times the largest along `axis`, where the scales are quantized too
+    of_tensor: float = 0.0  # times the largest of all
+    least: float = 0.0
+    # How many neighbours along `axis` share a scale; None where it spans several lines.
+    group: int | None = None
+    axis: int = -1  # counted from the end, so that stacking does not move it
+    order: Array | None = None  # of `axis`, in which the weights of each group are neighbours
+    is_flat: bool = False  # groups run on from one line into the next
+    is_calibrated: bool = False  # by its config's word; the errors can show it too
+
+    @property
+    def coarseness(self) -> float:
+        return self.of_group + self.of_value / 3
+
+
+def integer_grid(name: str, bits: int, group: int | None) -> Grid:
+    return Grid(name, of_group=min(2 / (2**bits - 1), 0.8), group=group)
+
+
+def float8_grid(name: str, eps: float) -> Grid:
+    """Its gaps follow each value, down to subnormal codes that are tiny beside the largest."""
+    return Grid(name, of_value=eps, of_tensor=2.0**-16, group=WHOLE_LINE)
+
+
+def float4_grid(name: str, group: int) -> Grid:
+    """E2M1 has gaps of 1/2 up to 2, and then of half the value. Its largest is 4 or 6."""
+    return Grid(name, of_group=1 / 8, of_value=0.4, of_tensor=2.0**-17, group=group)

@@ -1,0 +1,81 @@
+"""A difference of low rank, as a LoRA that was merged with another scale, or not at all."""
+
+from __future__ import annotations
+
+from typing import Self
+
+import numpy as np
+
+from .._core.dtypes import Array
+from .._core.results import Finding
+from .._core.tensor import Tensor
+from .._scan.chunk import Chunk
+from .evidence import Evidence
+from .suspect import LEAST_GAIN, Suspect
+
+_SHORTEST_SIDE = 32
+_SCREEN, _MOST_ROWS, _MOST_READ = 96, 192, 1 << 21
+_GAP = 3.0  # between the last singular value that counts and the first of the noise
+
+
+class _Projected(Evidence):
+    """The difference's energy that lies within some row vectors."""
+
+    in_order = whole_rows = True
+
+    def __init__(self, basis: Array) -> None:
+        self._basis, self.energy = basis, 0.0
+
+    def feed(self, chunk: Chunk) -> None:
+        e, a = (
+            side.decoded().astype(np.float64).reshape(chunk.box.extents) for side in chunk.sides
+        )
+        self.energy += float((((a - e) @ self._basis.T) ** 2).sum())
+
+    def merge(self, later: Self) -> None:
+        self.energy += later.energy
+
+
+def _corner(tensor: Tensor, extents: tuple[int, int]) -> Array:
+    return tensor.element_type.decode(tensor.read_box((0, 0), extents)).astype(np.float64)
+
+
+def _gram(suspect: Suspect, extents: tuple[int, int]) -> tuple[Array, Array]:
+    """A corner of the difference at a scale near 1, and the products of its rows."""
+    difference = _corner(suspect.actual, extents) - _corner(suspect.expected, extents)
+    difference /= np.abs(difference).max() or 1.0
+    return difference, difference @ difference.T
+
+
+def low_rank(suspect: Suspect) -> Finding | None:
+    tally, shape = suspect.tally, suspect.expected.shape
+    is_real = suspect.expected.element_type.kind == suspect.actual.element_type.kind == "float"
+    if not (
+        tally and tally.mismatched and is_real and len(shape) == 2 and min(shape) >= _SHORTEST_SIDE
+    ):
+        return None
+    if (
+        not (moments := tally.moments)
+        or moments.pairs < tally.pairs
+        or not 0 < moments.max_abs < 1e100
+    ):
+        return None
+    side = min(*shape, _SCREEN)
+    _, gram = _gram(suspect, (side, side))
+    # The trace squared over the sum of squares counts the singular values that matter.
+    if not gram.any() or gram.trace() ** 2 / (gram**2).sum() > 0.39 * side:
+        return None
+    rows = min(shape[0], _MOST_ROWS, max(_MOST_READ // shape[1], 1))
+    difference, gram = _gram(suspect, (rows, shape[1]))
+    energies, vectors = (part[..., ::-1] for part in np.linalg.eigh(gram))
+    most = min(rows, shape[1]) // 3
+    energies = energies.clip(energies[0] * 1e-14)
+    gaps = np.flatnonzero(energies[:most] > _GAP**2 * energies[1 : most + 1])
+    if not len(gaps):
+        return None
+    rank = int(gaps[-1]) + 1
+    basis = vectors[:, :rank].T @ difference / np.sqrt(energies[:rank])[:, None]
+    share = suspect.evidence(_Projected, basis).energy / (moments.error_rms**2 * moments.pairs)
+    if LEAST_GAIN**2 * (1 - share) > 1:
+        return None
+    return Finding("low_rank", f"the difference has rank {rank}, as a LoRA's has")

@@ -1,0 +1,1 @@
+"""--dequantize: one short file for each scheme. `dequantize.py` lists them."""

@@ -1,0 +1,31 @@
+"""AWQ's `gemm` layout: codes and zero points packed along the outputs, in an order of its own."""
+
+from __future__ import annotations
+
+from .._core import views
+from .._core.errors import FormatError
+from .._core.grid import integer_grid
+from .._core.tensor import Tensor
+from .gptq import group_size
+from .packed import AWQ_ORDER, Unpacked
+from .scaled import Recipe, Scaled
+from .scheme import Parts, Scheme
+
+
+def _decode(parts: Parts) -> Tensor | None:
+    layout = str(parts.config.get("version") or parts.config.get("format") or "gemm").lower()
+    if layout != "gemm":
+        raise FormatError(f"the layout {layout!r} is not known")
+    words, scales = parts["qweight"], views.transpose(parts["scales"])
+    outputs = scales.shape[0]
+    if words.shape[1] * 8 != outputs:
+        return None
+    parts.expect("bits", parts.config.get("bits"), 4)
+    codes, zeros = (
+        views.transpose(Unpacked(part, 4, outputs, AWQ_ORDER)) for part in (words, parts["qzeros"])
+    )
+    size = group_size(parts, codes, scales)
+    return Scaled(Recipe(codes, scales, (1, size), zeros=zeros), integer_grid("awq int4", 4, size))
+
+
+SCHEME = Scheme("AWQ", ("awq", "auto_round:auto_awq"), ("qweight",), _decode)

@@ -1,0 +1,67 @@
+"""bitsandbytes: NF4 and FP4, whose scales may be quantized again, and int8."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from .._core import views
+from .._core.errors import FormatError
+from .._core.grid import WHOLE_LINE, Grid, integer_grid
+from .._core.tensor import ArrayTensor, Tensor, checked_shape
+from .._formats.interface import parse_json
+from .packed import HIGH_FIRST, Unpacked
+from .scaled import Recipe, Scaled, as_matrix, in_shape, times
+from .scheme import Parts, Scheme, small_values
+
+_STATE = "weight.quant_state.bitsandbytes__"
+# The gaps of each code book near 0, and how they widen with the value.
+_GAPS = {"nf4": (0.085, 0.25), "fp4": (1 / 6, 0.35)}
+
+
+def _decode(parts: Parts) -> Tensor:
+    is_8_bit = parts.has("SCB")
+    parts.expect("load_in_8bit", parts.config.get("load_in_8bit"), is_8_bit)
+    return _int8(parts) if is_8_bit else _four_bits(parts)
+
+
+def _int8(parts: Parts) -> Tensor:
+    codes, layout = parts["weight"], parts.get("weight_format")
+    if codes.dtype != "int8" or (layout and small_values(layout).any()):
+        raise FormatError("its weights are not int8 in rows")
+    recipe = Recipe(codes, times(as_matrix(parts["SCB"]), 1 / 127), (1, codes.shape[1]))
+    return Scaled(recipe, integer_grid("int8", 8, WHOLE_LINE))
+
+
+def _four_bits(parts: Parts) -> Tensor:
+    kind = "nf4" if parts.has(f"{_STATE}nf4") else "fp4"
+    parts.expect("bnb_4bit_quant_type", parts.config.get("bnb_4bit_quant_type"), kind)
+    state = parse_json(small_values(parts[_STATE + kind]).tobytes())
+    shape, size = checked_shape(state["shape"]), state["blocksize"]
+    # Blocks run through the weights in C order, so all of them are one row here.
+    scales, is_nested = _one_row(parts["weight.absmax"]), "nested_blocksize" in state
+    parts.expect(
+        "bnb_4bit_use_double_quant", parts.config.get("bnb_4bit_use_double_quant"), is_nested
+    )
+    of_group, of_value = _GAPS[kind]
+    grid = Grid(kind, of_group, of_value, group=size, is_flat=True)
+    if is_nested:
+        outer = _one_row(parts["weight.nested_absmax"])
+        offsets = ArrayTensor(np.full(outer.shape, state["nested_offset"], np.float32))
+        table = small_values(parts["weight.nested_quant_map"])
+        scales = Scaled(
+            Recipe(scales, outer, (1, state["nested_blocksize"]), table, offsets=offsets), grid
+        )
+        grid = replace(grid, of_tensor=2.0**-9)
+    codes = Unpacked(_one_row(parts["weight"]), 4, math.prod(shape), HIGH_FIRST)
+    table = small_values(parts["weight.quant_map"])
+    return in_shape(Scaled(Recipe(codes, scales, (1, size), table), grid), shape)
+
+
+def _one_row(tensor: Tensor) -> Tensor:
+    return views.reshape(tensor, (1, tensor.size))
+
+
+SCHEME = Scheme("bitsandbytes", ("bitsandbytes",), (f"{_STATE}nf4", f"{_STATE}fp4", "SCB"), _decode)

@@ -1,0 +1,47 @@
+"""The `config.json` that goes with a file of weights."""
+
+from __future__ import annotations
+
+import posixpath
+from typing import Any
+
+from .._core import keys
+from .._core.dump import Dump
+from .._core.errors import FormatError, TensorDiffError, cause_of
+from .._core.source import Source
+from .._formats.interface import parse_json, read_header
+
+
+class Configs:
+    def __init__(self, dump: Dump) -> None:
+        self._dump = dump
+        self._by_path: dict[str, dict[str, Any] | None] = {}
+
+    def beside(self, file: str | None, name: str = "config.json") -> dict[str, Any]:
+        """The one in the file's folder, or the nearest above it in the dump. Empty if none is."""
+        if file not in self._dump.files:
+            return {}
+        folder = posixpath.dirname(self._dump.files[file or ""].relative)
+        while (config := self._read(keys.join(folder, name))) is None and folder:
+            folder = posixpath.dirname(folder)
+        return config or {}
+
+    def _read(self, path: str) -> dict[str, Any] | None:
+        if path not in self._by_path:
+            source, config = self._source(path), None
+            try:
+                config = source and parse_json(read_header(source, 0, source.size))
+            except (FormatError, OSError) as error:
+                raise TensorDiffError(
+                    f"{source.name if source else path}: {cause_of(error)}"
+                ) from None
+            self._by_path[path] = config if isinstance(config, dict) else None
+        return self._by_path[path]
+
+    def _source(self, path: str) -> Source | None:
+        if self._dump.only_file is None:
+            return self._dump.side_files.get(path)
+        try:
+            return self._dump.only_file.sibling(path)
+        except FormatError:
+            return None
