@@ -18,7 +18,7 @@ _WINDOWS = (128, 64, 32, 16, 8)
 _SHARE_OF_ONE = 0.2
 # A calibrated quantizer such as GPTQ moves many weights a little further than rounding can. A
 # fault moves them far further, or moves few, so it cannot pass for calibration.
-_MOVED, _SHARE_MOVED = (0.33, 0.7), 0.15
+_MOVED, _SHARE_MOVED, _SHARE_MOVED_IF_DECLARED, _SHARE_OVER = (0.33, 0.7), 0.15, 0.04, 0.25
 # It also puts the errors of important inputs into others, in every row alike, and the error of an
 # outlier into all of its row. There, a window is excused by as much as its peers are off.
 _USUAL_AMONG_PEERS, _MOST_EXCUSED, _FEWEST_PEERS = 0.35, 8.0, 8
@@ -172,7 +172,8 @@ class StepErrors(Accumulator):
     @property
     def looks_calibrated(self) -> bool:
         is_declared = any(grid.is_calibrated for _, grid, _ in self._parts)
-        return is_declared or self._moved >= _SHARE_MOVED * self._count
+        least_moved = _SHARE_MOVED_IF_DECLARED if is_declared else _SHARE_MOVED
+        return self._moved >= least_moved * self._count and self._over <= _SHARE_OVER * self._count
 
 
 def _excuse_by_peers(squares: Array, steps: Array) -> None:
@@ -182,11 +183,13 @@ def _excuse_by_peers(squares: Array, steps: Array) -> None:
 
     if len(squares) >= _FEWEST_PEERS:
         squares /= excuse(squares, axis=0)
-        largest = steps.max(axis=1)
-        # A row gets the less of this, the less its largest weight stands out among the rows.
-        standing = np.nan_to_num(largest / (np.median(largest) or np.inf)).clip(1, _MOST_EXCUSED)
-        far_off = squares.max(axis=1) > 1
-        squares[far_off] /= np.minimum(excuse(squares[far_off], 1), standing[far_off, None] ** 2)
+        # A row is excused only as far as its largest step stands out, among the rows or in its own.
+        far_off, largest = squares.max(axis=1) > 1, steps.max(axis=1)
+        with np.errstate(all="ignore"):
+            among_rows = (largest[far_off] / np.median(largest)) ** 2
+            in_its_row = largest[far_off] / np.median(steps[far_off], axis=1)
+        standing = np.nan_to_num(np.fmax(among_rows, in_its_row)).clip(1)
+        squares[far_off] /= np.minimum(excuse(squares[far_off], axis=1), standing[:, None])
 
 
 def _reach(own: Array, other: Array) -> Array:
