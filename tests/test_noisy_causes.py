@@ -66,3 +66,12 @@ def test_axes_permuted_and_mirrored():
         "transposed",
         "flipped",
     ]
+
+
+def test_a_swap_in_every_layer_fits_one_screen(cli):
+    gates, ups = ([random(8, 8, seed=2 * n + k) for n in range(30)] for k in (0, 1))
+    for name, roles in (("a.npz", ("gate", "up")), ("b.npz", ("up", "gate"))):
+        by_role = dict(zip(roles, (gates, ups), strict=True))
+        np.savez(name, **{f"h.{n}.{r}": by_role[r][n] for n in range(30) for r in ("gate", "up")})
+    outcome = cli("compare", "a.npz", "b.npz")
+    assert "60 tensors" in outcome.out and len(outcome.out.splitlines()) < 20

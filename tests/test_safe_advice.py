@@ -79,7 +79,7 @@ MODEL = {f"layers.{n}.proj.weight": random(8, 8, seed=n) for n in range(3)}
     ("expected", "actual", "args"),
     [
         ({}, {"optimizer/exp_avg": W, "step": 3}, ("--allow-unexpected",)),
-        ({"head.weight": W}, {}, ("--allow-missing",)),
+        ({"pooler.weight": random(2, 2)}, {}, ("--allow-missing",)),
         ({"layers.0.proj.position_ids": np.arange(4)}, {}, ("--allow-missing",)),
         ({"layers.3.proj.weight": random(8, 8, seed=9)}, {}, None),
         ({"layers.0.proj.bias": random(8)}, {}, None),
@@ -192,3 +192,31 @@ def test_a_hangup_leaves_no_temporary_file():
         running.send_signal(signal.SIGHUP)
         assert running.wait(60) == 130
     assert os.listdir() == ["rules.toml"]
+
+
+@pytest.mark.parametrize(
+    ("paired", "lone"),
+    [
+        ("embed.weight", "lm_head.weight"),
+        ("dense/kernel", "dense/bias"),
+        ("weight", "bias"),
+        ("fc.weight", "adapter.lora_A.default"),
+    ],
+)
+def test_no_allowance_is_offered_for_a_part_of_the_model(paired, lone):
+    extra = random(64, 64, seed=2) if "head" in lone else random(4)
+    assert not compare({paired: W, lone: extra}, {paired: W}).suggestions
+
+
+def test_no_tolerance_is_offered_before_everything_is_paired_and_read(cli):
+    save_npz({"w": W, "x": random(3)}, "a.npz")
+    save_npz({"w": NOISY, "x": random(3)}, "b.npz")
+    save_npz({"w": NOISY, "y": random(5)}, "c.npz")
+    assert "--atol" in cli("compare", "a.npz", "b.npz").out
+    assert "--atol" not in cli("compare", "a.npz", "b.npz", "--fail-fast").out
+    assert "--atol" not in cli("compare", "a.npz", "c.npz").out
+
+
+def test_assert_close_warns_of_a_pass_below_atol():
+    with pytest.warns(tensordiff.TensorDiffWarning, match="below atol"):
+        assert_close(0 * W, 1e-7 * W)

@@ -12,6 +12,7 @@ import tarfile
 import zipfile
 from pathlib import Path
 
+import dill
 import joblib
 import numpy as np
 import onnx
@@ -202,3 +203,76 @@ def test_coverage(cli, args, shares, words):
     assert cli("compare", *paths, *args, "-q").out.endswith(f"{words}\n")
     found = json.loads(cli("compare", *paths, *args, "--json").out)["coverage"]
     assert (found["expected"], found["actual"]) == shares
+
+
+def set_state(holder, state):
+    vars(holder).update(state)
+
+
+class WithAStateSetter:
+    def __init__(self, weight=None):
+        self.weight = weight
+
+    def __reduce__(self):
+        return WithAStateSetter, (), {"weight": self.weight}, None, None, set_state
+
+
+def closure_over(weight):
+    return lambda x: x @ weight
+
+
+@pytest.mark.parametrize("holder", [WithAStateSetter, closure_over])
+def test_what_a_pickle_sets_by_a_call(holder):
+    for name, seed in (("a", 0), ("b", 0), ("c", 1)):
+        Path(f"{name}.pkl").write_bytes(dill.dumps({"f": holder(random(4, seed=seed))}))
+    assert compare("a.pkl", "b.pkl").ok
+    assert not compare("a.pkl", "c.pkl").ok
+
+
+def test_a_live_modules_plain_tensors_are_named():
+    model = nn.Sequential(layer(0), nn.LSTM(3, 3))
+    model[0].table, model[0].weight.scale = torch.ones(2), torch.ones(1)
+    (warning,) = compare(model, model).warnings
+    assert warning.endswith("left out: 0.table and 0.weight.scale")
+
+
+@pytest.mark.parametrize(
+    ("name", "pack"),
+    [
+        ("state.lzma", lambda x: lzma.compress(pickle.dumps(x), lzma.FORMAT_ALONE)),
+        ("state.gz", lambda x: gzip.compress(pickle.dumps((x.tolist(), 1), protocol=0))),
+        ("state.pt.gz", lambda x: b"version https://git-lfs.github.com/spec/v1\n"),
+    ],
+)
+def test_packed_weights_are_no_side_files(cli, name, pack):
+    for seed, side in enumerate("ab"):
+        save_npz({"w": random(2)}, f"{side}/w.npz")
+        Path(side, name).write_bytes(pack(random(4, seed=seed)))
+    assert cli("compare", "a", "b").code == 2
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [lambda n: {"ep_cache_context": bytes([255 - n] * 8)}, lambda n: {"table": [n] * 32}],
+)
+def test_data_in_the_attributes_of_custom_operators(attributes):
+    for n in (0, 1):
+        node = onnx.helper.make_node("Custom", [], ["y"], domain="vendor", **attributes(n))
+        weights = [onnx.numpy_helper.from_array(random(2), "w")]
+        graph = onnx.helper.make_graph([node], "g", [], [], weights)
+        onnx.save(onnx.helper.make_model(graph), f"{n}.onnx")
+    assert not compare("0.onnx", "1.onnx").ok
+
+
+def test_the_verdict_says_when_most_tensors_are_empty(cli):
+    path = save_npz({"a": np.empty(0), "b": np.empty(0), "buffer": random(2)}, "zero.npz")
+    assert "2 of 3 compared tensors are empty" in cli("compare", path, path, "-q").words
+
+
+def test_replicas_against_a_single_rank_fail_under_strict():
+    for side, ranks in (("a", 4), ("b", 1)):
+        for rank in range(ranks):
+            save_npz({"w": random(4)}, f"{side}/rank{rank}/model.npz")
+    assert compare("a", "b", shards=["rank*"]).ok
+    assert not compare("a", "b", shards=["rank*"], strict=True).ok
+    assert compare("a", "b/rank0", shards=["rank*"], strict=True).ok

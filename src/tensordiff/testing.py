@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 from ._api import compare
 from ._core.errors import TensorDiffWarning
+from ._core.phrases import some
 from ._keywords import Keywords
 from ._reports import summary, terminal
 from ._reports.text import as_text
@@ -26,5 +27,8 @@ def assert_close(actual: Any, expected: Any, **options: Unpack[Keywords]) -> Non
         hint = "Here a flag is a keyword: --allow-missing is allow_missing=True.\n"
         text = as_text(terminal.render(report, terminal.View()))
         raise AssertionError(f"tensors differ\n{hint if report.suggestions else ''}{text}")
-    for text in (*summary.cautions(report), *summary.side_file_texts(report)):
+    texts = [*summary.cautions(report), *summary.side_file_texts(report)]
+    if tiny := [e.key for e in report.entries if any(f.kind == "below_atol" for f in e.findings)]:
+        texts.append(f"these pass only because their values are below atol: {some(tiny)}")
+    for text in texts:
         warnings.warn(text, TensorDiffWarning, stacklevel=2)

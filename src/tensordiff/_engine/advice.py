@@ -43,7 +43,7 @@ def suggestions(
     entries: Sequence[Entry], earlier: Sequence[Suggestion], ordered: bool, options: Options
 ) -> Iterator[Suggestion]:
     different = [entry for entry in entries if entry.status == "different"]
-    if not earlier:
+    if not (earlier or options.fail_fast):
         yield from allowances(entries)
     encodings = ([s and s.encoding for s in (e.expected, e.actual)] for e in different)
     if not (earlier or options.dequantize) and any(

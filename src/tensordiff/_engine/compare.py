@@ -95,7 +95,7 @@ class _Comparison:
         setting = self._setting(plan)
         logits = LogitsReporter(options, plan.pairs, setting.mask, self._inputs)
         judge = Judge(setting, logits, with_pictures)
-        judged = judge.judge(plan.pairs, self._workers, progress)
+        judged = judge.judge(plan.pairs, self._workers, progress)  # lazy, up to `_explained`
         if options.fail_fast:
             judged = self._until_a_failure(judged, len(plan.pairs))
         follows_order = options.trace and plan.ordered
@@ -103,7 +103,9 @@ class _Comparison:
         divergence = _first_divergence(cases) if follows_order else None
         first = divergence.key if divergence else None
         drawn = pictures(cases, first, self._workers) if with_pictures else {}
-        mark_tolerance_offers(cases)
+        # A tolerance would also hold for the pairs that are still to be found, or to be read.
+        if not (options.fail_fast or {"missing", "unexpected"} <= {c.status for c in cases}):
+            mark_tolerance_offers(cases)
         entries = tuple(_entries(cases))
         totals = expected.tensor_elements, actual.tensor_elements
         notices = self._notices + judge.criteria.notices()

@@ -16,6 +16,11 @@ _LIKE_AMOUNTS = 32
 _DERIVED_BUFFER = re.compile(r"(^|[./])(inv_freq|masked_bias|position_ids|num_batches_tracked)$")
 
 
+_PARAMETER = re.compile(r"(^|[./])(weight|bias|kernel|\w+_proj)$")
+_ADAPTER = re.compile(r"(^|[./])lora_")
+_NOTABLE_SHARE = 0.05
+
+
 def _elements(entry: Entry) -> int:
     side = entry.expected or entry.actual
     return math.prod(side.shape) if side and side.shape is not None else 0
@@ -57,6 +62,10 @@ def allowances(entries: Sequence[Entry]) -> Iterator[Suggestion]:
     # Another layer or expert like those that are paired, or another part of a paired module.
     if any(_pattern(e.key) in patterns or _module(e.key) in modules for e in missing + unexpected):
         return
+    lost = sum(_elements(entry) for entry in missing if _PARAMETER.search(entry.key))
+    is_unmerged = any(_ADAPTER.search(entry.key) for entry in missing + unexpected)
+    if is_unmerged or lost > _NOTABLE_SHARE * sum(map(_elements, paired)):
+        return
     text = "all that both sides have passes; if the other keys do not matter"
     yield Suggestion(text, tuple(f"--allow-{status}" for status in statuses))
 
@@ -67,4 +76,6 @@ def _pattern(key: str) -> str:
 
 def _module(key: str) -> str:
     """That of the first layer too: a module of layer 3 stands for the same in every layer."""
+    if parameter := _PARAMETER.search(key):
+        return _pattern(key[: parameter.start()]) or "the whole model"
     return _pattern(key.rpartition(".")[0]) if "." in key.rpartition("/")[2] else ""

@@ -13,6 +13,7 @@ from .._core.source import Source
 from .._storage import archive
 from .damage import head_of
 from .interface import Contents, Folder, FolderReader
+from .pickles.machine import starts_a_memo
 
 _BY_FLATBUFFER_MARK = {
     b"TFL3": "a TFLite model",
@@ -39,6 +40,7 @@ _BY_NAME = {
 _COMPRESSIONS = {
     b"\x1f\x8b": ("gzip", "gzip"),
     b"\xfd7zXZ\0": ("xz", "lzma"),
+    b"\x5d\0\0": ("LZMA", "lzma"),
     b"BZh": ("bzip2", "bz2"),
     b"\x28\xb5\x2f\xfd": ("zstd", None),
     b"\x04\x22\x4d\x18": ("LZ4", None),
@@ -62,7 +64,7 @@ def foreign_kind(source: Source, was_refused: bool) -> str | None:
     If it `was_refused` by its reader, a zip archive is damaged and not foreign.
     """
     name, head = posixpath.basename(source.name).lower(), head_of(source)
-    if not head or head.startswith(b"version https://git-lfs"):
+    if is_stand_in(source):
         # Two stand-ins can have the same bytes, and the weights behind them were still not seen.
         return None
     if head[4:8] in _BY_FLATBUFFER_MARK:
@@ -96,6 +98,15 @@ def foreign_kind_by_name(name: str) -> str | None:
     )
 
 
+def is_named_like_weights(name: str) -> bool:
+    packed = re.fullmatch(r"(.*)\.(gz|xz|lzma|bz2|zst|lz4|7z|rar|tar|tgz)", name.lower())
+    return bool(foreign_kind_by_name(name) or (packed and not _NEVER_WEIGHTS.fullmatch(packed[1])))
+
+
+def is_stand_in(source: Source) -> bool:
+    return not (head := head_of(source)) or head.startswith(b"version https://git-lfs")
+
+
 def _packed_kind(source: Source, name: str, head: bytes) -> str | None:
     if _is_tar(head):
         return "a tar archive"
@@ -112,7 +123,7 @@ def _packed_kind(source: Source, name: str, head: bytes) -> str | None:
             inner = _decompressed_head(source, module) if module else b""
             if _is_tar(inner):
                 return f"a tar archive in {compression}"
-            is_notes = _is_text(inner) and not inner.startswith((b"(dp", b"(lp", b"cnumpy"))
+            is_notes = _is_text(inner) and not starts_a_memo(inner)
             return None if is_notes else f"{compression} data"
     return None
 

@@ -60,7 +60,7 @@ def apply_rules(matches: list[Match], sides: Sides, request: Request) -> Staged[
             raise TensorDiffError(
                 f"a gap in the ranks: without rank 0, the pieces of {key} do not add up"
             )
-        if 1 < min(copies) < max(copies):
+        if min(copies) < max(copies) and (min(copies) > 1 or _is_on_one_rank(match)):
             uneven.setdefault(copies, []).append(key)
         pairs.append(pair)
     notices: list[Notice] = [LeftOut("ignored by a rule", ignored)] if ignored else []
@@ -72,6 +72,12 @@ def apply_rules(matches: list[Match], sides: Sides, request: Request) -> Staged[
 
 _TOLERANCES = {"rtol", "atol", "max_rel_l2", "min_cosine"}
 _AS_IT_IS = (Item, type(None))
+
+
+def _is_on_one_rank(match: Match) -> bool:
+    """Replicas against a side without ranks are as they should be."""
+    items = (side for side in (match.expected, match.actual) if isinstance(side, Item))
+    return any(step.kind == "ranks" for item in items for step in item.transforms)
 
 
 def _idle_rules(

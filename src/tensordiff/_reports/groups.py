@@ -56,11 +56,26 @@ def grouped(entries: Sequence[Entry]) -> list[Group]:
             explained.setdefault(texts, Group(entry.findings, [])).entries.append(entry)
         else:
             others.setdefault(entry.reasons, []).append(entry.key)
-    return sorted(explained.values(), key=lambda group: -len(group.entries)) + [
+    return sorted(
+        _with_swaps_folded([*explained.values()]), key=lambda group: -len(group.entries)
+    ) + [
         Group((), ranked(by_key[key] for key in members))
         for names in others.values()
         for members in fold(names).values()
     ]
+
+
+def _with_swaps_folded(groups: list[Group]) -> list[Group]:
+    """Each swap names another key, so a swap in every layer would fill many screens."""
+    swaps, others = list[Group](), list[Group]()
+    for group in groups:
+        is_swap = [finding.kind for finding in group.findings] == ["swapped"]
+        (swaps if is_swap else others).append(group)
+    if len(swaps) <= 4:
+        return groups
+    entries = [entry for group in swaps for entry in group.entries]
+    text = f"swapped; for example, {entries[0].key} {swaps[0].findings[0].text}"
+    return [*others, Group((Finding("swapped", text),), entries)]
 
 
 def _role(key: str) -> tuple[str, str]:

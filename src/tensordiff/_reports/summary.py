@@ -91,9 +91,10 @@ def verdict(report: Report) -> str:
 
 def _what_was_judged(report: Report) -> Iterator[str]:
     shapes = (e.expected.shape for e in report.entries if e.expected and e.actual and not e.error)
-    emptiness = {0 in shape for shape in shapes if shape is not None}
-    if emptiness == {True}:
-        yield "every compared tensor is empty"
+    is_empty = Counter(0 in shape for shape in shapes if shape is not None)
+    if is_empty[True] > is_empty[False]:
+        most = f"{is_empty[True]:,} of {is_empty.total():,} compared tensors are empty"
+        yield most if is_empty[False] else "every compared tensor is empty"
     expected, actual = report.coverage.expected, report.coverage.actual
     if report.structure_only or expected == actual == 1:
         return

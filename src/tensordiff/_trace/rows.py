@@ -56,8 +56,9 @@ class Rows(Accumulator):
         self._mask = mask
         self._length = shape[-1] if mask else _row_length(shape)
         count = math.prod(shape) // self._length
-        self._sample_step = -(-count // MOST_ROWS) if mask else 1
-        self.whole_rows = self._sample_step > 1
+        kept = np.count_nonzero(mask.aligned) * count // mask.aligned.size if mask else 0
+        self._sample_step = max(-(-int(kept) // MOST_ROWS), 1)
+        self.whole_rows = mask is not None and count > MOST_ROWS
         self._pieces: list[tuple[int, Array]] = []  # the number of a row, and sums from there on
         self._contenders = np.empty((0, 4))
         self._fills = self._unsampled_nonfinite = 0
@@ -69,21 +70,19 @@ class Rows(Accumulator):
         self._fills += fills
         if self._mask:
             sums[~self._mask.kept(chunk.box)] = 0  # a row of zeros has no say
-        if self._sample_step > 1:
+        if self.whole_rows:
             self._unsampled_nonfinite += int(np.count_nonzero(sums[:, _UNMATCHED]))
             self._contenders = _could_be_worst(np.concatenate([self._contenders, sums]))
-            first, sums = self._sampled(first, sums)
+            sums = self._sampled(first, sums)
         self._pieces.append((first, sums))
 
-    def _sampled(self, first: int, sums: Array) -> tuple[int, Array]:
+    def _sampled(self, first: int, sums: Array) -> Array:
         """One row of each `_sample_step`, at a place that varies so as to follow no pattern."""
         step = self._sample_step
         groups = np.arange(first // step, (first + len(sums) - 1) // step + 1)
         rows = groups * step + (groups * 2654435761 >> 16) % step - first
-        inside = (rows >= 0) & (rows < len(sums))
-        sample = np.zeros((len(groups), 4))
-        sample[inside] = sums[rows[inside]]
-        return int(groups[0]), sample
+        sample = sums[rows[(rows >= 0) & (rows < len(sums))]]
+        return sample[(sample[:, _ENERGY] != 0) | (sample[:, _ERROR] != 0)]
 
     def merge(self, later: Self) -> None:
         self._pieces += later._pieces
@@ -94,11 +93,17 @@ class Rows(Accumulator):
                 np.concatenate([self._contenders, later._contenders])
             )
 
-    def result(self) -> RowErrors:
+    def _joined(self) -> Array:
+        if self.whole_rows:
+            return np.concatenate([piece for _, piece in self._pieces])
         last, last_sums = self._pieces[-1]
         sums = np.zeros((last + len(last_sums), 4))
         for first, piece in self._pieces:
             sums[first : first + len(piece)] += piece
+        return sums
+
+    def result(self) -> RowErrors:
+        sums = self._joined()
         if len(self._contenders) and not sums[:, _ENERGY].any():
             sums = self._contenders
         median, worst, gain = _summary(sums, self._contenders, self._length)

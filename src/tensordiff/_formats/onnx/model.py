@@ -23,6 +23,7 @@ _NODE_OUTPUTS, _NODE_NAME, _NODE_OP, _NODE_ATTRIBUTES, _NODE_DOMAIN = 2, 3, 4, 5
 _ATTRIBUTE_NAME, _FLOAT, _INT, _TEXT, _FLOATS, _INTS, _TEXTS = 1, 2, 3, 4, 7, 8, 9
 _TENSORS, _GRAPHS, _SPARSE = (5, 10), (6, 11), (22, 23)
 _NODE_INPUTS = 1
+_MOST_AXES = 16  # a longer list of a custom operator's integers is a table
 _SEQUENCE_TENSORS = 3
 _QUANTIZED_OPERATOR = re.compile("[Qq]uantize|^QLinear|^QGemm|^QAttention|Integer|NBits")
 
@@ -71,7 +72,8 @@ class _Model:
         if _QUANTIZED_OPERATOR.search(operator):
             self._note(operator, node, scope)
         # The operators of ONNX-ML hold their trees and coefficients in attributes.
-        all_are_data = constant or wire.text(node.get(_NODE_DOMAIN)) == "ai.onnx.ml"
+        domain = wire.text(node.get(_NODE_DOMAIN))
+        all_are_data = constant or domain == "ai.onnx.ml"
         for attribute in map(wire.grouped, node.get(_NODE_ATTRIBUTES, ())):
             key = name if constant else f"{name}/{wire.text(attribute.get(_ATTRIBUTE_NAME))}"
             for number, fields in attribute.items():
@@ -81,6 +83,11 @@ class _Model:
                 elif number in _TENSORS + _SPARSE:
                     for field in fields:
                         self.add(key, self._tensor(field, number in _SPARSE)[1])
+                elif number == _TEXT and key.endswith("/ep_cache_context"):  # a compiled model
+                    self.add(key, np.frombuffer(wire.octets(fields[-1]), np.uint8))
+                elif number == _INTS and domain and not all_are_data:
+                    if len(table := self._literal(number, fields)) > _MOST_AXES:
+                        self.add(key, table)
                 elif all_are_data or number == _FLOATS:
                     if (literal := self._literal(number, fields)) is not None:
                         self.add(key, literal)

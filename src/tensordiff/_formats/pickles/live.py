@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
@@ -46,6 +46,7 @@ class LiveObjects(Interpreter):
             state = value.state_dict()
             buffers = (name for name, _ in value.named_buffers() if name not in state)
             self._leave_out("buffers outside state_dict()", buffers)
+            self._leave_out("tensors that are plain attributes", _plain_tensors(torch, value))
             return self.mapping(state)
         if isinstance(value, Mapping):
             fields = getattr(value, "__dict__", {}) if isinstance(value, dict) else {}
@@ -60,6 +61,9 @@ class LiveObjects(Interpreter):
             return self.sequence(value)
         if np.ma.isMaskedArray(value):
             return self.mapping({"data": value.filled(), "mask": np.ma.getmaskarray(value)})
+        if isinstance(value, np.ndarray):
+            names = getattr(value, "__dict__", {}) if type(value).__module__ != "numpy" else {}
+            self._leave_out("attributes of arrays", names)
         if hasattr(value, "__array__"):
             return self.simplify(np.asarray(value))
         if hasattr(value, "__dlpack__"):
@@ -85,6 +89,16 @@ class LiveObjects(Interpreter):
     def _leave_out(self, what: str, names: Iterable[str]) -> None:
         if names := list(names):
             self.warnings.append(f"{what} are left out: {some(names)}")
+
+
+def _plain_tensors(torch: Any, model: Any) -> Iterator[str]:
+    """Those on a module or a parameter that `state_dict()` does not know of."""
+    known = set(map(id, (*model.parameters(), *model.buffers())))
+    for path, owner in (*model.named_modules(), *model.named_parameters()):
+        for name, field in vars(owner).items():
+            parts = field if isinstance(field, list | tuple) else [field]
+            if any(isinstance(p, torch.Tensor | np.ndarray) and id(p) not in known for p in parts):
+                yield f"{path}.{name}".removeprefix(".")
 
 
 def _as_pickled(value: Any) -> Any:

@@ -67,6 +67,7 @@ def load(source: Source, offset: int = 0, identities: list[Any] | None = None) -
                     literals = 0
                     continue
                 machine.stack.append(argument)
+                machine.last = name
                 if (literals := literals + 1) % _LIKELY_A_RUN == 0:
                     machine.stack += _numbers_that_follow(file)
             return machine.stack.pop(), file.tell()
@@ -153,6 +154,7 @@ class _Machine:
         self.stack: list[Any] = []
         self._marks: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
+        self.last = ""
 
     def _since_mark(self) -> list[Any]:
         items, self.stack = self.stack, self._marks.pop()
@@ -181,6 +183,8 @@ class _Machine:
             case "BUILD":
                 state = self.stack.pop()
                 self.stack[-1].state = state
+            case "POP" if self.last == "REDUCE":
+                _keep_effect(self.stack.pop())
             case "POP":
                 self.stack.pop() if self.stack else self._since_mark()
             case "POP_MARK":
@@ -190,6 +194,7 @@ class _Machine:
             case _:
                 value = self._make(name, argument)
                 self.stack.append(value)
+        self.last = name
 
     def _make(self, name: str, argument: Any) -> Any:
         match name:
@@ -246,6 +251,13 @@ def _call(target: Any, args: Any) -> Call:
         case Global(name) | Call(name="<persistent id>", args=(("module", Global(name), *_),)):
             return Call(name, args)
     return Call("<call>", (target, *args))
+
+
+def _keep_effect(call: Call) -> None:
+    """A call whose result is dropped changes its first argument, as a `state_setter` does."""
+    args = call.args[1:] if call.name == "<call>" else call.args
+    if len(args) > 1 and isinstance(target := args[0], Call):
+        target.appended.append(Call(call.name, args[1:]))
 
 
 def _set_items(target: Any, flat: list[Any]) -> Any:
