@@ -4,10 +4,12 @@ import itertools
 import math
 import shutil
 
+import ml_dtypes
 import numpy as np
 import pytest
 from helpers import compare, numpy_type, only, random, save_safetensors, save_torch
 
+from tensordiff._core import dtypes
 from tensordiff._kernel import native
 
 FLOATS = ["bfloat16", "float16", "float32", "float64"]
@@ -162,3 +164,13 @@ def test_the_passing_atol_is_the_least_that_passes(kernel):
         atol = only(expected, actual, rtol=0.3).stats.passing_atol
         assert compare(expected, actual, rtol=0.3, atol=atol).ok
         assert not compare(expected, actual, rtol=0.3, atol=atol * (1 - 1e-12)).ok
+
+
+@pytest.mark.parametrize("name", [name for name, kind in dtypes._CODED.items() if kind.bits <= 8])
+def test_every_code_has_the_value_that_ml_dtypes_gives_it(name):
+    element = dtypes.named(name)
+    codes = np.arange(1 << element.bits, dtype=np.uint8)
+    with np.errstate(invalid="ignore"):
+        wanted = codes.view(getattr(ml_dtypes, name)).astype(np.float64)
+    np.testing.assert_array_equal(element.decode(codes), wanted)
+    assert (np.signbit(element.decode(codes)) == np.signbit(wanted))[wanted == 0].all()

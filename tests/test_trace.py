@@ -232,3 +232,23 @@ def test_images_are_judged_by_planes_and_not_by_lines():
     plane[0, 3] *= 1.2
     assert traced({"x": expected}, {"x": half(line)}).ok
     assert not traced({"x": expected}, {"x": half(plane)}).ok
+
+
+@pytest.mark.parametrize(("key", "shape"), [("q", (1, 12, 12, 64)), ("fc.weight.grad", (12, 64))])
+def test_a_mask_hides_nothing_where_the_token_axis_is_in_doubt(key, shape):
+    mask, expected = (np.arange(12) < 8)[None], random(*shape)
+    actual = expected.copy()
+    actual.reshape(12, -1)[8:] = 0
+    sides = ({"mask": mask, key: side} for side in (expected, actual))
+    assert not compare(*sides, trace=True, mask="mask").ok
+
+
+def test_a_sparse_mask_is_sampled_among_the_rows_that_it_keeps():
+    mask, expected = np.zeros((1, 1 << 20), bool), random(1, 1 << 20, 2)
+    mask[0, :9] = True
+    errors = np.zeros((1, 1 << 20, 1), np.float32)
+    errors[0, :9, 0] = np.linspace(0.1, 0.9, 9)
+    expected /= np.linalg.norm(expected, axis=-1, keepdims=True)
+    sides = ({"mask": mask, "h": side} for side in (expected, expected * (1 + errors)))
+    (entry,) = (e for e in compare(*sides, trace=True, mask="mask").entries if e.key == "h")
+    assert entry.trace.error == pytest.approx(0.5, rel=1e-4)

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from . import limits
+from .codes import code_table
 from .errors import FormatError
 
 Array = np.ndarray[Any, Any]
@@ -43,7 +44,7 @@ class DType(NamedTuple):
         if self.name == "complex32":
             halves = np.ascontiguousarray(stored).view(np.float16)
             return halves.astype(np.float32).view(np.complex64).reshape(stored.shape)
-        return _code_table(self.name).take(stored)
+        return code_table(self.name).take(stored)
 
     def typed(self, stored: Array) -> Array:
         """The array as users know it: with its ml_dtypes type where NumPy has none."""
@@ -52,14 +53,6 @@ class DType(NamedTuple):
         import ml_dtypes
 
         return stored.view(getattr(ml_dtypes, self.name))
-
-
-@cache
-def _code_table(name: str) -> Array:
-    dtype = _CODED[name]
-    codes = np.arange(256, dtype=np.uint8) & ((1 << dtype.bits) - 1)
-    with np.errstate(invalid="ignore"):
-        return dtype.typed(codes).astype(np.float32 if dtype.inexact else np.int8)
 
 
 def _coded(name: str, kind: Kind, bits: int, mantissa: int | None = None) -> DType:

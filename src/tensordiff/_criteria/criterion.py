@@ -15,7 +15,7 @@ from .._core.tensor import Tensor
 from .._kernel.tally import Bounds, Tally
 from .._pairing.pair import Pair
 from .._scan.chunk import Maker, Measured
-from .._scan.masks import row_mask
+from .._scan.masks import RowMask, row_mask
 from .._trace.baseline import Baseline
 
 
@@ -37,9 +37,12 @@ class Setting(NamedTuple):
     mask: Array | None
     baseline: Baseline | None
 
+    def mask_of(self, subject: Subject) -> RowMask | None:
+        return row_mask(self.mask, subject.pair.key, subject.expected.shape)
+
     def unmasked_share(self, subject: Subject, tally: Tally) -> float:
         """Padding is left out only where the tensors differ."""
-        mask = None if tally.equal else row_mask(self.mask, subject.expected.shape)
+        mask = None if tally.equal else self.mask_of(subject)
         return 1.0 if mask is None else float(mask.aligned.mean())
 
 

@@ -11,7 +11,6 @@ from .._core.notices import Caution, Notice
 from .._core.phrases import counted
 from .._core.results import Trace
 from .._scan.chunk import Maker, Measured
-from .._scan.masks import row_mask
 from .._trace.noise import NoiseLevel, within_noise
 from .._trace.rows import RowErrors, Rows, have_rows
 from .criterion import Criterion, Setting, Subject, Verdict
@@ -41,8 +40,7 @@ class Noise(Criterion):
         self._precision = max(types, key=lambda kind: kind.eps, default=self._precision)
 
     def needs(self, subject: Subject) -> tuple[Maker, ...]:
-        shape = subject.expected.shape
-        return (partial(Rows, shape, row_mask(self.setting.mask, shape)),)
+        return (partial(Rows, subject.expected.shape, self.setting.mask_of(subject)),)
 
     def verdict(self, subject: Subject, measured: Measured) -> Verdict:
         tally, errors, known = measured.tally, RowErrors(), None

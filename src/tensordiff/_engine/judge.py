@@ -82,7 +82,7 @@ class Judge:
         expected, actual = subject.expected, subject.actual
         makers = criterion.needs(subject)
         if subject.are_logits:
-            makers += (self._logits.maker(expected.shape),)
+            makers += (self._logits.maker(subject.pair.key, expected.shape),)
         axes = criterion.axes(subject)
         if axes:
             expected, actual = views.permute(expected, axes), views.permute(actual, axes)

@@ -63,8 +63,8 @@ class LogitsReporter:
         tensors = pair.tensors if pair.key in self._keys else None
         return tensors is not None and all(t.size and _could_be_logits(t) for t in tensors)
 
-    def maker(self, shape: Shape) -> Maker:
-        return partial(LogitSums, min(self._top_k, shape[-1]), row_mask(self._mask, shape))
+    def maker(self, key: str, shape: Shape) -> Maker:
+        return partial(LogitSums, min(self._top_k, shape[-1]), row_mask(self._mask, key, shape))
 
     def figures(self, measured: Measured) -> Logits:
         found = measured.needed(LogitSums).figures

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 import numpy as np
 
 from .._core.boxes import Box, Shape
 from .._core.dtypes import Array
+
+_OF_A_PARAMETER = re.compile(r"(weight|bias|kernel)(\.grad)?$")
 
 
 class RowMask(NamedTuple):
@@ -21,15 +24,17 @@ class RowMask(NamedTuple):
         return np.broadcast_to(self.aligned, self.rows)[box.slices[:-1]].reshape(-1)
 
 
-def row_mask(mask: Array | None, shape: Shape) -> RowMask | None:
-    """None when the mask does not fit the tensor.
+def row_mask(mask: Array | None, key: str, shape: Shape) -> RowMask | None:
+    """None when the mask does not fit the tensor, or its token axis is in doubt.
 
     A mask of [batch, tokens] fits [batch, tokens, ..., width], [batch, heads, tokens, width]
     and [batch * tokens, width].
     """
-    if mask is None:
+    if mask is None or _OF_A_PARAMETER.search(key):
         return None
     rows = shape[:-1]
+    if mask.ndim == 2 and rows == (*mask.shape, mask.shape[1]):  # as many heads as tokens
+        return None
     if rows[: mask.ndim] == mask.shape:
         return RowMask(mask.reshape(mask.shape + (1,) * (len(rows) - mask.ndim)), rows)
     if mask.ndim == 2 and len(rows) == 3 and (rows[0], rows[2]) == mask.shape:

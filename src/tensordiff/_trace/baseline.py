@@ -29,7 +29,7 @@ class Baseline:
         for pair in pairs:
             if pair.tensors and have_rows(*pair.tensors) and not pair.has_own_tolerance:
                 shape = pair.tensors[0].shape
-                rows = partial(Rows, shape, row_mask(mask, shape))
+                rows = partial(Rows, shape, row_mask(mask, pair.key, shape))
                 tasks[pair.key] = Task(
                     pair.tensors, Bounds(0.0, 0.0, pair.policy.equal_nan), (rows,)
                 )
