@@ -244,3 +244,12 @@ def test_one_wrong_column_does_not_pass_for_calibration(scheme):
     weight = decoded(SOURCE).numpy().astype(np.float32)
     weight[:, 70] *= -1
     assert not compare({f"{LAYER}.weight": weight}, STORED / scheme, dequantize=True).ok
+
+
+def test_each_rank_is_decoded_before_the_pieces_are_joined():
+    for rank in (0, 1):
+        shutil.copytree(STORED / "compressed_w4a16", f"ranks/rank{rank}")
+    key, weight = f"{LAYER}.weight", decoded(SOURCE).numpy()
+    options = {"dequantize": True, "shards": ["rank*"]}
+    assert compare({key: np.concatenate([weight, weight])}, "ranks", **options).ok
+    assert not compare({key: np.concatenate([weight, -weight])}, "ranks", **options).ok

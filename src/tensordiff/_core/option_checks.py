@@ -48,7 +48,7 @@ def _checked(name: str, spec: Spec, value: Any) -> Any:
 def _checked_number(name: str, spec: Spec, value: Any) -> float:
     is_whole = spec.kind == "whole"
     is_number = hasattr(value, "__index__" if is_whole else "__float__") and type(value) is not bool
-    if not is_number or not spec.low <= value <= spec.high or value > 1e308:
+    if not is_number or not spec.low <= value <= spec.high or _is_huge(value):
         number = "a whole number" if is_whole else "a finite number"
         span = f"from {spec.low} to {spec.high}" if spec.high < math.inf else "of 0 or more"
         raise TensorDiffError(f"{name} must be {number} {span}, not {value!r}")
@@ -60,3 +60,8 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
     close = difflib.get_close_matches(word, list(known), 1)
     return f" (did you mean {close[0]}?)" if close else ""
+
+
+def _is_huge(number: Any) -> bool:
+    # A NumPy float32 would cast the bound to its own type, and overflow.
+    return bool((number if isinstance(number, int) else float(number)) > 1e308)
