@@ -14,8 +14,6 @@ from .._core.results import Entry
 # Packing 2-bit codes into int32 leaves a sixteenth of the elements.
 _LIKE_AMOUNTS = 32
 _DERIVED_BUFFER = re.compile(r"(^|[./])(inv_freq|masked_bias|position_ids|num_batches_tracked)$")
-
-
 _PARAMETER = re.compile(r"(^|[./])(weight|bias|kernel|\w+_proj)$")
 _ADAPTER = re.compile(r"(^|[./])lora_")
 _NOTABLE_SHARE = 0.05

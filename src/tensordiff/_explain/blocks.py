@@ -9,10 +9,9 @@ import numpy as np
 from .._core.boxes import Shape
 from .._core.dtypes import Array
 from .._core.results import Finding
-from .._core.tensor import Tensor
 from .._scan.chunk import Chunk
 from .evidence import Evidence
-from .suspect import USUAL_NOISE, Suspect
+from .suspect import USUAL_NOISE, Suspect, corner_of
 
 _LEAST_ERROR, _LEAST_COSINE = 0.05, 0.05
 _FEWEST_IN_A_BLOCK, _MOST_BLOCKS = 16, 1 << 21
@@ -54,11 +53,6 @@ class _BlockSums(Evidence):
         self.pieces += later.pieces
 
 
-def _sample(tensor: Tensor) -> Array:
-    extents = tuple(min(extent, _SAMPLE) for extent in tensor.shape)
-    return tensor.element_type.decode(tensor.read_box((0, 0), extents)).astype(np.float64)
-
-
 def _cells(shape: Shape, block: Shape) -> tuple[int, int]:
     return -(-shape[0] // block[0]), -(-shape[1] // block[1])
 
@@ -98,7 +92,8 @@ def _likeliest_block(suspect: Suspect) -> Shape | None:
     rows, columns = shape = suspect.expected.shape
     blocks = [(1, columns), (rows, 1), *((size, size) for size in _SIZES)]
     blocks += [block for size in _SIZES for block in ((1, size), (size, 1))]
-    e, a, left = _sample(suspect.expected), _sample(suspect.actual), {}
+    extents = min(rows, _SAMPLE), min(columns, _SAMPLE)
+    e, a, left = corner_of(suspect.expected, extents), corner_of(suspect.actual, extents), {}
     for block in blocks:
         cells = _cells(shape, block)
         size = min(block[0], rows) * min(block[1], columns)

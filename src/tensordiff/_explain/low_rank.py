@@ -8,10 +8,9 @@ import numpy as np
 
 from .._core.dtypes import Array
 from .._core.results import Finding
-from .._core.tensor import Tensor
 from .._scan.chunk import Chunk
 from .evidence import Evidence
-from .suspect import LEAST_GAIN, Suspect
+from .suspect import LEAST_GAIN, Suspect, corner_of
 
 _SHORTEST_SIDE = 32
 _SCREEN, _MOST_ROWS, _MOST_READ = 96, 192, 1 << 21
@@ -36,13 +35,9 @@ class _Projected(Evidence):
         self.energy += later.energy
 
 
-def _corner(tensor: Tensor, extents: tuple[int, int]) -> Array:
-    return tensor.element_type.decode(tensor.read_box((0, 0), extents)).astype(np.float64)
-
-
 def _gram(suspect: Suspect, extents: tuple[int, int]) -> tuple[Array, Array]:
     """A corner of the difference at a scale near 1, and the products of its rows."""
-    difference = _corner(suspect.actual, extents) - _corner(suspect.expected, extents)
+    difference = corner_of(suspect.actual, extents) - corner_of(suspect.expected, extents)
     difference /= np.abs(difference).max() or 1.0
     return difference, difference @ difference.T
 

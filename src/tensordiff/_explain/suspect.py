@@ -6,7 +6,10 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
+import numpy as np
+
 from .._core import dtypes
+from .._core.dtypes import Array
 from .._core.results import Finding
 from .._core.tensor import Tensor
 from .._kernel.tally import Bounds, Moments, Tally
@@ -119,3 +122,8 @@ class Suspect:
         slack = 3 * noise / math.sqrt(ours.pairs) + rms * (share**2 / 2 + 1e-9)
         gaps = ours.actual_rms - rms, ours.actual_mean - theirs.expected_mean
         return max(map(abs, gaps)) <= slack
+
+
+def corner_of(matrix: Tensor, extents: tuple[int, int]) -> Array:
+    """Its first rows and columns, in float64."""
+    return matrix.element_type.decode(matrix.read_box((0, 0), extents)).astype(np.float64)

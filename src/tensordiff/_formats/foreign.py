@@ -64,7 +64,7 @@ def foreign_kind(source: Source, was_refused: bool) -> str | None:
     If it `was_refused` by its reader, a zip archive is damaged and not foreign.
     """
     name, head = posixpath.basename(source.name).lower(), head_of(source)
-    if is_stand_in(source):
+    if is_stand_in(head):
         # Two stand-ins can have the same bytes, and the weights behind them were still not seen.
         return None
     if head[4:8] in _BY_FLATBUFFER_MARK:
@@ -103,8 +103,8 @@ def is_named_like_weights(name: str) -> bool:
     return bool(foreign_kind_by_name(name) or (packed and not _NEVER_WEIGHTS.fullmatch(packed[1])))
 
 
-def is_stand_in(source: Source) -> bool:
-    return not (head := head_of(source)) or head.startswith(b"version https://git-lfs")
+def is_stand_in(head: bytes) -> bool:
+    return not head or head.startswith(b"version https://git-lfs")
 
 
 def _packed_kind(source: Source, name: str, head: bytes) -> str | None:

@@ -13,7 +13,7 @@ from .._core.notices import Caution, Skipped
 from .._core.phrases import shell_word
 from .._core.source import Source
 from .._core.tensor import Tensor
-from .._formats.damage import everyday_cause, is_apple_double
+from .._formats.damage import everyday_cause, head_of, is_apple_double
 from .._formats.foreign import foreign_kind, is_named_like_weights, is_stand_in
 from .._formats.interface import Contents, Folder, FolderReader, Reader
 from .._formats.raw import RawTensor
@@ -156,7 +156,7 @@ class FileReading:
                 if outcome := self._read(file.source, file.relative, reader):
                     return outcome
                 name = posixpath.basename(file.relative)
-                if not (is_named_like_weights(name) and is_stand_in(file.source)):
+                if not (is_named_like_weights(name) and is_stand_in(head_of(file.source))):
                     self._dump.side_files[file.relative] = file.source
                     return Skipped(file.source.name, "not in a known format")
                 problem = everyday_cause(file.source) or "not in a known format"
