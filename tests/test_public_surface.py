@@ -22,6 +22,7 @@ FLAGS = {
         --allow-missing --allow-unexpected --strict --max-rel-l2 --min-cosine
         --min-top1 --max-kl --structure-only --fail-fast --config
         --rename --rename-expected --auto-pair --shards --logits --top-k --tokenizer --no-explain
+        --align
         --trace --trace-threshold --order --baseline --mask -d --diff --all --sort -q --quiet
         -i --interactive --report --json -j --jobs --scheduler""",
     "peek": f"{SELECT} --stats --all --json -i --interactive",
@@ -118,7 +119,7 @@ def test_a_report_of_version_1():
 
 
 def test_a_recording_from_a_later_release_is_refused(tmp_path):
-    (tmp_path / "tensordiff.jsonl").write_text('{"format": "tensordiff-recording", "version": 2}\n')
+    (tmp_path / "tensordiff.jsonl").write_text('{"format": "tensordiff-recording", "version": 3}\n')
     with pytest.raises(tensordiff.TensorDiffError, match="upgrade"):
         tensordiff.load(tmp_path)
 

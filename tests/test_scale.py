@@ -10,7 +10,7 @@ from helpers import compare, kinds, only, random, save_safetensors, statuses
 
 import tensordiff
 from tensordiff._core.glob_index import GlobIndex
-from tensordiff._trace import rows
+from tensordiff._scan import rows
 
 
 def test_an_index_of_globs_agrees_with_fnmatch():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -84,16 +85,23 @@ def record(
     exclude: Globs = (),
     gradients: bool = False,
 ) -> AbstractContextManager[None]:
-    """Within the block, write every module's inputs and outputs to `directory`.
+    """Within the block, write each call of a torch or Flax model's modules to `directory`.
 
     `include` and `exclude` are globs over module names. The directory must be new or empty.
     """
-    from ._record.hooks import recording
+    from ._record import hooks, jax
+    from ._record.call_log import Choice
 
-    globs = checked_options({"include": include, "exclude": exclude})
-    return recording(
-        model, directory, globs.get("include", ()), globs.get("exclude", ()), gradients
-    )
+    choice = Choice(**checked_options({"include": include, "exclude": exclude}))
+    if jax.is_flax_module(model):
+        if gradients:
+            raise TensorDiffError("gradients are recorded for torch only; dump those of JAX")
+        return jax.recording(model, directory, choice)
+    torch = sys.modules.get("torch")
+    if not (torch and isinstance(model, torch.nn.Module)):
+        kind = type(model).__name__
+        raise TensorDiffError(f"record needs a torch.nn.Module or a Flax module, not a {kind}")
+    return hooks.recording(model, directory, choice, gradients)
 
 
 def dump(
@@ -105,12 +113,16 @@ def dump(
     format: Literal["safetensors", "npy"] = "safetensors",
 ) -> None:
     """Add a tensor, a nest or a module's parameters to a recording, under the key `step/name`."""
+    from ._record.jax import when_known
     from ._record.writer import writing
+
+    def write(known: Any) -> None:
+        with writing(directory, fresh=False) as writer:
+            writer.write(keys.join("" if step is None else str(step), name), known, format)
 
     if format not in ("safetensors", "npy"):
         raise TensorDiffError(f"format must be 'safetensors' or 'npy', not {format!r}")
-    with writing(directory, fresh=False) as writer:
-        writer.write(keys.join("" if step is None else str(step), name), value, format)
+    when_known(value, write)
 
 
 def hist(

@@ -42,6 +42,7 @@ class Keywords(TypedDict, total=False):
     shards: Texts
 
     trace: bool
+    align: bool
     trace_threshold: float | None
     order: Path | None
     baseline: Any

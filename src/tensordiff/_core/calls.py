@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from typing import Literal, NamedTuple
 
-Role = Literal["input", "output"]
-# `3/block.attn#2.output/0`: step, module and repeat, role, then the place in a nest.
+# An `inner` value is made somewhere within the module: the result of a node of a graph.
+Role = Literal["input", "output", "inner", "parameter"]
+# `rank1/3/block.attn#2.output/0`: rank, step, module and repeat, role, then the place in a nest.
 _KEY = re.compile(
-    r"(?:(?P<step>0|[1-9]\d{0,17})/)?(?:(?P<module>.*?)[./])??(?P<role>input|output)(?:\.grad)?(?:/.*)?",
+    r"(?P<scope>rank[_-]?\d+/)?(?:(?P<step>0|[1-9]\d{0,17})/)?"
+    r"(?:(?P<module>.*?)[./])??(?P<role>input|output)(?:\.grad)?(?:/.*)?",
     re.DOTALL,
 )
 
@@ -17,23 +19,35 @@ class Call(NamedTuple):
     module: str  # empty for the model itself; `name#2` at a module's second call in a step
     role: Role
     step: int | None = None  # None in the model's first call
+    is_gradient: bool = False
+    scope: str = ""  # what its keys begin with, such as `rank1/`
 
     @classmethod
     def of_key(cls, key: str) -> Call | None:
-        found = None if key.endswith(".grad") else _KEY.fullmatch(key)
+        """For dumps that do not hold their calls as data."""
+        found = _KEY.fullmatch(key)
         if found is None:
             return None
-        role: Role = "input" if found["role"] == "input" else "output"
-        return cls(found["module"] or "", role, int(found["step"]) if found["step"] else None)
+        return cls(
+            module=found["module"] or "",
+            role="input" if found["role"] == "input" else "output",
+            step=int(found["step"]) if found["step"] else None,
+            is_gradient=key.endswith(".grad"),
+            scope=found["scope"] or "",
+        )
 
     @property
     def name(self) -> str:
-        """The module and its step, as reports show them."""
-        if self.step is None:
-            return self.module
-        return f"{self.step}/{self.module}" if self.module else str(self.step)
+        """The module with its rank and step, as reports show them."""
+        step = "" if self.step is None else f"{self.step}/"
+        return f"{self.scope}{step}{self.module}".removesuffix("/")
 
     @property
     def key(self) -> str:
         prefix = "" if self.step is None else f"{self.step}/"
         return f"{prefix}{self.module}.{self.role}" if self.module else prefix + self.role
+
+    @property
+    def is_result(self) -> bool:
+        """Whether the model itself returned it."""
+        return not self.module and self.role == "output" and not self.is_gradient

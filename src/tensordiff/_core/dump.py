@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from .calls import Call
 from .notices import Notice
 from .source import Source
 from .tensor import Tensor
@@ -63,6 +64,7 @@ class Item(NamedTuple):
     inner: str = ""  # the key counted from the start of its file's contents
     owner: str | None = None  # for an attribute, the key of the object that it describes
     transforms: tuple[Transform, ...] = ()
+    call: Call | None = None  # where a recording says which module it belongs to
 
     @property
     def error(self) -> str | None:

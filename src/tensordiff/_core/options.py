@@ -111,6 +111,7 @@ class Pairing:
 @dataclass(frozen=True, eq=False, repr=False)
 class Tracing:
     trace: bool = _switch("Judge activations against rounding noise; name the first to diverge.")
+    align: bool = _switch("--trace for runs whose names, axes or token layouts differ.")
     trace_threshold: float | None = _one("number", "X", "A fixed limit on the median row error.")
     order: str | None = _one("path", "FILE", "Keys in execution order, one a line.")
     baseline: Any = _one("dump", "PATH", "A known-good run that sets the noise level.")
@@ -161,18 +162,30 @@ class Options(Running, ReadingLogits, Tracing, Pairing, Judging, Selecting):
 
     def _given(self, name: str) -> bool:
         value = getattr(self, name)
-        return value is not None and value is not False
+        return value is not None and value is not False and value != ()
 
     @property
     def policy(self) -> Policy:
         given = {name: getattr(self, name) for name in (*Policy._fields, "exact")}
         given["ignore_dtype"] |= self.trace
+        given["allow_missing"] |= self.align
+        given["allow_unexpected"] |= self.align
         return Policy().overruled({name: v for name, v in given.items() if v is not None})
 
 
+_NOT_IN_A_TRACE = (
+    "exact",
+    "rtol",
+    "atol",
+    "fail_fast",
+    "structure_only",
+    "max_rel_l2",
+    "min_cosine",
+)
 _CONFLICTS = {
     "exact": ("rtol", "atol"),
-    "trace": ("exact", "rtol", "atol", "fail_fast", "structure_only", "max_rel_l2", "min_cosine"),
+    "align": (*_NOT_IN_A_TRACE, "auto_pair", "shards"),
+    "trace": _NOT_IN_A_TRACE,
     "structure_only": ("min_top1", "max_kl", "max_rel_l2", "min_cosine"),
     "max_rel_l2": ("exact", "rtol", "atol", "trace"),
     "min_cosine": ("exact", "rtol", "atol", "trace"),

@@ -129,6 +129,21 @@ class Logits:
 
 
 @dataclass(frozen=True, slots=True)
+class LogProbs:
+    """Of actual - expected, and its exponential. `kl` estimates KL(expected || actual)."""
+
+    tokens: int
+    mean_diff: float
+    mean_abs: float
+    max_abs: float
+    ratio_mean: float
+    ratio_min: float
+    ratio_max: float
+    kl: float
+    kl_worst_sequence: float
+
+
+@dataclass(frozen=True, slots=True)
 class Drift:
     """An entry of a trace: relative L2 errors of its rows, and the limits they were held to."""
 
@@ -138,6 +153,9 @@ class Drift:
     limit: float
     worst_row_limit: float
     gain_limit: float
+    later_tokens: float = 0.0  # the error of the tokens past the cut where it rises most
+    later_tokens_limit: float | None = None
+    from_token: int | None = None  # where it fails, the first position that is off
 
 
 @dataclass(frozen=True, slots=True)
@@ -192,6 +210,8 @@ class Entry:
     quantization: Quantization | None = None
     norm_limits: NormLimits | None = None
     _offers_tolerance: bool = False  # its error looks like rounding, and no fault would pass too
+    log_probs: LogProbs | None = None
+    _by_token: tuple[tuple[int, float], ...] = ()  # the error from each position to the next
 
     def _to_dict(self) -> dict[str, Any]:
         fields: dict[str, Any] = {"key": self.key, "status": self.status, "failed": self.failed}
@@ -199,7 +219,7 @@ class Entry:
             fields[name] = side and side.to_dict(unreadable=self.error is not None)
         for name in ("reasons", "tolerance", "stats", "logits", "trace", "findings", "error"):
             fields[name] = as_json(getattr(self, name))
-        for name in ("quantization", "norm_limits"):
+        for name in ("quantization", "norm_limits", "log_probs"):
             if value := getattr(self, name):
                 fields[name] = as_json(value)
         return fields
@@ -214,12 +234,16 @@ class Divergence:
     input_ok: bool | None
     last_good: str | None
     downstream: int
+    actual_key: str | None = None
+    actual_module: str | None = None
+    unexposed: tuple[str, ...] = ()  # what only expected has, between `last_good` and `key`
 
 
 @dataclass(frozen=True, slots=True)
 class Trace:
     precision: str
     ordered: bool
+    aligned: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,6 +17,7 @@ from .._pairing.pair import Pair
 from .._scan.chunk import Maker, Measured
 from .._scan.masks import RowMask, row_mask
 from .._trace.baseline import Baseline
+from .._trace.tokens import Tokens
 
 
 class Subject(NamedTuple):
@@ -27,6 +28,8 @@ class Subject(NamedTuple):
     actual: Tensor
     bounds: Bounds  # the element tolerance
     are_logits: bool
+    are_log_probs: bool = False  # one for each token
+    is_gated: bool = False  # --max-kl or --min-top1 takes the place of the tolerance
 
 
 class Setting(NamedTuple):
@@ -36,6 +39,8 @@ class Setting(NamedTuple):
     ordered: bool
     mask: Array | None
     baseline: Baseline | None
+    tokens: Tokens
+    is_trial: bool = False  # of pairs that --align has only proposed, so a failure may mean nothing
 
     def mask_of(self, subject: Subject) -> RowMask | None:
         return row_mask(self.mask, subject.pair.key, subject.expected.shape)
@@ -59,6 +64,7 @@ class Verdict(NamedTuple):
     can_diverge: bool = True  # whether a failure marks a place where a trace goes wrong
     # How closely a cause must explain the difference, if not to the element tolerance.
     cause_bounds: Bounds | None = None
+    by_token: Array | None = None  # two rows: positions, and the error from each to the next
 
 
 class Criterion(ABC):

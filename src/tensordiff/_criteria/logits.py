@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .._scan.chunk import Measured
+from .._scan.log_probs import LogProbSums
 from .._scan.logits import LogitSums
 from .criterion import Criterion, Subject, Verdict
 
@@ -11,9 +12,12 @@ class LogitsGates(Criterion):
     """It needs nothing of its own, since all logits are measured for the report."""
 
     def takes(self, subject: Subject) -> bool:
-        return subject.are_logits and self.setting.options.gated
+        return subject.is_gated
 
     def verdict(self, subject: Subject, measured: Measured) -> Verdict:
+        if per_token := measured.of(LogProbSums):
+            is_near = per_token.figures.kl_worst_sequence <= (self.setting.options.max_kl or 0)
+            return Verdict(is_near and not per_token.nonfinite, can_diverge=False)
         options, sums = self.setting.options, measured.needed(LogitSums)
         passes = (
             not sums.nonfinite

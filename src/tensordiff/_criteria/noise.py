@@ -3,20 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from .._core import dtypes
-from .._core.dtypes import DType
-from .._core.notices import Caution, Notice
+from .._core.dtypes import Array, DType
+from .._core.notices import Caution, Discrepancy, Notice
 from .._core.phrases import counted
-from .._core.results import Trace
+from .._core.results import Drift, Trace
 from .._scan.chunk import Maker, Measured
-from .._trace.noise import NoiseLevel, within_noise
-from .._trace.rows import RowErrors, Rows, have_rows
+from .._scan.masks import is_of_a_parameter
+from .._scan.rows import Rows
+from .._trace.attention import Attention
+from .._trace.noise import NoiseLevel, excess, unit_of
+from .._trace.routing import Routing, could_be_choices
+from .._trace.rows import RowErrors, have_rows, row_errors
 from .criterion import Criterion, Setting, Subject, Verdict
 from .elements import by_elements
 
 _SQUARES_VANISH = 1e-140  # a tensor this small keeps its element tolerance
+_NEARBY = 8  # entries on either side of a choice among which its scores are sought
+_NEAR_THE_LIMIT = 1.25
+_PROFILE = 96
+_REPLAY = "tensordiff.replay or compare_models judges each module alone"
 
 
 def _coarser(subject: Subject) -> DType:
@@ -27,60 +38,155 @@ class Noise(Criterion):
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
         self._level = NoiseLevel(setting.options.trace_threshold, setting.ordered)
+        self.routing, self._attention = Routing(), Attention()
         self._precision = dtypes.named("float32")
+        self._subjects: Sequence[Subject] = ()
+        self._place = -1
         self._has_diverged = False
-        self._unequal: list[RowErrors] = []
+        self._unequal = self._masked = self._filled = 0
+        self._swamped: list[str] = []
+        self._near_the_limit: list[str] = []
 
     def takes(self, subject: Subject) -> bool:
-        return self.setting.options.trace and have_rows(subject.expected, subject.actual)
+        tensors = subject.expected, subject.actual
+        return self.setting.options.trace and (have_rows(*tensors) or could_be_choices(*tensors))
 
     def prepare(self, subjects: Sequence[Subject]) -> None:
+        self._subjects = subjects
         # Noise made in one dtype is carried on by tensors of any other. 8-bit floats only store.
-        types = [kind for kind in map(_coarser, subjects) if kind.bits >= 16]
+        types = [kind for kind in map(_coarser, subjects) if kind.inexact and kind.bits >= 16]
         self._precision = max(types, key=lambda kind: kind.eps, default=self._precision)
 
     def needs(self, subject: Subject) -> tuple[Maker, ...]:
+        if not subject.expected.element_type.inexact:
+            return ()
         return (partial(Rows, subject.expected.shape, self.setting.mask_of(subject)),)
 
     def verdict(self, subject: Subject, measured: Measured) -> Verdict:
-        tally, errors, known = measured.tally, RowErrors(), None
+        tally = measured.tally
+        self._place += 1
+        while self._subjects[self._place] is not subject:  # an unreadable one gets no verdict
+            self._place += 1
+        if self.routing.has_shuffled(subject.pair):
+            return Verdict(passes=True, share=0.0)
+        if not subject.expected.element_type.inexact:
+            return self._of_choices(subject, measured)
         if 0 < tally.peak < _SQUARES_VANISH:
             return by_elements(tally, subject.bounds)
-        if not tally.equal:
-            errors = measured.needed(Rows).result()
-            self._unequal.append(errors)
-            if self.setting.baseline:
-                known = self.setting.baseline.errors_of(subject.pair.key)
-        eps = _coarser(subject).eps
-        drift = self._level.drift(errors, max(self._precision.eps, eps), known)
-        passes = within_noise(drift) and not errors.nonfinite
-        self._has_diverged |= not passes
-        if not self._has_diverged and eps <= self._precision.eps:
-            self._level.accept(drift)
+        errors = RowErrors() if tally.equal else self._errors(subject, measured)
+        drift = self._drift(subject, errors)
+        passes = excess(drift) <= 1 and not errors.nonfinite
+        self._has_diverged |= not (passes or self.setting.is_trial)
+        if not passes:
+            drift = replace(drift, from_token=_first_token_off(errors.by_position, drift))
         cause_bounds = None
         if tally.moments:
             # A cause has to hold only to within the rounding noise.
             noise = 2 * min(drift.limit, 0.05)
             atol = noise * tally.moments.expected_rms
             cause_bounds = subject.bounds._replace(rtol=noise, atol=atol)
-        share = self.setting.unmasked_share(subject, tally)
-        return Verdict(passes, drift=drift, share=share, cause_bounds=cause_bounds)
+        return Verdict(
+            passes,
+            drift=drift,
+            share=self.setting.unmasked_share(subject, tally) * errors.share,
+            cause_bounds=cause_bounds,
+            by_token=_profile(errors.by_position),
+        )
+
+    def _errors(self, subject: Subject, measured: Measured) -> RowErrors:
+        tokens = None if is_of_a_parameter(subject.pair.key) else self.setting.tokens
+        errors = row_errors(
+            measured.needed(Rows).table(), tokens, self.routing.left_out(subject.pair)
+        )
+        self._unequal += 1
+        self._masked += errors.masked
+        self._filled += bool(errors.fills)
+        return errors
+
+    def _drift(self, subject: Subject, errors: RowErrors) -> Drift:
+        """Its limits; and if it is within them, the later entries' limits learn from it."""
+        pair, baseline, own_eps = subject.pair, self.setting.baseline, _coarser(subject).eps
+        known = baseline.errors_of(pair.key) if baseline and errors.worst else None
+        eps = max(self._precision.eps, own_eps)
+        drift = self._level.drift(errors, eps, known)
+        if self._has_diverged or errors.nonfinite or not errors.worst:
+            return drift
+        wider = None
+        if excess(drift) > 1 and not known:
+            wider = self._level.swamped(drift, self._attention.amplification(pair.call) * eps)
+        if wider:
+            self._swamped.append(pair.key)
+        elif 1 / _NEAR_THE_LIMIT < excess(drift) < _NEAR_THE_LIMIT:
+            if excess(drift) > 1 or drift.error > drift.limit / _NEAR_THE_LIMIT:
+                self._near_the_limit.append(pair.key)
+        if (wider or excess(drift) <= 1) and own_eps <= self._precision.eps:
+            self._level.accept(errors, is_swamped=wider is not None)
+            self._attention.note(pair.call, errors.size)
+        return wider or drift
+
+    def _of_choices(self, subject: Subject, measured: Measured) -> Verdict:
+        verdict = by_elements(measured.tally, subject.bounds)
+        if verdict.passes:
+            return verdict
+        places = range(
+            max(self._place - _NEARBY, 0), min(self._place + _NEARBY, len(self._subjects))
+        )
+        nearby = (self._subjects[at] for at in sorted(places, key=lambda at: abs(at - self._place)))
+        eps = self._precision.eps
+        scores = ((each.expected, each.actual) for each in nearby)
+        return (
+            Verdict(True)
+            if self.routing.explains(subject.pair, scores, eps, 16 * unit_of(eps))
+            else verdict
+        )
 
     def notices(self) -> list[Notice]:
-        notices: list[Notice] = (
-            list(self.setting.baseline.cautions()) if self.setting.baseline else []
-        )
+        baseline = self.setting.baseline
+        notices: list[Notice] = [
+            *(baseline.cautions() if baseline else ()),
+            *self.routing.cautions(),
+        ]
+        if self._swamped:
+            text = (
+                f"too noisy to decide: large attention scores amplify the rounding at"
+                f" {self._swamped[0]}, and {counted(len(self._swamped), 'value')} passed on wider"
+                f" limits; {_REPLAY}"
+            )
+            notices.append(Discrepancy(text, label="partly too noisy to decide"))
+        if self._near_the_limit:
+            text = f"{self._near_the_limit[-1]} is too near its limit to be sure; {_REPLAY}"
+            notices.append(Caution(text))
         if self.setting.mask is not None and self._unequal:
-            masked = sum(errors.masked for errors in self._unequal)
-            unequal = counted(len(self._unequal), "unequal tensor")
-            notices.append(Caution(f"--mask left padding out of {masked:,} of {unequal}"))
-        if filled := sum(bool(errors.fills) for errors in self._unequal):
+            unequal = counted(self._unequal, "unequal tensor")
+            notices.append(Caution(f"--mask left padding out of {self._masked:,} of {unequal}"))
+        if self._filled:
             fills = "the huge negative values that fill an attention mask"
-            notices.append(Caution(f"in {counted(filled, 'tensor')}, {fills} are taken as equal"))
+            notices.append(
+                Caution(f"in {counted(self._filled, 'tensor')}, {fills} are taken as equal")
+            )
         return notices
 
     @property
     def trace(self) -> Trace | None:
-        if not self.setting.options.trace:
-            return None
-        return Trace(self._precision.name, self.setting.ordered)
+        options = self.setting.options
+        return (
+            Trace(self._precision.name, self.setting.ordered, options.align)
+            if options.trace
+            else None
+        )
+
+
+def _first_token_off(by_position: Array | None, drift: Drift) -> int | None:
+    if by_position is None or len(by_position) < 2:
+        return None
+    level = max(min(drift.limit, drift.later_tokens_limit or drift.limit), by_position.max() / 16)
+    off = by_position >= level
+    return int(off.argmax()) if off.any() else None
+
+
+def _profile(by_position: Array | None) -> Array | None:
+    """For a picture: pairs of a position and the largest error from there to the next."""
+    if by_position is None or len(by_position) < 2:
+        return None
+    starts = np.arange(0, len(by_position), -(-len(by_position) // _PROFILE))
+    return np.stack([starts, np.maximum.reduceat(by_position, starts)]).astype(np.float32)

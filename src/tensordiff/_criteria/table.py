@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .._core.notices import Notice
-from .._core.results import Trace
 from .criterion import Criterion, Setting, Subject
 from .elements import Elements, OwnTolerance
 from .logits import LogitsGates
@@ -48,5 +47,5 @@ class Criteria:
         return [notice for criterion in self._all for notice in criterion.notices()]
 
     @property
-    def trace(self) -> Trace | None:
-        return next(criterion.trace for criterion in self._all if isinstance(criterion, Noise))
+    def noise(self) -> Noise:
+        return next(criterion for criterion in self._all if isinstance(criterion, Noise))

@@ -21,13 +21,16 @@ def shares_nan(entry: Entry) -> bool:
     return any(part != part for part in (value if isinstance(value, list) else [value]))
 
 
-def cautions(expected: Dump, actual: Dump, entries: Sequence[Entry]) -> Iterator[Caution]:
+def cautions(
+    expected: Dump, actual: Dump, entries: Sequence[Entry], options: Options
+) -> Iterator[Caution]:
     if with_nan := [entry.key for entry in entries if shares_nan(entry)]:
         yield Caution(
             f"NaN on both sides, taken as equal (--no-equal-nan fails it): {some(with_nan)}"
         )
     yield from _metadata(expected.metadata, actual.metadata)
-    yield from unmatched_layouts(entries)
+    if not options.align:
+        yield from unmatched_layouts(entries)
 
 
 def _metadata(ours: Mapping[str, str], theirs: Mapping[str, str]) -> Iterator[Discrepancy]:
@@ -43,7 +46,7 @@ def suggestions(
     entries: Sequence[Entry], earlier: Sequence[Suggestion], ordered: bool, options: Options
 ) -> Iterator[Suggestion]:
     different = [entry for entry in entries if entry.status == "different"]
-    if not (earlier or options.fail_fast):
+    if not (earlier or options.fail_fast or options.align):
         yield from allowances(entries)
     encodings = ([s and s.encoding for s in (e.expected, e.actual)] for e in different)
     if not (earlier or options.dequantize) and any(

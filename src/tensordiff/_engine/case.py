@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from .._core.boxes import Shape, unravel
 from .._core.dump import Fault, Item
-from .._core.results import Element, Entry, Finding, Logits, Side, Stats, Status
+from .._core.results import Element, Entry, Finding, Logits, LogProbs, Side, Stats, Status
 from .._core.tensor import Tensor
 from .._criteria.criterion import Verdict
 from .._kernel.spread import Spread
@@ -30,16 +30,17 @@ class Case:
     tally: Tally | None = None
     verdict: Verdict | None = None
     logits: Logits | None = None
+    log_probs: LogProbs | None = None
     spreads: tuple[Spread, ...] = ()
     means: tuple[float | None, float | None] = (None, None)
     offers_tolerance: bool = False
 
     @property
     def has_diverged(self) -> bool:
-        """A one-sided key has no sure place in the order of a trace."""
+        """A one-sided key has no sure place in the order of a trace, unless it is required."""
         if self.verdict and not self.verdict.can_diverge and self.reasons == ("values",):
             return False
-        return self.status == "different"
+        return self.status == "different" or (self.pair.is_required and self.status == "missing")
 
 
 def entry_of(case: Case) -> Entry:
@@ -47,6 +48,7 @@ def entry_of(case: Case) -> Entry:
     expected = pair.expected and side_of(pair.expected, case.means[0])
     if case.tally and case.bounds and expected and expected.shape is not None:
         stats = _stats_of(case.tally, expected.shape, case.bounds)
+    by_token = verdict and verdict.by_token
     return Entry(
         key=pair.key,
         status=case.status,
@@ -59,10 +61,12 @@ def entry_of(case: Case) -> Entry:
         findings=case.findings,
         error=case.error,
         logits=case.logits,
+        log_probs=case.log_probs,
         trace=verdict and verdict.drift,
         quantization=verdict and verdict.quantization,
         norm_limits=verdict and verdict.norm_limits,
         _offers_tolerance=case.offers_tolerance,
+        _by_token=() if by_token is None else tuple((int(at), e) for at, e in by_token.T.tolist()),
     )
 
 

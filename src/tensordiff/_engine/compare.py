@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from .._core.dump import Dump
@@ -14,6 +16,7 @@ from .._core.notices import (
     LooksSharded,
     Notice,
     Skipped,
+    Staged,
     Suggestion,
     left_out_counts,
     of_kind,
@@ -32,9 +35,11 @@ from .._scan.scan import Progress, no_progress
 from .._scan.workers import workers_for
 from .._storage.inputs import Inputs
 from .._trace.baseline import Baseline
-from .._trace.blame import blame
+from .._trace.blame import Blame, Step
 from .._trace.mask import read_mask
 from .._trace.order import in_listed_order
+from .._trace.routing import Routing
+from .._trace.tokens import Tokens
 from . import advice, explain
 from .case import Case, entry_of
 from .foreign import settle_foreign_weights
@@ -87,15 +92,19 @@ class _Comparison:
     ) -> None:
         self._dumps, self._options, self._inputs, self._workers = dumps, options, inputs, workers
         self._request = Request(dumps[0], dumps[1], options, rules)
+        self._baseline: Baseline | None = None
         self._notices: list[Notice] = [notice for dump in dumps for notice in dump.notices]
 
     def run(self, progress: Progress, with_pictures: bool) -> Report:
         expected, actual, options, _ = self._request
-        plan = self._plan()
+        plan, notices = self._plan(self._request)
+        self._notices += notices
         setting = self._setting(plan)
         logits = LogitsReporter(options, plan.pairs, setting.mask, self._inputs)
         judge = Judge(setting, logits, with_pictures)
         judged = judge.judge(plan.pairs, self._workers, progress)  # lazy, up to `_explained`
+        if options.trace:
+            judged = self._without_shuffled(judged, judge.criteria.noise.routing)
         if options.fail_fast:
             judged = self._until_a_failure(judged, len(plan.pairs))
         follows_order = options.trace and plan.ordered
@@ -109,7 +118,7 @@ class _Comparison:
         entries = tuple(_entries(cases))
         totals = expected.tensor_elements, actual.tensor_elements
         notices = self._notices + judge.criteria.notices()
-        notices += advice.cautions(expected, actual, entries)
+        notices += advice.cautions(expected, actual, entries, options)
         notices += advice.suggestions(entries, of_kind(Suggestion, notices), plan.ordered, options)
         return Report(
             expected=expected.name,
@@ -120,7 +129,7 @@ class _Comparison:
             warnings=warning_texts(notices),
             left_out=left_out_counts(notices),
             structure_only=options.structure_only,
-            trace=judge.criteria.trace,
+            trace=judge.criteria.noise.trace,
             first_divergence=divergence,
             trouble=_trouble(entries, both_hold_tensors=all(totals)),
             _pictures=drawn,
@@ -130,21 +139,49 @@ class _Comparison:
             strict=options.strict,
         )
 
-    def _plan(self) -> Plan:
-        plan, notices = make_plan(self._request)
-        self._notices += notices
-        if self._options.order is not None:
-            plan, notices = in_listed_order(plan, self._options.order, self._inputs)
-            self._notices += notices
-        return plan
+    def _plan(self, request: Request) -> Staged[Plan]:
+        plan, notices = self._by_name(request)
+        if not (request.options.align or (request.options.trace and request.options.auto_pair)):
+            return Staged(plan, notices)
+        from .align import aligned, needs_aligning
 
-    def _setting(self, plan: Plan) -> Setting:
-        options, baseline = self._options, None
+        if not needs_aligning(plan, request):
+            return Staged(plan, notices)
+        if request.options.auto_pair:
+            own_names = replace(request.options, auto_pair=False)
+            plan, notices = self._by_name(request._replace(options=own_names))
+        plan, more = aligned(plan, request, partial(self._try_out, request))
+        return Staged(plan, [*(n for n in notices if not isinstance(n, Suggestion)), *more])
+
+    def _by_name(self, request: Request) -> Staged[Plan]:
+        plan, notices = make_plan(request)
+        if request.options.order is None:
+            return Staged(plan, notices)
+        plan, more = in_listed_order(plan, request.options.order, self._inputs)
+        return Staged(plan, [*notices, *more])
+
+    def _try_out(self, request: Request, plan: Plan) -> Iterator[Case]:
+        options = replace(self._options, logits=(), min_top1=None, max_kl=None, tokenizer=None)
+        setting = self._setting(plan, with_baseline=request is self._request)
+        logits = LogitsReporter(options, (), None, self._inputs)
+        judge = Judge(setting._replace(options=options, is_trial=True), logits, with_pictures=False)
+        return (case for case, _ in judge.judge(plan.pairs, self._workers, no_progress))
+
+    def _setting(self, plan: Plan, with_baseline: bool = True) -> Setting:
+        options = self._options
         mask = None if options.mask is None else read_mask(options.mask, self._dumps)
-        if options.baseline is not None:
-            against_good_run, _ = make_plan(self._request._replace(actual=self._dumps[2]))
-            baseline = Baseline(against_good_run.pairs, mask, self._workers)
-        return Setting(options, plan.ordered, mask, baseline)
+        tokens = Tokens.of(plan.pairs if options.trace else (), plan.positions)
+        if options.baseline is not None and with_baseline and self._baseline is None:
+            against_good_run, _ = self._plan(self._request._replace(actual=self._dumps[2]))
+            self._baseline = Baseline(against_good_run.pairs, mask, tokens, self._workers)
+        return Setting(options, plan.ordered, mask, self._baseline, tokens)
+
+    def _without_shuffled(self, judged: Iterable[Judged], routing: Routing) -> Iterator[Judged]:
+        for each in judged:
+            if routing.has_shuffled(each.case.pair):
+                self._notices.append(LeftOut("values within experts, after a near tie", 1))
+            else:
+                yield each
 
     def _until_a_failure(self, judged: Iterable[Judged], total: int) -> Iterator[Judged]:
         for count, each in enumerate(judged, 1):
@@ -183,8 +220,9 @@ def _first_divergence(cases: Sequence[Case]) -> Divergence | None:
     diverged = [at for at, case in enumerate(cases) if case.has_diverged]
     if not diverged:
         return None
-    good = [case.pair.key for case in cases[: diverged[0]] if case.status in ("equal", "close")]
-    return blame(cases[diverged[0]].pair.key, good, downstream=len(diverged) - 1)
+    outcomes: dict[str, Any] = {"equal": "good", "close": "good", "missing": "unpaired"}
+    steps = [Step(case.pair, outcomes.get(case.status, "bad")) for case in cases]
+    return Blame(steps).of(diverged[0], downstream=len(diverged) - 1)
 
 
 def _entries(cases: list[Case]) -> Iterator[Entry]:

@@ -16,6 +16,7 @@ from .._explain.evidence import Evidence
 from .._explain.suspect import Suspect
 from .._pairing.pair import SIDES
 from .._scan.jobs import Job, Workers, job_on
+from .._scan.log_probs import is_named_like_log_probs
 from .._scan.profile import Spreads
 from .._scan.scan import scan
 from .._scan.task import Task
@@ -35,7 +36,17 @@ def _suspect(case: Case, evidence: tuple[Evidence, ...] = ()) -> Suspect | None:
     bounds = bounds or bounds_for(expected.element_type, actual.element_type, pair.policy)
     figures = case.verdict and case.verdict.quantization
     is_quantized = bool(figures and figures.error is not None)
-    return Suspect(expected, actual, bounds, case.tally, pair.rank_maps, evidence, is_quantized)
+    is_named_so = is_named_like_log_probs(pair.key) and len(expected.shape) > 0
+    return Suspect(
+        expected,
+        actual,
+        bounds,
+        case.tally,
+        pair.rank_maps,
+        evidence,
+        is_quantized,
+        are_distributions=case.logits is not None or (is_named_so and not case.log_probs),
+    )
 
 
 def diagnosed(

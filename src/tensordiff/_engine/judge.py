@@ -21,6 +21,7 @@ from .._explain.places import rank_finding
 from .._kernel.exact import judge_plain
 from .._pairing.pair import Pair
 from .._scan.jobs import Workers
+from .._scan.log_probs import LogProbSums
 from .._scan.profile import Spreads
 from .._scan.scan import Outcome, Progress, scan
 from .._scan.task import Task
@@ -76,13 +77,15 @@ class Judge:
             return None
         expected, actual = tensors
         bounds = bounds_for(expected.element_type, actual.element_type, pair.policy)
-        return Subject(pair, expected, actual, bounds, self._logits.applies_to(pair))
+        return Subject(pair, expected, actual, bounds, *self._logits.treatment(pair))
 
     def _task(self, subject: Subject, criterion: Criterion) -> Task:
         expected, actual = subject.expected, subject.actual
         makers = criterion.needs(subject)
         if subject.are_logits:
             makers += (self._logits.maker(subject.pair.key, expected.shape),)
+        elif subject.are_log_probs:
+            makers += (self._logits.per_token_maker(subject.pair.key, expected.shape),)
         axes = criterion.axes(subject)
         if axes:
             expected, actual = views.permute(expected, axes), views.permute(actual, axes)
@@ -102,6 +105,8 @@ class Judge:
             back = partial(_position_before, subject.expected.shape, axes)
             outcome = outcome._replace(tally=outcome.tally.moved(back))
         verdict = criterion.verdict(subject, outcome)
+        if verdict.by_token is not None and not self._with_pictures:
+            verdict = verdict._replace(by_token=None)
         reasons = reasons if verdict.passes else ("values", *reasons)
         case = Case(
             pair,
@@ -117,6 +122,8 @@ class Judge:
             return Judged(case)
         if subject.are_logits:
             case.logits = self._logits.figures(outcome)
+        elif subject.are_log_probs:
+            case.log_probs = outcome.needed(LogProbSums).figures
         if spreads := outcome.of(Spreads):
             case.spreads = tuple(spreads.sides)
         return Judged(case, tuple(a for a in outcome.accumulators if isinstance(a, Evidence)))

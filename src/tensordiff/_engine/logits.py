@@ -1,4 +1,4 @@
-"""Finds the pairs that are logits, and spells their tokens for the report."""
+"""Finds the pairs that are logits or log-probabilities, and spells their tokens for the report."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from .._core import keys
 from .._core.boxes import Shape
@@ -16,6 +17,8 @@ from .._core.results import Logits, Prediction, Token
 from .._core.tensor import Tensor
 from .._pairing.pair import Pair
 from .._scan.chunk import Maker, Measured
+from .._scan.jobs import attempt
+from .._scan.log_probs import LogProbSums, are_per_token, is_named_like_log_probs
 from .._scan.logits import LARGEST_VOCABULARY, LogitSums
 from .._scan.masks import row_mask
 from .._storage.inputs import Inputs
@@ -41,11 +44,26 @@ def _could_be_logits(tensor: Tensor) -> bool:
     return is_float and bool(tensor.shape) and 2 <= tensor.shape[-1] <= LARGEST_VOCABULARY
 
 
+class Treatment(NamedTuple):
+    as_logits: bool = False
+    as_log_probs: bool = False
+    is_gated: bool = False
+
+
+_AS_VALUES = Treatment()
+
+
+def _is_per_token(pair: Pair) -> bool:
+    tensors: tuple[Tensor, ...] = pair.tensors or ()
+    are_floats = all(t.element_type.kind == "float" and t.size and t.shape for t in tensors)
+    return bool(tensors) and are_floats and attempt(are_per_token, tensors[0], pair.key) is True
+
+
 class LogitsReporter:
     def __init__(
         self, options: ReadingLogits, pairs: Sequence[Pair], mask: Array | None, inputs: Inputs
     ) -> None:
-        self._top_k, self._mask = options.top_k, mask
+        self._options, self._top_k, self._mask = options, options.top_k, mask
         self._decode = _decoder(options.tokenizer, inputs) if options.tokenizer else None
         named = [pair for pair in pairs if pair.key.endswith(_ENDINGS)]
         for glob in options.logits:
@@ -53,15 +71,33 @@ class LogitsReporter:
             if not found:
                 raise TensorDiffError(f"--logits {glob} matches no key")
             named += found
-        self._keys = {pair.key for pair in named if all(map(_could_be_logits, pair.tensors or ()))}
-        if options.gated and not self._keys:
+        self._named = {pair.key for pair in named}
+        by_name = [
+            pair for pair in pairs if "log" in pair.key and is_named_like_log_probs(pair.key)
+        ]
+        if options.gated and not named:
+            self._named = {pair.key for pair in by_name}
+        self._candidates = self._named | {pair.key for pair in by_name}
+        usable = (pair for pair in (*named, *by_name) if pair.key in self._named)
+        if options.gated and not any(not p.tensors or self.treatment(p).is_gated for p in usable):
             raise TensorDiffError(
                 "--min-top1 and --max-kl found no logits; name them with --logits"
             )
 
-    def applies_to(self, pair: Pair) -> bool:
-        tensors = pair.tensors if pair.key in self._keys else None
-        return tensors is not None and all(t.size and _could_be_logits(t) for t in tensors)
+    def treatment(self, pair: Pair) -> Treatment:
+        if pair.key not in self._candidates or not pair.tensors:
+            return _AS_VALUES
+        is_named = pair.key in self._named
+        if not pair.key.endswith(_ENDINGS) and _is_per_token(pair):
+            return Treatment(
+                as_log_probs=True, is_gated=is_named and self._options.max_kl is not None
+            )
+        if is_named and all(tensor.size and _could_be_logits(tensor) for tensor in pair.tensors):
+            return Treatment(as_logits=True, is_gated=self._options.gated)
+        return _AS_VALUES
+
+    def per_token_maker(self, key: str, shape: Shape) -> Maker:
+        return partial(LogProbSums, row_mask(self._mask, key, (*shape, 1)))
 
     def maker(self, key: str, shape: Shape) -> Maker:
         return partial(LogitSums, min(self._top_k, shape[-1]), row_mask(self._mask, key, shape))

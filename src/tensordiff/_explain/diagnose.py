@@ -9,7 +9,7 @@ from .._core.results import Finding
 from .._core.tensor import Tensor
 from .._pairing.pair import RankMap
 from .._scan.chunk import Maker
-from . import blocks, low_rank, packing, places, reordered, shapes, values
+from . import blocks, low_rank, packing, places, reordered, sequences, shapes, values
 from .evidence import FailingPlaces, FailingRanks, SlicePrints
 from .suspect import Suspect
 
@@ -24,9 +24,11 @@ DIAGNOSES: tuple[Callable[[Suspect], Finding | list[Finding] | None], ...] = (
     shapes.sliced,
     packing.packing,
     shapes.flipped,
+    sequences.shifted,
     reordered.permuted,
     shapes.transposed_and_more,
     values.offset,
+    sequences.temperature,
     values.scaled,
     places.localized,
     blocks.block_scaled,

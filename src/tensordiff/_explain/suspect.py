@@ -36,6 +36,7 @@ class Suspect:
     rank_maps: tuple[RankMap, ...] = ()
     gathered: tuple[Evidence, ...] = ()
     is_quantized: bool = False  # it is judged by its steps, so noise is no failure
+    are_distributions: bool = False  # logits or log-probabilities, over the last axis
 
     def evidence(self, kind: type[Kind], *args: Any, **keywords: Any) -> Kind:
         """From the scan if it is complete; or else from another, with an accumulator made so."""

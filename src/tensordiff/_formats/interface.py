@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._core import limits
+from .._core.calls import Call
 from .._core.dump import Node
 from .._core.errors import FormatError
 from .._core.source import Source
@@ -36,6 +37,7 @@ class Contents:
     # Not part of the plugin interface:
     _format: str = ""  # the name of the reader
     _nodes: Sequence[Node] = ()
+    _calls: Mapping[str, Call] = field(default_factory=dict)  # by key
 
 
 @dataclass(frozen=True)

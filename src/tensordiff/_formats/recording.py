@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from typing import Any
+from typing import Any, NamedTuple, get_args
 
+from .._core.calls import Call, Role
 from .._core.dump import Fault, Symbol
 from .._core.errors import FormatError, cause_of
+from .._core.phrases import some
 from .._core.source import Source
 from . import numpy, safetensors
 from .damage import explained
@@ -14,7 +17,8 @@ from .interface import Contents, Reader, parse_json, read_header
 
 MANIFEST = "tensordiff.jsonl"
 FORMAT = "tensordiff-recording"
-VERSION = 1
+VERSION = 2
+_MOST_RANKS = 1 << 16
 _DECODERS: dict[str, Any] = {
     "symbol": Symbol,
     "bytes": bytes.fromhex,
@@ -23,8 +27,21 @@ _DECODERS: dict[str, Any] = {
 }
 
 
-def read_events(source: Source) -> tuple[list[dict[str, Any]], bool]:
-    """The lines after the first, and whether the writer got to its end."""
+Event = dict[str, Any]
+
+
+class Manifest(NamedTuple):
+    header: Event
+    events: list[Event]
+    is_complete: bool  # its writer got to the end
+
+
+def manifest_of_rank(rank: int) -> str:
+    """For each rank of a job but the one that came first to the folder."""
+    return f"tensordiff.rank{rank}.jsonl"
+
+
+def read_manifest(source: Source) -> Manifest:
     *lines, torn = read_header(source, 0, source.size).split(b"\n")
     if torn.rstrip().endswith(b"}"):
         lines, torn = [*lines, torn], b""
@@ -34,31 +51,66 @@ def read_events(source: Source) -> tuple[list[dict[str, Any]], bool]:
         or header.get("format") != FORMAT
     ):
         raise FormatError("not the manifest of a recording")
-    if header.get("version") != VERSION:
+    if header.get("version") not in range(1, VERSION + 1):
         raise FormatError(f"a recording of version {header.get('version')}; upgrade tensordiff")
     complete = bool(events) and not torn.strip() and events[-1].get("complete") is True
-    return events, complete
+    return Manifest(header, events, complete)
+
+
+def _by_rank(source: Source, first: Manifest) -> dict[int, Manifest]:
+    """Empty unless several ranks share the folder."""
+    world, found = first.header.get("world", 0), {}
+    if world > _MOST_RANKS:
+        raise FormatError(f"{world:,} ranks, past the limit of {_MOST_RANKS:,}")
+    for rank in range(world):
+        try:
+            sibling = source.sibling(manifest_of_rank(rank))
+        except (FormatError, OSError):
+            continue  # the caller warns of it
+        found[rank] = read_manifest(sibling)
+    return found and dict(sorted({**found, first.header["rank"]: first}.items()))
 
 
 def _read(source: Source) -> Contents:
-    events, complete = read_events(source)
+    first = read_manifest(source)
+    ranks = _by_rank(source, first)
+    manifests = {f"rank{rank}/": manifest for rank, manifest in ranks.items()} or {"": first}
     root: dict[str, Any] = {}
-    claims, warnings = [], []
-    for event in events:
+    tensors: dict[str, Any] = {}  # by file, so that keys which share one are known as copies
+    calls, warnings = {}, []
+    lines = (zip(itertools.repeat(scope), each.events) for scope, each in manifests.items())
+    # Ranks run in step with each other.
+    for scope, event in filter(None, itertools.chain(*itertools.zip_longest(*lines))):
         if "warning" in event:
             warnings.append(str(event["warning"]))
         if "key" not in event:
             continue
-        if event["key"] in root:
-            raise FormatError(f"it lists {event['key']} twice")
-        if "file" in event:
-            claims.append(event["file"])
-        root[event["key"]] = (
-            _tensor(source, event["file"]) if "file" in event else _decode_value(event)
-        )
-    if not complete:
+        key, file = scope + event["key"], event.get("file")
+        if key in root:
+            raise FormatError(f"it lists {key} twice")
+        if file is not None and file not in tensors:
+            tensors[file] = _tensor(source, file)
+        root[key] = _decode_value(event) if file is None else tensors[file]
+        if "module" in event:
+            calls[key] = _decode_call(event, scope)
+    if not all(manifest.is_complete for manifest in manifests.values()):
         warnings.append("the recording is incomplete: the run stopped before its end")
-    return Contents(root, ordered=True, claims=claims, name="", warnings=warnings)
+    if ranks and (absent := [str(r) for r in range(first.header["world"]) if r not in ranks]):
+        warnings.append(f"these ranks recorded nothing: {some(absent)}")
+    claims = [*tensors, *map(manifest_of_rank, ranks)]
+    return Contents(root, ordered=True, claims=claims, name="", warnings=warnings, _calls=calls)
+
+
+def encode_call(call: Call) -> Event:
+    event = {"module": call.module, "role": call.role, "step": call.step or 0}
+    return event | {"gradient": True} if call.is_gradient else event
+
+
+def _decode_call(event: Event, scope: str) -> Call:
+    module, role, step = event["module"], event["role"], event["step"]
+    if type(module) is not str or role not in get_args(Role) or type(step) is not int:
+        raise FormatError(f"the call of {event['key']} is not valid")
+    return Call(module, role, step or None, event.get("gradient") is True, scope)
 
 
 def encode_value(value: Any) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from .reference import widened
 from .tally import Bounds, Tally
 
 # Attention masks fill with the most negative number of their dtype, or with -10000.
-_FILL_IN_WIDE_TYPES, _FILL_IN_FLOAT16, _ANY_FILL = -1e30, -6e4, -9e3
+_FILL_IN_WIDE_TYPES, _FILL_IN_FLOAT16, ANY_FILL = -1e30, -6e4, -9e3
 _STEP = 1 << 14
 
 
@@ -21,6 +21,8 @@ class RowSums(NamedTuple):
     # For each row: e², (a - e)², e·a, and how many NaN or infinities the other side lacks.
     sums: Array
     fills: int  # elements that differ only in how they spell "masked"
+    # e² and (a - e)² of values such as -10000 that nearly agree. They would swamp their rows.
+    apart: Array
 
 
 def row_sums(
@@ -33,11 +35,13 @@ def row_sums(
         for side in (expected, actual)
     ]
     moments = tally.moments
-    is_plain = moments and moments.pairs == tally.pairs and tally.peak < -_ANY_FILL
+    is_plain = moments and moments.pairs == tally.pairs and tally.peak < -ANY_FILL
     if args := native.pair(expected, actual, bounds):
-        (fills,) = native.C.row_sums(*args, length, phase, not is_plain, (*levels, _ANY_FILL), sums)
-        return RowSums(sums, int(fills))
-    fills, decoded = 0, (expected.decoded(), actual.decoded())
+        fills, *both = native.C.row_sums(
+            *args, length, phase, not is_plain, (*levels, ANY_FILL), sums
+        )
+        return RowSums(sums, int(fills), np.array(both))
+    fills, apart, decoded = 0, np.zeros(2), (expected.decoded(), actual.decoded())
     for start in range(0, tally.pairs, _STEP):
         e, a = (widened(side[start : start + _STEP]) for side in decoded)
         row, within = divmod(phase + start, length)
@@ -50,14 +54,18 @@ def row_sums(
                 nonfinite = ~(np.isfinite(e) & np.isfinite(a))
                 same = fill | (e == a) | (np.isnan(e) & np.isnan(a) & bounds.equal_nan)
                 rows[:, 3] += np.add.reduceat(nonfinite & ~same, edges, dtype=np.float64)
+                low = (np.maximum(e.real, a.real) < ANY_FILL) & ~nonfinite & ~fill
+                low &= 64 * np.abs(a - e) <= np.abs(e)
+                apart += (np.abs(e[low]) ** 2).sum(), (np.abs(a - e)[low] ** 2).sum()
+                fill |= low
                 e, a = np.where(nonfinite | fill, 0, e), np.where(nonfinite | fill, 0, a)
             for column, (x, y) in enumerate(((e, e), (a - e, a - e), (e, a))):
                 rows[:, column] += np.add.reduceat((x.conj() * y).real, edges)
-    return RowSums(sums, fills)
+    return RowSums(sums, fills, apart)
 
 
 def _are_fills(e: Array, a: Array, levels: list[float]) -> Array:
     fill = (e.real < levels[0]) | (a.real < levels[1])
-    fill &= np.maximum(e.real, a.real) < _ANY_FILL
+    fill &= np.maximum(e.real, a.real) < ANY_FILL
     # float16 that overflows from an ordinary value is a new infinity, not a mask.
     return fill & ~(np.isinf(a) & (e.real > levels[0]))

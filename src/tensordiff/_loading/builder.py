@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from .._core import keys, limits
 from .._core.dump import Dump, Item, ReadFile
 from .._core.errors import FormatError
@@ -9,6 +11,8 @@ from .._core.nest import Path, Simplifier, flatten
 from .._core.notices import Caution, Skipped
 from .._core.tensor import Tensor
 from .._formats.interface import Contents
+
+_RANK = re.compile(r"rank[_-]?\d+")
 
 
 def _is_flat(root: object) -> bool:
@@ -18,11 +22,19 @@ def _is_flat(root: object) -> bool:
     return all(issubclass(kind, Tensor) for kind in set(map(type, root.values())))
 
 
+def _with_call(item: Item, contents: Contents, prefix: str) -> Item:
+    call = contents._calls.get(item.inner)
+    if call and prefix:
+        call = call._replace(scope=f"{prefix}/{call.scope}")
+    return item._replace(call=call)
+
+
 class DumpBuilder:
     def __init__(self, dump: Dump) -> None:
         self.dump = dump
         self._leaves: list[tuple[Item, Path]] = []
         self._ordered: list[bool] = []
+        self._places_in_ranks: list[int] = []  # of the leaves that a rank recorded
         self._files_by_warning: dict[str, list[str]] = {}
 
     def add(self, contents: Contents, prefix: str, file: str | None, relative: str) -> None:
@@ -40,6 +52,10 @@ class DumpBuilder:
         else:
             root = Simplifier().simplify(contents.root)
             leaves = list(flatten(root, prefix, file, dump.branches))
+        if contents._calls:
+            leaves = [(_with_call(item, contents, prefix), path) for item, path in leaves]
+        if contents.ordered and _RANK.fullmatch(prefix):
+            self._places_in_ranks += range(len(leaves))
         if len(self._leaves) + len(leaves) > limits.ENTRIES:
             raise FormatError(f"more than {limits.ENTRIES:,} entries, past the limit")
         if file:
@@ -58,6 +74,10 @@ class DumpBuilder:
     def finish(self) -> Dump:
         dump = self.dump
         dump.ordered = self._ordered == [True]
+        if len(self._ordered) > 1 and len(self._places_in_ranks) == len(self._leaves):
+            # Ranks run in step with each other.
+            order = sorted(range(len(self._leaves)), key=self._places_in_ranks.__getitem__)
+            self._leaves, dump.ordered = [self._leaves[at] for at in order], True
         for warning, files in self._files_by_warning.items():
             dump.notices.append(Caution(warning, tuple(files)))
         dump.items = {item.key: item for item, _ in self._leaves}

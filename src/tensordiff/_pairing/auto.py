@@ -13,7 +13,7 @@ from .._core.phrases import counted, shell_word, some
 from .._core.results import Finding
 from .._core.tensor import Tensor
 from .content import pair_by_content, tensors_in
-from .infer import infer_renames, leftovers
+from .infer import infer_renames, is_obvious, leftovers
 from .members import Member, Members, Sides
 from .ranks import suggest_shards
 from .rename import Renaming
@@ -53,6 +53,10 @@ def suggest(sides: Sides, request: Request) -> list[Suggestion]:
         args = tuple(arg for rename in renames for arg in ("--rename", rename.text))
         suggestions.append(Suggestion(f"to pair {counted(gained, 'more key')} by name", args))
         actual = Renaming(renames).apply(actual)
+    if options.trace and request.expected.ordered and options.allows("align"):
+        if leftovers(expected, actual) or leftovers(actual, expected):
+            text = "to pair the two runs by content and order, and line their tokens up"
+            return [Suggestion(text, ("--align",))]
     on_offer = set(_leftover_sizes(actual, expected))
     alike = sum(sizes in on_offer for sizes in _leftover_sizes(expected, actual))
     asked = request._replace(options=replace(options, auto_pair=True))
@@ -85,6 +89,11 @@ def auto_pair(sides: Sides, request: Request) -> Staged[Sides]:
     axes_by_key: dict[str, Shape] = {}
     for key in (expected.keys() & actual.keys()) - sides.actual.keys():
         clear, _ = pair_by_content({"expected": expected[key]}, {"actual": actual[key]})
+        own_name = actual[key].key
+        if request.options.trace and not (clear or is_obvious(own_name, key) or own_name in actual):
+            if tensors_in({key: actual[key]}):  # the name says little, and the values say no
+                actual[own_name] = actual.pop(key)
+                continue
         axes_by_key[key] = clear[0].axes if clear else ()
         actual[key] = _adopted(actual[key], axes_by_key[key], "renamed by --auto-pair")
     clear, doubts = pair_by_content(leftovers(expected, actual), leftovers(actual, expected))

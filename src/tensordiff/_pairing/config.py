@@ -89,14 +89,14 @@ def settings(keywords: Mapping[str, Any], inputs: Inputs) -> tuple[Options, list
     if "config" in given:
         defaults, rules = _read(given["config"], inputs)
         given = _over(defaults, given)
-    options = Options(**given)
+    options = Options(**given | {"trace": True} if given.get("align") else given)
     options.check()
     return options, rules
 
 
 def _over(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     overruled: set[str] = set()
-    if given.get("exact") or given.get("trace"):
+    if given.get("exact") or given.get("trace") or given.get("align"):
         overruled = {"exact", *_TOLERANCES, *_NORM_GATES}
     elif _TOLERANCES & given.keys():
         overruled = {"exact", *_NORM_GATES}

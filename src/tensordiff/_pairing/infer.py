@@ -43,7 +43,7 @@ def _could_pair(first: Member, second: Member) -> bool:
     return not isinstance(first.leaf, Tensor) and not isinstance(second.leaf, Tensor)
 
 
-def _is_obvious(key: str, partner: str) -> bool:
+def is_obvious(key: str, partner: str) -> bool:
     """One name is the other with whole words added: a wrapper, not another tensor."""
     shorter, longer = sorted((_words(key), _words(partner)), key=len)
     rest = iter(longer)
@@ -92,7 +92,7 @@ class _Inference:
         ]
         candidates.sort(key=lambda other: not (key.endswith(other) or other.endswith(key)))
         scores = {
-            other: (_is_obvious(key, other), SequenceMatcher(None, words, _words(other)).ratio())
+            other: (is_obvious(key, other), SequenceMatcher(None, words, _words(other)).ratio())
             for other in candidates[:_MOST_CANDIDATES]
         }
         top = max(scores.values(), default=(False, 0.0))
@@ -105,7 +105,7 @@ class _Inference:
     def _learn(self, key: str, partner: str) -> bool:
         """Adopt the rules that pair the most keys and disturb none that are paired."""
         best: tuple[list[Rename], Members] | None = None
-        most = 0 if _is_obvious(key, partner) else 1  # one odd name is no rule
+        most = 0 if is_obvious(key, partner) else 1  # one odd name is no rule
         for rules in _candidate_rules(key, partner):
             if _apply(rules, key) != partner or any(_apply(rules, k) != k for k in self._settled):
                 continue

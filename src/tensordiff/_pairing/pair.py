@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from .._core.calls import Call
 from .._core.dump import Item
 from .._core.options import Policy
 from .._core.results import Finding
@@ -33,6 +34,18 @@ class Pair(NamedTuple):
     rank_maps: tuple[RankMap, ...] = ()
     # How many of each side's stored elements it judges, where that is not simply its size.
     stands_for: tuple[float, float] | None = None
+    is_required: bool = False  # a trace that lacks it has diverged there
+
+    def as_required(self) -> Pair:
+        return self._replace(is_required=True, policy=self.policy._replace(allow_missing=False))
+
+    def call_of(self, item: Item) -> Call | None:
+        """As the recording has it, unless the key has been changed."""
+        return item.call if item.call and item.key.endswith(self.key) else Call.of_key(self.key)
+
+    @property
+    def call(self) -> Call | None:
+        return self.call_of(self.items[0])
 
     @property
     def items(self) -> list[Item]:

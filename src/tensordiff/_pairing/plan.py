@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .._core import keys
+from .._core.dtypes import Array
 from .._core.notices import Notice, Staged
-from . import auto, concat, gguf, onnx_constants, ranks, rename, split, stack
+from . import auto, concat, gguf, input_gradients, onnx_constants, ranks, rename, split, stack
 from .members import Match, Sides, members_of
 from .pair import Pair
 from .request import Request
@@ -28,12 +29,14 @@ STAGES: tuple[Stage, ...] = (
     auto.auto_pair,
     split.split_wholes,  # again, for keys that the inferred renames have brought together
     onnx_constants.leave_out_constants,
+    input_gradients.leave_out_if_one_sided,
 )
 
 
 class Plan(NamedTuple):
     pairs: list[Pair]
     ordered: bool  # the pairs are in the order in which they were made
+    positions: Array | None = None  # where tokens were lined up, each row's place in its sequence
 
 
 def make_plan(request: Request) -> Staged[Plan]:

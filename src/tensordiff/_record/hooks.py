@@ -2,137 +2,202 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
-import warnings
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import sys
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-from .._core import keys
 from .._core.calls import Call
-from .._core.errors import TensorDiffError, require
-from .writer import Writer, writing
+from .._core.errors import require
+from .._core.phrases import some
+from .call_log import CallLog, Choice
+from .nests import visited, visited_arguments
+from .writer import writing
+
+_RAN_EAGERLY = (
+    "compiled code ran eagerly while it was recorded, so the compiler's faults cannot show"
+)
 
 
-class _Recorder:
-    def __init__(self, writer: Writer, hooks: ExitStack, gradients: bool) -> None:
-        self._tensor_type = require("torch", "torch").Tensor
-        self._writer, self._hooks, self._gradients = writer, hooks, gradients
-        self._steps = self._depth = 0
-        self._running: dict[str, list[Call]] = {}
-        self._calls: Counter[tuple[int, str]] = Counter()
+def named_modules(model: Any) -> dict[str, Any]:
+    """Without the wrappers of torch.compile, so that keys are those of the plain model."""
+    return {_plain_name(name): module for name, module in model.named_modules()}
+
+
+def _plain_name(name: str) -> str:
+    return ".".join(part for part in name.split(".") if part != "_orig_mod")
+
+
+def _is_under_torch_compile() -> bool:
+    frame: Any = sys._getframe()
+    while frame and frame.f_globals.get("__name__") != "torch._dynamo.eval_frame":
+        frame = frame.f_back
+    return frame is not None
+
+
+class Hooks:
+    """Shows each leaf of each call to `leaf`, and passes on what that returns."""
+
+    def __init__(self, log: CallLog, cleanup: ExitStack) -> None:
+        self.torch = require("torch", "torch")
+        self.log, self.cleanup = log, cleanup
+
+    def attach(self, model: Any, choice: Choice) -> None:
+        modules = named_modules(model)
+        if "torch._dynamo" in sys.modules and hasattr(self.torch.compiler, "set_stance"):
+            self.cleanup.enter_context(self.torch.compiler.set_stance("force_eager"))
+        self._around(modules[""], self._enter_model, self._leave_model, always_call=True)
+        scripted = self.torch.jit.ScriptModule
+        for name, module in modules.items():
+            if choice.takes(name):
+                self._around(module, partial(self.before, name), partial(self.after, name))
+        if opaque := [name for name, module in modules.items() if isinstance(module, scripted)]:
+            if any(next(modules[name].children(), None) is not None for name in opaque):
+                text = (
+                    f"not recorded: the calls within the TorchScript of {opaque[0] or 'the model'}"
+                )
+                self.log.writer.warn(
+                    text + (f" and of {some(opaque[1:], 2)}" if opaque[1:] else "")
+                )
+
+    def _around(self, module: Any, before: Any, after: Any, always_call: bool = False) -> None:
+        base = self.torch.nn.Module  # a scripted module refuses hooks, but does run them
+        self.cleanup.callback(
+            base.register_forward_pre_hook(module, before, with_kwargs=True).remove
+        )
+        self.cleanup.callback(
+            base.register_forward_hook(module, after, always_call=always_call).remove
+        )
 
     @property
-    def _step(self) -> int | None:
-        return self._steps - 1 if self._steps > 1 else None
+    def is_recomputing(self) -> bool:
+        """Gradient checkpointing runs modules again, during the backward pass."""
+        return bool(self.torch._C._current_graph_task_id() != -1)
 
-    def count_steps(self, model: Any) -> None:
-        def begin(*_: Any) -> None:
-            if not self._depth:
-                self._steps += 1
-            self._depth += 1
+    def _enter_model(self, *_: Any) -> None:
+        if not self.is_recomputing:
+            self.log.enter_model()
 
-        def end(*_: Any) -> None:
-            self._depth -= 1
+    def _leave_model(self, *_: Any) -> None:
+        if not self.is_recomputing:
+            self.log.leave_model()
 
-        self._hooks.callback(model.register_forward_pre_hook(begin).remove)
-        self._hooks.callback(model.register_forward_hook(end, always_call=True).remove)
+    def before(self, name: str, module: Any, args: Any, kwargs: Any) -> Any:
+        if self.is_recomputing:
+            return None
+        if "torch._dynamo" in sys.modules and _is_under_torch_compile():
+            self.log.writer.warn(_RAN_EAGERLY)
+        call = self.log.begin(name)
+        return visited_arguments(call.key, args, kwargs, partial(self.leaf, call))
 
-    def watch(self, name: str, module: Any) -> None:
-        before, after = partial(self._before, name), partial(self._after, name)
-        self._hooks.callback(module.register_forward_pre_hook(before, with_kwargs=True).remove)
-        self._hooks.callback(module.register_forward_hook(after).remove)
+    def after(self, name: str, module: Any, args: Any, output: Any) -> Any:
+        if self.is_recomputing:
+            return None
+        call = self.log.end(name)
+        return visited(call.key, output, partial(self.leaf, call))
 
-    def _before(
-        self, name: str, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> None:
-        self._calls[self._steps or 1, name] += 1
-        count = self._calls[self._steps or 1, name]
-        call = Call(name if count == 1 else f"{name}#{count}", "input", self._step)
-        self._running.setdefault(name, []).append(call)
-        key = call.key
-        for place, value in (*enumerate(args), *sorted(kwargs.items())):
-            for leaf in self._leaves(key if place == 0 else f"{key}/{place}", value):
-                self._writer.write(*leaf)
+    def leaf(self, call: Call, key: str, value: Any) -> Any:
+        if not isinstance(value, self.torch.Tensor):
+            self.log.write(call, key, value)
+        elif value.is_meta or hasattr(value, "full_tensor"):
+            self.log.writer.warn("not recorded: meta tensors and DTensors")
+        else:
+            with self.torch._C._DisableFuncTorch():
+                self.log.write(call, key, self._unwrapped(value))
+        return value
 
-    def _after(self, name: str, module: Any, args: Any, output: Any) -> None:
-        for key, leaf in self._leaves(
-            self._running[name].pop()._replace(role="output").key, output
-        ):
-            self._writer.write(key, leaf)
-            if self._gradients and getattr(leaf, "requires_grad", False):
-                handle = leaf.register_hook(partial(self._gradient, key))
-                self._hooks.callback(handle.remove)
+    def _unwrapped(self, tensor: Any) -> Any:
+        """Under vmap, the whole batch, with each mapped axis in front."""
+        functorch = self.torch._C._functorch
+        if not functorch.is_functorch_wrapped_tensor(tensor):
+            return tensor
+        inner = self._unwrapped(functorch.get_unwrapped(tensor))
+        if not functorch.is_batchedtensor(tensor):
+            return inner
+        outer_axes = inner.ndim - tensor.ndim - 1
+        return inner.movedim(outer_axes + functorch.maybe_get_bdim(tensor), outer_axes)
 
-    def warn_if_unseen(self, names: Collection[str]) -> None:
-        inner = set(names) - {""} or set(names)
-        if not inner & self._running.keys():
-            text = (
-                "no module was seen to run: was the model not called, or compiled by torch.compile?"
-            )
-            self._writer.warn(text)
-            warnings.warn(f"tensordiff.record: {text}", stacklevel=4)
 
-    def watch_parameter(self, name: str, parameter: Any) -> None:
-        def hook(gradient: Any) -> None:
-            self._gradient(name if self._step is None else f"{self._step}/{name}", gradient)
+class _WithGradients(Hooks):
+    def __init__(self, log: CallLog, cleanup: ExitStack) -> None:
+        super().__init__(log, cleanup)
+        self._watched: set[int] = set()
+        # Reentrant checkpointing first runs without gradients: the leaves of each place, by sum.
+        self._awaited: dict[str, list[tuple[float, Call, str]]] = {}
 
-        self._hooks.callback(parameter.register_hook(hook).remove)
+    def attach(self, model: Any, choice: Choice) -> None:
+        super().attach(model, choice)
+        for name, module in named_modules(model).items():
+            if choice.takes(name):
+                self._watch_parameters(name, module)
 
-    def _gradient(self, key: str, gradient: Any) -> None:
+    def _watch_parameters(self, name: str, module: Any) -> None:
+        for own_name, parameter in module.named_parameters(recurse=False):
+            is_ready = parameter.requires_grad and not self.torch.nn.parameter.is_lazy(parameter)
+            if is_ready and id(parameter) not in self._watched:
+                self._watched.add(id(parameter))
+                hook = partial(self._of_parameter, name, f"{name}.{own_name}".removeprefix("."))
+                self.cleanup.callback(parameter.register_hook(hook).remove)
+
+    def _of_parameter(self, module: str, name: str, gradient: Any) -> None:
+        step = self.log.step
+        self._gradient(
+            Call(module, "parameter", step), name if step is None else f"{step}/{name}", gradient
+        )
+
+    def _gradient(self, call: Call, key: str, gradient: Any) -> None:
         if gradient is not None:
-            self._writer.write(f"{key}.grad", gradient)
+            super().leaf(call._replace(is_gradient=True), f"{key}.grad", gradient)
 
-    def _leaves(self, key: str, value: Any) -> Iterator[tuple[str, Any]]:
-        if isinstance(value, self._tensor_type):
-            if value.is_meta or hasattr(value, "full_tensor"):
-                self._writer.warn("not recorded: meta tensors and DTensors")
-            else:
-                yield key, value
-        elif isinstance(value, bool | int | float | str):
-            yield key, value
-        elif isinstance(value, Mapping | list | tuple):
-            for name, child in value.items() if isinstance(value, Mapping) else enumerate(value):
-                yield from self._leaves(f"{key}/{name}", child)
-        elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-            for field in dataclasses.fields(value):
-                yield from self._leaves(f"{key}/{field.name}", getattr(value, field.name))
-        elif hasattr(value, "__array__"):
-            yield key, value
-        elif value is not None:
-            self._writer.warn(f"not recorded: arguments and results of type {type(value).__name__}")
+    def before(self, name: str, module: Any, args: Any, kwargs: Any) -> Any:
+        self._watch_parameters(name, module)  # a lazy module has only now made them
+        if self.is_recomputing:
+            visited_arguments(Call(name, "input").key, args, kwargs, self._recomputed)
+        return super().before(name, module, args, kwargs)
+
+    def after(self, name: str, module: Any, args: Any, output: Any) -> Any:
+        if self.is_recomputing:
+            visited(Call(name, "output").key, output, self._recomputed)
+        return super().after(name, module, args, output)
+
+    def leaf(self, call: Call, key: str, value: Any) -> Any:
+        if getattr(value, "requires_grad", False) and self.torch.is_grad_enabled():
+            self._await_gradient(call, key, value)
+        elif self._is_float(value) and not self.torch.is_grad_enabled():
+            first_call = Call(call.module.partition("#")[0], call.role)
+            place = first_call.key + key.removeprefix(call.key)
+            self._awaited.setdefault(place, []).append((_sum_of(value), call, key))
+        return super().leaf(call, key, value)
+
+    def _is_float(self, value: Any) -> bool:
+        return isinstance(value, self.torch.Tensor) and value.is_floating_point()
+
+    def _await_gradient(self, call: Call, key: str, tensor: Any) -> None:
+        self.cleanup.callback(tensor.register_hook(partial(self._gradient, call, key)).remove)
+
+    def _recomputed(self, place: str, value: Any) -> Any:
+        if getattr(value, "requires_grad", False) and (awaited := self._awaited.get(place)):
+            total = _sum_of(value)
+            nearest = min(reversed(range(len(awaited))), key=lambda at: abs(awaited[at][0] - total))
+            _, call, key = awaited.pop(nearest)
+            self._await_gradient(call, key, value)
+        return value
+
+
+def _sum_of(tensor: Any) -> float:
+    return float(tensor.detach().float().abs().sum())
 
 
 @contextmanager
 def recording(
-    model: Any,
-    directory: str | os.PathLike[str],
-    include: Sequence[str],
-    exclude: Sequence[str],
-    gradients: bool,
+    model: Any, directory: str | os.PathLike[str], choice: Choice, gradients: bool
 ) -> Iterator[None]:
-    if not isinstance(model, require("torch", "torch").nn.Module):
-        raise TensorDiffError(f"record needs a torch.nn.Module, not a {type(model).__name__}")
-    modules = dict(model.named_modules())
-    for glob in include:
-        if not any(keys.matches(glob, name) for name in modules):
-            raise TensorDiffError(f"include={glob!r} matches no module")
-    chosen = {
-        name: module
-        for name, module in modules.items()
-        if (not include or any(keys.matches(glob, name) for glob in include))
-        and not any(keys.matches(glob, name) for glob in exclude)
-    }
-    with writing(directory, fresh=True) as writer, ExitStack() as hooks:
-        recorder = _Recorder(writer, hooks, gradients)
-        recorder.count_steps(model)
-        for name, module in chosen.items():
-            recorder.watch(name, module)
-        for name, parameter in model.named_parameters() if gradients else ():
-            if parameter.requires_grad and name.rpartition(".")[0] in chosen:
-                recorder.watch_parameter(name, parameter)
+    names = named_modules(model).keys()
+    choice.check(names)
+    with writing(directory, fresh=True) as writer, ExitStack() as cleanup:
+        log = CallLog(writer)
+        (_WithGradients if gradients else Hooks)(log, cleanup).attach(model, choice)
         yield
-        recorder.warn_if_unseen(chosen)
+        log.warn_if_unseen(list(filter(choice.takes, names)), "was the model not called?")

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import Any
 
 import numpy as np
 
+from .._core.calls import Call
 from .._core.dump import Dump, Fault
 from .._core.errors import TensorDiffError, cause_of, require
 from .._core.phrases import some
@@ -49,6 +51,30 @@ def _feeds(model: Any, given: Dump) -> dict[str, Any]:
     return feeds
 
 
+def _module_of(node: Any) -> str | None:
+    """The path of the torch module that the exporter made this node from."""
+    for note in node.metadata_props:
+        if note.key == "pkg.torch.onnx.name_scopes":  # ['', 'layer.0', 'layer.0.fc', 'linear']
+            scopes = re.findall(r"'([^']*)'", note.value)
+            return scopes[-2] if len(scopes) > 1 else None
+    if not node.name.startswith("/"):
+        return None
+    parts: list[str] = []
+    for part in node.name.split("/")[1:-1]:  # /encoder/layer.0/fc/MatMul
+        if parts and part.startswith(parts[-1] + "."):  # a Sequential's child repeats its name
+            parts.pop()
+        parts.append(part)
+    return ".".join(parts)
+
+
+def _calls(nodes: list[Any], inputs: list[str], results: set[str]) -> dict[str, Call]:
+    calls = dict.fromkeys(inputs, Call("", "input"))
+    for node in nodes:
+        if (module := _module_of(node)) is not None:
+            calls |= dict.fromkeys(node.output, Call(module, "inner"))
+    return calls | dict.fromkeys(results, Call("", "output"))
+
+
 def record_onnx(model_path: str, inputs: str, out: str) -> int:
     """Returns how many values were recorded."""
     runtime = require("onnxruntime", "onnxruntime")
@@ -88,6 +114,7 @@ def record_onnx(model_path: str, inputs: str, out: str) -> int:
     with writing(out, fresh=True) as writer:
         if any(attribute.HasField("g") for node in nodes for attribute in node.attribute):
             writer.warn("not recorded: the nodes inside If, Loop and Scan bodies")
+        calls = _calls(nodes, list(feeds), declared)
         for name, value in values.items():
-            writer.write(name, value)
+            writer.write(name, value, call=calls.get(name))
     return len(values)

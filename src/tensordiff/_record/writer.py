@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import threading
@@ -12,6 +13,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .._core import keys
+from .._core.calls import Call
 from .._core.dump import Fault
 from .._core.errors import FormatError, TensorDiffError, cause_of
 from .._core.notices import Caution, of_kind
@@ -20,6 +22,7 @@ from .._formats import recording
 from .._loading.load import dump_of_object
 from .._storage.local import FileSource
 from .._storage.output import file_name_for
+from .ranks import Rank, own_rank, shares_folder
 
 Format = Literal["safetensors", "npy"]
 _IN_SAFETENSORS = (
@@ -33,22 +36,39 @@ _writers: dict[str, Writer] = {}
 
 
 class Writer:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, rank: Rank | None) -> None:
         self._folder, self._manifest = folder, os.path.join(folder, recording.MANIFEST)
         self._keys: set[str] = set()
+        self._earlier: set[str] = set()
+        self._files: dict[tuple[object, ...], str] = {}  # by content
         self._repeats: dict[str, int] = {}
         self._warned: set[str] = set()
+        self._file_prefix = ""
         self.users, self.broken, self.has_run = 0, False, False
-        if os.path.exists(self._manifest):
-            events, complete = recording.read_events(FileSource(self._manifest))
-            if not complete:
-                raise TensorDiffError(f"{folder}: its recording is incomplete; {_ADVICE}")
-            self._earlier = {event["key"] for event in events if "key" in event}
-            self.stamp = self._stamp()
-        else:
-            self._earlier = set()
-            os.makedirs(folder, exist_ok=True)
-            self.append({"format": recording.FORMAT, "version": recording.VERSION}, "x")
+        os.makedirs(folder, exist_ok=True)
+        if self._begin(rank):
+            return
+        if rank and shares_folder(folder, rank):
+            self._manifest = os.path.join(folder, recording.manifest_of_rank(rank.number))
+            self._file_prefix = f"rank{rank.number}-"
+            if self._begin(rank):
+                return
+        earlier = recording.read_manifest(FileSource(self._manifest))
+        if not earlier.is_complete:
+            raise TensorDiffError(f"{folder}: its recording is incomplete; {_ADVICE}")
+        self._earlier = {event["key"] for event in earlier.events if "key" in event}
+        self.stamp = self._stamp()
+
+    def _begin(self, rank: Rank | None) -> bool:
+        """False if the manifest is there already."""
+        header = {"format": recording.FORMAT, "version": recording.VERSION}
+        try:
+            self.append(
+                header | {"rank": rank.number, "world": rank.world} if rank else header, "x"
+            )
+        except FileExistsError:
+            return False
+        return True
 
     def _stamp(self) -> tuple[int, int]:
         status = os.stat(self._manifest)
@@ -76,7 +96,9 @@ class Writer:
             self._repeats[name] = count = self._repeats.get(name, 0) + 1
         return name if count == 1 else f"{name}#{count}"
 
-    def write(self, prefix: str, value: Any, preferred: Format = "safetensors") -> None:
+    def write(
+        self, prefix: str, value: Any, preferred: Format = "safetensors", call: Call | None = None
+    ) -> None:
         """Every leaf of a nest, under `prefix`."""
         dump = dump_of_object(value, prefix, with_attributes=False)
         items = dump.items.values()
@@ -95,7 +117,8 @@ class Writer:
                 while key in self._keys:
                     key = self.unused(item.key)
                 self._keys.add(key)
-                self.append({"key": key, **self._store(key, item.leaf, preferred)})
+                event = {"key": key, **self._store(key, item.leaf, preferred)}
+                self.append(event | recording.encode_call(call) if call else event)
 
     def _store(self, key: str, leaf: Any, preferred: Format) -> dict[str, Any]:
         if not isinstance(leaf, Tensor):
@@ -107,15 +130,25 @@ class Writer:
         if suffix == "npy" and not has_npy_type:
             self.warn(f"{leaf.dtype} fits no file format, and is stored as float32")
             array = array.astype(np.float32)
-        name = f"{len(self._earlier) + len(self._keys):06d}-{file_name_for(key)}.{suffix}"
+        if array.dtype.kind in "OT":
+            array = array.astype(str)
+        digest = hashlib.sha256(
+            array.reshape(-1).view(np.uint8).data if array.nbytes else b""
+        ).digest()
+        content = array.dtype, array.shape, suffix, digest
+        if content in self._files:
+            return {"file": self._files[content]}
+        number = len(self._earlier) + len(self._keys)
+        name = f"{self._file_prefix}{number:06d}-{file_name_for(key)}.{suffix}"
         path = os.path.join(self._folder, name)
         with open(path, "xb") as file:
             if suffix == "npy":
-                np.save(file, array.astype(str) if array.dtype.kind in "OT" else array)
+                np.save(file, array)
             else:
                 from safetensors.numpy import save
 
                 file.write(save({keys.BARE_KEY: array}))
+        self._files[content] = name
         return {"file": name}
 
 
@@ -129,9 +162,10 @@ def writing(location: str | os.PathLike[str], fresh: bool) -> Iterator[Writer]:
     with _lock:
         writer = _writers.get(folder)
         if writer is None or not writer.is_current:
-            _check_vacant(folder, fresh)
+            rank = own_rank()
+            _check_vacant(folder, fresh, rank)
             try:
-                writer = _writers[folder] = Writer(folder)
+                writer = _writers[folder] = Writer(folder, rank)
             except (OSError, FormatError) as error:
                 raise TensorDiffError(f"{folder}: cannot record there: {cause_of(error)}") from None
         elif fresh and writer.has_run:
@@ -151,10 +185,13 @@ def writing(location: str | os.PathLike[str], fresh: bool) -> Iterator[Writer]:
             writer.append({"complete": True})
 
 
-def _check_vacant(folder: str, fresh: bool) -> None:
+def _check_vacant(folder: str, fresh: bool, rank: Rank | None = None) -> None:
     try:
         names = os.listdir(folder) if os.path.lexists(folder) else []
     except OSError as error:
         raise TensorDiffError(f"{folder}: cannot record there: {cause_of(error)}") from None
+    if rank and recording.MANIFEST in names and shares_folder(folder, rank):
+        if recording.manifest_of_rank(rank.number) not in names:
+            return
     if names and (fresh or recording.MANIFEST not in names):
         raise TensorDiffError(f"{folder}: it is not empty, and nothing is overwritten; {_ADVICE}")

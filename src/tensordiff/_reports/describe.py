@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from .._core.phrases import counted
-from .._core.results import Drift, Element, Entry, Logits, NormLimits, Quantization, Stats
+from .._core.results import Drift, Element, Entry, Logits, LogProbs, NormLimits, Quantization, Stats
 from .text import distinct, number, percent, rounded_up, type_text, value_text
 
 
@@ -71,6 +71,11 @@ def drift_text(drift: Drift) -> str:
         parts.append(
             f"worst row {number(drift.worst_row)} (limit {number(drift.worst_row_limit, 2)})"
         )
+        if drift.later_tokens > (drift.later_tokens_limit or drift.later_tokens):
+            limit = number(drift.later_tokens_limit, 2)
+            parts.append(f"later tokens {number(drift.later_tokens)} (limit {limit})")
+    if drift.from_token:
+        parts.append(f"starting at token {drift.from_token:,}")
     if abs(drift.gain - 1) > drift.gain_limit:
         parts.append(
             f"scaled by about {number(drift.gain, 4 if abs(drift.gain - 1) > 0.01 else 7)}"
@@ -87,6 +92,16 @@ def logits_text(logits: Logits) -> str:
         f"top-1 agreement {percent(logits.top1_agreement)},"
         f" top-{logits.top_k} overlap {percent(logits.topk_overlap)},"
         f" KL mean {number(logits.kl_mean)}, max {number(logits.kl_max)}"
+    )
+
+
+def log_probs_text(found: LogProbs) -> str:
+    return (
+        f"log-probabilities of {counted(found.tokens, 'token')}: difference mean"
+        f" {number(found.mean_diff)}, mean size {number(found.mean_abs)}, worst"
+        f" {number(found.max_abs)}; ratio {number(found.ratio_mean, 4)}, from"
+        f" {number(found.ratio_min)} to {number(found.ratio_max)}; KL estimate {number(found.kl)},"
+        f" in the worst sequence {number(found.kl_worst_sequence)}"
     )
 
 
@@ -114,6 +129,8 @@ def details(entry: Entry, with_advice: bool = True) -> list[str]:
         return [entry.error]
     if entry.trace:
         texts.append(drift_text(entry.trace))
+    elif entry.log_probs and not (entry.tolerance or entry.norm_limits):
+        texts += ["outside --max-kl"] if "values" in entry.reasons else []
     elif entry.logits and not entry.tolerance:
         gate = ": outside --min-top1 or --max-kl" if "values" in entry.reasons else ""
         texts.append(logits_text(entry.logits) + gate)
@@ -128,6 +145,8 @@ def details(entry: Entry, with_advice: bool = True) -> list[str]:
         texts.append(
             f"{stats.mismatched:,} of {counted(stats.count, 'element')} {verb} ({share}){figures}"
         )
+    if entry.log_probs and entry.status != "equal":
+        texts.append(log_probs_text(entry.log_probs))
     if "shape" in entry.reasons and entry.expected and entry.actual:
         means = entry.expected.mean, entry.actual.mean
         shown = f"; means {' -> '.join(map(number, means))}" if None not in means else ""

@@ -78,6 +78,13 @@ def _trace(report: Report) -> Iterator[str]:
         yield _section(
             "Error against depth", [_wrap("div", [chart, _tag("p", legend, "muted")], "card")]
         )
+    if report.trace and report.trace.ordered and (chart := svg.token_chart(report)):
+        legend = (
+            f"Tokens down, entries across; {svg.HEAT_DECADES} decades of each token's worst row."
+        )
+        yield _section(
+            "Error by layer and token", [_wrap("div", [chart, _tag("p", legend, "muted")], "card")]
+        )
 
 
 def _picture(entry: Entry, picture: Picture) -> str:

@@ -26,7 +26,12 @@ def divergence_text(report: Report) -> list[str]:
     if found is None:
         return []
     module = f"module {found.module}" if found.module else "the model's own forward code"
-    if found.input_ok:
+    if found.unexposed:
+        hidden = some(found.unexposed, 2)
+        texts = [f"Actual does not expose {hidden}, which came just before, so look in {module}."]
+    elif found.key.endswith(".grad") and found.module is not None:
+        texts = [f"The forward pass agrees, so look in the backward pass of {module}."]
+    elif found.input_ok:
         texts = [f"Its input was still good, so look in {module}."]
     elif found.input_ok is False and found.module is not None:
         texts = [f"This input is already wrong, and no module returned it: look in {module}."]
@@ -36,6 +41,11 @@ def divergence_text(report: Report) -> list[str]:
         texts = ["The runs were fed different data here. In generation, feed both the same tokens."]
     else:
         texts = ["Every earlier entry, and so its input, is within rounding noise."]
+        texts += [f"Look in {module}."] if found.module else []
+    if found.actual_key is None:
+        texts.insert(0, "Nothing in actual resembles it.")
+    elif found.actual_module and found.actual_key != found.key:
+        texts.append(f"In actual it belongs to {found.actual_module}.")
     if "drop" in (found.module or "").rpartition(".")[2]:
         texts.append("Dropout is random until you call model.eval().")
     if found.last_good and not found.input_ok:
@@ -66,7 +76,10 @@ def verdict(report: Report) -> str:
         return f"{word}: {report.trouble}"
     summary, parts = report.summary, []
     for status in ("error", "different", "missing", "unexpected", "close", "equal"):
-        if count := summary[status]:
+        if report.trace and report.trace.aligned and status in ("missing", "unexpected"):
+            if count := sum(e.status == status and e.failed for e in report.entries):
+                parts.append(f"{count:,} {status}")
+        elif count := summary[status]:
             lone = status in ("missing", "unexpected")
             allowed = (
                 sum(e.status == status and not e.failed for e in report.entries) if lone else 0

@@ -6,14 +6,15 @@ import base64
 import math
 import struct
 import zlib
+from collections import Counter
 from collections.abc import Callable, Sequence
 from html import escape
 
-from .._core.results import Histogram, Report
+from .._core.results import Entry, Histogram, Report
 from .text import number, safe
 
 _WIDTH, _HEIGHT = 300, 110
-_MOST_POINTS = 1000
+_MOST_POINTS, _MOST_COLUMNS = 1000, 470
 HEAT_DECADES = 3
 
 
@@ -48,6 +49,10 @@ def histogram(found: Histogram, classes: Sequence[str], tick: Callable[[float], 
 
 
 def heat_map(heat: Sequence[Sequence[float]]) -> str:
+    return f'<img class="heat" alt="heat map of errors" src="{_heat_image(heat)}">'
+
+
+def _heat_image(heat: Sequence[Sequence[float]]) -> str:
     """A PNG whose opacity is the error, so that it works on a light and a dark page."""
     peak = max((cell for row in heat for cell in row if cell < math.inf), default=0.0)
 
@@ -70,8 +75,54 @@ def heat_map(heat: Sequence[Sequence[float]]) -> str:
         + chunk(b"IDAT", zlib.compress(rows))
         + chunk(b"IEND", b"")
     )
-    data = base64.b64encode(png).decode()
-    return f'<img class="heat" alt="heat map of errors" src="data:image/png;base64,{data}">'
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+
+
+def token_chart(report: Report) -> str:
+    """Entries across and tokens down, each cell as dark as that token's error."""
+    lengths = Counter(entry._by_token[-1][0] for entry in report.entries if entry._by_token)
+    if not lengths:
+        return ""
+    last = lengths.most_common(1)[0][0]
+    entries = [e for e in report.entries if e._by_token and e._by_token[-1][0] == last]
+    stride = -(-len(entries) // _MOST_COLUMNS)
+    columns = [
+        [
+            max(errors)
+            for errors in zip(
+                *(dict(e._by_token).values() for e in entries[at : at + stride]), strict=False
+            )
+        ]
+        for at in range(0, len(entries), stride)
+    ]
+    left, width, height = 46, 940, 220
+    source = _heat_image(list(zip(*columns, strict=False)))
+    shapes = [
+        f'<image class="pixels" x="{left}" y="24" width="{width}" height="{height}"'
+        f' preserveAspectRatio="none" href="{source}"/>'
+    ]
+    starts = [start for start, _ in entries[0]._by_token]
+    for row in range(0, len(starts), -(-len(starts) // 8)):
+        y = 28 + height * (row + 0.5) / len(starts)
+        shapes.append(_label(left - 6, y, str(starts[row]), "end"))
+    return _over_entries("error by layer and token", entries, report, shapes)
+
+
+def _over_entries(label: str, entries: Sequence[Entry], report: Report, shapes: list[str]) -> str:
+    """Finishes a chart whose horizontal axis is these entries."""
+    left, width, height = 46, 940, 220
+    for at, entry in enumerate(entries):
+        if report.first_divergence and entry.key == report.first_divergence.key:
+            x = left + 6 + (width - 12) * at / max(len(entries) - 1, 1)
+            shapes.append(f'<path class="first" d="M{x:.1f} 18v{height + 6}"/>')
+            shapes.append(
+                _label(x, 12, entry.key[:70], "start" if 2 * at < len(entries) else "end")
+            )
+    shapes += [
+        _label(left, height + 44, "first entry"),
+        _label(left + width, height + 44, "last entry", "end"),
+    ]
+    return _svg(label, left + width, height + 50, shapes)
 
 
 def depth_chart(report: Report) -> str:
@@ -108,14 +159,4 @@ def depth_chart(report: Report) -> str:
             f' cx="{x(at):.1f}" cy="{y(drift.error):.1f}" r="2.5">'
             f"<title>{escape(safe(entry.key[:100]))}: {number(drift.error)}</title></circle>"
         )
-    for at, (entry, _) in enumerate(traced):
-        if report.first_divergence and entry.key == report.first_divergence.key:
-            shapes.append(f'<path class="first" d="M{x(at):.1f} 18v{height + 6}"/>')
-            shapes.append(
-                _label(x(at), 12, entry.key[:70], "start" if 2 * at < len(traced) else "end")
-            )
-    shapes += [
-        _label(left, height + 44, "first entry"),
-        _label(left + width, height + 44, "last entry", "end"),
-    ]
-    return _svg("error against depth", left + width, height + 50, shapes)
+    return _over_entries("error against depth", [entry for entry, _ in traced], report, shapes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -81,6 +82,9 @@ class _Page:
         if report.trace:
             yield terminal_figures.depth_chart(report, view.width)
         yield from self._logits()
+        passing = (e for e in report.entries if e.log_probs and e.status == "close")
+        for entry in () if view.everything else itertools.islice(passing, 2):
+            yield self._entry(entry, 0, lead="Within their limits: ")
         schemes = scheme_texts(report, most_hurt=10 if view.everything else 2)
         yield _titled(
             "Within their quantization", [line for text in schemes for line in self.prose(text, 2)]
@@ -122,6 +126,7 @@ class _Page:
         rule = rule_for(group, self._report)
         # Once the cause accounts for every value, the figures add nothing.
         is_clear = any(f.rule or f.kind in _WHOLE_CAUSES for f in group.findings)
+        is_clear &= not worst.log_probs
         if len(group.entries) == 1:
             lines = self._entry(worst, 2, figures=not is_clear)
             if not _only_repeats_the_worst_index(worst):
@@ -169,7 +174,10 @@ class _Page:
         return lines + _more(sum(len(members) for _, members in patterns[_LISTED:]))
 
     def _one_sided(self, status: str, title: str) -> list[Line]:
-        entries = self._with(status)
+        entries, report = self._with(status), self._report
+        if report.trace and report.trace.aligned:  # the others are counted at the end
+            first = report.first_divergence and report.first_divergence.key
+            entries = [entry for entry in entries if entry.failed and entry.key != first]
         allowed = not any(entry.failed for entry in entries)
         most = 2 if allowed or self._report.suggestions else _LISTED
         lines, shown = list[Line](), 0

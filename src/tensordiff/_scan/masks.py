@@ -24,13 +24,18 @@ class RowMask(NamedTuple):
         return np.broadcast_to(self.aligned, self.rows)[box.slices[:-1]].reshape(-1)
 
 
+def is_of_a_parameter(key: str) -> bool:
+    """Such a tensor has no token axis, whatever its shape."""
+    return _OF_A_PARAMETER.search(key) is not None
+
+
 def row_mask(mask: Array | None, key: str, shape: Shape) -> RowMask | None:
     """None when the mask does not fit the tensor, or its token axis is in doubt.
 
     A mask of [batch, tokens] fits [batch, tokens, ..., width], [batch, heads, tokens, width]
     and [batch * tokens, width].
     """
-    if mask is None or _OF_A_PARAMETER.search(key):
+    if mask is None or is_of_a_parameter(key):
         return None
     rows = shape[:-1]
     if mask.ndim == 2 and rows == (*mask.shape, mask.shape[1]):  # as many heads as tokens

@@ -15,15 +15,23 @@ from .._kernel.tally import Bounds
 from .._pairing.pair import Pair
 from .._scan.jobs import Workers
 from .._scan.masks import row_mask
+from .._scan.rows import Rows
 from .._scan.scan import scan
 from .._scan.task import Task
-from .rows import RowErrors, Rows, have_rows
+from .rows import RowErrors, have_rows, row_errors
+from .tokens import Tokens
 
 _ROUGH = 0.25
 
 
+def _figures(rows: Rows, tokens: Tokens) -> RowErrors:
+    return row_errors(rows.table(), tokens)._replace(by_token=None, by_position=None)
+
+
 class Baseline:
-    def __init__(self, pairs: Sequence[Pair], mask: Array | None, workers: Workers) -> None:
+    def __init__(
+        self, pairs: Sequence[Pair], mask: Array | None, tokens: Tokens, workers: Workers
+    ) -> None:
         """`pairs` are those of the reference and the good run. They are read at once."""
         tasks = {}
         for pair in pairs:
@@ -35,7 +43,7 @@ class Baseline:
                 )
         outcomes = scan(list(tasks.values()), workers)
         self._errors: dict[str, RowErrors | Fault] = {
-            key: outcome if isinstance(outcome, Fault) else outcome.needed(Rows).result()
+            key: outcome if isinstance(outcome, Fault) else _figures(outcome.needed(Rows), tokens)
             for key, outcome in zip(tasks, outcomes, strict=True)
         }
         self._asked: dict[str, RowErrors | None] = {}

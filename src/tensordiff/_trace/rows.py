@@ -3,29 +3,37 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
-from .._core.boxes import Shape
 from .._core.dtypes import Array
 from .._core.tensor import Tensor
-from .._kernel.rows import row_sums
-from .._scan.chunk import Accumulator, Chunk
-from .._scan.masks import RowMask
+from .._scan.rows import ENERGY, ERROR, FEW_VALUES, PRODUCT, RowTable
+from .tokens import TokenRows, Tokens
 
-MOST_ROWS = 1 << 18
-_SHORT_ROW, _FEW_VALUES, _PLANES_VALUES = 64, 16, 256
-_ENERGY, _ERROR, _PRODUCT, _UNMATCHED = range(4)
+_SHORTEST_TAIL, _CUTS = 8, 8
+
+
+class Tail(NamedTuple):
+    """The cut after which the tokens are furthest off, compared with those before it."""
+
+    before: float = 0.0  # the upper quartile of the errors before it
+    after: float = 0.0  # the lower quartile of those after it
 
 
 class RowErrors(NamedTuple):
     median: float = 0.0
     worst: float = 0.0
     gain: float = 1.0  # the median factor that fits an expected row to the actual one
+    size: float = 0.0  # the root mean square of a typical row of expected
+    tail: Tail = Tail()
+    by_token: Array | None = None  # each token's worst row
+    by_position: Array | None = None  # the worst of the tokens at each place of a sequence
     nonfinite: int = 0  # rows with a NaN or infinity that the other side lacks
     fills: int = 0  # elements that differ only in how they spell "masked"
     masked: bool = False
+    share: float = 1.0  # of the rows that were not left out as rerouted
 
 
 def have_rows(expected: Tensor, actual: Tensor) -> bool:
@@ -34,135 +42,91 @@ def have_rows(expected: Tensor, actual: Tensor) -> bool:
     return inexact and expected.shape == actual.shape and expected.size > 0
 
 
-def _row_length(shape: Shape) -> int:
-    size, length = math.prod(shape), shape[-1] if shape else 1
-    if len(shape) >= 4 and length < _SHORT_ROW:
-        # An image's line is too few values, mostly zeros after a ReLU; take whole planes.
-        length *= shape[-2]
-        length *= -(-_PLANES_VALUES // length)
-    return length * -(-size // length // MOST_ROWS)
+def row_errors(table: RowTable, tokens: Tokens | None, left_out: Array | None = None) -> RowErrors:
+    """Without `tokens`, the rows are not tokens. `left_out` marks the tokens that have no say."""
+    sums, rows, share = table.sums, None, 1.0
+    if tokens is not None and table.shape[-1:] == (table.length,):
+        numbers = np.arange(len(sums)) if table.numbers is None else table.numbers
+        rows = tokens.of_rows(table.shape, numbers)
+    if rows and left_out is not None and rows.total == len(left_out) and table.numbers is None:
+        kept = ~left_out[rows.numbers]
+        sums, share = sums * kept[:, None], float(kept.mean())
+    if len(table.contenders) and not sums[:, ENERGY].any():
+        sums, rows = table.contenders, None
+    errors = RowErrors(
+        nonfinite=table.nonfinite, fills=table.fills, masked=table.masked, share=share
+    )
+    errors = _with_figures(errors, table, sums, rows)
+    energy, error = table.apart
+    of_fills = math.sqrt(error / energy) if 0 < energy < math.inf else 0.0
+    return errors._replace(median=max(errors.median, of_fills), worst=max(errors.worst, of_fills))
 
 
-class Rows(Accumulator):
-    """Keeps the sums of at most MOST_ROWS rows.
-
-    Past that, neighbouring rows count as one. Under a mask they cannot, so there the medians come
-    from a sample, and every row that could turn out the worst is kept beside it.
-    """
-
-    in_order = True
-
-    def __init__(self, shape: Shape, mask: RowMask | None) -> None:
-        self._mask = mask
-        self._length = shape[-1] if mask else _row_length(shape)
-        count = math.prod(shape) // self._length
-        kept = np.count_nonzero(mask.aligned) * count // mask.aligned.size if mask else 0
-        self._sample_step = max(-(-int(kept) // MOST_ROWS), 1)
-        self.whole_rows = mask is not None and count > MOST_ROWS
-        self._pieces: list[tuple[int, Array]] = []  # the number of a row, and sums from there on
-        self._contenders = np.empty((0, 4))
-        self._fills = self._unsampled_nonfinite = 0
-
-    def feed(self, chunk: Chunk) -> None:
-        first, phase = divmod(chunk.start, self._length)
-        expected, actual = chunk.sides
-        sums, fills = row_sums(expected, actual, chunk.bounds, chunk.tally, self._length, phase)
-        self._fills += fills
-        if self._mask:
-            sums[~self._mask.kept(chunk.box)] = 0  # a row of zeros has no say
-        if self.whole_rows:
-            self._unsampled_nonfinite += int(np.count_nonzero(sums[:, _UNMATCHED]))
-            self._contenders = _could_be_worst(np.concatenate([self._contenders, sums]))
-            sums = self._sampled(first, sums)
-        self._pieces.append((first, sums))
-
-    def _sampled(self, first: int, sums: Array) -> Array:
-        """One row of each `_sample_step`, at a place that varies so as to follow no pattern."""
-        step = self._sample_step
-        groups = np.arange(first // step, (first + len(sums) - 1) // step + 1)
-        rows = groups * step + (groups * 2654435761 >> 16) % step - first
-        sample = sums[rows[(rows >= 0) & (rows < len(sums))]]
-        return sample[(sample[:, _ENERGY] != 0) | (sample[:, _ERROR] != 0)]
-
-    def merge(self, later: Self) -> None:
-        self._pieces += later._pieces
-        self._fills += later._fills
-        self._unsampled_nonfinite += later._unsampled_nonfinite
-        if len(later._contenders):
-            self._contenders = _could_be_worst(
-                np.concatenate([self._contenders, later._contenders])
-            )
-
-    def _joined(self) -> Array:
-        if self.whole_rows:
-            return np.concatenate([piece for _, piece in self._pieces])
-        last, last_sums = self._pieces[-1]
-        sums = np.zeros((last + len(last_sums), 4))
-        for first, piece in self._pieces:
-            sums[first : first + len(piece)] += piece
-        return sums
-
-    def result(self) -> RowErrors:
-        sums = self._joined()
-        if len(self._contenders) and not sums[:, _ENERGY].any():
-            sums = self._contenders
-        median, worst, gain = _summary(sums, self._contenders, self._length)
-        return RowErrors(
-            median=median,
-            worst=worst,
-            gain=gain,
-            nonfinite=self._unsampled_nonfinite or int(np.count_nonzero(sums[:, _UNMATCHED])),
-            fills=self._fills,
-            masked=self._mask is not None,
-        )
-
-
-def _could_be_worst(sums: Array) -> Array:
-    """The worst row has the largest error / max(energy, floor), for a floor that is not yet known.
-
-    So a row is out when another has both a larger error and a larger error / energy.
-    """
-    error = sums[:, _ERROR]
-    with np.errstate(all="ignore"):
-        relative = np.nan_to_num(error / sums[:, _ENERGY], nan=0.0, posinf=np.inf)
-    # Two rows rule out nearly all the others, before the sort.
-    by_error, by_relative = error.argmax(), relative.argmax()
-    left = np.flatnonzero((relative > relative[by_error]) & (error > error[by_relative]))
-    left = np.concatenate([[by_error, by_relative], left])
-    left = left[np.argsort(-error[left], kind="stable")]
-    best_so_far = np.maximum.accumulate(relative[left])
-    return sums[left[np.concatenate([[True], best_so_far[1:] > best_so_far[:-1]])]]
-
-
-def _summary(sums: Array, contenders: Array, length: int) -> tuple[float, float, float]:
-    """The median and the worst relative error, and the gain."""
-    energy, product = sums[:, _ENERGY], sums[:, _PRODUCT]
+def _with_figures(
+    errors: RowErrors, table: RowTable, sums: Array, rows: TokenRows | None
+) -> RowErrors:
+    energy, product, is_long = sums[:, ENERGY], sums[:, PRODUCT], table.length >= FEW_VALUES
     live = energy > 0
     if not live.any():
-        worst = math.inf if sums[:, _ERROR].any() else 0.0
-        return worst, worst, 1.0
+        worst = math.inf if sums[:, ERROR].any() else 0.0
+        return errors._replace(median=worst, worst=worst)
     with np.errstate(all="ignore"):
         # A near-zero row carries the rounding noise of its neighbours, a short row more so.
-        typical = _median(energy[live])
-        floor = typical / 4 if length >= _FEW_VALUES else max(typical, energy[live].mean())
+        typical = _quantile(energy[live], 0.5)
+        floor = typical / 4 if is_long else max(typical, energy[live].mean())
         relative = _relative_errors(sums, floor)
-        worst = _relative_errors(contenders, floor).max(initial=relative.max())
         strong = energy >= typical
-        # The gain of a few values is only their error again.
-        gain = _median(product[strong] / energy[strong]) if length >= _FEW_VALUES else 1.0
-    return _median(relative[live]), float(worst), gain
+        errors = errors._replace(
+            median=_quantile(relative[live], 0.5),
+            worst=float(_relative_errors(table.contenders, floor).max(initial=relative.max())),
+            # The gain of a few values is only their error again.
+            gain=_quantile(product[strong] / energy[strong], 0.5) if is_long else 1.0,
+            size=math.sqrt(typical / table.length),
+        )
+    if rows is None:
+        return errors
+    if table.numbers is None:
+        errors = errors._replace(by_token=_largest(rows.numbers, relative))
+    if rows.is_certain and rows.positions.max() < 1 << 22:
+        errors = errors._replace(by_position=_largest(rows.positions, relative))
+    # The later rows of attention weights are longer, and noisier for that alone.
+    if is_long and len(table.shape) <= 3:
+        errors = errors._replace(tail=_tail(rows.positions[live], relative[live]))
+    return errors
+
+
+def _largest(groups: Array, values: Array) -> Array:
+    found = np.zeros(int(groups.max()) + 1)
+    np.maximum.at(found, groups, values)
+    return found
+
+
+def _tail(positions: Array, errors: Array) -> Tail:
+    step = -(-len(errors) // 4096)  # quartiles need no more
+    order = np.argsort(positions, kind="stable")[::step]
+    positions, errors = positions[order], errors[order]
+    length = int(positions[-1]) + 1
+    # Where more than three quarters are off, so is the median.
+    first, last = max(length // 4, _SHORTEST_TAIL), length - _SHORTEST_TAIL
+    if first > last:
+        return Tail()
+    cuts = np.searchsorted(positions, length - np.geomspace(length - first, length - last, _CUTS))
+    tails = [
+        Tail(_quantile(errors[:cut], 0.75), _quantile(errors[cut:], 0.25))
+        for cut in set(cuts.tolist())
+        if min(cut, len(errors) - cut) * step >= _SHORTEST_TAIL and 0 < cut < len(errors)
+    ]
+    return max(tails, key=lambda tail: tail.after / (tail.before + 1e-30), default=Tail())
 
 
 def _relative_errors(sums: Array, floor: float) -> Array:
-    relative = np.sqrt(sums[:, _ERROR] / np.maximum(sums[:, _ENERGY], floor))
+    relative = np.sqrt(sums[:, ERROR] / np.maximum(sums[:, ENERGY], floor))
     return np.where(np.isnan(relative), np.inf, relative)
 
 
-def _median(values: Array) -> float:
-    # np.median takes several times as long, and imports numpy.ma.
-    ordered, count = np.sort(values), len(values)
-    if not count or math.isnan(ordered[-1]):
+def _quantile(values: Array, share: float) -> float:
+    # np.quantile takes several times as long, and imports numpy.ma.
+    ordered, place = np.sort(values), (len(values) - 1) * share
+    if not len(values) or math.isnan(ordered[-1]):
         return math.nan
-    return float(
-        ordered[count // 2] if count % 2 else ordered[count // 2 - 1 : count // 2 + 1].mean()
-    )
+    return float(ordered[math.floor(place)] / 2 + ordered[math.ceil(place)] / 2)

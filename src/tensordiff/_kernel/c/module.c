@@ -114,7 +114,7 @@ static PyObject *row_sums(PyObject *module, PyObject *args) {
     Py_ssize_t length, phase;
     int careful;
     FillLevels levels;
-    double respelled;
+    Fills fills;
     if (!PyArg_ParseTuple(args, "IOnnp(ddd)O", &loops, &given, &length, &phase, &careful,
                           &levels.expected, &levels.actual, &levels.any, &out))
         return NULL;
@@ -123,9 +123,9 @@ static PyObject *row_sums(PyObject *module, PyObject *args) {
     size_t rows = call.failed ? 0 : (phase + pair.count + length - 1) / length;
     double *sums = eight_byte_items(&call, out, PyBUF_WRITABLE, 4 * rows);
     if (ready(&call, loops)) {
-        WITHOUT_GIL(respelled = LOOPS[loops]->row_sums(&pair, length, phase, careful ? &levels : NULL, sums))
+        WITHOUT_GIL(fills = LOOPS[loops]->row_sums(&pair, length, phase, careful ? &levels : NULL, sums))
     }
-    return finish(&call, &respelled, sizeof respelled);
+    return finish(&call, &fills, sizeof fills);
 }
 
 static PyObject *group_sums(PyObject *module, PyObject *args) {

@@ -1,29 +1,34 @@
 /* Sums along the rows of a matrix, and down its columns. */
 
-/* Zeroes what fills a mask or is not finite, and counts the fills that are spelled differently.
+/* Zeroes what fills a mask or is not finite, and adds the fills to their own sums.
  * Marks what the other side does not match, and returns how much that is. */
 TARGET static double NAME(scrub)(
     const Pair *pair, const FillLevels *levels, size_t count,
-    double *expected, double *actual, double *unmatched, double *respelled_fills
+    double *expected, double *actual, double *unmatched, Fills *fills
 ) {
     const Mask equal_nan = (Mask){0} - !!pair->equal_nan;
     const Vector ordinary = SPLAT(-levels->any);
-    Vector respelled = {0}, all_unmatched = {0};
+    Vector respelled = {0}, energy = {0}, error = {0}, all_unmatched = {0};
     for (size_t i = 0; i < count; i += LANES) {
         Vector e = AT(expected + i), a = AT(actual + i);
         AT(unmatched + i) = SPLAT(0.0);
         if (ALL_AT_MOST(ABS(e) + ABS(a), ordinary)) continue;
         Mask fill = (Mask)((e < levels->expected) | (a < levels->actual));
-        fill &= (Mask)((e < levels->any) & (a < levels->any));
+        Mask low = (Mask)((e < levels->any) & (a < levels->any));
+        fill &= low;
         fill &= ~(Mask)((ABS(a) == INFINITY) & (e > levels->expected));
         Mask finite = FINITE(e) & FINITE(a);
         Mask same = fill | (Mask)(e == a) | ((Mask)((e != e) & (a != a)) & equal_nan);
         respelled += ONES(fill & (Mask)(e != a));
         all_unmatched += AT(unmatched + i) = ONES(~finite & ~same);
+        Mask apart = low & finite & ~fill & (Mask)(ABS(a - e) * 64.0 <= ABS(e));
+        energy += KEEP(apart, e * e), error += KEEP(apart, (a - e) * (a - e));
+        fill |= apart;
         AT(expected + i) = KEEP(finite & ~fill, e);
         AT(actual + i) = KEEP(finite & ~fill, a);
     }
-    *respelled_fills += SUM_OF(respelled);
+    fills->respelled += SUM_OF(respelled);
+    fills->energy += SUM_OF(energy), fills->error += SUM_OF(error);
     return SUM_OF(all_unmatched);
 }
 
@@ -43,13 +48,13 @@ TARGET INLINE void NAME(add_to_row)(
 
 /* Adds four sums for each row: e², (a - e)², e·a, and unmatched NaN or infinity. The first row
  * has `phase` earlier elements. Without `levels`, all values are finite and none is a fill. */
-TARGET static double NAME(row_sums)(
+TARGET static Fills NAME(row_sums)(
     const Pair *pair, size_t length, size_t phase, const FillLevels *levels, double *row
 ) {
     SCRATCH(e);
     SCRATCH(a);
     SCRATCH(unmatched);
-    double respelled = 0;
+    Fills fills = {0};
     const int whole_vectors = !levels && (length | phase | pair->count) % LANES == 0;
     for (size_t start = 0; start < pair->count; start += BLOCK) {
         size_t count = smaller(BLOCK, pair->count - start);
@@ -60,7 +65,7 @@ TARGET static double NAME(row_sums)(
             DECODE(&pair->expected, start, count, 0, e);
             DECODE(&pair->actual, start, count, 0, a);
         }
-        double any_unmatched = levels ? NAME(scrub)(pair, levels, count, e, a, unmatched, &respelled) : 0;
+        double any_unmatched = levels ? NAME(scrub)(pair, levels, count, e, a, unmatched, &fills) : 0;
         for (size_t first = 0, stop; first < count; first = stop) {
             stop = smaller(count, first + length - phase);
             FOR_ITS_TYPES(block, NAME(add_to_row), first, stop, row)
@@ -71,7 +76,7 @@ TARGET static double NAME(row_sums)(
             if (phase == length) phase = 0, row += 4;
         }
     }
-    return respelled;
+    return fills;
 }
 
 TARGET static void NAME(project_block)(

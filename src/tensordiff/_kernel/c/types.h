@@ -55,6 +55,11 @@ typedef struct {
     double expected, actual, any;
 } FillLevels;
 
+/* How many fills are spelled differently; and e² and (a - e)² of those that nearly agree. */
+typedef struct {
+    double respelled, energy, error;
+} Fills;
+
 /* A matrix's weighted sums: across each row, and down each column. */
 typedef struct {
     size_t width;
@@ -72,7 +77,7 @@ typedef struct {
 typedef struct {
     const char *name;
     void (*tally)(const Pair *, Tally *);
-    double (*row_sums)(const Pair *, size_t length, size_t phase, const FillLevels *, double *);
+    Fills (*row_sums)(const Pair *, size_t length, size_t phase, const FillLevels *, double *);
     void (*group_sums)(const Pair *, size_t length, double *);
     void (*logits)(const Pair *, const Logits *);
     void (*project)(const Values *, size_t count, const Projection *);

@@ -1,0 +1,223 @@
+"""Turns each value of both runs into one row for each token that they have in common."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core import views
+from .._core.boxes import Shape
+from .._core.dtypes import Array
+from .._core.dump import Transform
+from .._core.notices import Caution, Notice, Staged
+from .._core.phrases import counted
+from .._core.tensor import Tensor
+from .sequences import SLOT, STEP, Common, Step, common_tokens, steps_of
+from .values import Value
+
+
+class LinedUp(NamedTuple):
+    expected: list[Value]
+    actual: list[Value]
+    positions: Array | None = None  # of each row's token in its sequence
+    lacking: int = 0  # tokens of expected that actual never saw
+
+
+class _Picked(views.BoxedTensor):
+    """Row `i` is row `rows[i]` of the matrix `pieces[sources[i]]`."""
+
+    def __init__(self, pieces: Sequence[Tensor], sources: Array, rows: Array) -> None:
+        super().__init__((len(rows), pieces[0].shape[1]), pieces[0].element_type)
+        self._pieces, self._sources, self._rows = pieces, sources, rows
+        self.seek_cost = pieces[0].seek_cost
+
+    def read_box(self, first: Shape, extents: Shape) -> Array:
+        wanted = slice(first[0], first[0] + extents[0])
+        sources, rows = self._sources[wanted], self._rows[wanted]
+        cuts = np.flatnonzero((np.diff(sources) != 0) | (np.diff(rows) != 1)) + 1
+        return np.concatenate(
+            [
+                self._pieces[sources[start]].read_box(
+                    (int(rows[start]), first[1]), (stop - start, extents[1])
+                )
+                for start, stop in itertools.pairwise([0, *cuts.tolist(), len(rows)])
+            ]
+        )
+
+
+class _Matrix(NamedTuple):
+    """A step's value with a row for each slot, or only for the slots listed."""
+
+    tensor: Tensor
+    slots: Array | None = None
+
+
+def _matrix(tensor: Tensor, step: Step) -> _Matrix | None:
+    """None where the token axis is in doubt."""
+    shape, batch, length = tensor.shape, step.batch, step.length
+    count = batch * length
+
+    def rows(source: Tensor, number: int) -> Tensor:
+        return views.reshape(source, (number, source.size // number))
+
+    if len(shape) >= 4 and length > 1 and shape[1:-1].count(length) > 1:
+        return None
+    if len(shape) == 4 and shape[0] == batch and shape[2] == length != shape[1]:
+        if shape[3] == length > 1:
+            return None  # attention weights, whose columns are tokens too
+        return _Matrix(rows(views.permute(tensor, (0, 2, 1, 3)), count))
+    if shape[:2] in ((batch, length), (1, count)) or (shape[:1] == (count,) and len(shape) <= 3):
+        return _Matrix(rows(tensor, count))
+    if len(shape) == 3 and shape[:2] == (length, batch):
+        return _Matrix(rows(views.permute(tensor, (1, 0, 2)), count))
+    if len(shape) == 3 and (shape[0], shape[2]) == (batch, length) and shape[1] > 1:
+        return _Matrix(rows(views.transpose(tensor), count))
+    return None
+
+
+def _of_last_tokens(tensor: Tensor, step: Step) -> _Matrix | None:
+    """An engine makes logits only where a sequence ends."""
+    ends = np.arange(1, step.batch + 1) * step.length - 1
+    if step.batch == 1 and step.positions is not None:
+        ends = np.append(np.flatnonzero(np.diff(step.positions[0]) != 1), ends)
+    if tensor.shape[:-1] not in ((len(ends),), (len(ends), 1)):
+        return None
+    if step.kept is not None and len(ends) == step.batch:
+        if tensor.shape[1:-1] != (1,):  # one row a sequence; a padded slot cannot stand for it
+            ends = ends - step.kept[:, ::-1].argmax(axis=1)
+    return _Matrix(views.reshape(tensor, (len(ends), tensor.shape[-1])), ends)
+
+
+class _Merged(NamedTuple):
+    """A key's values in all steps. For each common token: which piece has it, and in which row."""
+
+    values: list[Value]
+    pieces: list[Tensor]
+    sources: Array  # -1 where none has
+    rows: Array
+
+    @property
+    def width(self) -> int:
+        return self.pieces[0].shape[1]
+
+
+def _merged(key: str, steps: list[Step], tokens: Array, by_step: list[Array]) -> _Merged | None:
+    merged = _Merged([], [], np.full(len(tokens), -1), np.zeros(len(tokens), np.int64))
+    for step, its_tokens in zip(steps, by_step, strict=True):
+        if value := step.values.get(key):
+            matrix = _matrix(value.tensor, step) or _of_last_tokens(value.tensor, step)
+            if matrix is None:
+                return None
+            rows = tokens[its_tokens, SLOT]
+            if matrix.slots is not None:
+                has = np.isin(rows, matrix.slots)
+                its_tokens, rows = its_tokens[has], np.searchsorted(matrix.slots, rows[has])
+            merged.sources[its_tokens], merged.rows[its_tokens] = len(merged.pieces), rows
+            merged.values.append(value)
+            merged.pieces.append(matrix.tensor)
+    is_alike = len({(piece.shape[1], piece.dtype) for piece in merged.pieces}) == 1
+    return merged if is_alike and (merged.sources >= 0).any() else None
+
+
+class _Side:
+    def __init__(self, steps: list[Step], tokens: Array) -> None:
+        self._steps = steps
+        by_step = [np.flatnonzero(tokens[:, STEP] == number) for number in range(len(steps))]
+        keys = dict.fromkeys(key for step in steps for key in step.values)
+        self._merged: dict[str, _Merged | None] = {}
+        self._by_identity: dict[tuple[int, ...], _Merged | None] = {}
+        self._identities: dict[str, tuple[int, ...]] = {}
+        for key in keys:
+            identity = tuple(id(s.values[key].tensor) if key in s.values else 0 for s in steps)
+            if identity not in self._by_identity:
+                self._by_identity[identity] = _merged(key, steps, tokens, by_step)
+            self._identities[key] = identity
+        self.covered: dict[int, Array] = {}  # for each width, the most tokens that a value has
+        for merged in filter(None, self._by_identity.values()):
+            has = merged.sources >= 0
+            if has.sum() >= self.covered.get(merged.width, has).sum():
+                self.covered[merged.width] = has
+
+    def values(self, other: _Side) -> list[Value]:
+        """Each is cut to the tokens for which the other side has a value of its width."""
+        picked: dict[tuple[int, ...], Tensor] = {}
+        for identity, merged in self._by_identity.items():
+            if merged:
+                own = merged.sources >= 0
+                has = own & other.covered.get(merged.width, own)
+                has = has if has.any() else own
+                picked[identity] = _Picked(merged.pieces, merged.sources[has], merged.rows[has])
+        values = []
+        for key, identity in self._identities.items():
+            parts = [step.values[key] for step in self._steps if key in step.values]
+            if tensor := picked.get(identity):
+                steps = f" of {len(parts)} steps" if len(parts) > 1 else ""
+                how = Transform("part", f"{counted(tensor.shape[0], 'token')}{steps} lined up")
+                call = parts[0].call and parts[0].call._replace(step=None)
+                item = parts[0].item._replace(call=call).after(how, tensor)
+                parts = [Value(key, item, tensor, call, parts[0].by_name)]
+            values += parts
+        return values
+
+
+def _is_plain(steps: list[Step], tokens: Array) -> bool:
+    """Whether these are all its slots, in their order."""
+    slots = np.concatenate([np.arange(step.batch * step.length) for step in steps])
+    return np.array_equal(tokens[:, SLOT], slots) and bool((np.diff(tokens[:, STEP]) >= 0).all())
+
+
+def _needs_nothing(expected: list[Step], actual: list[Step], common: Common) -> bool:
+    if not (_is_plain(expected, common.expected) and _is_plain(actual, common.actual)):
+        return False
+    widths = [
+        {
+            (v.tensor.shape[-1], v.tensor.size)
+            for step in side
+            for v in step.values.values()
+            if v.is_float and v.tensor.shape
+        }
+        for side in (expected, actual)
+    ]
+    only_last = {
+        width for width, size in widths[1] - widths[0] if size < width * len(common.positions)
+    }
+    whole = {
+        width for width, size in widths[0] - widths[1] if size == width * len(common.positions)
+    }
+    return (
+        np.array_equal(common.expected[:, STEP], common.actual[:, STEP]) and not only_last & whole
+    )
+
+
+def line_up(expected: list[Value], actual: list[Value]) -> Staged[LinedUp]:
+    ours, theirs = steps_of(expected), steps_of(actual)
+    common = common_tokens(ours, theirs) if ours and theirs else None
+    if not (ours and theirs and common and len(common.positions)):
+        return Staged(LinedUp(expected, actual))
+    if _needs_nothing(ours, theirs, common):
+        return Staged(LinedUp(expected, actual))
+    first, second = _Side(ours, common.expected), _Side(theirs, common.actual)
+    lined = LinedUp(first.values(second), second.values(first), common.positions, common.lacking)
+    return Staged(lined, _notices(ours, theirs, common, first, second))
+
+
+def _notices(
+    ours: list[Step], theirs: list[Step], common: Common, first: _Side, second: _Side
+) -> list[Notice]:
+    count = len(common.positions)
+    text = f"--align lined up {counted(count, 'token')}"
+    for side, steps in (("expected", ours), ("actual", theirs)):
+        if spare := sum(step.batch * step.length for step in steps) - count:
+            text += f"; {spare:,} more of {side}, padding or not on the other side, are left out"
+    texts = [text]
+    if common.final:
+        texts.append("the last token of a sequence was never fed to actual, as in generation")
+    for width, has in first.covered.items():
+        if 0 < (shared := int((has & second.covered.get(width, has)).sum())) < has.sum():
+            texts.append(
+                f"actual has values of width {width:,} for {shared:,} of those tokens only"
+            )
+    return list(map(Caution, texts))

@@ -1,0 +1,39 @@
+"""One side's tensors, in the order in which they were made."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .._core.calls import Call
+from .._core.dump import Item
+from .._core.tensor import Tensor
+from .._pairing.pair import Pair
+
+
+class Value(NamedTuple):
+    key: str
+    item: Item
+    tensor: Tensor
+    call: Call | None
+    by_name: Pair  # what the rules made of its key
+
+    @property
+    def is_float(self) -> bool:
+        return self.tensor.element_type.inexact
+
+    @property
+    def is_result(self) -> bool:
+        return self.call is not None and self.call.is_result
+
+
+def values_of(pairs: Sequence[Pair], side: str, order: Sequence[str]) -> list[Value]:
+    """Its numeric tensors. Those that `order` does not list come last."""
+    places = {key: at for at, key in enumerate(order)}
+    values = []
+    for pair in pairs:
+        item: Item | None = getattr(pair, side)
+        if item and isinstance(item.leaf, Tensor) and item.leaf.element_type.numeric:
+            if item.leaf.size:
+                values.append(Value(pair.key, item, item.leaf, pair.call_of(item), pair))
+    return sorted(values, key=lambda value: places.get(value.item.key, len(places)))

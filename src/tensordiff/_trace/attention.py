@@ -1,0 +1,37 @@
+"""Where queries and keys are large, rounding their products moves the softmax a long way."""
+
+from __future__ import annotations
+
+import re
+
+from .._core.calls import Call
+
+_ROLES = {
+    "query": re.compile(r"(w|to_)?q(_proj|_lin)?|query|q_norm"),
+    "key": re.compile(r"(w|to_)?k(_proj|_lin)?|key|k_norm"),
+    "both": re.compile(r"(w|to_)?qkv(_proj)?|query_key_value|c_attn", re.IGNORECASE),
+}
+
+
+class Attention:
+    def __init__(self) -> None:
+        self._module: str | None = None
+        self._sizes: dict[str, float] = {}
+
+    def note(self, call: Call | None, size: float) -> None:
+        """Of an entry that passed."""
+        if call is None or call.role != "output" or call.is_gradient:
+            return
+        module, _, child = call.name.rpartition(".")
+        for role, names in _ROLES.items():
+            if names.fullmatch(child):
+                if module != self._module:
+                    self._module, self._sizes = module, {}
+                self._sizes |= dict.fromkeys(("query", "key") if role == "both" else (role,), size)
+
+    def amplification(self, call: Call | None) -> float:
+        """In units of rounding, the error to expect in what the attention's own code has made."""
+        if call is None or len(self._sizes) < 2:
+            return 0.0
+        maker = call.name if call.role == "output" else call.name.rpartition(".")[0]
+        return self._sizes["query"] * self._sizes["key"] if maker == self._module else 0.0
