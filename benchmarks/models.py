@@ -97,7 +97,8 @@ def bugs(linear, square, activation, wrong_activation, norm, eps, **more):
 
 def pretrained(kind):
     def load(name, dtype, attention):
-        return kind.from_pretrained(name, dtype=dtype, attn_implementation=attention)
+        torch.manual_seed(0)  # for any head that the checkpoint lacks
+        return kind.from_pretrained(name, attn_implementation=attention, dtype=dtype)
 
     return load
 
@@ -340,10 +341,18 @@ MODELS = {
             *("vit.layers.7.mlp.fc2", "vit.layers.4.attention.v_proj"),
             *("vit.layers.2.mlp.activation_fn", F.silu, "vit.layers.0.layernorm_before", 1e-5),
         ),
-        is_held_out=True,
     ),
-    "RoBERTa": Model(
-        "FacebookAI/roberta-base", BASE, padded_batch, bert_bugs(eps=1e-12), is_held_out=True
+    "RoBERTa": Model("FacebookAI/roberta-base", BASE, padded_batch, bert_bugs(eps=1e-12)),
+    "MPNet": Model(
+        "sentence-transformers/all-mpnet-base-v2",
+        BASE,
+        padded_batch,
+        bugs(
+            *("encoder.layer.7.output.dense", "encoder.layer.5.attention.attn.q"),
+            *("encoder.layer.2.intermediate.intermediate_act_fn", F.silu),
+            *("embeddings.LayerNorm", 1e-12),
+        ),
+        is_held_out=True,
     ),
     "DistilBERT": Model(
         "distilbert/distilbert-base-uncased",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -16,6 +17,7 @@ from .values import Value
 _CLEARLY_BETTER = 30.0
 _ANOTHER_QUANTITY = 0.3  # a miss this far would not have left the later values good
 _AS_NEAR = 1.5
+_SLACK = 3  # good pairs that may lie on the wrong side of a value: k and v may come before q
 _USUALLY = 4  # times as many layers in which a value pairs as in which it does not
 _BY_PLACE = float("inf")  # the distance of a pair that its place alone has made
 
@@ -150,22 +152,22 @@ class Alignment:
         ]
         hidden = Counter(_pattern(self.expected[at]) for at in lone if at in vouchers)
         self._pair_the_usual(lone, usual, hidden)
-        first_failure = min(
-            (
-                at
-                for at in self.pairs
-                if at not in trials or not trials[at].passed or self.pairs[at].distance == _BY_PLACE
-            ),
-            default=None,
-        )
+        failures = [
+            at
+            for at, pair in self.pairs.items()
+            if pair.distance == _BY_PLACE or not trials[at].passed
+        ]
         if last is not None and last not in self.pairs:
-            if first_failure is None and self._is_left_out_by_design(last, good):
+            if not failures and self._is_left_out_by_design(last, good):
                 self.unreached = last
                 return
             self._require(last, usual)
-            first_failure = last if first_failure is None else first_failure
-        if first_failure is not None:
-            suspects = (at for at in lone if at < first_failure and at not in vouchers)
+            failures.append(last)
+        if failures:  # what passes after a failure does so by dilution, and vouches for nothing
+            first = min(failures)
+            vouched = self._flow.vouchers({at: error for at, error in good.items() if at < first})
+            suspects = [at for at in lone if at < first and at not in vouched]
+            hidden.subtract(_pattern(self.expected[at]) for at in suspects if at in vouchers)
             self._require_the_first_exposed(suspects, usual, hidden)
 
     def _patterns(self, pair: Likeness) -> tuple[str, str]:
@@ -183,7 +185,7 @@ class Alignment:
         pair = self.pairs[at]
         if at == self._last or at in self._results:
             return True
-        if pair.actual not in self._gap(at, slack=3) and pair[1:3] not in self._namesakes:
+        if pair.actual not in self._gap(at, _SLACK) and pair[1:3] not in self._namesakes:
             return False
         if voucher is None or (at in self.ours.telling and not self.expected[at].is_float):
             return True
@@ -194,6 +196,8 @@ class Alignment:
             return True
         if pair[1:3] in self._namesakes and missed[patterns] == 1:
             return True
+        if pair.actual not in self._gap(at):
+            return False
         if trial.median <= _ANOTHER_QUANTITY and trial.worst < _CLEARLY_BETTER * voucher:
             return True
         if trial.worst < _CLEARLY_BETTER * voucher * _CLEARLY_BETTER:
@@ -209,8 +213,10 @@ class Alignment:
             first, self._anchors[after][1] if after < len(self._anchors) else len(self.actual)
         )
 
-    def _free(self, ours: int, taken: set[int]) -> Iterator[int]:
-        for theirs in self._gap(ours):
+    def _free(self, ours: int, taken: set[int], slack: int = _SLACK) -> Iterator[int]:
+        """The values of actual that could be its partner, those in its own gap first."""
+        gap = self._gap(ours)
+        for theirs in itertools.chain(gap, (at for at in self._gap(ours, slack) if at not in gap)):
             if theirs in self.theirs.samples and theirs not in taken and self._fit(ours, theirs):
                 yield theirs
 
@@ -230,7 +236,7 @@ class Alignment:
         taken = self.taken
         for ours in lone:
             if wanted := partners.get(_pattern(self.expected[ours])):
-                for theirs in self._free(ours, taken):
+                for theirs in self._free(ours, taken, 0):
                     if _pattern(self.actual[theirs]) == wanted:
                         self.pairs[ours] = Likeness(_BY_PLACE, ours, theirs)
                         taken.add(theirs)
@@ -242,11 +248,13 @@ class Alignment:
         declared = set(_results(self.actual, self.theirs))
         is_whole = bool(declared) and declared <= reached
         return (
-            is_whole and last in self._results and next(self._free(last, self.taken), None) is None
+            is_whole
+            and last in self._results
+            and next(self._free(last, self.taken, 0), None) is None
         )
 
     def _require_the_first_exposed(
-        self, suspects: Iterator[int], usual: Counter[tuple[str, str]], hidden: Counter[str]
+        self, suspects: list[int], usual: Counter[tuple[str, str]], hidden: Counter[str]
     ) -> None:
         """Where the port went wrong, values stop pairing. Pass over those that it never shows."""
         shown = Counter(_pattern(self.expected[at]) for at in self.pairs)
@@ -265,7 +273,7 @@ class Alignment:
             return
         free, pattern = list(self._free(ours, self.taken)), _pattern(self.expected[ours])
         if ours == self._last:
-            free = free[-1:]
+            free = list(self._free(ours, self.taken, 0))[-1:]
 
         def rank(theirs: int) -> tuple[bool, bool]:
             is_usual = usual[pattern, _pattern(self.actual[theirs])] > 0

@@ -15,7 +15,7 @@ from .._core.dump import Transform
 from .._core.notices import Caution, Notice, Staged
 from .._core.phrases import counted
 from .._core.tensor import Tensor
-from .sequences import SLOT, STEP, Common, Step, common_tokens, steps_of
+from .sequences import SLOT, STEP, Common, Step, common_tokens, steps_of, with_masks_of
 from .values import Value
 
 
@@ -79,15 +79,14 @@ def _matrix(tensor: Tensor, step: Step) -> _Matrix | None:
 
 
 def _of_last_tokens(tensor: Tensor, step: Step) -> _Matrix | None:
-    """An engine makes logits only where a sequence ends."""
+    """A value with one row for each sequence, as when an engine makes only the last logits."""
     ends = np.arange(1, step.batch + 1) * step.length - 1
     if step.batch == 1 and step.positions is not None:
         ends = np.append(np.flatnonzero(np.diff(step.positions[0]) != 1), ends)
     if tensor.shape[:-1] not in ((len(ends),), (len(ends), 1)):
         return None
     if step.kept is not None and len(ends) == step.batch:
-        if tensor.shape[1:-1] != (1,):  # one row a sequence; a padded slot cannot stand for it
-            ends = ends - step.kept[:, ::-1].argmax(axis=1)
+        ends = ends - step.kept[:, ::-1].argmax(axis=1)
     return _Matrix(views.reshape(tensor, (len(ends), tensor.shape[-1])), ends)
 
 
@@ -170,34 +169,31 @@ def _is_plain(steps: list[Step], tokens: Array) -> bool:
 
 
 def _needs_nothing(expected: list[Step], actual: list[Step], common: Common) -> bool:
+    """Whether both runs have the same tokens in the same steps, with nothing beside them."""
     if not (_is_plain(expected, common.expected) and _is_plain(actual, common.actual)):
         return False
-    widths = [
-        {
-            (v.tensor.shape[-1], v.tensor.size)
-            for step in side
-            for v in step.values.values()
-            if v.is_float and v.tensor.shape
-        }
-        for side in (expected, actual)
+    if not np.array_equal(common.expected[:, STEP], common.actual[:, STEP]):
+        return False
+    ours, theirs = _most_rows(expected[0]), _most_rows(actual[0])
+    count = expected[0].batch * expected[0].length
+    return not any(ours.get(width) == count > rows for width, rows in theirs.items())
+
+
+def _most_rows(step: Step) -> dict[int, int]:
+    """For each width of its floats."""
+    tensors = [
+        v.tensor for v in step.values.values() if v.is_float and len(v.tensor.shape) in (2, 3)
     ]
-    only_last = {
-        width for width, size in widths[1] - widths[0] if size < width * len(common.positions)
-    }
-    whole = {
-        width for width, size in widths[0] - widths[1] if size == width * len(common.positions)
-    }
-    return (
-        np.array_equal(common.expected[:, STEP], common.actual[:, STEP]) and not only_last & whole
-    )
+    return dict(sorted((tensor.shape[-1], tensor.size // tensor.shape[-1]) for tensor in tensors))
 
 
 def line_up(expected: list[Value], actual: list[Value]) -> Staged[LinedUp]:
     ours, theirs = steps_of(expected), steps_of(actual)
-    common = common_tokens(ours, theirs) if ours and theirs else None
-    if not (ours and theirs and common and len(common.positions)):
+    if not (ours and theirs):
         return Staged(LinedUp(expected, actual))
-    if _needs_nothing(ours, theirs, common):
+    ours, theirs = with_masks_of(ours, theirs), with_masks_of(theirs, ours)
+    common = common_tokens(ours, theirs)
+    if not (common and len(common.positions)) or _needs_nothing(ours, theirs, common):
         return Staged(LinedUp(expected, actual))
     first, second = _Side(ours, common.expected), _Side(theirs, common.actual)
     lined = LinedUp(first.values(second), second.values(first), common.positions, common.lacking)
@@ -209,9 +205,9 @@ def _notices(
 ) -> list[Notice]:
     count = len(common.positions)
     text = f"--align lined up {counted(count, 'token')}"
-    for side, steps in (("expected", ours), ("actual", theirs)):
-        if spare := sum(step.batch * step.length for step in steps) - count:
-            text += f"; {spare:,} more of {side}, padding or not on the other side, are left out"
+    spare = [sum(step.batch * step.length for step in side) - count for side in (ours, theirs)]
+    if any(spare):
+        text += f"; padding and lone tokens are left out ({spare[0]:,} and {spare[1]:,})"
     texts = [text]
     if common.final:
         texts.append("the last token of a sequence was never fed to actual, as in generation")

@@ -68,8 +68,8 @@ def actual_pairs(alignment: Alignment) -> Iterator[Pair]:
 def notices(alignment: Alignment) -> Iterator[Notice]:
     expected, actual = alignment.expected, alignment.actual
     pairs = alignment.pairs.values()
-    if copies := len(actual) - len(alignment.theirs.samples):
-        yield LeftOut("copies of another value of actual", copies)
+    if repeated := len(actual) - len(alignment.theirs.samples):
+        yield LeftOut("copies in actual", repeated)
     if turned := [expected[p.expected].key for p in pairs if p.expected_axes or p.actual_axes]:
         yield Caution(
             f"--align reordered the axes of {counted(len(turned), 'value')}: {some(turned, 2)}"
@@ -80,7 +80,9 @@ def notices(alignment: Alignment) -> Iterator[Notice]:
             f" since what follows agrees: {some(names, 2)}"
         )
     if alignment.unreached is not None:
-        text = f"all that actual returns agrees, but it has no {expected[alignment.unreached].key}"
+        copies = zip(expected, alignment.ours.originals, strict=True)
+        key = [value.key for value, original in copies if original == alignment.unreached][-1]
+        text = f"all that actual returns agrees, but nothing in it stands for {key}"
         yield Discrepancy(text, label="a result of expected is not in actual")
     end = max(alignment.taken, default=len(actual))
     later = [actual[at].key for at in sorted(alignment.theirs.telling) if at > end]

@@ -130,13 +130,13 @@ def _nearest(
     energies = (table**2).sum(axis=1)
     # Around its mean, since positive values all resemble each other.
     spreads = np.maximum(table.var(axis=1) * table.shape[1], 0.01 * energies) + 1e-200
+    # |a - b|² / spread is then one product of [a, |a|², 1] with these.
+    factors = np.column_stack([-2 * table, np.ones(len(table)), energies]) / spreads[:, None]
     while batch := list(itertools.islice(asked, max(_DISTANCES_AT_ONCE // max(table.shape), 1))):
         samples = np.stack([sample for _, _, sample in batch])
-        rough = (-2 * samples) @ table.T  # |a - b|², by one product
-        rough += energies
-        rough += (samples**2).sum(axis=1, keepdims=True)
+        terms = np.column_stack([samples, (samples**2).sum(axis=1), np.ones(len(batch))])
         with np.errstate(over="ignore"):
-            rough /= spreads
+            rough = terms @ factors.T
         left = np.arange(len(batch))
         for _ in range(min(_NEAREST, len(table))):
             rows = rough.argmin(axis=1)

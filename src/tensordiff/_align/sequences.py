@@ -178,10 +178,6 @@ def _in_order(expected: list[Array], actual: list[Array]) -> Common | None:
 
 def common_tokens(expected: list[Step], actual: list[Step]) -> Common | None:
     """None where they cannot be told."""
-    grids = [[(step.batch, step.length) for step in side] for side in (expected, actual)]
-    slots = [[batch * length for batch, length in side] for side in grids]
-    if slots[0] == slots[1]:  # a mask that only one side recorded holds for both
-        expected, actual = _with_masks_of(expected, actual), _with_masks_of(actual, expected)
     choices = list(itertools.product(_readings(expected), _readings(actual)))
     found = [_in_order(*choice) for choice in choices]
     if all(step.ids is not None for step in (*expected, *actual)) and not any(found):
@@ -189,7 +185,11 @@ def common_tokens(expected: list[Step], actual: list[Step]) -> Common | None:
     return max(filter(None, found), key=lambda each: len(each.positions), default=None)
 
 
-def _with_masks_of(steps: list[Step], others: list[Step]) -> list[Step]:
+def with_masks_of(steps: list[Step], others: list[Step]) -> list[Step]:
+    """Where two runs have the same slots, a mask that only one recorded holds for both."""
+    slots = [[step.batch * step.length for step in side] for side in (steps, others)]
+    if slots[0] != slots[1]:
+        return steps
     return [
         step._replace(kept=other.kept.reshape(step.batch, step.length))
         if step.kept is None and other.kept is not None

@@ -16,7 +16,7 @@ from .._core.results import Drift, Trace
 from .._scan.chunk import Maker, Measured
 from .._scan.masks import is_of_a_parameter
 from .._scan.rows import Rows
-from .._trace.attention import Attention
+from .._trace.attention import Attention, are_weights
 from .._trace.noise import NoiseLevel, excess, unit_of
 from .._trace.routing import Routing, could_be_choices
 from .._trace.rows import RowErrors, have_rows, row_errors
@@ -109,6 +109,10 @@ class Noise(Criterion):
         known = baseline.errors_of(pair.key) if baseline and errors.worst else None
         eps = max(self._precision.eps, own_eps)
         drift = self._level.drift(errors, eps, known)
+        if not (known or self.setting.options.trace_threshold) and are_weights(
+            pair.call, subject.expected.shape
+        ):
+            drift = replace(drift, limit=2 * drift.limit, worst_row_limit=2 * drift.worst_row_limit)
         if self._has_diverged or errors.nonfinite or not errors.worst:
             return drift
         wider = None

@@ -46,7 +46,7 @@ def aligned(by_name: Plan, request: Request, try_out: TrialRun) -> Staged[Plan]:
             text = f"{side} has no order of its own, so --align takes that of its keys; see --order"
             notices.append(Caution(text))
     if plain := sum(len(pair.items) for pair in by_name.pairs) - sum(map(len, sides)):
-        notices.append(LeftOut("plain values and empty tensors, which --align cannot pair", plain))
+        notices.append(LeftOut("plain values", plain))
     try:
         lined, more = line_up(*sides)
         alignment = Alignment(lined.expected, lined.actual)

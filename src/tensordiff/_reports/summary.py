@@ -28,7 +28,8 @@ def divergence_text(report: Report) -> list[str]:
     module = f"module {found.module}" if found.module else "the model's own forward code"
     if found.unexposed:
         hidden = some(found.unexposed, 2)
-        texts = [f"Actual does not expose {hidden}, which came just before, so look in {module}."]
+        where = module if found.module else "all of those"
+        texts = [f"Actual does not expose {hidden}, which came just before, so look in {where}."]
     elif found.key.endswith(".grad") and found.module is not None:
         texts = [f"The forward pass agrees, so look in the backward pass of {module}."]
     elif found.input_ok:

@@ -31,7 +31,7 @@ def are_per_token(tensor: Tensor, key: str) -> bool:
     with np.errstate(all="ignore"):
         if (np.abs(np.exp(rows).sum(axis=1) - 1) < 0.03).all():
             return False
-    return is_named_like_log_probs(key) or ("logit" not in key and -20 < rows.max() <= 0)
+    return is_named_like_log_probs(key) or ("logit" not in key and -20 < float(rows.max()) <= 0)
 
 
 class LogProbSums(Accumulator):

@@ -29,6 +29,7 @@ class RowTable(NamedTuple):
     fills: int  # elements that differ only in how they spell "masked"
     apart: Array  # e² and (a - e)² of the huge negative values, which are not in their rows
     masked: bool
+    peak: float  # the largest finite value
 
 
 def _row_length(shape: Shape) -> int:
@@ -59,6 +60,7 @@ class Rows(Accumulator):
         self._sample: list[tuple[Array, Array]] = []  # the numbers of rows, and their sums
         self._contenders, self._apart = np.empty((0, 4)), np.zeros(2)
         self._fills = self._nonfinite = 0
+        self._peak = 0.0
 
     def feed(self, chunk: Chunk) -> None:
         first, phase = divmod(chunk.start, self._length)
@@ -68,6 +70,7 @@ class Rows(Accumulator):
         )
         self._fills += fills
         self._apart += apart
+        self._peak = max(self._peak, chunk.tally.peak)
         if self._mask:
             sums[~self._mask.kept(chunk.box)] = 0  # a row of zeros has no say
         if not self._is_sampled:
@@ -108,6 +111,7 @@ class Rows(Accumulator):
         self._sample += later._sample
         self._fills += later._fills
         self._apart += later._apart
+        self._peak = max(self._peak, later._peak)
         self._nonfinite += later._nonfinite
         self._contend(later._contenders)
 
@@ -131,6 +135,7 @@ class Rows(Accumulator):
             fills=self._fills,
             apart=self._apart,
             masked=self._mask is not None,
+            peak=self._peak,
         )
 
     def _join_cut_rows(self) -> None:

@@ -4,13 +4,22 @@ from __future__ import annotations
 
 import re
 
+from .._core.boxes import Shape
 from .._core.calls import Call
+
+_ATTENTION = re.compile(r"att(entio)?n(\.self)?(#\d+)?$", re.IGNORECASE)
 
 _ROLES = {
     "query": re.compile(r"(w|to_)?q(_proj|_lin)?|query|q_norm"),
     "key": re.compile(r"(w|to_)?k(_proj|_lin)?|key|k_norm"),
     "both": re.compile(r"(w|to_)?qkv(_proj)?|query_key_value|c_attn", re.IGNORECASE),
 }
+
+
+def are_weights(call: Call | None, shape: Shape) -> bool:
+    """Attention weights, which a softmax has made noisier than all around them."""
+    is_returned = call is not None and call.role == "output" and not call.is_gradient
+    return is_returned and len(shape) == 4 and bool(call and _ATTENTION.search(call.module))
 
 
 class Attention:

@@ -80,7 +80,7 @@ class Blame:
         """The backward pass of the module that took the value in."""
         leaf = self._steps[at].pair.items[0].leaf
         inputs = [
-            (step.pair.items[0].leaf, each.name)
+            (step.pair.items[0].leaf if step.outcome == "bad" else None, each.name)
             for step, each in zip(self._steps, self._calls, strict=True)
             if each and each.is_gradient and each.role == "input"
         ]

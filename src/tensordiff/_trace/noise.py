@@ -19,7 +19,7 @@ _UNORDERED_GAIN = 4.0
 _WIDE_EPS, _WIDE_UNIT = 2.0**-23, 24.0
 # Factors over what was seen: in the entries that passed so far, or in the baseline.
 _JUMP, _CREEP, _GAIN_JUMP, _WORST_JUMP, _OVER_BASELINE = 4.0, 1.5, 1.5, 12.0, 2.5
-_WORST_ROW, _TAIL_STEP = 16.0, 3.5
+_WORST_ROW, _TAIL_STEP, _SPIKY_GAIN = 16.0, 3.5, 2.5
 _NEVER_NOISE = 0.25  # for 8-bit floats, whose 16 eps would pass anything
 _RUINED_ROW = 0.9  # a zeroed or unrelated row is at 1 or more
 # Noise has some gain by chance. In a wrongly scaled tensor, gain is most of the error.
@@ -101,17 +101,14 @@ class NoiseLevel:
             worst = min(
                 worst, max(_LEAST_WORST * unit, _WORST_JUMP * self._largest_worst, 2 * limit)
             )
-        gain = min(max(_LEAST_GAIN * unit, _GAIN_JUMP * self._largest_gain), _NEVER_NOISE)
-        tail = max(
-            tail,
-            *(
-                _JUMP * recent.errors.tail.after
-                for recent in self._recent
-                if recent.errors.tail.after > _TAIL_STEP / 2 * recent.errors.tail.before
-            ),
-            0.0,
-        )
-        return drift_within(errors, limit, self._with_inherited(errors, worst), gain, tail)
+        gain = max(_LEAST_GAIN * unit, _GAIN_JUMP * self._largest_gain)
+        if errors.is_spiky and self._recent:  # its gain is mostly the error of a few channels
+            gain = max(gain, _SPIKY_GAIN * self._recent[-1].errors.median)
+        for before, after in (recent.errors.tail for recent in self._recent):
+            if 2 * after > _TAIL_STEP * before:  # the later tokens were already the noisier ones
+                tail = max(tail, _JUMP * after)
+        worst = self._with_inherited(errors, worst)
+        return drift_within(errors, limit, worst, min(gain, _NEVER_NOISE), tail)
 
     def _with_inherited(self, errors: RowErrors, limit: float) -> float:
         """An activation or a norm may amplify the error that a token already had."""

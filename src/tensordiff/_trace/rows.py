@@ -27,6 +27,7 @@ class RowErrors(NamedTuple):
     worst: float = 0.0
     gain: float = 1.0  # the median factor that fits an expected row to the actual one
     size: float = 0.0  # the root mean square of a typical row of expected
+    is_spiky: bool = False  # one element is as large as a typical row
     tail: Tail = Tail()
     by_token: Array | None = None  # each token's worst row
     by_position: Array | None = None  # the worst of the tokens at each place of a sequence
@@ -82,6 +83,7 @@ def _with_figures(
             # The gain of a few values is only their error again.
             gain=_quantile(product[strong] / energy[strong], 0.5) if is_long else 1.0,
             size=math.sqrt(typical / table.length),
+            is_spiky=bool(2 * table.peak * table.peak > typical),
         )
     if rows is None:
         return errors
