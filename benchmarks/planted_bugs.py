@@ -1,6 +1,6 @@
-"""Plants bugs in real models, and counts how often `--trace` names the right module.
+"""Plants bugs in real models, and counts how often `--trace` and replay name the right module.
 
-    python benchmarks/planted_bugs.py [--models NAME ...] [--inputs N]
+    python benchmarks/planted_bugs.py [--models NAME ...] [--inputs N] [--methods trace replay]
 
 Needs the `examples` extra, and downloads about 3 GB of models. Each run is compared with a
 healthy float32 run of the same input. Exits 1 on a false alarm.
@@ -20,6 +20,7 @@ from models import MODELS, cast
 
 import tensordiff
 
+METHODS = ("trace", "replay")
 DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 # sdpa returns no attention weights, and may be given no mask.
 FOR_SDPA = {"allow_missing": True, "allow_unexpected": True, "exclude": ["*mask", "*.input/?"]}
@@ -51,7 +52,44 @@ def cell(outcomes):
     return ", ".join(f"{count} {name}" for name, count in Counter(outcomes).items())
 
 
-def try_model(model, count, folder):
+def replay_outcome(planted, reference, suspect, inputs):
+    found = tensordiff.compare_models(expected=reference, actual=suspect, kwargs=inputs)
+    blamed = {each.module for each in found.divergences}
+    if blamed - planted or not (found.ok or blamed):
+        print(f"false alarm:\n{found}", file=sys.stderr)
+        return "FALSE ALARM"
+    return "quiet" if not planted else "named" if blamed == planted else "missed"
+
+
+def replay_model(model):
+    """For each case, the outcome in bfloat16 on the first input; the healthy one in float16 too."""
+    reference, inputs = (
+        model.load(model.name, torch.float32, "eager").eval(),
+        model.inputs(model.name, 0),
+    )
+
+    def run(bugs, dtype=torch.bfloat16, attention="eager"):
+        suspect = model.load(model.name, dtype, attention).eval()
+        for bug in bugs:
+            bug.plant(suspect.get_submodule(bug.module))
+        return replay_outcome({bug.module for bug in bugs}, reference, suspect, inputs)
+
+    table = {"healthy": [run([]), run([], torch.float16)]}
+    if model.has_sdpa:
+        table["healthy, sdpa"] = [run([], attention="sdpa")]
+    table |= {case: [run([bug])] for case, bug in model.bugs.items()}
+    if "scale 1.10" in model.bugs:
+        table["two bugs"] = [run([model.bugs["transposed weight"], model.bugs["scale 1.10"]])]
+    return table
+
+
+def kind_of(model, case):
+    if case not in model.bugs:
+        return case.partition(",")[0]
+    return "subtle" if model.bugs[case].is_subtle else "clear"
+
+
+def trace_model(model, count, folder):
     """For each case, the outcomes by dtype."""
     inputs = [model.inputs(model.name, seed) for seed in range(count)]
 
@@ -84,24 +122,28 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--inputs", type=int, choices=(1, 2, 3), default=3)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     args = parser.parse_args()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    print("| Model | Case | bfloat16 | float16 | float32 |\n" + "|---" * 5 + "|")
+    print("| Model | Case | bfloat16 | float16 | float32 | replay |\n" + "|---" * 6 + "|")
     totals = {}
     for name in args.models:
         model = MODELS[name]
         group = "held out" if model.is_held_out else "tuned on"
         with tempfile.TemporaryDirectory() as folder:
-            for case, columns in try_model(model, args.inputs, Path(folder)).items():
-                print(
-                    f"| {name} ({group}) | {case} | {' | '.join(map(cell, columns))} |", flush=True
-                )
-                bug = model.bugs.get(case)
-                kind = "healthy" if bug is None else "subtle" if bug.is_subtle else "clear"
-                totals.setdefault((group, kind), []).extend(o for column in columns for o in column)
-    for (group, kind), outcomes in sorted(totals.items()):
-        print(f"{group}, {kind}, {len(outcomes)} runs: {cell(outcomes)}")
+            traced = (
+                trace_model(model, args.inputs, Path(folder)) if "trace" in args.methods else {}
+            )
+        replayed = replay_model(model) if "replay" in args.methods else {}
+        for case in traced | replayed:
+            columns = [*traced.get(case, [[]] * len(DTYPES)), replayed.get(case, [])]
+            print(f"| {name} ({group}) | {case} | {' | '.join(map(cell, columns))} |", flush=True)
+            for method, outcomes in zip(["trace"] * len(DTYPES) + ["replay"], columns, strict=True):
+                totals.setdefault((method, group, kind_of(model, case)), []).extend(outcomes)
+    for label, outcomes in sorted(totals.items()):
+        if outcomes:
+            print(f"{', '.join(label)}, {len(outcomes)} runs: {cell(outcomes)}")
     return int(any("FALSE ALARM" in outcomes for outcomes in totals.values()))
 
 

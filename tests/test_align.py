@@ -216,3 +216,41 @@ def test_copies_must_be_equal_in_every_element():
 def test_options_that_would_have_no_effect_are_refused():
     with pytest.raises(TensorDiffError, match="--align cannot be combined with --exact"):
         aligned({"a": random(9)}, {"a": random(9)}, exact=True)
+
+
+@pytest.mark.parametrize("wrong", [random(9, 8, seed=5), np.full((9, 8), np.nan, "f4")])
+def test_a_namesake_fails_however_unlike_it_is(wrong):
+    expected = {"h": random(9, 32), "boxes": random(9, 8), "loss": np.array(2.5), "y": random(9, 5)}
+    assert aligned(expected, expected | {"boxes": wrong}).first_divergence.key == "boxes"
+    assert aligned(expected, expected | {"loss": np.array(7.5)}).first_divergence.key == "loss"
+
+
+def test_a_last_result_is_neither_turned_nor_taken_from_elsewhere():
+    y = random(16, 16)
+    assert not aligned({"y": y}, {"z": y.T}).ok
+    assert not aligned({"y": y}, {"before": y, "y": 2 * y}).ok
+    assert not aligned({"y": y, "id": y.argmax(1)}, {"z": y, "id": y.argmin(1)}).ok
+
+
+def test_each_step_must_reach_its_result():
+    steps = {f"{step}/y": random(2, 3, 9, 9, seed=step) for step in range(3)}
+    port = {key.replace("y", "z"): -y if "1" in key else y for key, y in steps.items()}
+    assert aligned(steps, port).first_divergence.key == "1/y"
+
+
+@pytest.mark.parametrize("name", ["mask", "loss_mask", "padding_mask"])
+def test_a_mask_that_may_mean_something_else_drops_no_token(name):
+    given, y = {"ids": np.arange(20)[None], name: (np.arange(20) >= 17)[None]}, random(1, 20, 32)
+    assert not aligned(given | {"y": y}, given | {"z": y * given[name][..., None]}).ok
+
+
+def test_a_mask_of_the_port_alone_hides_no_token():
+    ids, y = np.arange(20)[None], random(1, 20, 32)
+    assert not aligned({"ids": ids, "y": y}, {"ids": ids, "attention_mask": ids < 15, "z": y}).ok
+
+
+def test_generation_without_a_cache_and_several_last_logits():
+    recorded("again", Decoder(), lambda model: [model(IDS[:, :n]) for n in range(9, 15)])
+    assert aligned("again", recorded("cached", Decoder(), lambda m: decode(m, IDS))).ok
+    y = random(2, 14, 32)
+    assert aligned({"ids": IDS, "h": -y, "y": y}, {"ids": IDS, "g": -y, "z": y[:, -3:]}).ok

@@ -57,3 +57,8 @@ def test_a_shift():
     hidden = random(2, 20, 16)
     assert kinds(only({"h": hidden[:, :-2]}, {"h": hidden[:, 2:]})) == ["shifted"]
     assert "shifted" not in kinds(only({"h": hidden}, {"h": random(2, 20, 16, seed=1)}))
+
+
+def test_log_probabilities_are_not_normalised_again():
+    whole = torch.from_numpy(random(3, 9, 50)).log_softmax(-1)
+    assert not compare({"logprobs": whole}, {"logprobs": whole - 0.7}, max_kl=0.01).ok

@@ -34,6 +34,8 @@ SIGNATURES = {
     "compare": "expected actual options",
     "load": "path raw dequantize",
     "record": "model directory include exclude gradients",
+    "replay": "model recording out options",
+    "compare_models": "expected actual args kwargs options",
     "dump": "value directory name step format",
     "hist": "source other out bins attributes include exclude raw dequantize",
 }

@@ -6,7 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ._api import compare, dump, hist, load, record
+    from ._api import compare, compare_models, dump, hist, load, record, replay
     from ._core.errors import TensorDiffError, TensorDiffWarning
     from ._core.results import Entry, Report
     from ._core.tensor import Tensor
@@ -19,10 +19,12 @@ __all__ = [
     "TensorDiffError",
     "TensorDiffWarning",
     "compare",
+    "compare_models",
     "dump",
     "hist",
     "load",
     "record",
+    "replay",
 ]
 
 _HOMES = {

@@ -12,7 +12,7 @@ from typing import Any, Literal, Unpack
 from . import _keywords
 from ._core import keys
 from ._core.dump import Dump
-from ._core.errors import TensorDiffError
+from ._core.errors import TensorDiffError, require
 from ._core.notices import Skipped, of_kind, warning_texts
 from ._core.option_checks import checked_options
 from ._core.options import Options
@@ -102,6 +102,42 @@ def record(
         kind = type(model).__name__
         raise TensorDiffError(f"record needs a torch.nn.Module or a Flax module, not a {kind}")
     return hooks.recording(model, directory, choice, gradients)
+
+
+def replay(
+    model: Any, recording: Any, *, out: Folder, **options: Unpack[Keywords]
+) -> AbstractContextManager[None]:
+    """Within the block, run a torch model in float32 on the values of another run's `recording`.
+
+    Each module's inputs and outputs are written to `out`, and then overwritten by the other run's,
+    so that no error travels. `compare(expected=out, actual=recording, trace=True)` then names
+    every faulty module. Where names differ, give pairing options such as `align=True`.
+    """
+    require("torch", "torch")
+    from ._replay.replay import replaying
+
+    return replaying(model, recording, out, options)
+
+
+def compare_models(
+    *,
+    expected: Any,
+    actual: Any,
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    **options: Unpack[Keywords],
+) -> Report:
+    """Call two torch models on the same arguments, and judge each module alone.
+
+    The report's `divergences` lists every faulty module. Float arguments are cast to each model's
+    dtype and moved to its device. The models are not changed. Options are those of `compare`.
+    """
+    require("torch", "torch")
+    from ._replay import models
+
+    if not isinstance(args, list | tuple):
+        raise TensorDiffError(f"args must be a tuple, such as (x,), not a {type(args).__name__}")
+    return models.compare_models(expected, actual, (tuple(args), dict(kwargs or {})), options)
 
 
 def dump(

@@ -31,12 +31,12 @@ class _Picked(views.BoxedTensor):
 
     def __init__(self, pieces: Sequence[Tensor], sources: Array, rows: Array) -> None:
         super().__init__((len(rows), pieces[0].shape[1]), pieces[0].element_type)
-        self._pieces, self._sources, self._rows = pieces, sources, rows
+        self._pieces, self.sources, self.rows = pieces, sources, rows
         self.seek_cost = pieces[0].seek_cost
 
     def read_box(self, first: Shape, extents: Shape) -> Array:
         wanted = slice(first[0], first[0] + extents[0])
-        sources, rows = self._sources[wanted], self._rows[wanted]
+        sources, rows = self.sources[wanted], self.rows[wanted]
         cuts = np.flatnonzero((np.diff(sources) != 0) | (np.diff(rows) != 1)) + 1
         return np.concatenate(
             [
@@ -46,6 +46,11 @@ class _Picked(views.BoxedTensor):
                 for start, stop in itertools.pairwise([0, *cuts.tolist(), len(rows)])
             ]
         )
+
+
+class _Numbers(Tensor):
+    def read(self, start: int, stop: int) -> Array:
+        return np.arange(start, stop, dtype=np.int64)
 
 
 class _Matrix(NamedTuple):
@@ -84,10 +89,24 @@ def _of_last_tokens(tensor: Tensor, step: Step) -> _Matrix | None:
     if step.batch == 1 and step.positions is not None:
         ends = np.append(np.flatnonzero(np.diff(step.positions[0]) != 1), ends)
     if tensor.shape[:-1] not in ((len(ends),), (len(ends), 1)):
-        return None
+        return _of_several_last_tokens(tensor, step)
     if step.kept is not None and len(ends) == step.batch:
         ends = ends - step.kept[:, ::-1].argmax(axis=1)
     return _Matrix(views.reshape(tensor, (len(ends), tensor.shape[-1])), ends)
+
+
+def _of_several_last_tokens(tensor: Tensor, step: Step) -> _Matrix | None:
+    if len(tensor.shape) != 3 or tensor.shape[0] != step.batch or tensor.shape[1] >= step.length:
+        return None
+    count, last = tensor.shape[1], step.values.get(_last_float(step.values) or "")
+    if (
+        last is None
+        or last.tensor.shape != tensor.shape
+        or (step.kept is not None and not step.kept[:, -count:].all())
+    ):
+        return None
+    slots = np.arange(step.batch * step.length).reshape(step.batch, -1)[:, -count:].ravel()
+    return _Matrix(views.reshape(tensor, (len(slots), tensor.shape[-1])), slots)
 
 
 class _Merged(NamedTuple):
@@ -126,7 +145,7 @@ class _Side:
         self._steps = steps
         by_step = [np.flatnonzero(tokens[:, STEP] == number) for number in range(len(steps))]
         keys = dict.fromkeys(key for step in steps for key in step.values)
-        self._merged: dict[str, _Merged | None] = {}
+
         self._by_identity: dict[tuple[int, ...], _Merged | None] = {}
         self._identities: dict[str, tuple[int, ...]] = {}
         for key in keys:
@@ -134,19 +153,37 @@ class _Side:
             if identity not in self._by_identity:
                 self._by_identity[identity] = _merged(key, steps, tokens, by_step)
             self._identities[key] = identity
+        self.last = self._by_identity.get(
+            self._identities.get(_last_float(steps[0].values) or "", ())
+        )
         self.covered: dict[int, Array] = {}  # for each width, the most tokens that a value has
         for merged in filter(None, self._by_identity.values()):
             has = merged.sources >= 0
             if has.sum() >= self.covered.get(merged.width, has).sum():
                 self.covered[merged.width] = has
 
+    def offered(self, merged: _Merged, other: _Side) -> Array:
+        """The tokens for which the other side may have a partner."""
+        if merged is self.last and other.last and other.last.width == merged.width:
+            return other.last.sources >= 0
+        return other.covered.get(merged.width, merged.sources >= 0)
+
+    def _places(self, key: str, picked: _Picked) -> Tensor | None:
+        """Where its elements lie in the value that was recorded, if there is just one."""
+        step, *later = self._steps
+        if later:
+            return None
+        numbers = _Numbers(step.values[key].tensor.shape, "int64")
+        matrix = _matrix(numbers, step) or _of_last_tokens(numbers, step)
+        return matrix and _Picked([matrix.tensor], picked.sources, picked.rows)
+
     def values(self, other: _Side) -> list[Value]:
         """Each is cut to the tokens for which the other side has a value of its width."""
-        picked: dict[tuple[int, ...], Tensor] = {}
+        picked: dict[tuple[int, ...], _Picked] = {}
         for identity, merged in self._by_identity.items():
             if merged:
                 own = merged.sources >= 0
-                has = own & other.covered.get(merged.width, own)
+                has = own & self.offered(merged, other)
                 has = has if has.any() else own
                 picked[identity] = _Picked(merged.pieces, merged.sources[has], merged.rows[has])
         values = []
@@ -157,7 +194,10 @@ class _Side:
                 how = Transform("part", f"{counted(tensor.shape[0], 'token')}{steps} lined up")
                 call = parts[0].call and parts[0].call._replace(step=None)
                 item = parts[0].item._replace(call=call).after(how, tensor)
-                parts = [Value(key, item, tensor, call, parts[0].by_name)]
+                by_name = parts[0].by_name._replace(picked=self._places(key, tensor))
+                parts = [Value(key, item, tensor, call, by_name)]
+            elif not (parts[0].is_result or key == _last_float(self._steps[0].values)):
+                parts = [part._replace(is_stray=True) for part in parts]
             values += parts
         return values
 
@@ -174,26 +214,36 @@ def _needs_nothing(expected: list[Step], actual: list[Step], common: Common) -> 
         return False
     if not np.array_equal(common.expected[:, STEP], common.actual[:, STEP]):
         return False
-    ours, theirs = _most_rows(expected[0]), _most_rows(actual[0])
-    count = expected[0].batch * expected[0].length
-    return not any(ours.get(width) == count > rows for width, rows in theirs.items())
+    ours, theirs = (_last_float(side[0].values) for side in (expected, actual))
+    if ours is None or theirs is None:
+        return True
+    first, second = expected[0].values[ours].tensor, actual[0].values[theirs].tensor
+    return first.size == second.size or first.shape[-1] != second.shape[-1]
 
 
-def _most_rows(step: Step) -> dict[int, int]:
-    """For each width of its floats."""
-    tensors = [
-        v.tensor for v in step.values.values() if v.is_float and len(v.tensor.shape) in (2, 3)
-    ]
-    return dict(sorted((tensor.shape[-1], tensor.size // tensor.shape[-1]) for tensor in tensors))
+def _last_float(values: dict[str, Value]) -> str | None:
+    """The key of what is likeliest to be the logits."""
+    keys = [key for key, v in values.items() if v.is_float and len(v.tensor.shape) in (2, 3)]
+    return next((key for key in keys if values[key].is_result), keys[-1] if keys else None)
+
+
+def _as_they_are(expected: list[Value], actual: list[Value]) -> Staged[LinedUp]:
+    ours, theirs = ({value.group for value in side} for side in (expected, actual))
+    text = "the runs have other steps, and their tokens cannot be lined up; call both models alike"
+    return Staged(LinedUp(expected, actual), [Caution(text)] if len(ours) != len(theirs) else [])
 
 
 def line_up(expected: list[Value], actual: list[Value]) -> Staged[LinedUp]:
     ours, theirs = steps_of(expected), steps_of(actual)
     if not (ours and theirs):
-        return Staged(LinedUp(expected, actual))
-    ours, theirs = with_masks_of(ours, theirs), with_masks_of(theirs, ours)
+        return _as_they_are(expected, actual)
+    theirs = with_masks_of(theirs, ours)
+    if all(step.ids is None for step in ours):  # or a port's wrong mask would hide real tokens
+        ours = with_masks_of(ours, theirs)
     common = common_tokens(ours, theirs)
-    if not (common and len(common.positions)) or _needs_nothing(ours, theirs, common):
+    if not (common and len(common.positions)):
+        return _as_they_are(expected, actual)
+    if _needs_nothing(ours, theirs, common):
         return Staged(LinedUp(expected, actual))
     first, second = _Side(ours, common.expected), _Side(theirs, common.actual)
     lined = LinedUp(first.values(second), second.values(first), common.positions, common.lacking)
@@ -211,9 +261,7 @@ def _notices(
     texts = [text]
     if common.final:
         texts.append("the last token of a sequence was never fed to actual, as in generation")
-    for width, has in first.covered.items():
-        if 0 < (shared := int((has & second.covered.get(width, has)).sum())) < has.sum():
-            texts.append(
-                f"actual has values of width {width:,} for {shared:,} of those tokens only"
-            )
+    if first.last and (shared := int(first.offered(first.last, second).sum())) < count:
+        if shared < (first.last.sources >= 0).sum():
+            texts.append(f"actual has its last result for only {shared:,} of those tokens")
     return list(map(Caution, texts))

@@ -19,7 +19,7 @@ from .samples import Likeness
 from .values import Value
 
 
-def _laid_out(value: Value, likeness: Likeness, shape: Shape) -> Item:
+def _laid_out(value: Value, likeness: Likeness, shape: Shape, is_namesake: bool) -> Item:
     """Actual's value in the shape of expected's."""
     tensor, axes = value.tensor, likeness.actual_axes or likeness.expected_axes
     if likeness.actual_axes:
@@ -27,7 +27,7 @@ def _laid_out(value: Value, likeness: Likeness, shape: Shape) -> Item:
     elif axes:
         tensor = views.reshape(tensor, [shape[axis] for axis in axes])
         tensor = views.permute(tensor, np.argsort(axes).tolist())
-    texts = ["paired by its place"] if math.isinf(likeness.distance) else []
+    texts = ["paired by its place"] if math.isinf(likeness.distance) and not is_namesake else []
     if axes or tensor.shape != shape:
         texts.append(f"{'permuted' if axes else 'reshaped'} from {list(value.tensor.shape)}")
     if not texts:
@@ -48,7 +48,12 @@ def expected_pairs(alignment: Alignment) -> Iterator[Pair]:
                 theirs = likeness.actual
             size = value.tensor.size
             yield pair._replace(
-                actual=_laid_out(alignment.actual[theirs], likeness, value.tensor.shape),
+                actual=_laid_out(
+                    alignment.actual[theirs],
+                    likeness,
+                    value.tensor.shape,
+                    likeness[1:3] in alignment.namesakes,
+                ),
                 stands_for=(size, size * unclaimed.pop(likeness.actual, 0)),
             )
         else:
@@ -70,22 +75,32 @@ def notices(alignment: Alignment) -> Iterator[Notice]:
     pairs = alignment.pairs.values()
     if repeated := len(actual) - len(alignment.theirs.samples):
         yield LeftOut("copies in actual", repeated)
-    if turned := [expected[p.expected].key for p in pairs if p.expected_axes or p.actual_axes]:
+    if turned := [expected[p.expected].key for p in pairs if p.is_turned]:
         yield Caution(
             f"--align reordered the axes of {counted(len(turned), 'value')}: {some(turned, 2)}"
         )
     if names := [expected[at].key for at in alignment.dismissed]:
         yield Caution(
-            "taken for other quantities than the values of actual that they resemble,"
+            "taken for other quantities than the values of actual that look or are named alike,"
             f" since what follows agrees: {some(names, 2)}"
         )
-    if alignment.unreached is not None:
+    first = alignment.pairs.get(alignment.first_failure or -1)
+    if first and first.actual in (gap := alignment.anchors.gap(first.expected)):
+        before = sorted(
+            set(range(gap.start, first.actual)) & alignment.theirs.telling - alignment.taken
+        )
+        if before:
+            names = [actual[at].key for at in before]
+            yield Caution(
+                f"between the last good pair and the first bad one, actual has {some(names, 2)}"
+            )
+    for end in alignment.unreached:
         copies = zip(expected, alignment.ours.originals, strict=True)
-        key = [value.key for value, original in copies if original == alignment.unreached][-1]
+        key = [value.key for value, original in copies if original == end][-1]
         text = f"all that actual returns agrees, but nothing in it stands for {key}"
         yield Discrepancy(text, label="a result of expected is not in actual")
-    end = max(alignment.taken, default=len(actual))
-    later = [actual[at].key for at in sorted(alignment.theirs.telling) if at > end]
+    last = max(alignment.taken, default=len(actual))
+    later = [actual[at].key for at in sorted(alignment.theirs.telling) if at > last]
     if later and not alignment.required:
         yield Caution(
             f"actual goes on past the last pair, and that is not judged: {some(later, 2)}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -12,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core.boxes import Shape, c_strides
+from .._core.digests import digest_of_tensors
 from .._core.dtypes import Array
-from .._core.tensor import CHUNK, Tensor
+from .._core.tensor import Tensor
 from .._kernel.rows import ANY_FILL
 
 FARTHEST = 0.7  # unrelated values are at about 1.4
@@ -30,6 +30,10 @@ class Likeness(NamedTuple):
     actual: int
     expected_axes: Shape = ()
     actual_axes: Shape = ()
+
+    @property
+    def is_turned(self) -> bool:
+        return bool(self.expected_axes or self.actual_axes)
 
 
 @lru_cache(maxsize=256)
@@ -71,13 +75,6 @@ def _samples(tensor: Tensor, orders: slice) -> Array:
     return np.copysign(np.sqrt(np.abs(values)), values)
 
 
-def _digest(tensor: Tensor) -> bytes:
-    digest = hashlib.sha256()
-    for start in range(0, tensor.size, 8 * CHUNK):
-        digest.update(tensor.read(start, min(start + 8 * CHUNK, tensor.size)).tobytes())
-    return digest.digest()
-
-
 class Run:
     """A side's tensors. Of exact copies, only the first takes part in the search."""
 
@@ -85,9 +82,9 @@ class Run:
         self.tensors = tensors
         self.originals: list[int] = []  # for each, the first of its copies
         self.samples: dict[int, Array] = {}  # of the originals
-        self._digests: dict[int, bytes] = {}
+
         firsts: dict[int, int] = {}
-        alike: dict[object, dict[bytes, int] | int] = {}
+        alike: dict[object, dict[str, int] | int] = {}
         for at, tensor in enumerate(tensors):
             if id(tensor) not in firsts:
                 firsts[id(tensor)] = self._original(at, alike)
@@ -95,15 +92,15 @@ class Run:
         # A mask or a tensor of zeros resembles others by chance.
         self.telling = {at for at, s in self.samples.items() if len(np.unique(s)) >= _FEW_DISTINCT}
 
-    def _original(self, at: int, alike: dict[object, dict[bytes, int] | int]) -> int:
+    def _original(self, at: int, alike: dict[object, dict[str, int] | int]) -> int:
         tensor = self.tensors[at]
         sample = _samples(tensor, slice(1))[0]
         looks = tensor.shape, tensor.dtype, hash(sample.tobytes())
         known = alike.setdefault(looks, at)
         if known != at:  # only now is it worth reading them whole
             if isinstance(known, int):
-                known = alike[looks] = {_digest(self.tensors[known]): known}
-            if (original := known.setdefault(_digest(tensor), at)) != at:
+                known = alike[looks] = {digest_of_tensors([self.tensors[known]]): known}
+            if (original := known.setdefault(digest_of_tensors([tensor]), at)) != at:
                 return original
         self.samples[at] = sample
         return at

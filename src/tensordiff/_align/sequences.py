@@ -74,14 +74,20 @@ def _step(values: dict[str, Value]) -> Step | None:
         batch, length = (1, *first.shape[:-1])[-2:]
     else:
         return None
-    masks = (m for m in _small(values, "mask$") if len(m) == batch and m.shape[1] >= length)
-    mask = next(masks, None)
-    kept = None
-    # Only 1 and 0 say what to keep; in a mask that is added, or named for padding, 0 does.
-    if mask is not None and ((mask == 0) | (mask == 1)).all() and mask[:, -length:].any():
-        if not any(re.search(r"pad\w*mask$", key) for key in values):
-            kept = mask[:, -length:] != 0
+    kept = _kept(values, batch, length, ids)
     return Step(values, batch, length, ids, kept, _positions(whole, batch, length))
+
+
+def _kept(values: dict[str, Value], batch: int, length: int, ids: Array | None) -> Array | None:
+    for pattern in (r"att(entio)?n_mask$", r"(^|\.|input_|token_)mask$"):
+        for mask in _small(values, pattern):
+            if len(mask) == batch and mask.shape[1] >= length and np.isin(mask, (0, 1)).all():
+                kept = mask[:, -length:] != 0
+                # A plain `mask` may just as well be true for padding.
+                drops_one_id = ids is not None and len(np.unique(ids[~kept])) == 1
+                if kept.any() and ("att" in pattern or kept.all(axis=1).any() or drops_one_id):
+                    return kept
+    return None
 
 
 def _positions(values: dict[str, Value], batch: int, length: int) -> Array | None:
@@ -133,7 +139,17 @@ def _readings(steps: Sequence[Step]) -> list[list[Array]]:
         going_on.setdefault(row, []).append(tokens)
     by_row = [np.concatenate(pieces) for pieces in going_on.values()]
     apart = [tokens for _, tokens in rows]
-    return [reading for reading in (_by_positions(steps), by_row, apart) if reading]
+    growing = [_new_tokens(pieces) for pieces in going_on.values()]
+    return [reading for reading in (_by_positions(steps), by_row, apart, growing) if reading]
+
+
+def _new_tokens(pieces: list[Array]) -> Array:
+    """Without a cache, each step is given all the earlier tokens again."""
+    sequence = pieces[0]
+    for piece in pieces[1:]:
+        known = len(sequence) if _shared_length(sequence, piece) == len(sequence) else 0
+        sequence = np.concatenate([sequence, piece[known:]])
+    return sequence
 
 
 def _shared_length(first: Array, second: Array) -> int:
@@ -182,7 +198,7 @@ def common_tokens(expected: list[Step], actual: list[Step]) -> Common | None:
     found = [_in_order(*choice) for choice in choices]
     if all(step.ids is not None for step in (*expected, *actual)) and not any(found):
         found = [_by_ids(*choice) for choice in choices]
-    return max(filter(None, found), key=lambda each: len(each.positions), default=None)
+    return max(filter(None, found), key=lambda c: (len(c.positions), -c.lacking), default=None)
 
 
 def with_masks_of(steps: list[Step], others: list[Step]) -> list[Step]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from .._core.dump import Item
 from .._core.tensor import Tensor
 from .._pairing.pair import Pair
 
+_GROUP = re.compile(r"(rank[_-]?\d+/)?(\d+/)?")
+
 
 class Value(NamedTuple):
     key: str
@@ -17,10 +20,29 @@ class Value(NamedTuple):
     tensor: Tensor
     call: Call | None
     by_name: Pair  # what the rules made of its key
+    is_stray: bool = False  # its step's other values were lined up, and have left it
 
     @property
     def is_float(self) -> bool:
         return self.tensor.element_type.inexact
+
+    @property
+    def group(self) -> str:
+        """The rank and step that its key begins with."""
+        found = _GROUP.match(self.key)
+        return found[0] if found else ""
+
+    @property
+    def is_gradient(self) -> bool:
+        return self.key.endswith(".grad")
+
+    @property
+    def is_of_a_parameter(self) -> bool:
+        return self.is_gradient and (self.call is None or self.call.role == "parameter")
+
+    @property
+    def is_further_argument(self) -> bool:
+        return "input/" in self.key
 
     @property
     def is_result(self) -> bool:

@@ -21,6 +21,7 @@ class Call(NamedTuple):
     step: int | None = None  # None in the model's first call
     is_gradient: bool = False
     scope: str = ""  # what its keys begin with, such as `rank1/`
+    is_native: bool = False  # the module is one operation of its framework, and so rounds once
 
     @classmethod
     def of_key(cls, key: str) -> Call | None:

@@ -114,6 +114,19 @@ class ForeignWeights(NamedTuple):
     as_unreadable: UnreadableFile  # what it is unless the other side has the same bytes
 
 
+class Link(NamedTuple):
+    """What a value of a replay was overwritten with."""
+
+    partner: str  # its key in the other run
+    unfed: int  # how many results went into it without being overwritten
+    fed: Tensor | Fault | None = None  # the partner in this value's layout, where that is another
+
+
+class Replay(NamedTuple):
+    links: Mapping[str, Link]
+    digest: str | None  # of the other run, where `fed` stands in for it
+
+
 @dataclass
 class Dump:
     name: str
@@ -131,6 +144,9 @@ class Dump:
     metadata: dict[str, str] = field(default_factory=dict)  # shown when it differs
     branches: dict[str, str] = field(default_factory=dict)  # what kind of container a key is
     roots: dict[str, Any] = field(default_factory=dict)  # each file's nested contents
+    replay: Replay | None = None
+    # Of a torch recording: its model's commonest dtype under "", and the weights of any other.
+    weight_types: Mapping[str, str] = field(default_factory=dict)
     # Raises if a remote file has changed. Local files are checked at every read.
     recheck: Callable[[], None] | None = None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
@@ -237,13 +238,16 @@ class Divergence:
     actual_key: str | None = None
     actual_module: str | None = None
     unexposed: tuple[str, ...] = ()  # what only expected has, between `last_good` and `key`
+    findings: tuple[Finding, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Trace:
     precision: str
     ordered: bool
-    aligned: bool = False
+    aligned: bool = False  # values on one side only are to be expected
+    replayed: bool = False  # each module was judged alone
+    upcast: bool = False  # and once more, with actual in float32
 
 
 @dataclass(frozen=True, slots=True)
@@ -274,6 +278,11 @@ class SideFile:
     more_changes: int = 0
 
 
+def _renderers() -> Any:
+    # They know of results, so they cannot be imported here by name.
+    return importlib.import_module("tensordiff._reports.inline")
+
+
 @dataclass(frozen=True, slots=True)
 class Report:
     """`left_out` counts entries that were not compared, by reason. `trouble` means exit 2."""
@@ -294,6 +303,7 @@ class Report:
     side_files: tuple[SideFile, ...] = ()
     discrepancies: tuple[str, ...] = ()  # those of the warnings that --strict fails, in short
     strict: bool = False
+    divergences: tuple[Divergence, ...] = ()  # every fault that stands alone
 
     @property
     def fails_strictly(self) -> bool:
@@ -322,7 +332,7 @@ class Report:
         names = (
             *("skipped", "suggestions", "first_divergence", "trace"),
             *("warnings", "left_out", "structure_only", "trouble"),
-            *("coverage", "side_files", "discrepancies", "strict"),
+            *("coverage", "side_files", "discrepancies", "strict", "divergences"),
         )
         return {
             "schema_version": SCHEMA_VERSION,
@@ -337,6 +347,13 @@ class Report:
     def __bool__(self) -> bool:
         # `assert compare(...)` must not pass just because a report exists.
         return self.ok
+
+    def __str__(self) -> str:
+        """What the terminal shows."""
+        return _renderers().as_text(self)
+
+    def _repr_html_(self) -> str:
+        return _renderers().for_a_notebook(self)
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{count} {status}" for status, count in self.summary.items() if count)

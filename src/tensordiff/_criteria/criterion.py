@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from .._core.boxes import Shape
 from .._core.dtypes import Array
+from .._core.dump import Replay
 from .._core.notices import Notice
 from .._core.options import Options
 from .._core.results import Drift, Finding, NormLimits, Quantization, Tolerance
@@ -41,6 +42,8 @@ class Setting(NamedTuple):
     baseline: Baseline | None
     tokens: Tokens
     is_trial: bool = False  # of pairs that --align has only proposed, so a failure may mean nothing
+    replay: Replay | None = None
+    actual_is_torch: bool = False
 
     def mask_of(self, subject: Subject) -> RowMask | None:
         return row_mask(self.mask, subject.pair.key, subject.expected.shape)

@@ -27,7 +27,7 @@ _SQUARES_VANISH = 1e-140  # a tensor this small keeps its element tolerance
 _NEARBY = 8  # entries on either side of a choice among which its scores are sought
 _NEAR_THE_LIMIT = 1.25
 _PROFILE = 96
-_REPLAY = "tensordiff.replay or compare_models judges each module alone"
+_REPLAY = "tensordiff.compare_models replays each module alone, also in float32"
 
 
 def _coarser(subject: Subject) -> DType:
@@ -48,6 +48,9 @@ class Noise(Criterion):
         self._near_the_limit: list[str] = []
 
     def takes(self, subject: Subject) -> bool:
+        return self.could_take(subject)
+
+    def could_take(self, subject: Subject) -> bool:
         tensors = subject.expected, subject.actual
         return self.setting.options.trace and (have_rows(*tensors) or could_be_choices(*tensors))
 
@@ -74,7 +77,7 @@ class Noise(Criterion):
         if 0 < tally.peak < _SQUARES_VANISH:
             return by_elements(tally, subject.bounds)
         errors = RowErrors() if tally.equal else self._errors(subject, measured)
-        drift = self._drift(subject, errors)
+        drift = self._drift(subject, errors, max(self._precision.eps, _coarser(subject).eps))
         passes = excess(drift) <= 1 and not errors.nonfinite
         self._has_diverged |= not (passes or self.setting.is_trial)
         if not passes:
@@ -103,11 +106,11 @@ class Noise(Criterion):
         self._filled += bool(errors.fills)
         return errors
 
-    def _drift(self, subject: Subject, errors: RowErrors) -> Drift:
+    def _drift(self, subject: Subject, errors: RowErrors, eps: float) -> Drift:
         """Its limits; and if it is within them, the later entries' limits learn from it."""
         pair, baseline, own_eps = subject.pair, self.setting.baseline, _coarser(subject).eps
         known = baseline.errors_of(pair.key) if baseline and errors.worst else None
-        eps = max(self._precision.eps, own_eps)
+
         drift = self._level.drift(errors, eps, known)
         if not (known or self.setting.options.trace_threshold) and are_weights(
             pair.call, subject.expected.shape
@@ -147,7 +150,7 @@ class Noise(Criterion):
     def notices(self) -> list[Notice]:
         baseline = self.setting.baseline
         notices: list[Notice] = [
-            *(baseline.cautions() if baseline else ()),
+            *(baseline.cautions() if baseline and self._subjects else ()),
             *self.routing.cautions(),
         ]
         if self._swamped:
@@ -172,11 +175,11 @@ class Noise(Criterion):
 
     @property
     def trace(self) -> Trace | None:
-        options = self.setting.options
-        return (
-            Trace(self._precision.name, self.setting.ordered, options.align)
-            if options.trace
-            else None
+        options, replayed = self.setting.options, self.setting.replay is not None
+        if not options.trace:
+            return None
+        return Trace(
+            self._precision.name, self.setting.ordered, options.align or replayed, replayed
         )
 
 

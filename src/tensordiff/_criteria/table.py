@@ -11,6 +11,7 @@ from .logits import LogitsGates
 from .noise import Noise
 from .norms import NormGates, OwnNormGates
 from .quantized import Cast, Steps
+from .replayed import Replayed
 
 # The first that takes a pair judges it. The last takes any.
 PRECEDENCE: tuple[type[Criterion], ...] = (
@@ -18,6 +19,7 @@ PRECEDENCE: tuple[type[Criterion], ...] = (
     OwnTolerance,
     LogitsGates,
     NormGates,
+    Replayed,
     Noise,
     Steps,
     Cast,
@@ -28,6 +30,7 @@ PRECEDENCE: tuple[type[Criterion], ...] = (
 class Criteria:
     def __init__(self, setting: Setting) -> None:
         self._all = [kind(setting) for kind in PRECEDENCE]
+        self._of_traces = Replayed if setting.replay else Noise
 
     def assign(self, subjects: Sequence[Subject]) -> list[Criterion]:
         """Each subject's criterion."""
@@ -48,4 +51,4 @@ class Criteria:
 
     @property
     def noise(self) -> Noise:
-        return next(criterion for criterion in self._all if isinstance(criterion, Noise))
+        return next(c for c in self._all if isinstance(c, Noise) and type(c) is self._of_traces)

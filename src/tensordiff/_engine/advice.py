@@ -22,14 +22,14 @@ def shares_nan(entry: Entry) -> bool:
 
 
 def cautions(
-    expected: Dump, actual: Dump, entries: Sequence[Entry], options: Options
+    expected: Dump, actual: Dump, entries: Sequence[Entry], is_aligned: bool
 ) -> Iterator[Caution]:
     if with_nan := [entry.key for entry in entries if shares_nan(entry)]:
         yield Caution(
             f"NaN on both sides, taken as equal (--no-equal-nan fails it): {some(with_nan)}"
         )
     yield from _metadata(expected.metadata, actual.metadata)
-    if not options.align:
+    if not is_aligned:
         yield from unmatched_layouts(entries)
 
 

@@ -58,7 +58,11 @@ def aligned(by_name: Plan, request: Request, try_out: TrialRun) -> Staged[Plan]:
     settled = [*pairs.expected_pairs(alignment), *pairs.actual_pairs(alignment)]
     if lined.lacking:
         settled.append(_lacking_tokens(lined.lacking, request))
-    return Staged(plan._replace(pairs=settled), [*notices, *more, *pairs.notices(alignment)])
+    first = alignment.first_failure
+    plan = plan._replace(
+        pairs=settled, first_failure=None if first is None else lined.expected[first].item.key
+    )
+    return Staged(plan, [*notices, *more, *pairs.notices(alignment)])
 
 
 def _order(dump: Dump, plan: Plan, side: str, order_file: str | None) -> Sequence[str]:
@@ -71,7 +75,10 @@ def _trial(case: Case) -> Trial:
     if case.error:
         raise TensorDiffError(case.error)
     drift = case.verdict and case.verdict.drift
-    return Trial(not case.failed, *((drift.error, drift.worst_row) if drift else (math.inf,) * 2))
+    median, worst = (drift.error, drift.worst_row) if drift else (math.inf, math.inf)
+    return Trial(
+        not case.failed, median, worst, bool(case.tally and case.tally.nonfinite.mismatched)
+    )
 
 
 def _lacking_tokens(count: int, request: Request) -> Pair:

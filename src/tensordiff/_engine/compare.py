@@ -74,6 +74,13 @@ def run_comparison(
     return report
 
 
+def plan_of(expected: Dump, actual: Dump, keywords: Mapping[str, Any]) -> Staged[Plan]:
+    """The pairs that a comparison would judge."""
+    options, rules = settings(keywords, inputs := Inputs())
+    with workers_for(options, remote=False) as workers:
+        return _Comparison([expected, actual], options, rules, inputs, workers).plan()
+
+
 def _refuse_empty(dump: Dump) -> None:
     if dump.is_empty:
         skipped = [f"{file.file}: {file.why}" for file in of_kind(Skipped, dump.notices)]
@@ -97,7 +104,7 @@ class _Comparison:
 
     def run(self, progress: Progress, with_pictures: bool) -> Report:
         expected, actual, options, _ = self._request
-        plan, notices = self._plan(self._request)
+        plan, notices = self.plan()
         self._notices += notices
         setting = self._setting(plan)
         logits = LogitsReporter(options, plan.pairs, setting.mask, self._inputs)
@@ -108,8 +115,9 @@ class _Comparison:
         if options.fail_fast:
             judged = self._until_a_failure(judged, len(plan.pairs))
         follows_order = options.trace and plan.ordered
-        cases = self._explained(filter(_is_worth_a_line, judged), follows_order)
-        divergence = _first_divergence(cases) if follows_order else None
+        cases = self._explained(filter(_is_worth_a_line, judged), follows_order and not plan.replay)
+        divergences = _divergences(cases, stand_alone=bool(plan.replay)) if follows_order else ()
+        divergence = divergences[0] if divergences else None
         first = divergence.key if divergence else None
         drawn = pictures(cases, first, self._workers) if with_pictures else {}
         # A tolerance would also hold for the pairs that are still to be found, or to be read.
@@ -118,7 +126,7 @@ class _Comparison:
         entries = tuple(_entries(cases))
         totals = expected.tensor_elements, actual.tensor_elements
         notices = self._notices + judge.criteria.notices()
-        notices += advice.cautions(expected, actual, entries, options)
+        notices += advice.cautions(expected, actual, entries, options.align or bool(plan.replay))
         notices += advice.suggestions(entries, of_kind(Suggestion, notices), plan.ordered, options)
         return Report(
             expected=expected.name,
@@ -137,10 +145,16 @@ class _Comparison:
             side_files=compare_side_files(expected, actual, options, self._workers),
             discrepancies=tuple({each.label: None for each in of_kind(Discrepancy, notices)}),
             strict=options.strict,
+            divergences=divergences,
         )
+
+    def plan(self) -> Staged[Plan]:
+        return self._plan(self._request)
 
     def _plan(self, request: Request) -> Staged[Plan]:
         plan, notices = self._by_name(request)
+        if plan.replay:
+            return Staged(plan, notices)
         if not (request.options.align or (request.options.trace and request.options.auto_pair)):
             return Staged(plan, notices)
         from .align import aligned, needs_aligning
@@ -174,7 +188,18 @@ class _Comparison:
         if options.baseline is not None and with_baseline and self._baseline is None:
             against_good_run, _ = self._plan(self._request._replace(actual=self._dumps[2]))
             self._baseline = Baseline(against_good_run.pairs, mask, tokens, self._workers)
-        return Setting(options, plan.ordered, mask, self._baseline, tokens)
+        if plan.replay and options.baseline is not None:
+            raise TensorDiffError("--baseline has no effect on a replay, in which no noise gathers")
+        is_torch = bool(self._request.actual.weight_types)
+        return Setting(
+            options,
+            plan.ordered,
+            mask,
+            self._baseline,
+            tokens,
+            replay=plan.replay,
+            actual_is_torch=is_torch,
+        )
 
     def _without_shuffled(self, judged: Iterable[Judged], routing: Routing) -> Iterator[Judged]:
         for each in judged:
@@ -216,13 +241,20 @@ def _is_worth_a_line(judged: Judged) -> bool:
     return advice.shares_nan(entry_of(case))
 
 
-def _first_divergence(cases: Sequence[Case]) -> Divergence | None:
+def _divergences(cases: Sequence[Case], stand_alone: bool) -> tuple[Divergence, ...]:
+    """The first; or where no error has travelled, the first of each module."""
     diverged = [at for at, case in enumerate(cases) if case.has_diverged]
     if not diverged:
-        return None
+        return ()
     outcomes: dict[str, Any] = {"equal": "good", "close": "good", "missing": "unpaired"}
-    steps = [Step(case.pair, outcomes.get(case.status, "bad")) for case in cases]
-    return Blame(steps).of(diverged[0], downstream=len(diverged) - 1)
+    blame = Blame(
+        [Step(case.pair, outcomes.get(case.status, "bad")) for case in cases], stand_alone
+    )
+    found: dict[str | None, Divergence] = {}
+    for at in diverged if stand_alone else diverged[:1]:
+        each = blame.of(at, downstream=0 if stand_alone else len(diverged) - 1)
+        found.setdefault(each.module, replace(each, findings=cases[at].findings))
+    return tuple(found.values())
 
 
 def _entries(cases: list[Case]) -> Iterator[Entry]:

@@ -54,9 +54,9 @@ _AS_VALUES = Treatment()
 
 
 def _is_per_token(pair: Pair) -> bool:
-    tensors: tuple[Tensor, ...] = pair.tensors or ()
+    tensors = pair.tensors or ()
     are_floats = all(t.element_type.kind == "float" and t.size and t.shape for t in tensors)
-    return bool(tensors) and are_floats and attempt(are_per_token, tensors[0], pair.key) is True
+    return bool(tensors) and are_floats and attempt(are_per_token, pair.key, *tensors) is True
 
 
 class LogitsReporter:

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._core import limits
 from .._core.calls import Call
-from .._core.dump import Node
+from .._core.dump import Node, Replay
 from .._core.errors import FormatError
 from .._core.source import Source
 
@@ -38,6 +38,8 @@ class Contents:
     _format: str = ""  # the name of the reader
     _nodes: Sequence[Node] = ()
     _calls: Mapping[str, Call] = field(default_factory=dict)  # by key
+    _replay: Replay | None = None
+    _weight_types: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import math
 from typing import Any, NamedTuple, get_args
 
 from .._core.calls import Call, Role
-from .._core.dump import Fault, Symbol
+from .._core.dump import Fault, Link, Replay, Symbol
 from .._core.errors import FormatError, cause_of
 from .._core.phrases import some
 from .._core.source import Source
@@ -77,19 +77,24 @@ def _read(source: Source) -> Contents:
     manifests = {f"rank{rank}/": manifest for rank, manifest in ranks.items()} or {"": first}
     root: dict[str, Any] = {}
     tensors: dict[str, Any] = {}  # by file, so that keys which share one are known as copies
-    calls, warnings = {}, []
+    calls, links, warnings, facts = {}, {}, [], Event()
     lines = (zip(itertools.repeat(scope), each.events) for scope, each in manifests.items())
     # Ranks run in step with each other.
     for scope, event in filter(None, itertools.chain(*itertools.zip_longest(*lines))):
         if "warning" in event:
             warnings.append(str(event["warning"]))
         if "key" not in event:
+            facts |= event
             continue
         key, file = scope + event["key"], event.get("file")
         if key in root:
             raise FormatError(f"it lists {key} twice")
-        if file is not None and file not in tensors:
-            tensors[file] = _tensor(source, file)
+        for name in {event[field] for field in ("file", "fed") if field in event} - tensors.keys():
+            tensors[name] = _tensor(source, name)
+        if "partner" in event:
+            links[key] = Link(
+                scope + event["partner"], int(event["unfed"]), tensors.get(event.get("fed", ""))
+            )
         root[key] = _decode_value(event) if file is None else tensors[file]
         if "module" in event:
             calls[key] = _decode_call(event, scope)
@@ -98,19 +103,29 @@ def _read(source: Source) -> Contents:
     if ranks and (absent := [str(r) for r in range(first.header["world"]) if r not in ranks]):
         warnings.append(f"these ranks recorded nothing: {some(absent)}")
     claims = [*tensors, *map(manifest_of_rank, ranks)]
-    return Contents(root, ordered=True, claims=claims, name="", warnings=warnings, _calls=calls)
+    return Contents(
+        root,
+        ordered=True,
+        claims=claims,
+        name="",
+        warnings=warnings,
+        _calls=calls,
+        _replay=Replay(links, facts.get("digest")) if "replay" in facts else None,
+        _weight_types={str(name): str(kind) for name, kind in facts.get("weights", {}).items()},
+    )
 
 
 def encode_call(call: Call) -> Event:
     event = {"module": call.module, "role": call.role, "step": call.step or 0}
-    return event | {"gradient": True} if call.is_gradient else event
+    flags = {"gradient": call.is_gradient, "native": call.is_native}
+    return event | {name: True for name, is_set in flags.items() if is_set}
 
 
 def _decode_call(event: Event, scope: str) -> Call:
     module, role, step = event["module"], event["role"], event["step"]
     if type(module) is not str or role not in get_args(Role) or type(step) is not int:
         raise FormatError(f"the call of {event['key']} is not valid")
-    return Call(module, role, step or None, event.get("gradient") is True, scope)
+    return Call(module, role, step or None, "gradient" in event, scope, "native" in event)
 
 
 def encode_value(value: Any) -> dict[str, Any]:

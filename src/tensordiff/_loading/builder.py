@@ -52,6 +52,8 @@ class DumpBuilder:
         else:
             root = Simplifier().simplify(contents.root)
             leaves = list(flatten(root, prefix, file, dump.branches))
+        if not prefix and (contents._replay or contents._weight_types):
+            dump.replay, dump.weight_types = contents._replay, contents._weight_types
         if contents._calls:
             leaves = [(_with_call(item, contents, prefix), path) for item, path in leaves]
         if contents.ordered and _RANK.fullmatch(prefix):

@@ -36,6 +36,8 @@ class Pair(NamedTuple):
     stands_for: tuple[float, float] | None = None
     is_required: bool = False  # a trace that lacks it has diverged there
 
+    picked: Tensor | None = None  # where tokens were lined up, the places of expected's elements
+
     def as_required(self) -> Pair:
         return self._replace(is_required=True, policy=self.policy._replace(allow_missing=False))
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from .._core import keys
 from .._core.dtypes import Array
-from .._core.notices import Notice, Staged
+from .._core.dump import Replay
+from .._core.notices import Caution, Notice, Staged
 from . import auto, concat, gguf, input_gradients, onnx_constants, ranks, rename, split, stack
 from .members import Match, Sides, members_of
 from .pair import Pair
@@ -37,10 +38,21 @@ class Plan(NamedTuple):
     pairs: list[Pair]
     ordered: bool  # the pairs are in the order in which they were made
     positions: Array | None = None  # where tokens were lined up, each row's place in its sequence
+    replay: Replay | None = None  # where expected is one, and is judged as one
+    first_failure: str | None = None  # where --align already knows that expected's key will fail
 
 
 def make_plan(request: Request) -> Staged[Plan]:
+    if request.expected.replay and request.options.trace and not request.actual.replay:
+        from .replayed import replayed_pairs
+
+        replayed, said = replayed_pairs(request)
+        return Staged(Plan(replayed, ordered=True, replay=request.expected.replay), said)
     notices: list[Notice] = []
+    if request.actual.replay and request.options.trace and not request.expected.replay:
+        notices.append(
+            Caution("actual is a replay; give it as EXPECTED to judge each module alone")
+        )
     sides = Sides(members_of(request.expected), members_of(request.actual))
     for stage in STAGES:
         sides, more = stage(sides, request)

@@ -40,6 +40,10 @@ class CallLog:
     def step(self) -> int | None:
         return self._steps - 1 if self._steps > 1 else None
 
+    @property
+    def has_run(self) -> bool:
+        return bool(self._running)
+
     def enter_model(self) -> None:
         self._steps += not self._depth
         self._depth += 1

@@ -21,9 +21,33 @@ _RAN_EAGERLY = (
 )
 
 
+_ROUND_ONCE = ("LayerNorm", "GELU", "SiLU", "ReLU", "Tanh", "Sigmoid")
+
+
 def named_modules(model: Any) -> dict[str, Any]:
     """Without the wrappers of torch.compile, so that keys are those of the plain model."""
     return {_plain_name(name): module for name, module in model.named_modules()}
+
+
+def named_weights(model: Any) -> Iterator[tuple[str, Any]]:
+    """Its parameters, buffers and other tensor attributes that are floats."""
+    for path, module in named_modules(model).items():
+        own = (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False))
+        for name, value in (*own, *vars(module).items()):
+            if isinstance(value, sys.modules["torch"].Tensor) and value.is_floating_point():
+                yield f"{path}.{name}".removeprefix("."), value
+
+
+def _weight_types(model: Any) -> dict[str, str]:
+    types = {name: str(w.dtype).removeprefix("torch.") for name, w in named_weights(model)}
+    commonest = max(sorted(set(types.values())), key=list(types.values()).count, default="float32")
+    return {"": commonest} | {name: kind for name, kind in types.items() if kind != commonest}
+
+
+def _is_native(module: Any) -> bool:
+    kind = type(module)
+    is_torch_s = kind.__module__.startswith("torch.nn.") and "forward" not in vars(module)
+    return is_torch_s and kind.__name__ in _ROUND_ONCE
 
 
 def _plain_name(name: str) -> str:
@@ -76,12 +100,16 @@ class Hooks:
         """Gradient checkpointing runs modules again, during the backward pass."""
         return bool(self.torch._C._current_graph_task_id() != -1)
 
+    @property
+    def is_idle(self) -> bool:
+        return self.is_recomputing
+
     def _enter_model(self, *_: Any) -> None:
-        if not self.is_recomputing:
+        if not self.is_idle:
             self.log.enter_model()
 
     def _leave_model(self, *_: Any) -> None:
-        if not self.is_recomputing:
+        if not self.is_idle:
             self.log.leave_model()
 
     def before(self, name: str, module: Any, args: Any, kwargs: Any) -> Any:
@@ -95,7 +123,7 @@ class Hooks:
     def after(self, name: str, module: Any, args: Any, output: Any) -> Any:
         if self.is_recomputing:
             return None
-        call = self.log.end(name)
+        call = self.log.end(name)._replace(is_native=_is_native(module))
         return visited(call.key, output, partial(self.leaf, call))
 
     def leaf(self, call: Call, key: str, value: Any) -> Any:
@@ -197,6 +225,7 @@ def recording(
     names = named_modules(model).keys()
     choice.check(names)
     with writing(directory, fresh=True) as writer, ExitStack() as cleanup:
+        writer.append({"weights": _weight_types(model)})
         log = CallLog(writer)
         (_WithGradients if gradients else Hooks)(log, cleanup).attach(model, choice)
         yield

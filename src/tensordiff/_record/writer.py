@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal
 
@@ -44,6 +44,7 @@ class Writer:
         self._repeats: dict[str, int] = {}
         self._warned: set[str] = set()
         self._file_prefix = ""
+        self._noted: Mapping[str, Any] = {}
         self.users, self.broken, self.has_run = 0, False, False
         os.makedirs(folder, exist_ok=True)
         if self._begin(rank):
@@ -90,6 +91,20 @@ class Writer:
                 self._warned.add(text)
                 self.append({"warning": text})
 
+    @contextmanager
+    def noting(self, fields: Mapping[str, Any]) -> Iterator[None]:
+        """The keys that are written in the block get these fields too."""
+        self._noted = fields
+        try:
+            yield
+        finally:
+            self._noted = {}
+
+    def store_aside(self, name: str, tensor: Any) -> str:
+        """Returns the file of a tensor that has no key of its own."""
+        (item,) = dump_of_object(tensor, with_attributes=False).items.values()
+        return self._store(f"fed-{name}", item.leaf, "safetensors")["file"]
+
     def unused(self, name: str) -> str:
         """`name` at its first use; then `name#2`, `name#3`..."""
         with _lock:
@@ -117,7 +132,7 @@ class Writer:
                 while key in self._keys:
                     key = self.unused(item.key)
                 self._keys.add(key)
-                event = {"key": key, **self._store(key, item.leaf, preferred)}
+                event = {"key": key, **self._store(key, item.leaf, preferred), **self._noted}
                 self.append(event | recording.encode_call(call) if call else event)
 
     def _store(self, key: str, leaf: Any, preferred: Format) -> dict[str, Any]:

@@ -65,7 +65,20 @@ def _causes(report: Report) -> str:
 
 
 def _trace(report: Report) -> Iterator[str]:
-    if found := report.first_divergence:
+    if report.trace and report.trace.replayed:
+        entries, cards = {entry.key: entry for entry in report.entries}, []
+        for each in report.divergences[:_ITEMS]:
+            texts = [
+                *(f.text for f in each.findings),
+                summary.replayed_text(each),
+                *describe.details(entries[each.key]),
+            ]
+            title = _wrap("h3", [_tag("code", summary.module_name(each))])
+            cards.append(
+                _wrap("div", [title, *(_tag("p", text) for text in texts if text)], "card")
+            )
+        yield _section("Faulty modules", cards, len(report.divergences))
+    elif found := report.first_divergence:
         entry = next(entry for entry in report.entries if entry.key == found.key)
         parts = [
             _wrap("h3", [_tag("code", found.key)]),

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from .._core.phrases import counted, some
-from .._core.results import Change, Report
+from .._core.results import Change, Divergence, Report
 from .describe import is_plain, origins
 from .text import percent
 
@@ -18,6 +18,20 @@ _SIDE_FILE_LEADS = {
     "unexpected": "only in actual",
     "unread": "not read (too large without --strict, or unreadable)",
 }
+
+
+def module_name(found: Divergence) -> str:
+    return found.module or "the model's own code"
+
+
+def replayed_text(found: Divergence) -> str:
+    if found.unexposed:
+        return f"Actual does not expose {some(found.unexposed, 2)}, so the fault may be there."
+    if found.actual_key is None:
+        return "Actual has no such value."
+    if found.input_ok is False:
+        return "No module returned this input, so the fault is in the code between them."
+    return ""
 
 
 def divergence_text(report: Report) -> list[str]:
@@ -63,10 +77,11 @@ def cautions(report: Report) -> list[str]:
         texts.append(
             "the order of execution is unknown, so no entry is called the first; give --order FILE"
         )
-    if report.trace and report.ok and "16" in report.trace.precision:
+    if report.trace and report.ok and "16" in report.trace.precision and not report.trace.upcast:
+        may = "may not" if report.trace.replayed else "cannot"
         texts.append(
             f"faults below {report.trace.precision} noise, such as a wrong norm eps or GELU"
-            " variant, cannot show; trace in float32 to rule them out"
+            f" variant, {may} show; trace in float32, or replay with tensordiff.compare_models"
         )
     return texts
 
@@ -95,7 +110,9 @@ def verdict(report: Report) -> str:
             name = "within noise" if report.trace and status == "close" else status
             parts.append(f"{count:,} {name}{note}")
     clauses = [", ".join(parts) + (" (structure only)" if report.structure_only else "")]
-    if report.first_divergence:
+    if report.first_divergence and report.trace and report.trace.replayed:
+        clauses.append(f"in {some([module_name(found) for found in report.divergences], 2)}")
+    elif report.first_divergence:
         clauses.append(f"first at {report.first_divergence.key}")
     clauses += _what_was_judged(report)
     if beside := [*_side_file_counts(report), *report.discrepancies]:

@@ -79,7 +79,7 @@ class _Page:
         if not view.everything:
             yield self._one_sided("missing", "Missing from actual")
             yield self._one_sided("unexpected", "Unexpected in actual")
-        if report.trace:
+        if report.trace and not report.trace.replayed:
             yield terminal_figures.depth_chart(report, view.width)
         yield from self._logits()
         passing = (e for e in report.entries if e.log_probs and e.status == "close")
@@ -198,6 +198,8 @@ class _Page:
         found = self._report.first_divergence
         if found is None:
             return []
+        if self._report.trace and self._report.trace.replayed:
+            return self._faulty_modules()
         entry = next(entry for entry in self._report.entries if entry.key == found.key)
         lines = [Line(f"First divergence: {entry.key}", "bold red")]
         for text in (describe.types_text(entry), *describe.details(entry, with_advice=False)):
@@ -205,6 +207,30 @@ class _Page:
         lines += self.prose("; ".join(finding.text for finding in entry.findings), 2, "yellow")
         for text in summary.divergence_text(self._report):
             lines += self.prose(text, 2)
+        return lines
+
+    def _faulty_modules(self) -> list[Line]:
+        found, entries = self._report.divergences, {e.key: e for e in self._report.entries}
+        shown = len(found) if self._view.everything else 3
+        title = f"Fed the same inputs, {counted(len(found), 'module differs', 'modules differ')}"
+        lines = [Line(title, "bold red")]
+        for each in found[:shown]:
+            entry = entries[each.key]
+            lines += self.prose(summary.module_name(each), 2, "red")
+            lines += self.prose("; ".join(finding.text for finding in each.findings), 4, "yellow")
+            figures = (
+                describe.drift_text(entry.trace)
+                if entry.trace
+                else "; ".join(describe.details(entry, False))
+            )
+            for text in (
+                f"{entry.key}  {describe.types_text(entry)}",
+                figures,
+                summary.replayed_text(each),
+            ):
+                lines += self.prose(text, 4)
+        if rest := list(fold(map(summary.module_name, found[shown:]))):
+            lines += self.prose(f"and {some(rest, 6)}", 2, "red")
         return lines
 
     def _ranking(self, sort: str) -> list[Line]:

@@ -14,24 +14,29 @@ from .chunk import Accumulator, Chunk
 from .masks import RowMask
 
 _NAME = re.compile(r"(log_?p(rob(abilitie)?)?s?)(/\d+)?$", re.IGNORECASE)
-_ROWS_PROBED, _MOST_PROBED = 4, 1 << 22
+_ROWS_PROBED, _MOST_PROBED = 8, 1 << 19
+_PADDING = (0.0, 1.0)  # where both sides hold it
 
 
 def is_named_like_log_probs(key: str) -> bool:
     return _NAME.search(key) is not None
 
 
-def are_per_token(tensor: Tensor, key: str) -> bool:
-    """And not distributions over the last axis, whose probabilities would add up to 1."""
-    width = tensor.shape[-1] if tensor.shape else 1
-    count = min(tensor.size // width, _ROWS_PROBED) * width
-    if count > _MOST_PROBED or width < 2:
+def are_per_token(key: str, *tensors: Tensor) -> bool:
+    """And not distributions over the last axis, whose probabilities add up to 1 on both sides."""
+    width = tensors[0].shape[-1]
+    if not 2 <= width <= _MOST_PROBED or tensors[0].shape != tensors[1].shape:
         return is_named_like_log_probs(key)
-    rows = tensor.values(0, count).astype(np.float64).reshape(-1, width)
+    starts = (
+        np.unique(np.linspace(0, tensors[0].size // width - 1, _ROWS_PROBED).astype(np.int64))
+        * width
+    )
+    rows = np.stack([t.element_type.decode(t.read_runs(starts, width)) for t in tensors])
     with np.errstate(all="ignore"):
-        if (np.abs(np.exp(rows).sum(axis=1) - 1) < 0.03).all():
+        if (np.abs(np.exp(rows, dtype=np.float64).sum(axis=2) - 1) < 0.03).all():
             return False
-    return is_named_like_log_probs(key) or ("logit" not in key and -20 < float(rows.max()) <= 0)
+    largest = float(rows[0].max(where=rows[0] != _PADDING[1], initial=-math.inf))
+    return is_named_like_log_probs(key) or ("logit" not in key and -20 < largest <= 0)
 
 
 class LogProbSums(Accumulator):
@@ -45,11 +50,11 @@ class LogProbSums(Accumulator):
         self.nonfinite = 0
 
     def feed(self, chunk: Chunk) -> None:
-        width = chunk.shape[-1]
+        width = chunk.shape[-1] if chunk.shape[-1] > 1 else chunk.box.size
         expected, actual = (
             side.decoded().astype(np.float64).reshape(-1, width) for side in chunk.sides
         )
-        kept = (expected != 0) | (actual != 0)  # zeros on both sides are padding
+        kept = (expected != actual) | ~np.isin(expected, _PADDING)
         if self._mask:
             kept &= np.broadcast_to(self._mask.aligned, self._mask.rows)[chunk.box.slices].reshape(
                 -1, width

@@ -16,10 +16,19 @@ _ROLES = {
 }
 
 
+def is_attention(call: Call | None) -> bool:
+    """Whether the value was made by the own code of a module that is named like an attention."""
+    return call is not None and _ATTENTION.search(_maker(call)) is not None
+
+
+def _maker(call: Call) -> str:
+    return call.name if call.role == "output" else call.name.rpartition(".")[0]
+
+
 def are_weights(call: Call | None, shape: Shape) -> bool:
     """Attention weights, which a softmax has made noisier than all around them."""
     is_returned = call is not None and call.role == "output" and not call.is_gradient
-    return is_returned and len(shape) == 4 and bool(call and _ATTENTION.search(call.module))
+    return is_returned and len(shape) == 4 and is_attention(call)
 
 
 class Attention:
@@ -42,5 +51,4 @@ class Attention:
         """In units of rounding, the error to expect in what the attention's own code has made."""
         if call is None or len(self._sizes) < 2:
             return 0.0
-        maker = call.name if call.role == "output" else call.name.rpartition(".")[0]
-        return self._sizes["query"] * self._sizes["key"] if maker == self._module else 0.0
+        return self._sizes["query"] * self._sizes["key"] if _maker(call) == self._module else 0.0

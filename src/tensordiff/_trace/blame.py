@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
@@ -20,8 +21,8 @@ class Step(NamedTuple):
 class Blame:
     """Reads the reference's whole order, whether or not the other side has each key."""
 
-    def __init__(self, steps: Sequence[Step]) -> None:
-        self._steps = steps
+    def __init__(self, steps: Sequence[Step], is_replay: bool = False) -> None:
+        self._steps, self._is_replay = steps, is_replay
         self._calls = [step.pair.call if step.pair.expected else None for step in steps]
         self._callers: dict[str, str | None] = {}
         self._good_inputs: set[str] = set()
@@ -39,13 +40,17 @@ class Blame:
 
     def of(self, at: int, downstream: int = 0) -> Divergence:
         pair, call = self._steps[at].pair, self._calls[at]
-        good = next((i for i in reversed(range(at)) if self._steps[i].outcome == "good"), -1)
+        good = next((i for i in reversed(range(at)) if self._is_sound(i)), -1)
         hidden = [i for i in range(good + 1, at) if self._is_unexposed(i)]
         module, input_ok = self._maker(at), None
         if hidden:
             module = _innermost_around(map(self._maker, (*hidden, at)))
         elif call and not call.is_gradient and call.role != "inner":
             input_ok = False if call.role == "input" else call.name in self._good_inputs or None
+        if self._is_replay and module is not None:  # one fault, however often the module is called
+            module = re.sub(
+                r"(^|(?<=/))\d+(/|$)" if call and call.step else "^$", "", module, count=1
+            ).partition("#")[0]
         theirs = pair.actual and pair.actual.call
         return Divergence(
             key=pair.key,
@@ -57,6 +62,11 @@ class Blame:
             actual_module=theirs.name if theirs else None,
             unexposed=tuple(self._steps[i].pair.key for i in hidden),
         )
+
+    def _is_sound(self, at: int) -> bool:
+        """Whether what follows it starts from the same value on both sides."""
+        outcome = self._steps[at].outcome
+        return outcome == "good" or (self._is_replay and outcome == "bad")
 
     def _is_unexposed(self, at: int) -> bool:
         pair, outcome = self._steps[at]

@@ -57,6 +57,7 @@ class Routing:
         self._routers: set[str] = set()  # the modules in which the choices differ
         self._takers: set[str] = set()  # those that were given such choices
         self._first: str | None = None
+        self.is_overwritten = False  # in a replay the other run's choices go on, and none differ
 
     def left_out(self, pair: Pair) -> Array | None:
         """The tokens that have no say in it. With none left, all have."""
@@ -84,6 +85,8 @@ class Routing:
             if not differ.any() or _are_near_ties(
                 ours[differ], theirs[differ], first, second, eps, limit
             ):
+                if self.is_overwritten:
+                    return True
                 self._rerouted[call and call.step] = flags | (np.sort(ours) != np.sort(theirs)).any(
                     axis=1
                 )
