@@ -208,6 +208,7 @@ class Model(NamedTuple):
     inputs: Callable  # from the name and a seed
     bugs: dict
     has_sdpa: bool = False  # it is also run with sdpa, against eager attention
+    is_slow: bool = False  # its bugs are traced on one input only
     is_held_out: bool = False  # it had no part in the tuning of any limit
 
 
@@ -305,6 +306,7 @@ MODELS = {
                 1e-6,
             ),
         ),
+        is_slow=True,
     ),
     "dinov2-small": Model(
         "facebook/dinov2-small",
@@ -326,6 +328,7 @@ MODELS = {
             *("wav2vec2.encoder.layers.2.feed_forward.intermediate_act_fn", F.silu),
             *("wav2vec2.feature_projection.layer_norm", 1e-6),
         ),
+        is_slow=True,
     ),
     "tiny-Mixtral": Model(
         "",
@@ -341,6 +344,7 @@ MODELS = {
             *("vit.layers.7.mlp.fc2", "vit.layers.4.attention.v_proj"),
             *("vit.layers.2.mlp.activation_fn", F.silu, "vit.layers.0.layernorm_before", 1e-5),
         ),
+        is_slow=True,
     ),
     "RoBERTa": Model("FacebookAI/roberta-base", BASE, padded_batch, bert_bugs(eps=1e-12)),
     "MPNet": Model(

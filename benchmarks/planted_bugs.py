@@ -33,11 +33,23 @@ def record(model, inputs, folder):
     return folder
 
 
+def overflows(report, divergence):
+    """A sound model can overflow in float16. That is a true fault, though not a planted one."""
+    entry = next(entry for entry in report.entries if entry.key == divergence.key)
+    return (
+        entry.actual.dtype == "float16"
+        and entry.stats.actual_nan + entry.stats.actual_inf
+        > entry.stats.expected_nan + entry.stats.expected_inf
+    )
+
+
 def outcome(planted, **options):
     found = tensordiff.compare(trace=True, no_explain=True, **options)
     if found.ok:
         return "missed" if planted else "undecided" if found.discrepancies else "quiet"
     first = found.first_divergence
+    if first and overflows(found, first) and first.module != planted:
+        return "overflow"
     if planted and first and first.module == planted:
         return "named"
     keys = [entry.key for entry in found.entries]
@@ -55,6 +67,8 @@ def cell(outcomes):
 def replay_outcome(planted, reference, suspect, inputs):
     found = tensordiff.compare_models(expected=reference, actual=suspect, kwargs=inputs)
     blamed = {each.module for each in found.divergences}
+    if blamed and all(overflows(found, each) for each in found.divergences):
+        return "overflow"
     if blamed - planted or not (found.ok or blamed):
         print(f"false alarm:\n{found}", file=sys.stderr)
         return "FALSE ALARM"
@@ -97,11 +111,12 @@ def trace_model(model, count, folder):
         return model.load(model.name, dtype, attention).eval()
 
     def outcomes(run, planted=None, **options):
+        most = 1 if planted and model.is_slow else count
         return [
             outcome(
                 planted, expected=reference, actual=record(run, given, folder / "run"), **options
             )
-            for reference, given in zip(references, inputs, strict=True)
+            for reference, given in zip(references[:most], inputs, strict=False)
         ]
 
     reference, table = load(torch.float32), {}

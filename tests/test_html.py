@@ -53,12 +53,13 @@ def test_causes_pictures_logits_and_both_themes(opened):
     page = opened(a, save_npz({"w": weight.T, "logits": random(3, 20, seed=1)}, "b.npz"))
     assert page.inner_text("h1") == "FAIL: 2 different"
     assert page.locator("h2").all_inner_texts() == [
-        "Causes",
+        "What is wrong",
         "Entries",
         "The worst tensors",
         "Logits",
     ]
-    assert "transposed" in page.inner_text("h3")
+    assert "transposed" in page.inner_text("#problems")
+    assert not page.locator("#problems pre").is_visible()
     assert page.locator("svg path.expected").count() == page.locator("svg path.errors").count() == 2
     assert sorted(page.eval_on_selector_all("img.heat", "all => all.map(i => i.naturalWidth)")) == [
         20,
@@ -78,8 +79,14 @@ def test_a_trace_is_drawn_against_depth(opened):
         save_npz({f"h{n}": random(4, 32, dtype="f2") * (1 + (n > 5)) for n in range(9)}, "b.npz"),
         "--trace",
     )
-    assert (page.locator("circle.good").count(), page.locator("circle.bad").count()) == (6, 3)
-    assert page.inner_text("h3") == "h6"
+    assert (page.locator(".point.good").count(), page.locator(".point.bad").count()) == (6, 3)
+    assert page.inner_text("#problems a") == "h6"
+    chart, readout = page.locator(".chart[tabindex]").first, page.locator(".readout a").first
+    chart.click()
+    assert readout.inner_text() == "h4"
+    chart.press("ArrowRight")
+    chart.press("Enter")
+    assert page.inner_text(".current a") == "h5"
 
 
 def test_ten_thousand_entries_sort_and_filter(opened):
@@ -92,7 +99,7 @@ def test_ten_thousand_entries_sort_and_filter(opened):
     page = opened(a, b)
     assert Path("report.html").stat().st_size < 5_000_000
     assert page.inner_text("#count").endswith("of 10000")
-    assert "Not shown" in page.inner_text("main")
+    assert f"Not shown: {9999 - page.locator('.picture').count():,} more" in page.inner_text("main")
     page.click("text=Max abs")
     assert keys(page)[0] == names[next(n for n in range(10_000) if n * 7919 % 10_000 == 9999)]
     first_page = keys(page)
@@ -113,6 +120,71 @@ def test_keys_and_values_stay_text(opened):
         )
     for extra in ([], ["--trace"]):
         page = opened("a.pt", "b.pt", *extra)
-        assert keys(page) == [*hostile, "value"]
+        assert sorted(keys(page)) == sorted([*hostile, "value"])
+        page.click("#problems a >> nth=-1")
+        assert page.locator(".current").count() == 1
         assert page.locator("script").count() == 2
         assert page.locator("img:not(.heat)").count() == 0
+
+
+def broken_model():
+    expected = {f"layers.{n}.{name}": random(32, 32, seed=n) for n in range(30) for name in "qkv"}
+    actual = {key: value * (1 + 1e-6) for key, value in expected.items()}
+    actual["layers.3.q"] = expected["layers.3.q"].T.copy()
+    actual["layers.7.k"] = random(32, 32, seed=99)
+    actual["layers.20.v"] = expected["layers.20.v"] * float("nan")
+    actual["extra #1"] = actual.pop("layers.29.v")[0]
+    return save_safetensors(expected, "a.safetensors"), save_safetensors(actual, "b.safetensors")
+
+
+def test_every_kind_of_problem_leads_to_its_tensor(opened):
+    page = opened(*broken_model())
+    links = page.locator("#problems a").all_inner_texts()
+    assert links == ["layers.20.v", "layers.29.v", "extra #1", "layers.7.k", "layers.3.q"]
+    assert (
+        page.locator("#problems").bounding_box()["y"]
+        + page.locator("#problems").bounding_box()["height"]
+        < 720
+    )
+    assert keys(page)[0] == "layers.20.v"
+    assert page.inner_text("#entries tbody tr >> nth=0").split()[-1] == "NaN"
+    for key in links:
+        page.click(f"#problems a:has-text('{key}')")
+        assert page.inner_text(".current a") == key
+        assert page.locator(".opened img.heat").count() == (key not in links[1:3])
+
+
+def test_links_filters_reload_and_back(opened):
+    page = opened(*broken_model())
+    page.fill("#filter", "layers.*.q transposed ")
+    assert keys(page) == ["layers.3.q"]
+    page.fill("#filter", "*.k")
+    page.check("#failing")
+    page.reload()
+    assert keys(page) == ["layers.7.k"]
+    page.click(".map a[href='#layers.25.q']")
+    assert page.inner_text(".current a") == "layers.25.q"
+    page.go_back()
+    assert (keys(page), page.input_value("#filter")) == (["layers.7.k"], "*.k")
+    page.goto("about:blank")
+    page.goto(Path("report.html").resolve().as_uri() + "#extra%20%231")
+    assert page.inner_text(".current a") == "extra #1"
+
+
+def test_a_phone_shows_the_errors_and_readable_labels(opened):
+    page = opened(*broken_model())
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    box = page.locator("#entries tbody td.number").nth(4).bounding_box()
+    assert box["x"] + box["width"] <= 390
+    assert page.locator(".plot span").first.bounding_box()["height"] >= 11
+
+
+def test_when_rows_overflow_the_worst_are_kept(opened, monkeypatch):
+    monkeypatch.setattr("tensordiff._reports.html._TABLE_BYTES", 8000)
+    base = random(4)
+    actual = {f"w{n}": base + n * base[::-1] for n in range(300)}
+    page = opened(save_npz(dict.fromkeys(actual, base), "a.npz"), save_npz(actual, "b.npz"))
+    shown = int(page.inner_text("#count").split()[-1])
+    assert keys(page)[:2] == ["w299", "w298"]
+    assert f"the {300 - shown} least different" in page.inner_text("#table")

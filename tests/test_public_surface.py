@@ -16,26 +16,30 @@ from tensordiff._core.options import Options, specs
 from tensordiff._keywords import Keywords
 
 STORED = ROOT / "tests/version_1"
-SELECT = "--attributes --include --exclude --tensors-only --raw --dequantize"
+SELECT = "--attributes --include --exclude --tensors-only --raw --dequantize --consolidate"
 FLAGS = {
     "compare": f"""{SELECT} --rtol --atol --exact --int-atol --no-equal-nan --ignore-dtype
         --allow-missing --allow-unexpected --strict --max-rel-l2 --min-cosine
         --min-top1 --max-kl --structure-only --fail-fast --config
-        --rename --rename-expected --auto-pair --shards --logits --top-k --tokenizer --no-explain
+        --rename --rename-expected --auto-pair --adapter
+        --shards --logits --top-k --tokenizer --no-explain
         --align
         --trace --trace-threshold --order --baseline --mask -d --diff --all --sort -q --quiet
         -i --interactive --report --json -j --jobs --scheduler""",
     "peek": f"{SELECT} --stats --all --json -i --interactive",
     "hist": f"{SELECT} --out --bins",
+    "history": f"{SELECT} --frozen --all --report --json",
+    "fingerprint": f"{SELECT} --out --dtype -j --jobs --scheduler",
     "record": "--inputs --out",
     "git-diff": "",
 }
 SIGNATURES = {
     "compare": "expected actual options",
-    "load": "path raw dequantize",
+    "load": "path raw dequantize consolidate",
     "record": "model directory include exclude gradients",
     "replay": "model recording out options",
     "compare_models": "expected actual args kwargs options",
+    "fingerprint": "value out dtype include exclude dequantize consolidate",
     "dump": "value directory name step format",
     "hist": "source other out bins attributes include exclude raw dequantize",
 }

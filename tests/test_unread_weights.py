@@ -10,10 +10,10 @@ import shlex
 import shutil
 import tarfile
 import zipfile
+import zlib
 from pathlib import Path
 
 import dill
-import joblib
 import numpy as np
 import onnx
 import pytest
@@ -109,25 +109,18 @@ def zipped(data, name="model.weights.h5"):
     return buffer.getvalue()
 
 
-def by_joblib(data, **options):
-    buffer = io.BytesIO()
-    joblib.dump({"w": np.frombuffer(data, np.float32)}, buffer, **options)
-    return buffer.getvalue()
-
-
 FOREIGN = {
     "optimizer.pt.gz": (gzip.compress, "gzip"),
     "gzipped.pt": (gzip.compress, "gzip"),
     "a b.xz": (lzma.compress, "xz"),
     "weights": (bz2.compress, "bzip2"),
     "model.zst": (lambda data: b"\x28\xb5\x2f\xfd" + data, "zstd"),
-    "model.tar": (tarred, "tar archive"),
-    "model.tgz": (lambda data: tarred(data, "w:gz"), "tar archive"),
-    "model.keras": (zipped, "Keras"),
+    "model.tar": (tarred, "archive"),
+    "model.tgz": (lambda data: tarred(data, "w:gz"), "archive"),
+    "model.keras": (zipped, "archive"),
     "model.zip": (zipped, "zip archive"),
-    "model.joblib": (by_joblib, "joblib"),
-    "model.pkl": (by_joblib, "joblib"),
-    "model.z": (lambda data: by_joblib(data, compress=3), "zlib"),
+    "model.joblib": (bytes, "joblib"),
+    "model.z": (zlib.compress, "zlib"),
     "model.x": (lambda data: b"\x1c\0\0\0TFL3" + data, "TFLite"),
     "model.ort": (lambda data: b"\x14\0\0\0ORTM" + data, ".ort"),
     "flax_model.msgpack": (bytes, "msgpack"),
@@ -151,7 +144,7 @@ def test_foreign_weights_pass_only_with_the_same_bytes(cli, name):
     for other in ("b", "lacking"):
         outcome = cli("compare", "a", other, *lenient)
         assert (outcome.code, kind in outcome.err, "--raw" in outcome.err) == (2, True, False)
-        advice = shlex.split(outcome.err.partition("leave it out with ")[2])
+        advice = shlex.split(outcome.err.rpartition("leave it out with ")[2])
         assert cli("compare", "a", other, *advice).code == 0
     if "/" not in name:
         assert [cli("compare", f"a/{name}", f"{s}/{name}").code for s in ("copy", "b")] == [0, 2]
@@ -248,7 +241,7 @@ def test_packed_weights_are_no_side_files(cli, name, pack):
     for seed, side in enumerate("ab"):
         save_npz({"w": random(2)}, f"{side}/w.npz")
         Path(side, name).write_bytes(pack(random(4, seed=seed)))
-    assert cli("compare", "a", "b").code == 2
+    assert cli("compare", "a", "b").code == (2 if "pt" in name else 1)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ._api import compare, compare_models, dump, hist, load, record, replay
+    from ._api import compare, compare_models, dump, fingerprint, hist, load, record, replay
     from ._core.errors import TensorDiffError, TensorDiffWarning
     from ._core.results import Entry, Report
     from ._core.tensor import Tensor
@@ -21,6 +21,7 @@ __all__ = [
     "compare",
     "compare_models",
     "dump",
+    "fingerprint",
     "hist",
     "load",
     "record",

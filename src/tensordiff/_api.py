@@ -69,9 +69,12 @@ class Loaded(Mapping[str, Any]):
         return f"<{len(self):,} entries of {self._name}>"
 
 
-def load(path: Folder, *, raw: Globs = (), dequantize: bool = False) -> Mapping[str, Any]:
+def load(
+    path: Folder, *, raw: Globs = (), dequantize: bool = False, consolidate: bool = False
+) -> Mapping[str, Any]:
     """A lazy mapping from keys to Tensors and plain values. Only headers are read."""
-    dump = load_dump(path, Options(**checked_options({"raw": raw, "dequantize": dequantize})))
+    given = {"raw": raw, "dequantize": dequantize, "consolidate": consolidate}
+    dump = load_dump(path, Options(**checked_options(given)))
     for file in dump.unreadable.values():
         raise TensorDiffError(file.item.error)
     return Loaded(dump)
@@ -159,6 +162,31 @@ def dump(
     if format not in ("safetensors", "npy"):
         raise TensorDiffError(f"format must be 'safetensors' or 'npy', not {format!r}")
     when_known(value, write)
+
+
+def fingerprint(
+    value: Any,
+    out: Folder,
+    dtype: Any = None,
+    *,
+    include: Globs = (),
+    exclude: Globs = (),
+    dequantize: bool = False,
+    consolidate: bool = False,
+) -> None:
+    """Write a `.tdfp` file of under 2 KiB a tensor, which stands in for `value` in `compare`.
+
+    `value` is a path, a module, a nest, or (name, tensor) pairs. `dtype` rounds its floats first.
+    """
+    from ._engine.fingerprint import write_fingerprint
+
+    given = {
+        "include": include,
+        "exclude": exclude,
+        "dequantize": dequantize,
+        "consolidate": consolidate,
+    }
+    write_fingerprint(value, os.fspath(out), dtype, Options(**checked_options(given)))
 
 
 def hist(

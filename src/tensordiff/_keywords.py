@@ -18,6 +18,7 @@ class Keywords(TypedDict, total=False):
     exclude: Texts
     tensors_only: bool
     raw: Texts
+    consolidate: bool
     dequantize: bool
 
     rtol: float | None
@@ -39,6 +40,7 @@ class Keywords(TypedDict, total=False):
     rename: Texts
     rename_expected: Texts
     auto_pair: bool
+    adapter: Path | None
     shards: Texts
 
     trace: bool

@@ -19,21 +19,28 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.fixture
 def tensordiff_golden(request: pytest.FixtureRequest) -> Callable[..., None]:
-    """`tensordiff_golden(value, name=None, **options)` asserts that `value` is as it was stored."""
+    """`tensordiff_golden(value, name=None, **options)` asserts that `value` is as it was stored.
+
+    With `fingerprint=True`, only a fingerprint is stored.
+    """
+    from ._api import fingerprint as write_fingerprint
     from ._record.golden import folder_name, replace_golden
     from .testing import assert_close
 
     calls = 0
 
-    def check(value: Any, name: str | None = None, **options: Any) -> None:
+    def check(
+        value: Any, name: str | None = None, fingerprint: bool = False, **options: Any
+    ) -> None:
         __tracebackhide__ = True
         nonlocal calls
         calls += name is None
         test = request.node.nodeid.partition("::")[2].replace("::", ".")
         suffix = f".{name}" if name is not None else f".{calls}" if calls > 1 else ""
         folder = Path(request.path.parent, "golden", request.path.stem, folder_name(test + suffix))
+        folder = folder.with_name(f"{folder.name}.tdfp") if fingerprint else folder
         if request.config.getoption(_UPDATE):
-            replace_golden(folder, value)
+            write_fingerprint(value, folder) if fingerprint else replace_golden(folder, value)
         elif not folder.exists():
             pytest.fail(f"there is no golden dump at {folder}; write it with pytest {_UPDATE}")
         else:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._core.errors import TensorDiffError
+from .._core.history import History
 from .._core.option_checks import did_you_mean
 from .._core.results import Report
 from .._reports import formats
@@ -58,7 +59,7 @@ class Destinations:
         self._places.add(place)
         return name, path
 
-    def write(self, report: Report, sort: str | None) -> None:
+    def write(self, report: Report | History, sort: str | None) -> None:
         """If one cannot be written, the run is trouble, and all the others say so."""
         current = None
         try:
@@ -72,6 +73,8 @@ class Destinations:
             if self.on_stdout:
                 console.write(formats.render(self.on_stdout, report, sort).encode())
         except TensorDiffError as error:
+            if isinstance(report, History):
+                report = Report(report.checkpoints[0], report.checkpoints[-1])
             self._write_trouble(replace(report, trouble=str(error)), sort, failed=current)
             raise
 

@@ -14,7 +14,7 @@ from .. import __version__
 from .._core.errors import TensorDiffError, cause_of
 from .._core.urls import redacted
 from .._storage import system
-from . import compare, git_diff, hist, peek, record
+from . import compare, fingerprint, git_diff, hist, history, peek, record
 from .console import complain
 from .parsing import ExamplesFirst
 
@@ -37,7 +37,15 @@ class _Group(ExamplesFirst, click.Group):
 @click.group(
     "tensordiff",
     cls=_Group,
-    commands=[compare.command, peek.command, hist.command, record.command, git_diff.command],
+    commands=[
+        compare.command,
+        peek.command,
+        history.command,
+        fingerprint.command,
+        hist.command,
+        record.command,
+        git_diff.command,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="tensordiff compare model.safetensors converted/\ntensordiff peek checkpoint.pt --stats",
 )

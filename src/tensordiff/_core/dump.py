@@ -144,6 +144,10 @@ class Dump:
     metadata: dict[str, str] = field(default_factory=dict)  # shown when it differs
     branches: dict[str, str] = field(default_factory=dict)  # what kind of container a key is
     roots: dict[str, Any] = field(default_factory=dict)  # each file's nested contents
+    is_per_rank: bool = False  # --consolidate would join some of its files
+    # After --consolidate: by key, each rank's copy; and what an export of the model would lack.
+    replicas: dict[str, dict[str, Leaf]] = field(default_factory=dict)
+    extras: dict[str, str] = field(default_factory=dict)
     replay: Replay | None = None
     # Of a torch recording: its model's commonest dtype under "", and the weights of any other.
     weight_types: Mapping[str, str] = field(default_factory=dict)

@@ -77,6 +77,7 @@ class Selecting:
     raw: Texts = _texts(
         "GLOB[=DTYPE]", "Read headerless files or untyped arrays, as bytes or as DTYPE."
     )
+    consolidate: bool = _switch("Join the per-rank files of DeepSpeed, FSDP and the like.")
     dequantize: bool = _switch("Decode quantized weights, and judge them by their scheme's steps.")
 
 
@@ -105,6 +106,7 @@ class Pairing:
     rename: Texts = _texts("'REGEX=>TEXT'", "Rewrite the keys of ACTUAL; repeatable, in order.")
     rename_expected: Texts = _texts("'REGEX=>TEXT'", "The same for EXPECTED.")
     auto_pair: bool = _switch("Pair leftover keys by inferred renames, then by content.")
+    adapter: str | None = _one("path", "PATH", "Merge this LoRA adapter into EXPECTED first.")
     shards: Texts = _texts("GLOB", "Path parts that are ranks, such as 'mp_rank_*'.")
 
 

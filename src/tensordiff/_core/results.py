@@ -63,7 +63,7 @@ class Stats:
     """Error figures cover the pairs that are finite on both sides; None when there are none."""
 
     count: int
-    mismatched: int
+    mismatched: int | None  # None where a fingerprint differs
     expected_nan: int
     actual_nan: int
     expected_inf: int
@@ -83,6 +83,7 @@ class Stats:
     actual_mean: float | None = None
     passing_atol: float | None = None
     nonfinite_mismatched: int = 0
+    estimated: bool = False  # `rel_l2` and `cosine` come from a fingerprint's sketch
 
 
 @dataclass(frozen=True, slots=True)
@@ -212,6 +213,7 @@ class Entry:
     norm_limits: NormLimits | None = None
     _offers_tolerance: bool = False  # its error looks like rounding, and no fault would pass too
     log_probs: LogProbs | None = None
+    parameter: str | None = None  # whose optimizer state this is
     _by_token: tuple[tuple[int, float], ...] = ()  # the error from each position to the next
 
     def _to_dict(self) -> dict[str, Any]:
@@ -220,7 +222,7 @@ class Entry:
             fields[name] = side and side.to_dict(unreadable=self.error is not None)
         for name in ("reasons", "tolerance", "stats", "logits", "trace", "findings", "error"):
             fields[name] = as_json(getattr(self, name))
-        for name in ("quantization", "norm_limits", "log_probs"):
+        for name in ("quantization", "norm_limits", "log_probs", "parameter"):
             if value := getattr(self, name):
                 fields[name] = as_json(value)
         return fields
@@ -304,6 +306,7 @@ class Report:
     discrepancies: tuple[str, ...] = ()  # those of the warnings that --strict fails, in short
     strict: bool = False
     divergences: tuple[Divergence, ...] = ()  # every fault that stands alone
+    causes: tuple[str, ...] = ()  # what went wrong at a resume, from which the rest follows
 
     @property
     def fails_strictly(self) -> bool:
@@ -332,7 +335,7 @@ class Report:
         names = (
             *("skipped", "suggestions", "first_divergence", "trace"),
             *("warnings", "left_out", "structure_only", "trouble"),
-            *("coverage", "side_files", "discrepancies", "strict", "divergences"),
+            *("coverage", "side_files", "discrepancies", "strict", "divergences", "causes"),
         )
         return {
             "schema_version": SCHEMA_VERSION,

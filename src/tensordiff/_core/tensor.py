@@ -50,6 +50,8 @@ class Tensor(ABC):
     encoding: str | None = None
     # For values that were decoded from a quantization, what that can represent.
     grid: Grid | None = None
+    # It is, or is made of, a fingerprint, and has no values to read.
+    is_fingerprint = False
     # Reads cost more the further they are from a straight run of a file.
     scattered = False
     # The bytes that could be read in the time it takes to start a read.

@@ -40,6 +40,7 @@ class _Derived(Tensor):
         self.base = base
         self.encoding, self.seek_cost = base.encoding, base.seek_cost
         self.scattered, self.grid = base.scattered, base.grid
+        self.is_fingerprint = base.is_fingerprint
 
 
 class View(BoxedTensor, _Derived):
@@ -152,14 +153,15 @@ class Mosaic(BoxedTensor, _Derived):
 
     def __init__(self, shape: Sequence[int], pieces: Sequence[tuple[Shape, Tensor]]) -> None:
         super().__init__(pieces[0][1], shape)
-        self._pieces = pieces
+        self.pieces = pieces
         self.scattered = any(piece.scattered for _, piece in pieces)
+        self.is_fingerprint = any(piece.is_fingerprint for _, piece in pieces)
         self.grid = _common_grid([piece for _, piece in pieces], self.shape)
 
     def read_box(self, first: Shape, extents: Shape) -> Array:
         whole = np.empty(extents, self.element_type.storage)
         last = np.add(first, extents)
-        for corner, piece in self._pieces:
+        for corner, piece in self.pieces:
             low, high = np.maximum(first, corner), np.minimum(last, np.add(corner, piece.shape))
             if (low < high).all():
                 part = tuple((low - corner).tolist()), tuple((high - low).tolist())

@@ -10,7 +10,7 @@ from .._core import keys
 from .._core.results import Drift, Finding
 from .._scan.chunk import Maker, Measured
 from .._scan.misrounded import Misrounded
-from .._trace.attention import is_attention
+from .._trace.attention import are_weights, is_attention
 from .._trace.noise import drift_within, excess, unit_of
 from .._trace.rows import RowErrors
 from .criterion import Setting, Subject, Verdict
@@ -20,6 +20,7 @@ from .noise import Noise
 _MEDIAN, _WORST, _GAIN, _NEVER_NOISE = 1.5, 6.0, 1.0, 0.25
 _WIDE_UNIT_IN_TORCH = 2.0**-20  # the same kernels on both sides; otherwise that of a trace
 _IN_ATTENTION, _PER_SCORE, _WORST_IN_ATTENTION = 2.0, 0.5, 3.0
+_OF_WEIGHTS = 3.0  # what they do to the values is judged too
 _PER_UNFED, _MOST_FOR_UNFED = 2.0, 10.0
 # Shares of wrongly rounded elements.
 _ROUNDS_ONCE, _ROUNDS_WRONGLY, _FEWEST = 0.005, 0.05, 500
@@ -59,9 +60,11 @@ class Replayed(Noise):
     def _misrounded(self, subject: Subject, share: float) -> Finding | None:
         """One native operation rounds once, so nearly every element is the nearest there is."""
         pair, call = subject.pair, subject.pair.call
-        if not (call and call.role == "output" and pair.actual) or self._unfed(subject):
+        if not (
+            call and call.role == "output" and pair.key == call.key and pair.actual
+        ) or self._unfed(subject):
             return None
-        earlier = self._rounds_once.setdefault(keys.DIGITS.sub("#", call.module), [])
+        earlier = self._rounds_once.setdefault(keys.DIGITS.sub("#", call.key, count=1), [])
         is_native = pair.actual.call is not None and pair.actual.call.is_native
         if share > _ROUNDS_WRONGLY and (is_native or (len(earlier) >= 2 and all(earlier))):
             text = f"{share:.0%} of its elements are not the nearest {subject.actual.dtype}"
@@ -90,6 +93,7 @@ class Replayed(Noise):
         scores = self._attention.amplification(call)
         if scores or is_attention(call):
             factor = _IN_ATTENTION + _PER_SCORE * scores
+            factor *= _OF_WEIGHTS if are_weights(call, subject.expected.shape) else 1
             worst = _WORST_IN_ATTENTION * factor * drift.worst_row_limit
             gain = max(drift.gain_limit, factor * _GAIN * unit / 2)
             drift = replace(

@@ -8,6 +8,7 @@ from .._core.notices import Notice
 from .criterion import Criterion, Setting, Subject
 from .elements import Elements, OwnTolerance
 from .logits import LogitsGates
+from .merge import Merge
 from .noise import Noise
 from .norms import NormGates, OwnNormGates
 from .quantized import Cast, Steps
@@ -21,6 +22,7 @@ PRECEDENCE: tuple[type[Criterion], ...] = (
     NormGates,
     Replayed,
     Noise,
+    Merge,
     Steps,
     Cast,
     Elements,

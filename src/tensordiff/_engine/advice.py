@@ -9,6 +9,7 @@ from .._core.notices import Caution, Discrepancy, Suggestion
 from .._core.options import Options
 from .._core.phrases import counted, some
 from .._core.results import Entry
+from .resume import zeroed_moments
 from .surplus import allowances, unmatched_layouts
 
 
@@ -28,6 +29,20 @@ def cautions(
         yield Caution(
             f"NaN on both sides, taken as equal (--no-equal-nan fails it): {some(with_nan)}"
         )
+    yield from zeroed_moments(entries)
+    for entry in entries:
+        if (
+            entry.stats
+            and entry.stats.estimated
+            and entry.failed
+            and entry.expected
+            and entry.actual
+        ):
+            if entry.expected.dtype != entry.actual.dtype:
+                yield Caution(
+                    "the dtypes differ, so the bits do; fingerprint the finer side with --dtype"
+                )
+                break
     yield from _metadata(expected.metadata, actual.metadata)
     if not is_aligned:
         yield from unmatched_layouts(entries)
@@ -56,6 +71,10 @@ def suggestions(
         return
     if options.trace:
         return
+    if any(
+        entry.stats and entry.stats.estimated and "dtype" in entry.reasons for entry in different
+    ):
+        return  # only a new fingerprint helps, and a caution says so
     kinds = {side.dtype for entry in different for side in (entry.expected, entry.actual) if side}
     if "V2" in kinds and not options.raw:
         text = "V2 is how NumPy saves bfloat16; to compare such arrays as numbers"

@@ -34,6 +34,7 @@ class Case:
     spreads: tuple[Spread, ...] = ()
     means: tuple[float | None, float | None] = (None, None)
     offers_tolerance: bool = False
+    estimate: Stats | None = None  # in place of a tally, against a fingerprint
 
     @property
     def has_diverged(self) -> bool:
@@ -44,7 +45,7 @@ class Case:
 
 
 def entry_of(case: Case) -> Entry:
-    pair, verdict, stats = case.pair, case.verdict, None
+    pair, verdict, stats = case.pair, case.verdict, case.estimate
     expected = pair.expected and side_of(pair.expected, case.means[0])
     if case.tally and case.bounds and expected and expected.shape is not None:
         stats = _stats_of(case.tally, expected.shape, case.bounds)

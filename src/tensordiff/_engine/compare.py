@@ -27,6 +27,7 @@ from .._core.phrases import counted, some
 from .._core.results import Coverage, Divergence, Entry, Report, Side
 from .._criteria.criterion import Setting
 from .._loading.load import load_dump
+from .._pairing.auto import TO_CONSOLIDATE
 from .._pairing.config import Rule, settings
 from .._pairing.plan import Plan, make_plan
 from .._pairing.request import Request
@@ -46,6 +47,7 @@ from .foreign import settle_foreign_weights
 from .judge import Judge, Judged
 from .logits import LogitsReporter
 from .pictures import pictures
+from .resume import explain_resume
 from .rounding import mark_tolerance_offers
 from .side_files import compare_side_files
 
@@ -98,12 +100,13 @@ class _Comparison:
         workers: Workers,
     ) -> None:
         self._dumps, self._options, self._inputs, self._workers = dumps, options, inputs, workers
-        self._request = Request(dumps[0], dumps[1], options, rules)
+        adapter = None if options.adapter is None else load_dump(options.adapter, inputs=inputs)
+        self._request = Request(dumps[0], dumps[1], options, rules, adapter)
         self._baseline: Baseline | None = None
         self._notices: list[Notice] = [notice for dump in dumps for notice in dump.notices]
 
     def run(self, progress: Progress, with_pictures: bool) -> Report:
-        expected, actual, options, _ = self._request
+        expected, actual, options = self._request[:3]
         plan, notices = self.plan()
         self._notices += notices
         setting = self._setting(plan)
@@ -118,15 +121,17 @@ class _Comparison:
         cases = self._explained(filter(_is_worth_a_line, judged), follows_order and not plan.replay)
         divergences = _divergences(cases, stand_alone=bool(plan.replay)) if follows_order else ()
         divergence = divergences[0] if divergences else None
-        first = divergence.key if divergence else None
+        first = {each.key for each in divergences}
         drawn = pictures(cases, first, self._workers) if with_pictures else {}
         # A tolerance would also hold for the pairs that are still to be found, or to be read.
         if not (options.fail_fast or {"missing", "unexpected"} <= {c.status for c in cases}):
             mark_tolerance_offers(cases)
-        entries = tuple(_entries(cases))
+        entries, leads = explain_resume(tuple(_entries(cases)), (expected, actual))
         totals = expected.tensor_elements, actual.tensor_elements
-        notices = self._notices + judge.criteria.notices()
+        notices = self._notices + judge.criteria.notices() + judge.notices
         notices += advice.cautions(expected, actual, entries, options.align or bool(plan.replay))
+        if (expected.is_per_rank or actual.is_per_rank) and any(entry.failed for entry in entries):
+            notices.append(TO_CONSOLIDATE)
         notices += advice.suggestions(entries, of_kind(Suggestion, notices), plan.ordered, options)
         return Report(
             expected=expected.name,
@@ -146,6 +151,7 @@ class _Comparison:
             discrepancies=tuple({each.label: None for each in of_kind(Discrepancy, notices)}),
             strict=options.strict,
             divergences=divergences,
+            causes=leads,
         )
 
     def plan(self) -> Staged[Plan]:

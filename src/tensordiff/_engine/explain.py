@@ -29,7 +29,7 @@ _REARRANGED = ("transposed", "permuted", "flipped", "packing")
 
 def _suspect(case: Case, evidence: tuple[Evidence, ...] = ()) -> Suspect | None:
     pair = case.pair
-    if (tensors := pair.tensors) is None or case.error:
+    if (tensors := pair.tensors) is None or case.error or pair.has_fingerprint:
         return None
     expected, actual = tensors
     bounds = case.verdict and case.verdict.cause_bounds

@@ -9,10 +9,12 @@ from typing import NamedTuple
 from .._core import views
 from .._core.boxes import Shape, ravel, unravel
 from .._core.dump import Fault
+from .._core.notices import Caution, Notice
 from .._core.options import Options
+from .._core.phrases import counted
 from .._core.results import Status
 from .._core.tensor import Tensor
-from .._criteria.criterion import Criterion, Setting, Subject
+from .._criteria.criterion import Criterion, Setting, Subject, Verdict
 from .._criteria.elements import bounds_for
 from .._criteria.table import Criteria
 from .._explain.diagnose import evidence_for
@@ -38,6 +40,7 @@ class Judge:
     def __init__(self, setting: Setting, logits: LogitsReporter, with_pictures: bool) -> None:
         self._options, self._logits, self._with_pictures = setting.options, logits, with_pictures
         self.criteria = Criteria(setting)
+        self.notices: list[Notice] = []
         self.elements_judged = [0.0, 0.0]  # of each side, as its files hold them
 
     def judge(
@@ -51,8 +54,8 @@ class Judge:
                 result = _worst_rank(pair, [next(judged) for _ in pair.by_rank])
             else:
                 result = next(judged)
-            if (verdict := result.case.verdict) and (tally := result.case.tally):
-                in_expected, in_actual = pair.stands_for or (tally.pairs, tally.pairs)
+            if (verdict := result.case.verdict) and (tensors := pair.tensors):
+                in_expected, in_actual = pair.stands_for or (tensors[0].size, tensors[0].size)
                 self.elements_judged[0] += in_expected * verdict.share
                 self.elements_judged[1] += in_actual * verdict.share
             yield result
@@ -60,16 +63,48 @@ class Judge:
     def _judge_each(
         self, pairs: list[Pair], workers: Workers, progress: Progress
     ) -> Iterator[Judged]:
-        subjects = [self._subject(pair) for pair in pairs]
+        summed = self._by_fingerprints(pairs, workers)
+        subjects = [None if at in summed else self._subject(pair) for at, pair in enumerate(pairs)]
         to_read = [subject for subject in subjects if subject]
         criteria = self.criteria.assign(to_read)
         outcomes = scan(list(map(self._task, to_read, criteria)), workers, progress)
         read = zip(criteria, outcomes, strict=True)
-        for pair, subject in zip(pairs, subjects, strict=True):
+        for at, (pair, subject) in enumerate(zip(pairs, subjects, strict=True)):
             if subject:
                 yield self._by_values(subject, *next(read))
             else:
-                yield Judged(_by_structure(pair, self._options))
+                yield Judged(summed.get(at) or _by_structure(pair, self._options))
+
+    def _by_fingerprints(self, pairs: list[Pair], workers: Workers) -> dict[int, Case]:
+        chosen = {at: pair for at, pair in enumerate(pairs) if pair.has_fingerprint}
+        if not chosen or self._options.structure_only:
+            return {}
+        from .by_fingerprint import estimates
+
+        cases, joined = {}, 0
+        for (at, pair), found in zip(
+            chosen.items(), estimates(list(chosen.values()), self._options, workers), strict=True
+        ):
+            assert pair.tensors
+            reasons = _structural_reasons(pair, *pair.tensors, self._options)
+            if isinstance(found, Fault):
+                cases[at] = Case(pair, "error", True, reasons, f"{pair.key}: {found.cause}")
+                continue
+            reasons = reasons if found.passes else ("values", *reasons)
+            cases[at] = Case(
+                pair,
+                status=_status(reasons, found.is_equal),
+                failed=bool(reasons),
+                reasons=reasons,
+                findings=pair.notes + found.findings,
+                verdict=Verdict(found.passes, norm_limits=found.limits) if found.stats else None,
+                estimate=found.stats,
+            )
+            joined += found.is_joined
+        if joined:
+            how = "judged by the sketch and its exact sums, not by the digest"
+            self.notices.append(Caution(f"{counted(joined, 'joined or turned tensor')}: {how}"))
+        return cases
 
     def _subject(self, pair: Pair) -> Subject | None:
         tensors = None if self._options.structure_only else pair.tensors

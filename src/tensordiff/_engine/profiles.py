@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from .._core.dump import Fault
+from .._core.fingerprint import Fingerprinted
 from .._core.listing import Profile
 from .._core.tensor import Tensor
 from .._formats.raw import RawTensor
@@ -21,6 +22,18 @@ _SPARKLINE_BINS = 12
 
 
 def profiles_of(
+    tensors: Sequence[Tensor], workers: Workers, progress: Progress
+) -> list[Profile | Fault]:
+    read = iter(
+        _read_profiles([t for t in tensors if not isinstance(t, Fingerprinted)], workers, progress)
+    )
+    return [
+        _of_spread(Spread._make(t.marks.spread)) if isinstance(t, Fingerprinted) else next(read)
+        for t in tensors
+    ]
+
+
+def _read_profiles(
     tensors: Sequence[Tensor], workers: Workers, progress: Progress
 ) -> list[Profile | Fault]:
     tasks = [Task((tensor,), makers=(_maker(tensor),)) for tensor in tensors]

@@ -6,13 +6,11 @@ import importlib
 import posixpath
 import re
 from contextlib import suppress
-from functools import partial
 
-from .._core.errors import ForeignFormatError, FormatError
+from .._core.errors import FormatError
 from .._core.source import Source
 from .._storage import archive
 from .damage import head_of
-from .interface import Contents, Folder, FolderReader
 from .pickles.machine import starts_a_memo
 
 _BY_FLATBUFFER_MARK = {
@@ -103,12 +101,16 @@ def is_named_like_weights(name: str) -> bool:
     return bool(foreign_kind_by_name(name) or (packed and not _NEVER_WEIGHTS.fullmatch(packed[1])))
 
 
+def is_never_weights(name: str) -> bool:
+    return _NEVER_WEIGHTS.fullmatch(name.lower()) is not None
+
+
 def is_stand_in(head: bytes) -> bool:
     return not head or head.startswith(b"version https://git-lfs")
 
 
 def _packed_kind(source: Source, name: str, head: bytes) -> str | None:
-    if _is_tar(head):
+    if is_tar(head):
         return "a tar archive"
     if head.startswith(archive.MAGIC):
         with suppress(FormatError, ValueError, NotImplementedError):
@@ -121,14 +123,14 @@ def _packed_kind(source: Source, name: str, head: bytes) -> str | None:
             if _NEVER_WEIGHTS.fullmatch(name.rpartition(".")[0]):
                 return None
             inner = _decompressed_head(source, module) if module else b""
-            if _is_tar(inner):
+            if is_tar(inner):
                 return f"a tar archive in {compression}"
             is_notes = _is_text(inner) and not starts_a_memo(inner)
             return None if is_notes else f"{compression} data"
     return None
 
 
-def _is_tar(head: bytes) -> bool:
+def is_tar(head: bytes) -> bool:
     return head[257:262] == b"ustar"
 
 
@@ -145,17 +147,3 @@ def _decompressed_head(source: Source, module: str) -> bytes:
     ):
         return bytes(inner.read(512))
     return b""
-
-
-def _refuse(kind: str, folder: Folder) -> Contents:
-    raise ForeignFormatError(kind)
-
-
-FOLDERS = (
-    FolderReader(
-        "Orbax",
-        partial(_refuse, "an Orbax checkpoint"),
-        ("_METADATA", "_CHECKPOINT_METADATA", "manifest.ocdbt"),
-    ),
-    FolderReader("Zarr", partial(_refuse, "a Zarr store"), (".zarray", ".zgroup", "zarr.json")),
-)

@@ -95,7 +95,7 @@ def _read(source: Source) -> Contents:
             links[key] = Link(
                 scope + event["partner"], int(event["unfed"]), tensors.get(event.get("fed", ""))
             )
-        root[key] = _decode_value(event) if file is None else tensors[file]
+        root[key] = decode_value(event) if file is None else tensors[file]
         if "module" in event:
             calls[key] = _decode_call(event, scope)
     if not all(manifest.is_complete for manifest in manifests.values()):
@@ -141,9 +141,9 @@ def encode_value(value: Any) -> dict[str, Any]:
     return {"value": value}
 
 
-def _decode_value(event: dict[str, Any]) -> Any:
+def decode_value(event: dict[str, Any]) -> Any:
     if event.get("type") == "list":
-        return [_decode_value(child) for child in event["value"]]
+        return [decode_value(child) for child in event["value"]]
     return _DECODERS[event["type"]](event["value"]) if "type" in event else event["value"]
 
 

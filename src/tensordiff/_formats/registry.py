@@ -8,7 +8,19 @@ from functools import cache, cached_property
 from .._core import keys
 from .._core.errors import FormatError, PartialFileError, cause_of
 from .._core.source import Source
-from . import foreign, gguf, hdf5, json_values, numpy, oneflow, recording, safetensors, shard_index
+from . import (
+    fingerprint,
+    flax,
+    gguf,
+    hdf5,
+    json_values,
+    numpy,
+    oneflow,
+    recording,
+    safetensors,
+    shard_index,
+    stores,
+)
 from .damage import explained, head_of, recognizes
 from .interface import Contents, FolderReader, Reader
 from .onnx import model as onnx
@@ -16,7 +28,7 @@ from .torch import distributed
 from .torch import files as torch
 
 ENTRY_POINT_GROUP = "tensordiff.readers"
-_BUILT_IN_FOLDERS: tuple[FolderReader, ...] = foreign.FOLDERS
+_BUILT_IN_FOLDERS: tuple[FolderReader, ...] = stores.FOLDERS
 _ONLY_WHEN_GIVEN_DIRECTLY = (json_values.READER,)
 _BUILT_IN = (
     shard_index.READER,
@@ -32,6 +44,9 @@ _BUILT_IN = (
     distributed.STRAY_SHARD,
     gguf.READER,
     hdf5.READER,
+    fingerprint.READER,
+    flax.READER,
+    torch.JOBLIB,
 )
 
 

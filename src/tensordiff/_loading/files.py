@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from .._core import keys
@@ -14,7 +14,7 @@ from .._core.phrases import shell_word
 from .._core.source import Source
 from .._core.tensor import Tensor
 from .._formats.damage import everyday_cause, head_of, is_apple_double
-from .._formats.foreign import foreign_kind, is_named_like_weights, is_stand_in
+from .._formats.foreign import foreign_kind, is_named_like_weights, is_never_weights, is_stand_in
 from .._formats.interface import Contents, Folder, FolderReader, Reader
 from .._formats.raw import RawTensor
 from .._formats.registry import Registry
@@ -23,7 +23,8 @@ from .builder import DumpBuilder
 from .untyped import RawRules
 
 _UNNAMED_CONTAINERS = ("model", "pytorch_model")
-_WHOLE_DUMP = "."
+_UNNAMED_IN_ARCHIVES = ("model.weights", "model_weights")  # of Keras and NeMo
+_WHOLE_DUMP, _DEEPEST = ".", 2
 _NEVER_TENSORS = (".md", ".txt", ".log", ".json", ".yaml", ".yml", ".py", ".lock")
 
 
@@ -43,7 +44,11 @@ class _File(NamedTuple):
 
 
 class FileReading:
-    def __init__(self, builder: DumpBuilder, raw_rules: RawRules) -> None:
+    def __init__(
+        self, builder: DumpBuilder, raw_rules: RawRules, excluded: Sequence[str], depth: int = 0
+    ) -> None:
+        """`depth` counts the archives around these files."""
+        self._excluded, self._depth = excluded, depth
         self._builder, self._dump, self._raw_rules = builder, builder.dump, raw_rules
         self._registry = Registry()
         self._claimed: set[str] = set()
@@ -66,10 +71,38 @@ class FileReading:
             raise FormatError(everyday_cause(source) or hint)
         if isinstance(outcome, Contents):
             self._builder.add(outcome, "", source.name, filename)
-        else:
+        elif outcome := self._unpack(outcome, ""):
             self._add_foreign(
                 outcome.kind, _WHOLE_DUMP, source.name, "", {"": source}, is_error=True
             )
+
+    def _unpack(self, file: _Foreign, relative: str) -> _Foreign | None:
+        """Adds what it holds. Where that cannot be done, it stays foreign and is returned."""
+        if self._depth >= _DEEPEST or any(keys.matches(glob, relative) for glob in self._excluded):
+            return file
+        from .unpack import plain_name, unpacked
+
+        try:
+            inner = unpacked(file.source)
+            if isinstance(inner, Source):
+                name = plain_name(relative or posixpath.basename(inner.name))
+                reader, stem = self._registry.by_name(posixpath.basename(name))
+                if (contents := self._registry.read(inner, reader)) is None:
+                    return file
+                own = _File(Found(relative, inner), posixpath.dirname(relative), stem, reader)
+                self._builder.add(
+                    contents, _prefix(own, contents) if relative else "", inner.name, name
+                )
+                return None
+        except Exception as error:  # each library has its own kinds for damage
+            return file._replace(kind=f"{file.kind} ({cause_of(error).partition(';')[0]})")
+        if not inner:
+            return file
+        folder, name = posixpath.split(plain_name(relative))
+        folder = keys.join(folder, "" if name in _UNNAMED_CONTAINERS else name)
+        members = [Found(keys.join(folder, path), source) for path, source in inner.items()]
+        FileReading(self._builder, self._raw_rules, self._excluded, self._depth + 1).add(members)
+        return None
 
     def _add_foreign(
         self,
@@ -156,6 +189,8 @@ class FileReading:
                 if outcome := self._read(file.source, file.relative, reader):
                     return outcome
                 name = posixpath.basename(file.relative)
+                if self._depth and not is_never_weights(name):  # an archive hides nothing
+                    return _Foreign("a file of an unknown kind in an archive", file.source)
                 if not (is_named_like_weights(name) and is_stand_in(head_of(file.source))):
                     self._dump.side_files[file.relative] = file.source
                     return Skipped(file.source.name, "not in a known format")
@@ -196,11 +231,19 @@ class FileReading:
         relative, path = file.found.relative, self._path(file.found)
         if isinstance(outcome, Contents):
             try:
+                if self._depth and file.stem in _UNNAMED_IN_ARCHIVES:
+                    file = file._replace(stem="")
                 return self._builder.add(outcome, _prefix(file, outcome), path, relative)
             except FormatError as error:
                 outcome = Fault(str(error))
         covers = keys.join(file.folder, "" if file.stem in _UNNAMED_CONTAINERS else file.stem)
+        if isinstance(outcome, Fault) and self._depth and file.found.source:
+            outcome = _Foreign(
+                f"a file in an archive ({outcome.cause.partition(';')[0]})", file.found.source
+            )
         if isinstance(outcome, _Foreign):
+            if (outcome := self._unpack(outcome, relative)) is None:  # type: ignore[assignment]
+                return
             sources, is_promised = {"": outcome.source}, file.reader is not None
             self._add_foreign(outcome.kind, relative, path, covers, sources, is_error=is_promised)
         else:

@@ -11,7 +11,7 @@ import numpy as np
 from .._core import urls
 from .._core.dump import Dump
 from .._core.errors import TensorDiffError, cause_of
-from .._core.notices import Staged
+from .._core.notices import Caution, Staged, of_kind
 from .._core.options import Options
 from .._core.source import Source
 from .._formats.interface import Contents
@@ -33,18 +33,32 @@ def _dequantize(dump: Dump, options: Options) -> Staged[Dump]:
     return dequantize(dump)
 
 
+def _consolidate(dump: Dump, options: Options) -> Staged[Dump]:
+    if not options.consolidate:
+        warnings = (notice.text for notice in of_kind(Caution, dump.notices))
+        dump.is_per_rank = (
+            any("zero_pp_rank_" in file for file in dump.files)
+            or any("holds one rank's shard" in text for text in warnings)
+            or any(key.endswith("DCP_SHARDING_INFO") and "shard-" in key for key in dump.metadata)
+        )
+        return Staged(dump)
+    from .._training.consolidate import consolidate
+
+    return consolidate(dump)
+
+
 # Each takes the dump as the one before left it.
 Stage = Callable[[Dump, Options], Staged[Dump]]
-STAGES: tuple[Stage, ...] = (type_untyped_arrays, _dequantize)
+STAGES: tuple[Stage, ...] = (type_untyped_arrays, _consolidate, _dequantize)
 
 
 def load_dump(given: Any, options: Options = _DEFAULTS, inputs: Inputs | None = None) -> Dump:
     """Reads headers only. A bad file inside a folder is noted; a bad argument raises."""
-    raw_rules = RawRules(options.raw)
+
     if isinstance(given, str | os.PathLike | Source):
         dump = _read(
             given if isinstance(given, Source) else os.fsdecode(given),
-            raw_rules,
+            options,
             inputs or Inputs(),
         )
     else:
@@ -55,12 +69,13 @@ def load_dump(given: Any, options: Options = _DEFAULTS, inputs: Inputs | None = 
     return dump
 
 
-def _read(location: str | Source, raw_rules: RawRules, inputs: Inputs) -> Dump:
+def _read(location: str | Source, options: Options, inputs: Inputs) -> Dump:
+    raw_rules = RawRules(options.raw)
     name = urls.redacted(location) if isinstance(location, str) else location.name
     try:
         found, recheck = locate(location, inputs) if isinstance(location, str) else (location, None)
         builder = DumpBuilder(Dump(name, recheck=recheck))
-        FileReading(builder, raw_rules).add(found)
+        FileReading(builder, raw_rules, options.exclude).add(found)
         return builder.finish()
     except (TensorDiffError, OSError) as error:
         raise TensorDiffError(f"{name}: {cause_of(error)}") from error

@@ -8,7 +8,7 @@ from dataclasses import replace
 from .._core import keys, views
 from .._core.boxes import Shape
 from .._core.dump import Item, Transform
-from .._core.notices import Caution, LooksQuantized, Staged, Suggestion
+from .._core.notices import Caution, LooksQuantized, LooksSharded, Staged, Suggestion
 from .._core.phrases import counted, shell_word, some
 from .._core.results import Finding
 from .._core.tensor import Tensor
@@ -22,6 +22,11 @@ from .split import split_wholes
 
 _PART_OF_A_QUANTIZED_WEIGHT = re.compile(
     r"(weight_packed|weight_scale|_scale_inv|qweight|\.absmax|SCB|qdata|\.scales|_scales|_quantized)$"
+)
+
+
+TO_CONSOLIDATE = LooksSharded(
+    "to join the files of the ranks into whole tensors", ("--consolidate",)
 )
 
 
@@ -40,6 +45,8 @@ def _quantization(sides: Sides, request: Request) -> LooksQuantized | None:
 
 def suggest(sides: Sides, request: Request) -> list[Suggestion]:
     expected, actual, options = sides.expected, sides.actual, request.options
+    if request.expected.is_per_rank or request.actual.is_per_rank:
+        return [TO_CONSOLIDATE]
     if quantized := _quantization(sides, request):
         return [quantized]
     if not options.shards:

@@ -54,6 +54,11 @@ class Pair(NamedTuple):
         return [item for item in (self.expected, self.actual) if item]
 
     @property
+    def has_fingerprint(self) -> bool:
+        tensors = self.tensors
+        return tensors is not None and (tensors[0].is_fingerprint or tensors[1].is_fingerprint)
+
+    @property
     def names(self) -> set[str]:
         return {self.key, *(item.key for item in self.items)}
 

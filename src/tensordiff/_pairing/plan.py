@@ -9,7 +9,19 @@ from .._core import keys
 from .._core.dtypes import Array
 from .._core.dump import Replay
 from .._core.notices import Caution, Notice, Staged
-from . import auto, concat, gguf, input_gradients, onnx_constants, ranks, rename, split, stack
+from . import (
+    adapter,
+    auto,
+    concat,
+    consolidated,
+    gguf,
+    input_gradients,
+    onnx_constants,
+    ranks,
+    rename,
+    split,
+    stack,
+)
 from .members import Match, Sides, members_of
 from .pair import Pair
 from .request import Request
@@ -21,6 +33,8 @@ from .unreadable import blame_unreadable_files, without_repeated_causes
 # Each takes the two sides as the one before left them, and gives keys new names or members.
 Stage = Callable[[Sides, Request], Staged[Sides]]
 STAGES: tuple[Stage, ...] = (
+    consolidated.settle_consolidated,
+    adapter.merge_adapter,
     ranks.gather_shards,
     rename.rename_keys,
     concat.concatenate,

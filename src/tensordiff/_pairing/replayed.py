@@ -17,7 +17,7 @@ from .select import select
 
 
 def replayed_pairs(request: Request) -> Staged[list[Pair]]:
-    expected, actual, options, _ = request
+    expected, actual, options = request[:3]
     replay = expected.replay
     assert replay
     tensors = (item.leaf for item in actual.items.values() if isinstance(item.leaf, Tensor))

@@ -16,6 +16,7 @@ class Request(NamedTuple):
     actual: Dump
     options: Options
     rules: Sequence[Rule]
+    adapter: Dump | None = None
 
 
 def idle(places: Sequence[str], used: set[str]) -> list[Caution]:

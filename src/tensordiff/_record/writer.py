@@ -125,7 +125,8 @@ class Writer:
                     f"{self._folder}: an earlier run recorded {item.key} there; {_ADVICE}"
                 )
         for caution in of_kind(Caution, dump.notices):
-            self.warn(caution.text)
+            if call is None or not caution.text.startswith("attributes of tensors"):
+                self.warn(caution.text)
         with _lock:
             for item in items:
                 key = item.key

@@ -52,7 +52,7 @@ def _look_different(expected: Any, actual: Any) -> bool:
 
 def origins(entry: Entry) -> list[str]:
     """Each side's own key and transforms, where there is more to say than the entry's key."""
-    texts = []
+    texts = [f"state of {entry.parameter}"] if entry.parameter else []
     for name, side in (("expected", entry.expected), ("actual", entry.actual)):
         if side and (side.key != entry.key or side.transforms) and not entry.error:
             how = f" ({', '.join(side.transforms)})" if side.transforms else ""
@@ -122,13 +122,23 @@ def _norms_text(limits: NormLimits, stats: Stats) -> str:
     return ", ".join(texts)
 
 
+def _estimate_texts(entry: Entry, stats: Stats) -> list[str]:
+    if stats.mismatched == 0:
+        return []
+    if entry.norm_limits:
+        return [f"{_norms_text(entry.norm_limits, stats)}, estimated from a fingerprint"]
+    return [f"the fingerprints differ; rel L2 about {number(stats.rel_l2, 2)} (estimated)"]
+
+
 def details(entry: Entry, with_advice: bool = True) -> list[str]:
     """How an entry differs, and what would let it pass."""
     stats, texts = entry.stats, origins(entry)
     if entry.error:
         return [entry.error]
-    if entry.trace:
-        texts.append(drift_text(entry.trace))
+    if stats and stats.estimated:
+        texts += _estimate_texts(entry, stats)
+    elif entry.trace:  # where nothing is finite, there is no error to give
+        texts += [drift_text(entry.trace)] if stats and stats.max_abs is not None else []
     elif entry.log_probs and not (entry.tolerance or entry.norm_limits):
         texts += ["outside --max-kl"] if "values" in entry.reasons else []
     elif entry.logits and not entry.tolerance:

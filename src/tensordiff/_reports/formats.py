@@ -7,6 +7,7 @@ import json
 from typing import Any
 
 from .._core import keys
+from .._core.history import History
 from .._core.results import Entry, Report
 from .groups import ranked
 
@@ -25,9 +26,11 @@ def json_text(document: dict[str, Any]) -> str:
     return "{\n" + ",\n".join(member(*pair) for pair in document.items()) + "\n}\n"
 
 
-def render(name: str, report: Report, sort: str | None) -> str:
+def render(name: str, report: Report | History, sort: str | None) -> str:
     if name == "json":
         return json_text(report.to_dict())
+    if isinstance(report, History):
+        return str(importlib.import_module(".html", __package__).render_history(report))
     renderer = importlib.import_module(f".{name}", __package__)
     if name != "tsv":
         return str(renderer.render(report))

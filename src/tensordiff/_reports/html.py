@@ -1,239 +1,190 @@
-"""One self-contained page. Users' text is escaped here, or set as `textContent` by the script."""
+"""A comparison or a history as one page. The templates escape text; the script sets it as text."""
 
 from __future__ import annotations
 
-import base64
-import hashlib
 import json
-from collections.abc import Iterable, Iterator
-from html import escape
-from importlib.resources import files
+import math
+import posixpath
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .._core.as_json import as_json
-from .._core.results import Entry, Logits, Picture, Prediction, Report
-from . import describe, summary, svg
-from .groups import grouped, headline, rule_for
+from .._core.history import Course, History
+from .._core.results import Entry, Picture, Report
+from . import charts, describe, history, model_map, summary
+from .folding import fold
+from .model_map import Mark
+from .page import cut, filled
+from .problems import error_of, has_new_nan, problems, worst_first
 from .schemes import scheme_texts
 from .terminal_figures import figures, token_text
-from .text import number, safe, shell
+from .text import number
 
-_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_TABLE_BYTES = 4_000_000
-_ITEMS, _LOGITS, _CHARACTERS = 20, 4, 400
-
-
-def _cut(text: str) -> str:
-    text, half = safe(text), _CHARACTERS // 2
-    return text if len(text) <= _CHARACTERS else f"{text[:half]} ... {text[-half:]}"
+_TABLE_BYTES, _LOGITS = 3_000_000, 4
+_COLUMNS = ("Failing", "Max abs", "Mean rel", "Rel L2")
 
 
-def _tag(name: str, text: str, kind: str = "") -> str:
-    return _wrap(name, [escape(_cut(text))], kind)
-
-
-def _wrap(name: str, parts: Iterable[str], kind: str = "") -> str:
-    attribute = f' class="{kind}"' if kind else ""
-    return f"<{name}{attribute}>{''.join(parts)}</{name}>"
-
-
-def _section(title: str, parts: list[str], total: int = 0) -> str:
-    more = (
-        _tag("p", f"Not shown: {total - len(parts):,} more.", "muted") if total > len(parts) else ""
-    )
-    return _wrap("section", [_tag("h2", title), *parts, more]) if parts else ""
-
-
-def _texts(title: str, texts: list[str]) -> str:
-    return _section(title, [_tag("p", text, "note") for text in texts[:_ITEMS]], len(texts))
-
-
-def _causes(report: Report) -> str:
-    groups = grouped([entry for entry in report.entries if entry.findings])
-    cards = []
-    for group in groups[:_ITEMS]:
-        patterns = group.patterns
-        parts = [_tag("h3", headline(group, report))]
-        parts += [_tag("code", pattern, "key") for pattern in patterns[:5]]
-        if len(patterns) > 5:
-            parts.append(_tag("p", f"and {len(patterns) - 5:,} more patterns", "muted"))
-        if rule := rule_for(group, report):
-            parts.append(_tag("p", "If that is intended, accept it in a --config file:", "muted"))
-            parts.append(_wrap("pre", [escape("\n".join(map(_cut, rule)))]))
-        cards.append(_wrap("div", parts, "card"))
-    return _section("Causes", cards, len(groups))
-
-
-def _trace(report: Report) -> Iterator[str]:
-    if report.trace and report.trace.replayed:
-        entries, cards = {entry.key: entry for entry in report.entries}, []
-        for each in report.divergences[:_ITEMS]:
-            texts = [
-                *(f.text for f in each.findings),
-                summary.replayed_text(each),
-                *describe.details(entries[each.key]),
-            ]
-            title = _wrap("h3", [_tag("code", summary.module_name(each))])
-            cards.append(
-                _wrap("div", [title, *(_tag("p", text) for text in texts if text)], "card")
-            )
-        yield _section("Faulty modules", cards, len(report.divergences))
-    elif found := report.first_divergence:
-        entry = next(entry for entry in report.entries if entry.key == found.key)
-        parts = [
-            _wrap("h3", [_tag("code", found.key)]),
-            _tag("p", " ".join(summary.divergence_text(report))),
-        ]
-        parts += [_tag("p", text, "muted") for text in describe.details(entry)]
-        yield _section("First divergence", [_wrap("div", parts, "card")])
-    if report.trace and report.trace.ordered and (chart := svg.depth_chart(report)):
-        legend = "Median row error of each entry in execution order. The dashed line is its limit."
-        yield _section(
-            "Error against depth", [_wrap("div", [chart, _tag("p", legend, "muted")], "card")]
-        )
-    if report.trace and report.trace.ordered and (chart := svg.token_chart(report)):
-        legend = (
-            f"Tokens down, entries across; {svg.HEAT_DECADES} decades of each token's worst row."
-        )
-        yield _section(
-            "Error by layer and token", [_wrap("div", [chart, _tag("p", legend, "muted")], "card")]
-        )
-
-
-def _picture(entry: Entry, picture: Picture) -> str:
-    legend = _tag("span", "expected", "expected") + " and " + _tag("span", "actual", "actual")
-    heat = f"Where: last axis across, the others down; {svg.HEAT_DECADES} decades of error"
-    if any(float("inf") in row for row in picture.heat):
-        heat += ", NaN or inf in violet"
-    drawings = (
-        (
-            svg.histogram(picture.values, ("expected", "actual"), number),
-            f"Values, {legend} (log count)",
-        ),
-        (
-            svg.histogram(picture.errors, ("errors",), lambda log: f"1e{log:.0f}"),
-            "Errors that are not 0 (log count)",
-        ),
-        (svg.heat_map(picture.heat), heat),
-    )
-    title = _wrap(
-        "h3", [_tag("code", entry.key), " ", _tag("span", describe.types_text(entry), "muted")]
-    )
-    texts = [finding.text for finding in entry.findings] + (
-        describe.details(entry) or figures(entry)
-    )
-    shown = (
-        _wrap("figure", [drawing, _wrap("figcaption", [caption])]) for drawing, caption in drawings
-    )
-    return _wrap(
-        "div", [title, _tag("p", "; ".join(texts), "muted"), _wrap("div", shown, "figures")], "card"
-    )
-
-
-def _tokens(prediction: Prediction, why: str) -> str:
-    titles = "Expected, top", "Actual, top", "Expected, bottom", "Actual, bottom"
-    rows = [_wrap("tr", (_tag("th", title) for title in titles))]
-    for tokens in list(zip(*prediction.columns, strict=True))[:_ITEMS]:
-        cells = (
-            [_tag("code", token_text(t)), " ", _tag("span", number(t.probability), "muted")]
-            for t in tokens
-        )
-        rows.append(_wrap("tr", (_wrap("td", cell) for cell in cells)))
-    caption = f"At {list(prediction.position)}, {why}: KL {number(prediction.kl)}"
-    return _wrap("div", [_wrap("table", [_tag("caption", caption), *rows])], "scroll")
-
-
-def _logits(key: str, logits: Logits) -> str:
-    parts = [_wrap("h3", [_tag("code", key)]), _tag("p", describe.logits_text(logits))]
-    parts.append(_tokens(logits.last, "the last position"))
-    if logits.worst.position != logits.last.position:
-        parts.append(_tokens(logits.worst, "the largest KL"))
-    return _wrap("div", parts, "card")
+def _short(value: float | None) -> Any:
+    return value if value is None else as_json(float(f"{value:.4g}"))
 
 
 def _row(place: int, entry: Entry) -> list[Any]:
-    stats = entry.stats
-    share = stats.mismatched / stats.count if stats and stats.count and not entry.trace else None
-    values = (share, stats.max_abs, stats.mean_rel, stats.rel_l2) if stats else (None,) * 4
-    short = [value if value is None else as_json(float(f"{value:.4g}")) for value in values]
-    texts = [finding.text for finding in entry.findings] + describe.details(entry)
-    shown = _cut(entry.key), entry.status, _cut(describe.types_text(entry))
-    return [place, *shown, *short, [_cut(text) for text in texts], int(entry.failed)]
+    stats, texts = entry.stats, [finding.text for finding in entry.findings]
+    is_counted = stats and stats.count and stats.mismatched is not None and not entry.trace
+    share = (stats.mismatched or 0) / stats.count if stats and is_counted else None
+    values: list[float | None] = (
+        [share, stats.max_abs, stats.mean_rel, stats.rel_l2] if stats else [None] * 4
+    )
+    if has_new_nan(entry):
+        values[1:] = [math.nan] * 3
+    texts += describe.details(entry) or figures(entry)
+    shown = cut(entry.key), entry.status, cut(describe.types_text(entry))
+    return [place, *shown, int(entry.failed), list(map(cut, texts)), *map(_short, values)]
 
 
-def _table(report: Report) -> tuple[str, str]:
-    """The table's frame, and its rows as JSON: failing entries first, as many as fit."""
-    rows, size = [], 0
-    for place, entry in sorted(enumerate(report.entries), key=lambda pair: not pair[1].failed):
-        row = json.dumps(_row(place, entry), separators=(",", ":")).replace("<", "\\u003c")
-        if (size := size + len(row)) > _TABLE_BYTES:
+def _table(rows: Iterable[list[Any]], total: int, columns: Sequence[str]) -> dict[str, Any]:
+    """As many of the rows as fit, from the first."""
+    texts, size = [], 0
+    for row in rows:
+        text = json.dumps(row, separators=(",", ":")).replace("<", "\\u003c")
+        if (size := size + len(text)) > _TABLE_BYTES:
             break
-        rows.append(row)
-    frame = _asset("table.html")
-    if absent := len(report.entries) - len(rows):
-        text = f"Left out to keep the page small: {absent:,} more. The JSON report has all."
-        frame += _tag("p", text, "muted")
-    return _section("Entries", [frame] if rows else []), f"[{','.join(rows)}]"
+        texts.append(text)
+    return {"json": f"[{','.join(texts)}]", "absent": total - len(texts), "columns": columns}
 
 
-def _asset(name: str) -> str:
-    return (files(__package__) / "assets" / name).read_text(encoding="utf-8")
-
-
-def _sections(report: Report) -> Iterator[str]:
-    names = (("Expected", report.expected), ("Actual", report.actual))
-    yield _wrap(
-        "header",
-        [
-            _tag("h1", summary.verdict(report)),
-            _wrap(
-                "dl", (_tag("dt", side) + _wrap("dd", [_tag("code", name)]) for side, name in names)
-            ),
-            _wrap("p", (escape(_cut(text)) + " " for text in summary.coverage(report)), "muted"),
-        ],
-        "pass" if report.ok else "fail",
+def _card(entry: Entry, picture: Picture) -> dict[str, Any]:
+    assert entry.expected and entry.expected.shape is not None
+    texts = [finding.text for finding in entry.findings] + (
+        describe.details(entry) or figures(entry)
     )
-    yield _texts(
-        "Errors", list(dict.fromkeys(entry.error for entry in report.entries if entry.error))
-    )
-    yield from _trace(report)
-    changed = (e for e in report.entries if e.status == "different" and describe.is_plain(e))
-    yield _texts(
-        "Changed values", [f"{entry.key}: {describe.types_text(entry)}" for entry in changed]
-    )
-    yield _texts("Side files", summary.side_file_texts(report, most_changes=6))
-    yield _causes(report)
-    yield _texts("Within their quantization", scheme_texts(report, most_hurt=4))
-    steps = (
-        _tag("p", s.text) + _wrap("pre", [escape(safe(shell(s.args))[:4000])])
-        for s in report.suggestions
-    )
-    yield _section("Next, add these arguments", [_wrap("div", [step], "card") for step in steps])
-    yield _texts("Notes", summary.cautions(report))
-
-
-def _evidence(report: Report) -> Iterator[str]:
-    entries = {entry.key: entry for entry in report.entries}
-    pictures = [_picture(entries[key], picture) for key, picture in report._pictures.items()]
-    unequal = sum(bool(entry.stats and entry.stats.max_abs) for entry in report.entries)
-    yield _section("The worst tensors", pictures, unequal)
-    with_logits = [(entry.key, entry.logits) for entry in report.entries if entry.logits]
-    yield _section("Logits", [_logits(*found) for found in with_logits[:_LOGITS]], len(with_logits))
-    yield _texts("Skipped files", [f"{skipped.file}: {skipped.why}" for skipped in report.skipped])
+    return {
+        "key": entry.key,
+        "type": describe.types_text(entry),
+        "texts": texts,
+        "values_chart": charts.histogram(picture.values, ("expected", "actual"), number),
+        "errors": charts.histogram(picture.errors, ("errors",), lambda log: f"1e{log:.0f}"),
+        "heat": charts.heat_map(picture.heat, entry.expected.shape),
+    }
 
 
 def render(report: Report) -> str:
-    table, rows = _table(report)
-    script = _asset("report.js")
-    checksum = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    policy = f"{_POLICY}; script-src 'sha256-{checksum}'"
-    return (
-        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
-        f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"{_tag('title', 'tensordiff ' + summary.verdict(report))}"
-        f"<style>{_asset('report.css')}</style></head>"
-        f"<body><main>{''.join([*_sections(report), table, *_evidence(report)])}</main>"
-        f'<script type="application/json" id="rows">{rows}</script>'
-        f"<script>{script}</script></body></html>\n"
+    entries, places = (
+        {e.key: e for e in report.entries},
+        {e.key: n for n, e in enumerate(report.entries)},
+    )
+    found, is_ordered = list(problems(report)), bool(report.trace and report.trace.ordered)
+    # Inputs mostly repeat outputs, and what one side lacks by design has no error.
+    marks = [
+        Mark(e.key, error_of(e), e.failed)
+        for e in report.entries
+        if not describe.is_plain(e)
+        and (e.failed or (e.stats and not (report.trace and ".input" in e.key)))
+    ]
+    grid = model_map.by_layer(marks)
+    # What a link leads to must be in the table, whatever else is not.
+    linked = [key for problem in found for _, key in problem.links] + list(report._pictures)
+    linked += [
+        cell.worst.key
+        for _, cells in (grid.rows if grid else ())
+        for cell in cells
+        if cell and cell.worst.failed
+    ]
+    ranks = {entry.key: rank for rank, entry in enumerate(worst_first(report.entries))}
+    rows = (
+        [ranks[key], *_row(places[key], entries[key])] for key in dict.fromkeys((*linked, *ranks))
+    )
+    with_logits = [entry for entry in report.entries if entry.logits]
+    return filled(
+        "report.html",
+        report=report,
+        ok=report.ok,
+        verdict=summary.verdict(report),
+        coverage=summary.coverage(report),
+        problems=found,
+        schemes=scheme_texts(report, most_hurt=4),
+        notes=summary.cautions(report),
+        grid=grid,
+        depth=charts.depth_chart(report) if is_ordered else None,
+        tokens=charts.token_chart(report) if is_ordered else None,
+        table=_table(rows, len(entries), _COLUMNS),
+        cards=[_card(entries[key], picture) for key, picture in report._pictures.items()],
+        unequal=sum(
+            e.stats is not None and bool(e.stats.mismatched != 0 or e.stats.max_abs)
+            for e in report.entries
+        ),
+        logits=[
+            (e.key, describe.logits_text(e.logits), e.logits)
+            for e in with_logits[:_LOGITS]
+            if e.logits
+        ],
+        more_logits=len(with_logits[_LOGITS:]),
+        token_text=token_text,
+        decades=charts.HEAT_DECADES,
+    )
+
+
+def render_history(run: History) -> str:
+    anomaly = run.first_anomaly
+    failing = {
+        *run.moved_though_frozen,
+        *run.still_though_trained,
+        *([anomaly.key] if anomaly else []),
+    }
+    names = [posixpath.basename(name.rstrip("/")) for name in run.checkpoints]
+
+    def largest(entry: Course) -> float:
+        return max(0.0, *map(history.severity, entry.rel_l2))
+
+    def row(rank: int, entry: Course) -> list[Any]:
+        steps = list(zip(names[1:], entry.rel_l2, strict=True))
+        texts = [", ".join(f"{name}: {number(change, 2)}" for name, change in steps)[:4000]]
+        status = "unchanged" if entry.unchanged else "moved"
+        values = map(_short, (largest(entry), entry.rel_l2[-1]))
+        return [
+            rank,
+            places[entry.key],
+            cut(entry.key),
+            status,
+            "",
+            int(entry.key in failing),
+            texts,
+            *values,
+        ]
+
+    places = {entry.key: place for place, entry in enumerate(run.entries)}
+    weights = {entry.key: entry for entry in run.entries if entry.is_weight}
+    by_step = [
+        (
+            pattern,
+            step,
+            Mark(
+                key,
+                history.severity(change),
+                anomaly is not None
+                and (key, run.checkpoints[step + 1]) == (anomaly.key, anomaly.checkpoint),
+            ),
+        )
+        for pattern, keys in fold(weights).items()
+        for key in keys
+        for step, change in enumerate(weights[key].rel_l2)
+        if change is not None
+    ]
+    labels = {step: name.rpartition("-")[2][-8:] for step, name in enumerate(names[1:])}
+    ordered = sorted(
+        run.entries, key=lambda e: (e.key in failing, e.is_weight, largest(e)), reverse=True
+    )
+    return filled(
+        "history.html",
+        run=run,
+        ok=run.ok,
+        verdict=history.verdict(run),
+        findings=list(history.findings(run)),
+        steps=model_map.grid(by_step, labels) if by_step else None,
+        grid=model_map.by_layer(
+            Mark(key, largest(entry), key in failing) for key, entry in weights.items()
+        ),
+        table=_table(
+            (row(*each) for each in enumerate(ordered)), len(ordered), ("Largest", "Last")
+        ),
     )

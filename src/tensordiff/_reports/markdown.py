@@ -39,7 +39,9 @@ def _row(entry: Entry) -> str:
     figures = ["", "", ""]
     if stats:
         figures = [
-            f"{stats.mismatched:,} of {stats.count:,}",
+            "(estimated)"
+            if stats.mismatched is None
+            else f"{stats.mismatched:,} of {stats.count:,}",
             number(stats.max_abs),
             number(stats.rel_l2),
         ]

@@ -193,7 +193,7 @@ def coverage(report: Report) -> list[str]:
         texts.append(
             f"Dtypes differ in {retyped:,} of {len(tensors):,} ({percent(retyped / len(tensors))})."
         )
-    if moved := sum(bool(origins(entry)) for entry in both):
+    if moved := sum(len(origins(entry)) > bool(entry.parameter) for entry in both):
         texts.append(f"Renamed or transformed: {moved:,}.")
     if compared := [f.file for f in report.side_files if f.status in ("equal", "different")]:
         texts.append(f"Compared {counted(len(compared), 'side file')}: {some(compared, 2)}.")

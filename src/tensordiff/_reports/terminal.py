@@ -67,6 +67,8 @@ class _Page:
         values = [entry for entry in self._with("different") if describe.is_plain(entry)]
         tensors = [entry for entry in self._with("different") if not describe.is_plain(entry)]
         yield _titled("Errors", self._errors(), "bold red")
+        causes = [line for text in report.causes for line in self.prose(text, 2, "yellow")]
+        yield _titled("Likely cause", causes, "bold red")
         if not (report.first_divergence or view.everything):
             yield _titled("Changed values", self._values(values))
         yield self._divergence()

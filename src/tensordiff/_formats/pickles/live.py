@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from ..._core.dtypes import Array
 from ..._core.dump import Annotated, Fault, Symbol
 from ..._core.errors import TensorDiffError, cause_of
 from ..._core.phrases import some
+from ..._core.source import SLOW_SEEK
 from ..._core.tensor import ArrayTensor, Tensor
 from . import torch_types
 from .interpreter import Interpreter
@@ -146,7 +148,25 @@ def _from_torch(torch: Any, tensor: Any) -> Any:
         )
     if hasattr(tensor, "full_tensor"):
         return Fault("a DTensor holds one rank's shard; pass its full_tensor() or to_local()")
+    if tensor.device.type != "cpu" and tensor.is_contiguous() and not tensor.is_complex():
+        if not str(tensor.dtype).endswith(torch_types.PACKED_FLOAT4):
+            return _OnDevice(tensor.resolve_neg())
     return _dense(torch, tensor.cpu().resolve_conj().resolve_neg())
+
+
+class _OnDevice(Tensor):
+    """Copied to the host a range at a time."""
+
+    seek_cost = SLOW_SEEK
+
+    def __init__(self, tensor: Any) -> None:
+        super().__init__(tuple(tensor.shape), torch_types.element_type(str(tensor.dtype)))
+        self._flat = tensor.view(-1)
+        if tensor.is_cuda:  # other threads will read it, and on other streams
+            sys.modules["torch"].cuda.current_stream(tensor.device).synchronize()
+
+    def read(self, start: int, stop: int) -> Array:
+        return _dense(sys.modules["torch"], self._flat[start:stop].cpu()).read(0, stop - start)
 
 
 def _sparse(tensor: Any) -> Any:

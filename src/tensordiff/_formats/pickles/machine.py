@@ -11,7 +11,7 @@ import codecs
 import io
 import pickle
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from typing import Any, BinaryIO, NamedTuple
@@ -38,7 +38,7 @@ class Call:
         self.appended: list[Any] = []
 
 
-PERSISTENT_ID = "<persistent id>"
+PERSISTENT_ID, JOBLIB_ARRAY = "<persistent id>", "joblib.numpy_pickle.NumpyArrayWrapper"
 _RENAMED_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _TEXT = ("STRING", "BINSTRING", "SHORT_BINSTRING", "UNICODE", "BINUNICODE", "SHORT_BINUNICODE")
@@ -53,8 +53,16 @@ _LIKELY_A_RUN = 8
 _MANGLING = re.compile(r"___torch_mangle_\d+\.")
 
 
-def load(source: Source, offset: int = 0, identities: list[Any] | None = None) -> tuple[Any, int]:
-    """The pickle at `offset` and the offset after it. Persistent ids are added to `identities`."""
+def load(
+    source: Source,
+    offset: int = 0,
+    identities: list[Any] | None = None,
+    inline: Callable[[Source, Call, int], int] | None = None,
+) -> tuple[Any, int]:
+    """The pickle at `offset` and the offset after it. Persistent ids are added to `identities`.
+
+    `inline` takes the data that joblib puts after an array's description, and returns its end.
+    """
     machine = _Machine([] if identities is None else identities)
     with source.open() as file:
         file.seek(offset)
@@ -65,6 +73,8 @@ def load(source: Source, offset: int = 0, identities: list[Any] | None = None) -
                 if name not in _LITERALS:
                     machine.run(name, argument)
                     literals = 0
+                    if name == "BUILD" and inline and machine.stack[-1].name == JOBLIB_ARRAY:
+                        file.seek(inline(source, machine.stack[-1], file.tell()))
                     continue
                 machine.stack.append(argument)
                 machine.last = name

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ..._core import dtypes, limits
+from ..._core import dtypes, limits, views
 from ..._core.dump import Annotated
 from ..._core.errors import FormatError
 from ..._core.nest import empty_objects, plain_scalar
-from ..._core.tensor import ArrayTensor, checked_shape
+from ..._core.source import Source
+from ..._core.tensor import ArrayTensor, StoredTensor, checked_shape
 from .interpreter import Builder, Interpreter
-from .machine import Call, Global
+from .machine import JOBLIB_ARRAY, Call, Global, load
 
 
 def _dtype(pickled: Any, depth: int = 0) -> np.dtype[Any]:
@@ -102,7 +103,30 @@ def _scalar(pickle: Interpreter, call: Call) -> Any:
     return plain_scalar(np.frombuffer(data, dtype)[0]) if dtype.itemsize else ""
 
 
+def take_joblib_array(source: Source, call: Call, offset: int) -> int:
+    """Makes the array that starts there the call's argument."""
+    fields = call.state
+    shape, dtype = checked_shape(fields["shape"]), _dtype(fields["dtype"])
+    if dtype.hasobject:
+        array, end = load(source, offset)
+    else:
+        if fields.get("numpy_array_alignment_bytes") is not None:
+            offset += 1 + source.read(offset, 1)[0]
+        is_fortran = fields["order"] == "F"
+        stored = StoredTensor(
+            source,
+            offset,
+            shape[::-1] if is_fortran else shape,
+            dtype,
+            big_endian=not dtype.isnative,
+        )
+        array, end = views.reverse_axes(stored) if is_fortran else stored, offset + stored.nbytes
+    call.args = (array,)
+    return end
+
+
 BUILDERS: dict[str, Builder] = {
+    JOBLIB_ARRAY: lambda pickle, call: pickle.simplify(call.args[0]),
     "numpy.core.multiarray._reconstruct": _reconstruct,
     "numpy.core._internal._reconstruct": _reconstruct,
     "numpy.ma.core._mareconstruct": _masked,

@@ -26,7 +26,7 @@ def read_pickles(source: Source) -> Contents:
     """One plain pickle, or the list of several that were dumped into one file."""
     objects, offset = list[Any](), 0
     while not (objects and _only_blanks_follow(source, offset)):
-        value, offset = machine.load(source, offset)
+        value, offset = machine.load(source, offset, inline=numpy_arrays.take_joblib_array)
         objects.append(value)
     return contents_of(source, objects[0] if len(objects) == 1 else objects)
 

@@ -169,6 +169,8 @@ def _subclass(pickle: Interpreter, call: Call) -> Any:
     function, kind, args, state = call.args
     if not function.name.endswith("_rebuild_wrapper_subclass"):
         return _with_attributes(pickle, pickle.simplify(Call(function.name, args)), state)
+    if kind.name.endswith(".ShardedTensor"):
+        return _sharded(pickle, args, state)
     # A wrapper has no data of its own: its attributes are all there is.
     label, fields = kind.name.rpartition(".")[2], pickle.mapping(fields_of(state))
     if not any(isinstance(field, Tensor | Annotated) for field in fields.values()):
@@ -177,6 +179,20 @@ def _subclass(pickle: Interpreter, call: Call) -> Any:
         pickle.warnings.append("a DTensor holds one rank's shard; only that shard is compared")
     size, dtype = pickle.simplify(args[2]), pickle.simplify(args[1])
     return torch_types.wrapper_parts(kind.name, size, dtype, fields)
+
+
+def _sharded(pickle: Interpreter, args: Any, state: Any) -> Tensor:
+    shards, _, group, *_ = state
+    pieces = []
+    for fields in (fields_of(shard.state) for shard in shards):
+        corner = fields_of(fields["metadata"].state)["shard_offsets"]
+        pieces.append((checked_shape(corner), pickle.simplify(fields["tensor"])))
+    pickle.warnings.append("a ShardedTensor holds one rank's shard")
+    element, world = (
+        torch_types.element_type(args[1].name),
+        fields_of(group.state)["local_world_size"],
+    )
+    return torch_types.ShardedTensor(_extents(args[2]), element, pieces, world)
 
 
 def _wrapper(pickle: Interpreter, call: Call) -> Tensor:

@@ -32,6 +32,14 @@ def meta_tensor(shape: Sequence[int], dtype: str) -> HollowTensor:
     return HollowTensor(shape, element_type(dtype), why)
 
 
+class ShardedTensor(HollowTensor):
+    """One rank's pieces, each with its first index."""
+
+    def __init__(self, shape: Sequence[int], element: DType, pieces: list[Any], world: int) -> None:
+        super().__init__(shape, element, "a ShardedTensor is one rank's part; give --consolidate")
+        self.pieces, self.world = pieces, world
+
+
 def sparse_parts(layout: str, size: Any, *arrays: Any) -> Annotated:
     names = ("indices",) if len(arrays) == 2 else ("compressed_indices", "plain_indices")
     parts = dict(zip((*names, "values"), arrays, strict=True))

@@ -83,14 +83,14 @@ def _values(key: str, name: str, ranks: list[tuple[_Checkpoint, dict[str, Any]]]
     if None in pieces:
         return {key: pieces[None]} | copies
     shape, tiles = _size(ranks[0][1]["size"]), list(pieces.items())
-    _check_tiling(name, shape, tiles)
+    check_tiling(name, shape, tiles)
     if not tiles:
         element = torch_types.element_type(ranks[0][1]["properties"].state[0].name)
         return {key: ArrayTensor(np.empty(shape, element.storage), element)}
     return {key: tiles[0][1] if len(tiles) == 1 else Mosaic(shape, tiles)} | copies
 
 
-def _check_tiling(name: str, shape: Shape, pieces: list[tuple[Shape, Tensor]]) -> None:
+def check_tiling(name: str, shape: Shape, pieces: list[tuple[Shape, Tensor]]) -> None:
     fits = sum(piece.size for _, piece in pieces) == math.prod(shape)
     fits &= all(len(c) == len(p.shape) == len(shape) for c, p in pieces)
     fits &= len({piece.dtype for _, piece in pieces}) <= 1

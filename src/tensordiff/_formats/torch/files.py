@@ -42,3 +42,4 @@ def read(source: Source) -> Contents:
 
 
 READER = Reader("torch", read, (".pt", ".pth", ".ckpt", ".bin", ".pkl", ".pickle", ".pt2"), _sniff)
+JOBLIB = Reader("joblib", read_pickles, (".joblib",))

@@ -1,0 +1,46 @@
+"""`tensordiff fingerprint`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from . import console
+from .parsing import LOCATION, SELECT, Command, given, one, section
+
+_EXAMPLES = """\
+tensordiff fingerprint checkpoint/ --out trainer.tdfp --dtype bfloat16
+tensordiff compare trainer.tdfp engine.tdfp"""
+
+
+@click.command("fingerprint", cls=Command, epilog=_EXAMPLES)
+@click.argument("path", type=LOCATION)
+@section(
+    "Write",
+    ("--out", "The file to write.", {**one("FILE.tdfp", LOCATION), "required": True}),
+    ("--dtype", "Round floats to this type first.", one("DTYPE")),
+)
+@SELECT
+@section(
+    "Run",
+    ("-j --jobs", "Threads; by default one a core, up to 8.", one("N", int)),
+    ("--scheduler", "Run on this Dask cluster.", one("ADDRESS")),
+)
+def command(path: str, out: str, dtype: str | None, **flags: Any) -> int:
+    """Write a small file that stands in for a dump.
+
+    It takes under 2 KiB a tensor, and is either side of `compare`.
+    """
+    from .._core.option_checks import checked_options
+    from .._core.options import Options
+    from .._core.phrases import counted
+    from .._engine.fingerprint import write_fingerprint
+    from .._reports import summary
+    from .._reports.text import prose, size_text
+
+    written = write_fingerprint(path, out, dtype, Options(**checked_options(given(flags))))
+    texts = [*written.warnings, *summary.not_compared((), [file.file for file in written.skipped])]
+    texts.append(f"Wrote {out}: {counted(written.tensors, 'tensor')}, {size_text(written.size)}.")
+    console.show([line for text in texts for line in prose(text, console.width())])
+    return 0

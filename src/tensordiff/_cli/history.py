@@ -1,0 +1,71 @@
+"""`tensordiff history`."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from typing import Any
+
+import click
+
+from .._core.errors import TensorDiffError, cause_of
+from .._core.urls import redacted
+from . import console
+from .parsing import LOCATION, SELECT, SWITCH, Command, given, many, section
+
+_EXAMPLES = """\
+tensordiff history output_dir/
+tensordiff history step100.pt step200.pt step300.pt --report html=history.html
+tensordiff history base/ tuned/ --frozen '*embed*' --frozen '*.layers.0.*'"""
+
+
+@click.command("history", cls=Command, epilog=_EXAMPLES)
+@click.argument("paths", type=LOCATION, nargs=-1, required=True)
+@SELECT
+@section(
+    "Judge",
+    ("--frozen", "These must not move, and every other weight must; '' for none.", many("GLOB")),
+)
+@section(
+    "Show",
+    ("--all everything", "List every tensor, also the optimizer's.", SWITCH),
+    ("--report reports", "json or html; to stdout without PATH.", many("FORMAT[=PATH]")),
+    ("--json as_json", "The same as --report json.", SWITCH),
+)
+def command(
+    paths: tuple[str, ...],
+    frozen: tuple[str, ...],
+    everything: bool,
+    reports: tuple[str, ...],
+    as_json: bool,
+    **flags: Any,
+) -> int:
+    """Show how each tensor moves along a run.
+
+    Give two or more checkpoints, or their folder. Exits 1 on an anomaly or against --frozen.
+    """
+    from .._core.option_checks import checked_options
+    from .._core.options import Options
+    from .._core.results import Report
+    from .._engine.history import history_of
+    from .._reports import history
+    from .._storage.inputs import Inputs
+    from .destinations import Destinations
+
+    requests, inputs = [*reports, "json"] if as_json else reports, Inputs()
+    ends = redacted(paths[0]), redacted(paths[-1])
+    with ExitStack() as cleanup:
+        destinations = Destinations(requests, paths, inputs, cleanup)
+        destinations.refuse_if_any_is_bad(*ends)
+        try:
+            if others := destinations.formats - {"json", "html"}:
+                raise TensorDiffError(f"history writes json and html, not {others.pop()}")
+            options = Options(**checked_options(given(flags)))
+            with console.progress_bar("Comparing") as progress:
+                found = history_of(paths, frozen, options, inputs, progress)
+        except Exception as error:
+            destinations.write(Report(*ends, trouble=cause_of(error)), None)
+            raise
+        destinations.write(found, None)
+    if not destinations.on_stdout:
+        console.show(history.render(found, everything, console.width()))
+    return int(not found.ok)

@@ -1,0 +1,30 @@
+"""What a fingerprint keeps of one tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .dtypes import AnyType, Array
+from .errors import FormatError
+from .tensor import Tensor
+
+FREQUENCIES = 9  # the first is zero
+
+
+class Marks(NamedTuple):
+    digest: str | None  # None once pieces are joined
+    checks: tuple[int, int]  # exact sums of its bits, which do join
+    sketch: Array  # complex, FREQUENCIES by FREQUENCIES
+    spread: tuple[float, ...]  # the fields of a Spread
+
+
+class Fingerprinted(Tensor):
+    is_fingerprint = True
+
+    def __init__(self, shape: Sequence[int], dtype: AnyType, marks: Marks) -> None:
+        super().__init__(shape, dtype)
+        self.marks = marks
+
+    def read(self, start: int, stop: int) -> Array:
+        raise FormatError("this needs the values, and a fingerprint does not hold them")

@@ -1,0 +1,1 @@
+"""A few hundred numbers that stand in for a tensor, and that join as its pieces do."""

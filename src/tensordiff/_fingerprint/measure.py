@@ -1,0 +1,123 @@
+"""The marks of tensors: read from their values, or put together from those of their pieces."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core.boxes import boxes_of_range, c_strides, tiles
+from .._core.dump import Fault
+from .._core.errors import FormatError
+from .._core.fingerprint import Fingerprinted, Marks
+from .._core.tensor import Tensor
+from .._core.views import Mosaic, View
+from .._kernel.native import Values
+from .._kernel.spread import Spread, spread_of
+from .._scan.jobs import Job, Workers
+from .sketch import NOTHING, Sums, sums_of
+
+BLOCK = 1 << 22  # elements under one inner digest; part of the stored format
+_AT_ONCE, _MOST_ROWS = 1 << 17, 1 << 13
+
+
+class _Block(NamedTuple):
+    digest: bytes
+    sums: Sums
+    spread: Spread
+
+
+def _measure_block(tensor: Tensor, start: int, stop: int) -> _Block:
+    element, shape = tensor.element_type, tensor.shape or (1,)
+    digest, sums, spread = hashlib.sha256(), NOTHING, Spread()
+    if not element.numeric:
+        for first in range(start, stop, _AT_ONCE):
+            digest.update(ascii(tensor.read(first, min(first + _AT_ONCE, stop)).tolist()).encode())
+        return _Block(digest.digest(), sums, spread)
+    most = min(_AT_ONCE, _MOST_ROWS * shape[-1])
+    outer = boxes_of_range(shape, start, stop)
+    boxes = [
+        box.within(each) for each in outer for box in tiles(each.extents, most, range(len(shape)))
+    ]
+    for box, stored in zip(
+        boxes, tensor.read_pieces(start, [box.size for box in boxes]), strict=True
+    ):
+        stored = np.ascontiguousarray(stored, stored.dtype.newbyteorder("<"))
+        digest.update(stored.view(np.uint8).data)
+        its_spread = spread_of(Values(element, stored))
+        with np.errstate(all="ignore"):
+            values = element.decode(stored)
+            reals = (values.real + values.imag if element.kind == "complex" else values).astype(
+                np.float64
+            )
+            if its_spread.finite < box.size:
+                reals[~np.isfinite(reals)] = 0
+            sums, spread = sums.plus(sums_of(stored, reals, box)), spread.merge(its_spread)
+    return _Block(digest.digest(), sums, spread)
+
+
+def _marks(digest: str | None, sums: Sums, spread: Spread) -> Marks:
+    return Marks(digest, (int(sums.checks[0]), int(sums.checks[1])), sums.sketch, tuple(spread))
+
+
+def marks_of(tensors: Sequence[Tensor], workers: Workers) -> Iterator[Marks | Fault]:
+    """Of each in turn. Those that are or hold fingerprints are not read."""
+
+    def starts(tensor: Tensor) -> range:
+        return range(0, 0 if tensor.is_fingerprint else tensor.size, BLOCK)
+
+    def jobs() -> Iterator[Job[_Block]]:
+        for tensor in tensors:
+            for start in starts(tensor):
+                stop = min(start + BLOCK, tensor.size)
+                yield Job(_measure_block, (tensor, start, stop), stop - start)
+
+    results = workers.map(jobs())
+    for tensor in tensors:
+        digest, sums, spread, fault = hashlib.sha256(), NOTHING, Spread(), None
+        for block in (next(results) for _ in starts(tensor)):
+            if isinstance(block, Fault):
+                fault = fault or block
+            else:
+                digest.update(block.digest)
+                sums, spread = sums.plus(block.sums), spread.merge(block.spread)
+        try:
+            yield (
+                _derived(tensor)
+                if tensor.is_fingerprint
+                else fault or _marks(digest.hexdigest(), sums, spread)
+            )
+        except FormatError as error:
+            yield Fault(str(error))
+
+
+def sums_in(marks: Marks) -> Sums:
+    return Sums(marks.sketch, np.array(marks.checks, np.int64))
+
+
+def spread_in(marks: Marks) -> Spread:
+    return Spread._make(marks.spread)
+
+
+def _derived(tensor: Tensor) -> Marks:
+    if isinstance(tensor, Fingerprinted):
+        return tensor.marks
+    if isinstance(tensor, Mosaic):
+        pieces = [(corner, _derived(piece)) for corner, piece in tensor.pieces]
+        sums = reduce(Sums.plus, (sums_in(marks).moved(corner) for corner, marks in pieces))
+        return _marks(None, sums, reduce(Spread.merge, (spread_in(marks) for _, marks in pieces)))
+    if isinstance(tensor, View) and tensor.size == tensor.base.size:
+        shape, base = tensor.shape, tensor.base.shape
+        if tensor.straight and (
+            shape[len(shape) - len(base) :] == base or base[len(base) - len(shape) :] == shape
+        ):
+            return _derived(tensor.base)  # only leading axes of one element have changed
+        if len(base) == 2 and shape == base[::-1] and tensor.strides == c_strides(base)[::-1]:
+            marks = _derived(tensor.base)
+            return _marks(None, sums_in(marks).transposed(), spread_in(marks))
+    raise FormatError(
+        "a fingerprint can be joined or transposed; give other rules to the side with values"
+    )

@@ -1,0 +1,138 @@
+"""The linear parts of a fingerprint. Each is a sum over the elements, weighted by their indices.
+
+The weights are powers of fixed numbers, one for each axis. So moving a piece multiplies its sums
+by a constant, and the pieces' sums add up to those of the whole. The constants are part of the
+stored format.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core.boxes import Box, Shape
+from .._core.dtypes import Array
+from .._core.fingerprint import FREQUENCIES
+
+PRIME = 33_554_393  # under 2^25, so that 4,096 products with 16-bit words are exact in a float64
+_WORDS = 4096
+# Radians for each step along the last two axes. Uneven, so that no distance is a period of all.
+_RADIANS = np.array([0.0, 0.4187, 0.9613, 1.5419, 2.0921, 2.7823, 3.8711, 4.4893, 5.2147])
+
+
+class Sums(NamedTuple):
+    sketch: Array
+    checks: Array
+
+    def plus(self, other: Sums) -> Sums:
+        return Sums(self.sketch + other.sketch, (self.checks + other.checks) % PRIME)
+
+    def transposed(self) -> Sums:
+        return Sums(self.sketch.T, self.checks[::-1])
+
+    def moved(self, corner: Shape) -> Sums:
+        """Of the same elements, with the first of them at that index."""
+        sketch, checks = self
+        for axis, index in enumerate(reversed(corner)):
+            if index:
+                phases = np.exp(1j * _radians(axis) * index)
+                sketch = sketch * (phases[:, None] if axis else phases)
+                checks = checks * [pow(base, index, PRIME) for base in _bases(axis)] % PRIME
+        return Sums(sketch, checks)
+
+
+NOTHING = Sums(np.zeros((FREQUENCIES, FREQUENCIES), complex), np.zeros(2, np.int64))
+
+
+def _constant(name: str) -> int:
+    return 2 + int.from_bytes(hashlib.sha256(name.encode()).digest()[:8]) % (PRIME - 3)
+
+
+@cache
+def _radians(axis: int) -> Array:
+    """Axes count from the last. The last two share theirs, so a transpose transposes the sketch."""
+    own = [0.0] + [math.tau * _constant(f"{axis} {k}") / PRIME for k in range(1, FREQUENCIES)]
+    return _RADIANS if axis < 2 else np.array(own)
+
+
+@cache
+def _bases(axis: int) -> tuple[int, int]:
+    """Of the two checks. The last two axes have them in turn, so a transpose swaps the checks."""
+    first, second = (_constant(f"base {axis if axis > 1 else 0} {n}") for n in (0, 1))
+    return (second, first) if axis == 1 else (first, second)
+
+
+@lru_cache(maxsize=64)
+def _weights(axis: int, count: int, stride: int = 1) -> tuple[Array, Array]:
+    """For that many indices, `stride` apart: the phases, and the powers of the bases."""
+    powers = np.ones((1, 2), np.int64)
+    while len(powers) < count:
+        jump = [pow(base, len(powers) * stride, PRIME) for base in _bases(axis)]
+        powers = np.concatenate([powers, powers * jump % PRIME])
+    return np.exp(1j * np.outer(np.arange(count) * stride, _radians(axis))), powers[:count]
+
+
+@lru_cache(maxsize=16)
+def _column_weights(width: int, lanes: int) -> tuple[Array, Array]:
+    """As real matrices, for BLAS. An element's 16-bit words each have a factor of their own."""
+    phases, powers = _weights(0, width)
+    factors = np.array([1] + [_constant(f"word {n}") for n in range(1, lanes)])
+    by_word = (powers[:, None, :] * factors[:, None] % PRIME).reshape(-1, 2)
+    return np.ascontiguousarray(phases.view(np.float64)), by_word.astype(np.float64)
+
+
+def sums_of(stored: Array, reals: Array, box: Box) -> Sums:
+    """Of a box of a tensor: its elements as they are stored, and as finite float64."""
+    lead, width = box.extents[:-1], box.extents[-1]
+    words = stored.view(np.uint16 if stored.itemsize % 2 == 0 else np.uint8)
+    lanes = len(words) // len(stored)
+    tile = min(width, max(_WORDS // lanes, 1))
+    words, reals = words.astype(np.float64).reshape(-1, width * lanes), reals.reshape(-1, width)
+    whole = width - width % tile
+    by_row = _across(words[:, : whole * lanes], reals[:, :whole], tile)
+    total = _down(by_row, lead)
+    if whole < width:
+        rest = _across(words[:, whole * lanes :], reals[:, whole:], width - whole)
+        total = total.plus(_down(rest, lead).moved((whole,)))
+    return total.moved(box.first)
+
+
+def _across(words: Array, reals: Array, tile: int) -> tuple[Array, Array]:
+    """Each row's sums. A long row is taken in tiles, whose weights differ only by a factor."""
+    rows, tiles = len(reals), reals.shape[1] // tile
+    lanes = words.shape[1] // reals.shape[1]
+    phases, powers = _column_weights(tile, lanes)
+    sketches = (reals.reshape(-1, tile) @ phases).view(complex).reshape(rows, tiles, FREQUENCIES)
+    checks = (words.reshape(-1, tile * lanes) @ powers).astype(np.int64).reshape(
+        rows, tiles, 2
+    ) % PRIME
+    if tiles == 1:
+        return sketches[:, 0], checks[:, 0]
+    phases, powers = _weights(0, tiles, tile)
+    return (sketches * phases).sum(axis=1), (checks * powers % PRIME).sum(axis=1) % PRIME
+
+
+def _down(by_row: tuple[Array, Array], lead: Shape) -> Sums:
+    phases, powers = np.ones((1, FREQUENCIES), complex), np.ones((1, 2), np.int64)
+    for axis, extent in enumerate(reversed(lead), 1):
+        if extent > 1:
+            its_phases, its_powers = _weights(axis, extent)
+            phases = (its_phases[:, None] * phases).reshape(-1, FREQUENCIES)
+            powers = (its_powers[:, None] * powers % PRIME).reshape(-1, 2)
+    return Sums(phases.T @ by_row[0], (powers * by_row[1] % PRIME).sum(axis=0) % PRIME)
+
+
+def norm_of(sketch: Array, shape: Shape) -> float:
+    """An estimate of the L2 norm. What is constant along an axis shows at frequency zero only."""
+    columns = shape[-1] if shape else 1
+    rows = max(math.prod(shape) // max(columns, 1), 1)
+    peak = float(np.abs(sketch).max())
+    if not 0 < peak < math.inf:
+        return peak
+    power = np.abs(sketch / peak) ** 2
+    parts = power[1:, 1:].mean(), power[0, 1:].mean() / rows, power[1:, 0].mean() / columns
+    return peak * math.sqrt(max(*parts, power[0, 0] / rows / columns))

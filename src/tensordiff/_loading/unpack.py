@@ -1,0 +1,40 @@
+"""Opens an archive as if it were a folder, and a compressed file as if it were plain."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+
+from .._core.errors import FormatError
+from .._core.source import Source
+from .._formats.damage import head_of
+from .._formats.foreign import is_tar
+from .._storage import archive, packed
+
+_PACKING = re.compile(r"(\.tar)?\.(gz|xz|lzma|bz2|zstd?|z)$|\.(tar|tgz|nemo|keras)$", re.IGNORECASE)
+
+
+def plain_name(name: str) -> str:
+    return _PACKING.sub("", name)
+
+
+def unpacked(source: Source) -> Source | dict[str, Source] | None:
+    """The plain file, or the members by their paths. None if it is not packed in a known way."""
+    plain = packed.decompressed(source)
+    if is_tar(head_of(plain or source)):
+        members = packed.tar_members(plain or source)
+    elif source.name.lower().endswith(".keras"):
+        members = archive.members(source)
+    else:
+        return plain
+    if outside := [name for name in members if name.startswith("/") or ".." in name.split("/")]:
+        raise FormatError(f"it names {outside[0]!r}, which is outside itself")
+    # An archive of a folder stands for that folder.
+    tops = {name.partition("/")[0] if "/" in name else "" for name in members}
+    top = f"{tops.pop()}/" if len(tops) == 1 and "" not in tops else ""
+    return {
+        name.removeprefix(top): packed.Member(
+            member, posixpath.join(source.name, name), name, members
+        )
+        for name, member in members.items()
+    }

@@ -1,0 +1,1 @@
+"""Checkpoints as trainers leave them: per-rank files, and adapters."""
