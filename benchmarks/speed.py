@@ -73,6 +73,16 @@ def against_cmp(folder):
                 row("`--structure-only` of the same", compare(a, b, "--structure-only"), *imports)
 
 
+def fingerprints(folder):
+    (path,) = saved(folder, "safetensors", a=weights(torch.bfloat16, 32)[0])
+    twin, out = shutil.copy(path, folder / "twin.safetensors"), folder / "a.tdfp"
+    os.sync()
+    writing = Run([*TENSORDIFF, "fingerprint", path, "--out", out])
+    row("`fingerprint` of 1 GiB bfloat16", writing, Run(["cmp", path, twin]), "cmp", 5)
+    row("the same", writing, Run(["sha256sum", path]), "sha256sum")
+    row("a fingerprint against that file", compare(out, path), Run(["cmp", path, twin]), "cmp")
+
+
 def repeated(path, block, times, one_tensor):
     """A large safetensors file, written without holding it in memory."""
     size = block.numel() * 2
@@ -152,7 +162,17 @@ def cluster(folder):
 
 
 def main():
-    every_part = awkward, quantized, scaling, against_cmp, large, layouts, many, cluster
+    every_part = (
+        awkward,
+        quantized,
+        scaling,
+        against_cmp,
+        fingerprints,
+        large,
+        layouts,
+        many,
+        cluster,
+    )
     parts = {part.__name__: part for part in every_part}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", help="where to put the data, for as long as it is needed")

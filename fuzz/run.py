@@ -9,9 +9,13 @@ that breaks this is saved in the current folder.
 
 import argparse
 import contextlib
+import gzip
+import hashlib
 import os
+import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 from pathlib import Path
 
@@ -31,21 +35,64 @@ TARGETS = {
     "recording": (["recording"], "dump/tensordiff.jsonl"),
     "oneflow": (["oneflow"], "dump/a/meta"),
     "config": (["npz"], "rules.toml"),
+    "msgpack": ([], "dump.msgpack"),
+    "joblib": ([], "dump.joblib"),
+    "tar": ([], "dump.tar"),
+    "gzip": ([], "dump.npy.gz"),
+    "fingerprint": ([], "dump.tdfp"),
+    "deepspeed": ([], "dump/global_step2/mp_rank_00_model_states.pt"),
+    "fsdp": ([], "dump/model_world_size_2_rank_1.pt"),
+    "gptq": ([], "dump/model.safetensors"),
 }
 RULES = """[defaults]\nrename = ["a=>a"]\nrtol = 0.5\n[[rule]]\nmatch = "*"\nside = "both"
 slice = ":2"\ntranspose = true\nreshape = [-1, 2]\nblocks = [1, 0]\naxis = 1\nscale = 2
 [[rule]]\nmatch = "c"\nconcat = ["a", "a"]\nregroup = [1, 2, 1, -1]\nside = "both"\n"""
 
 
+TESTS = Path(__file__).resolve().parent.parent / "tests"
+# Those that start from a folder of the tests, and the option that makes sense of it.
+FOLDERS = {
+    "deepspeed": ("training/zero2_2", "consolidate"),
+    "fsdp": ("training/fsdp2_2", "consolidate"),
+    "gptq": ("quantized/gptq_3_asymmetric", "dequantize"),
+}
+
+
+def write_other_seed(target, path):
+    import flax.serialization
+    import joblib
+    import numpy as np
+
+    import tensordiff
+
+    tree = {"a": np.ones((3, 2), "f4").T, "b": [1, "x", np.arange(3)]}
+    np.save("a.npy", tree["a"])
+    if target in FOLDERS:
+        shutil.copytree(TESTS / FOLDERS[target][0], "dump")
+    elif target == "msgpack":
+        path.write_bytes(flax.serialization.to_bytes(tree))
+    elif target == "joblib":
+        joblib.dump(tree, path)
+    elif target == "tar":
+        with tarfile.open(path, "w") as archive:
+            archive.add("a.npy")
+    elif target == "gzip":
+        path.write_bytes(gzip.compress(Path("a.npy").read_bytes()))
+    else:
+        tensordiff.fingerprint(tree, path)
+    return path.read_bytes()
+
+
 def write_seeds(target):
     """In the current folder: a valid dump, and a corpus of versions of the file to mutate."""
-    sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+    sys.path.insert(0, str(TESTS))
     import numpy as np
     import torch
     from helpers import FORMATS, numpy_type
 
     names, mutated = TARGETS[target]
     seeds = [RULES.encode()] if target == "config" else []
+    seeds += [] if names else [write_other_seed(target, Path(mutated))]
     for name in names:
         save, types = FORMATS[name]
         for dtype in types[:: len(types) // 5]:
@@ -85,10 +132,15 @@ def fuzz(target, seconds, finds):
     dump = "dump.npz" if target == "config" else mutated.partition("/")[0]
     options = {"jobs": 1} | ({"config": mutated} if target == "config" else {})
 
+    options |= {FOLDERS[target][1]: True} if target in FOLDERS else {}
+    loading = Options(**{name: True for name in ("consolidate", "dequantize") if name in options})
+
     def attempt(data):
+        if target == "fingerprint":  # or nothing would get past its checksum
+            data = data[:-32] + hashlib.sha256(data[:-32]).digest()
         Path(mutated).write_bytes(data)
         with contextlib.suppress(TensorDiffError):
-            loaded = load_dump(dump)
+            loaded = load_dump(dump, loading)
             # A legal view of four billion elements takes longer than the cap, and shows nothing.
             large = any(getattr(item.leaf, "size", 0) > 10**6 for item in loaded.items.values())
             tree.render(listing_of(loaded, Options(jobs=1), not large, lambda *_: None), False, 80)
@@ -98,7 +150,12 @@ def fuzz(target, seconds, finds):
             for name in ("json", "tsv"):
                 formats.render(name, report, None).encode()
 
-    caps = [f"-max_total_time={seconds}", "-timeout=20", "-rss_limit_mb=2048", "-max_len=8192"]
+    caps = [
+        f"-max_total_time={seconds}",
+        "-timeout=20",
+        "-rss_limit_mb=2048",
+        f"-max_len={max(8192, os.path.getsize(mutated) if target != 'config' else 0)}",
+    ]
     atheris.Setup([sys.argv[0], "corpus", *caps, f"-artifact_prefix={finds}/{target}-"], attempt)
     atheris.Fuzz()
 

@@ -11,6 +11,7 @@ from helpers import ROOT
         ("quickstart", "rotary interleave"),
         ("weight_sync", "1 different, 1 missing, 4 equal"),
         ("checkpoints", "args/lr: 0.01 -> 0.02"),
+        ("consolidate", "--consolidate"),
         ("npy_trees", "1 different, 1 unexpected, 3 equal"),
         ("onnx_node_dumps", "key\tstatus\tmean_rel"),
     ],

@@ -135,3 +135,22 @@ def test_the_manual_links_to_pages_that_exist(page):
     assert f"docs/{page}" in (ROOT / "README.md").read_text()
     for target in re.findall(r"\]\(([^)#]+)", (ROOT / "docs" / page).read_text()):
         assert (ROOT / "docs" / target).exists()
+
+
+def test_a_recording_and_a_replay_of_version_2():
+    folder = ROOT / "tests/recording_2"
+    assert list(tensordiff.load(folder / "port"))[:3] == ["input", "0.input", "0.output"]
+    report = compare(folder / "replayed", folder / "port", trace=True)
+    assert [found.module for found in report.divergences] == ["0"]
+
+
+def test_the_fields_of_a_history(cli):
+    names = [f"step{n}.npy" for n in (1, 2)]
+    for number, name in enumerate(names):
+        np.save(name, np.full(3, [1, np.nan][number]))
+    assert fields_in(cli("history", *names, "--json").json) >= {
+        *("/schema_version", "/ok", "/checkpoints", "/warnings"),
+        *("/entries/key", "/entries/rel_l2", "/entries/unchanged", "/entries/is_weight"),
+        *("/first_anomaly/checkpoint", "/first_anomaly/key", "/first_anomaly/kind"),
+        *("/moved_though_frozen", "/still_though_trained"),
+    }

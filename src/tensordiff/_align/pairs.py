@@ -85,7 +85,11 @@ def notices(alignment: Alignment) -> Iterator[Notice]:
             f" since what follows agrees: {some(names, 2)}"
         )
     first = alignment.pairs.get(alignment.first_failure or -1)
-    if first and first.actual in (gap := alignment.anchors.gap(first.expected)):
+    if (
+        first
+        and first.distance < math.inf
+        and first.actual in (gap := alignment.anchors.gap(first.expected))
+    ):
         before = sorted(
             set(range(gap.start, first.actual)) & alignment.theirs.telling - alignment.taken
         )

@@ -9,7 +9,7 @@ from .samples import Likeness, Run, likenesses
 from .values import Value
 
 BY_PLACE = math.inf  # the distance of a pair that its name or place alone has made
-_AS_NEAR = 1.5
+_AS_NEAR, _TO_TURN = 1.5, 1.2
 
 
 class Proposal:
@@ -61,7 +61,8 @@ class Proposal:
             # A last result is the last of the values that look alike.
             place = -each.actual if each.expected in self.ends else each.actual
             is_stranger = each[1:3] not in self.namesakes
-            return round(each.distance, 9), is_stranger, each.is_turned, each.expected, place
+            distance = each.distance * (_TO_TURN if each.is_turned else 1)
+            return round(distance, 9), is_stranger, each.is_turned, each.expected, place
 
         taken: dict[int, float] = {}
         for offer in sorted(

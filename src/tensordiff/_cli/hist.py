@@ -26,7 +26,9 @@ tensordiff hist before.pt after.pt --include '*.weight' --out plots/"""
     ("--bins", "How many bins (100).", one("N", int) | {"default": 100}),
 )
 def command(path: str, other: str | None, out: str, bins: int, **flags: Any) -> int:
-    """Draw a PNG histogram of each tensor; overlaid, if OTHER is given."""
+    """Draw a PNG histogram of each tensor.
+
+    With OTHER, the two are overlaid."""
     from .._engine.histograms import draw_histograms
 
     drawn = draw_histograms([path] if other is None else [path, other], out, bins, given(flags))

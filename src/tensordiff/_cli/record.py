@@ -27,7 +27,9 @@ tensordiff compare fp32/ fp16/ --trace"""
     ("--out", "A new or empty folder.", one("DIR", LOCATION) | {"required": True}),
 )
 def command(model: str, inputs: str, out: str) -> int:
-    """Run an ONNX model and save every node's output, in graph order."""
+    """Run an ONNX model and save every node's output.
+
+    They keep the order of the graph."""
     from .._record.onnx_runtime import record_onnx
 
     console.show([Line(f"Recorded {counted(record_onnx(model, inputs, out), 'value')} to {out}")])

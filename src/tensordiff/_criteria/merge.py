@@ -24,8 +24,10 @@ class _Updates(Accumulator):
 
     in_order = True
 
-    def __init__(self, base: Tensor) -> None:
-        self._base, self.products, self.changed = base, np.zeros((2, 2)), 0
+    def __init__(self, base: Tensor, change: Tensor) -> None:
+        self._base, self._change = base, change
+        self.products, self.changed = np.zeros((2, 2)), 0
+        self.fit = np.zeros(2)  # of actual's update to the true one, where rounding hides neither
 
     def feed(self, chunk: Chunk) -> None:
         element = chunk.sides[0].element_type
@@ -35,10 +37,15 @@ class _Updates(Accumulator):
             updates = np.stack([side.decoded() - base for side in chunk.sides], dtype=np.float64)
             self.products += updates @ updates.T
         self.changed += int(np.count_nonzero(updates[0]))
+        if not chunk.tally.equal:
+            change = self._change.read(chunk.start, chunk.start + chunk.box.size)
+            change[np.abs(change) < 2 * element.eps * np.abs(base)] = 0
+            self.fit += np.nan_to_num(updates[1]) @ change, change @ change
 
     def merge(self, later: Self) -> None:
         self.products += later.products
         self.changed += later.changed
+        self.fit += later.fit
 
 
 class Merge(Criterion):
@@ -60,7 +67,7 @@ class Merge(Criterion):
 
     def needs(self, subject: Subject) -> tuple[Maker, ...]:
         merged: Any = subject.expected
-        return (partial(_Updates, merged.base),)
+        return (partial(_Updates, merged.base, merged.change),)
 
     def verdict(self, subject: Subject, measured: Measured) -> Verdict:
         verdict = by_elements(measured.tally, self.bounds(subject))._replace(findings=())
@@ -72,14 +79,15 @@ class Merge(Criterion):
             return verdict._replace(
                 findings=(Finding("below_atol", text),) if verdict.passes else ()
             )
-        factor, left = shared / ours, max(ours + theirs - 2 * shared, 0.0)
+        factor = updates.fit[0] / updates.fit[1] if updates.fit[1] else 1.0
+        left = max(ours + theirs - 2 * shared, 0.0)
         # Where the type changes on the way, the base's own rounding is in the difference too.
         most = _MOST_LEFT**2 * ours if merged.dtype == merged.base.dtype else max(theirs, 0.0)
         if verdict.passes and left <= most:
             return verdict
         if theirs <= 1e-4 * ours:
             finding = Finding("unmerged", "the adapter was left out: this is the base's weight")
-        elif shared**2 > 0.5 * ours * theirs and abs(factor - 1) > 0.02:
+        elif shared**2 > 0.3 * ours * theirs and abs(factor - 1) > 0.02:
             finding = Finding(
                 "adapter_scale", f"merged with about {factor:.2g} times the adapter's scale"
             )

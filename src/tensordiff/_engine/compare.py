@@ -229,7 +229,9 @@ class _Comparison:
             return [case for case, _ in judged]
         codes_are_raw = not options.dequantize and bool(of_kind(LooksQuantized, self._notices))
         cases = chosen = explain.diagnosed(judged, self._workers, follows_order, codes_are_raw)
-        if options.trace:
+        if options.trace and self._request.expected.replay:
+            chosen = []  # each value was fed on, and so is its neighbour's too
+        elif options.trace:
             diverged = [case for case in cases if case.has_diverged] if follows_order else []
             # An activation equals its neighbour's input without being tied to it.
             chosen = diverged[:1] or [case for case in cases if len(case.pair.items) == 2]

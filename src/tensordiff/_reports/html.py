@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import posixpath
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -74,12 +75,13 @@ def render(report: Report) -> str:
         {e.key: n for n, e in enumerate(report.entries)},
     )
     found, is_ordered = list(problems(report)), bool(report.trace and report.trace.ordered)
+    diverged = {each.key for each in report.divergences}
     # Inputs mostly repeat outputs, and what one side lacks by design has no error.
     marks = [
         Mark(e.key, error_of(e), e.failed)
         for e in report.entries
-        if not describe.is_plain(e)
-        and (e.failed or (e.stats and not (report.trace and ".input" in e.key)))
+        if not describe.is_plain(e) and (e.failed or e.stats)
+        if e.key in diverged or not (report.trace and re.search(r"\.input(/|$)", e.key))
     ]
     grid = model_map.by_layer(marks)
     # What a link leads to must be in the table, whatever else is not.

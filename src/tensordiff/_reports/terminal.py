@@ -17,7 +17,10 @@ from .text import Line, number, prose, shell
 
 _STYLES = {"equal": "green", "close": "green", "different": "red", "error": "bold red"}
 _DETAILED_LINES = 20  # no further group is opened past this
-_WHOLE_CAUSES = ("swapped", "permuted", "transposed", "scaled", "offset", "packing", "flipped")
+_WHOLE_CAUSES = (
+    *("swapped", "permuted", "transposed", "scaled", "offset", "packing", "flipped"),
+    *("unmerged", "adapter_scale", "restarted"),
+)
 _LISTED = 6
 _RANKED = 20
 

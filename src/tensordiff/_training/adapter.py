@@ -120,12 +120,12 @@ class Merged(Tensor):
         up = views.reshape(update.up, (update.shape[0], rank))
         down = views.reshape(update.down, (rank, update.shape[1]))
         factors = (views.transpose(down), views.transpose(up)) if is_transposed else (up, down)
-        self.base, self.update, self._change = base, update, _Product(*factors, update.scale)
+        self.base, self.update, self.change = base, update, _Product(*factors, update.scale)
         self.seek_cost = base.seek_cost
 
     def read(self, start: int, stop: int) -> Array:
         return encoded(
-            self.base.values(start, stop) + self._change.read(start, stop), self.element_type
+            self.base.values(start, stop) + self.change.read(start, stop), self.element_type
         )
 
     def largest_change(self) -> float:
