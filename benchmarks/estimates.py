@@ -26,7 +26,11 @@ def changes(weights, generator):
         "the same vector added to each row": zeros + normal(columns),
         "rank 1": np.outer(normal(rows), normal(columns)),
         "rank 8": normal((rows, 8)) @ normal((8, columns)),
-        "an offset in a quarter of the rows": zeros + (np.arange(rows) < rows // 4)[:, None],
+        "an offset in a run of rows": zeros
+        + (abs(np.arange(rows) - first) <= second // 4)[:, None],
+        "a ramp across the columns": zeros + np.linspace(-1, 1, columns),
+        "an offset in a block": (abs(np.arange(rows) - first) <= rows // 8)[:, None]
+        * (np.arange(columns) < columns // 4),
     }
 
 

@@ -328,6 +328,7 @@ MODELS = {
             *("wav2vec2.encoder.layers.2.feed_forward.intermediate_act_fn", F.silu),
             *("wav2vec2.feature_projection.layer_norm", 1e-6),
         ),
+        has_sdpa=True,
         is_slow=True,
     ),
     "tiny-Mixtral": Model(

@@ -92,6 +92,9 @@ def changes(seed):
         row * column,
         0 * W + row,
         0 * W + column,
+        0 * W + np.sign(np.arange(300) - 50.5 * seed)[:, None],
+        0 * W + np.linspace(-1, 1, 170),
+        0 * W + (-1) ** np.arange(300)[:, None],
     ]
 
 
@@ -145,10 +148,10 @@ def test_a_stream_may_reuse_its_buffer():
     assert compare(printed(stream()), {"a": torch.ones(4), "b": 2 * torch.ones(4)}).ok
 
 
-def test_damage_is_trouble_and_a_failed_run_leaves_no_old_file(cli):
+def test_damage_is_trouble_and_a_failed_run_keeps_the_old_file(cli):
     data = Path(printed(VALUES)).read_bytes()
     for damaged in (data[:-1], data[:40], data[:3000] + b"x" + data[3001:], b""):
         Path("b.tdfp").write_bytes(damaged)
         assert cli("compare", "a.tdfp", "b.tdfp").code == 2
     assert cli("fingerprint", "b.tdfp", "--out", "a.tdfp").code == 2
-    assert not Path("a.tdfp").exists()
+    assert Path("a.tdfp").read_bytes() == data

@@ -230,3 +230,19 @@ def test_a_recording_that_lacks_the_result_never_passes():
     with tensordiff.record(model, "port", include="layers.0*"):
         model(IDS)
     assert replayed().first_divergence.key == "output"
+
+
+def test_padding_and_autocast_are_no_faults():
+    class Padded(Decoder):
+        def forward(self, ids, attention_mask):
+            return super().forward(ids, mask=attention_mask)
+
+    mask, actual = (torch.arange(20) >= torch.tensor([[0], [6]])).long(), Padded()
+    norm = actual.layers[1].norm
+    norm.forward = lambda x, forward=norm.forward: forward(x) * mask[..., None]
+    assert judged(actual, Padded(), kwargs={"attention_mask": mask}).ok
+    actual = Decoder()
+    actual.forward = torch.autocast("cpu", torch.bfloat16)(actual.forward)
+    assert judged(actual).ok
+    with pytest.raises(TensorDiffError, match="give the finer"):
+        judged(Decoder(), Decoder().bfloat16())

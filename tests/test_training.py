@@ -71,6 +71,21 @@ def test_the_first_anomaly(kind, cli):
     assert (found["checkpoint"], found["key"]) == ("run/checkpoint-10", "layers.1.weight")
 
 
+@pytest.mark.parametrize(("key", "at"), [("layers.1.weight", 1), ("norm.weight", 4)])
+def test_a_jump_without_a_past(key, at, cli):
+    def spoil(number, weights):
+        weights[key] = weights[key] * (30 if number == at else 1)
+
+    run([1e-3] * 6, spoil=spoil)
+    found = cli("history", "run", "--json").json["first_anomaly"]
+    assert (found["checkpoint"], found["key"]) == (f"run/checkpoint-{2 + 2 * at}", key)
+
+
+def test_a_steady_divergence(cli):
+    run([1e-4 * 6**n for n in range(7)])
+    assert cli("history", "run").code == 1
+
+
 def test_frozen_is_a_gate(cli):
     run([1e-3])
     codes = [cli("history", "run", "--frozen", glob).code for glob in ("norm*", "*weight", "", "x")]
@@ -174,6 +189,7 @@ def test_a_parameter_is_named_only_where_the_checkpoint_determines_it():
 
     assert names(lambda model: model.parameters())[2:4] == ["model/1.weight", "model/1.bias"]
     assert names(lambda model: [model[1].weight, model[2].bias]) == [None, "model/2.bias"]
+    assert names(lambda model: [model[1].weight, model[0].weight]) == [None, None]
     assert names(lambda model: [("b", model[1].weight)]) == ["b"]
 
 

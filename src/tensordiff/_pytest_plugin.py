@@ -24,6 +24,7 @@ def tensordiff_golden(request: pytest.FixtureRequest) -> Callable[..., None]:
     With `fingerprint=True`, only a fingerprint is stored.
     """
     from ._api import fingerprint as write_fingerprint
+    from ._engine.fingerprint import is_a_stream
     from ._record.golden import folder_name, replace_golden
     from .testing import assert_close
 
@@ -44,6 +45,8 @@ def tensordiff_golden(request: pytest.FixtureRequest) -> Callable[..., None]:
         elif not folder.exists():
             pytest.fail(f"there is no golden dump at {folder}; write it with pytest {_UPDATE}")
         else:
-            assert_close(value, folder, **options)
+            assert_close(
+                dict(value) if fingerprint and is_a_stream(value) else value, folder, **options
+            )
 
     return check

@@ -123,7 +123,10 @@ class Alignment(Proposal):
         elif pair.actual not in self.anchors.gap(at, _SLACK):
             return False
         elif (
-            voucher is None or not value.is_float or self._usual[patterns] > self._missed[patterns]
+            voucher is None
+            or not value.is_float
+            or self._usual[patterns] >= self._missed[patterns]
+            or self._is_its_last_node(at, pair.actual)
         ):
             return True
         elif pair.actual not in self.anchors.gap(at):
@@ -133,6 +136,24 @@ class Alignment(Proposal):
         if pair[1:3] in self.namesakes or trial.worst < _CLEARLY_BETTER**2 * voucher:
             self.dismissed.append(at)
         return False
+
+    def _is_its_node(self, ours: int, theirs: int) -> bool:
+        """Whether an exporter made that value of the module that returned this one."""
+        first, second = self.expected[ours].call, self.actual[theirs].call
+        if not (
+            first and second and first.module and (first.role, second.role) == ("output", "inner")
+        ):
+            return False
+        return f".{second.module}".endswith(f".{first.module}")
+
+    def _is_its_last_node(self, ours: int, theirs: int) -> bool:
+        later = range(theirs + 1, min(theirs + 2, len(self.actual)))
+        is_plain = self.expected[ours].key.endswith("output")
+        return (
+            is_plain
+            and self._is_its_node(ours, theirs)
+            and not any(self._is_its_node(ours, at) for at in later)
+        )
 
     def _free(self, ours: int, taken: set[int], slack: int = 0) -> Iterator[int]:
         """The values of actual that could be its partner, those in its own gap first."""
@@ -198,17 +219,11 @@ class Alignment(Proposal):
         free = [
             at for at in free if self.actual[at].group == value.group or not self.actual[at].group
         ]
-        module = value.call.module if value.call and value.call.role == "output" else ""
 
         def rank(theirs: int) -> tuple[bool, int, bool]:
             other = self.actual[theirs]
             # A module's result is the last of the nodes that an exporter made of it.
-            is_its_node = bool(
-                module
-                and other.call
-                and other.call.role == "inner"
-                and f".{other.call.module}".endswith(f".{module}")
-            )
+            is_its_node = self._is_its_node(ours, theirs)
             is_usual = self._usual[pattern_of(value), pattern_of(other)] > 0
             return (
                 (ours, theirs) not in self.namesakes,

@@ -9,13 +9,15 @@ from .dtypes import AnyType, Array
 from .errors import FormatError
 from .tensor import Tensor
 
-FREQUENCIES = 9  # the first is zero
+# A sketch has every pair of FREQUENCIES, the first of which is zero. Then it has the SMOOTH ones
+# across the columns, and then those down the rows, each with zero on the other axis.
+FREQUENCIES, SMOOTH = 9, 12
 
 
 class Marks(NamedTuple):
     digest: str | None  # None once pieces are joined
     checks: tuple[int, int]  # exact sums of its bits, which do join
-    sketch: Array  # complex, FREQUENCIES by FREQUENCIES
+    sketch: Array  # complex, and flat
     spread: tuple[float, ...]  # the fields of a Spread
 
 

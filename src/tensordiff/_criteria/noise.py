@@ -165,7 +165,7 @@ class Noise(Criterion):
             notices.append(Caution(text))
         if self.setting.mask is not None and self._unequal:
             unequal = counted(self._unequal, "unequal tensor")
-            notices.append(Caution(f"--mask left padding out of {self._masked:,} of {unequal}"))
+            notices.append(Caution(f"the mask left padding out of {self._masked:,} of {unequal}"))
         if self._filled:
             fills = "the huge negative values that fill an attention mask"
             notices.append(

@@ -37,7 +37,7 @@ from .._scan.workers import workers_for
 from .._storage.inputs import Inputs
 from .._trace.baseline import Baseline
 from .._trace.blame import Blame, Step
-from .._trace.mask import read_mask
+from .._trace.mask import attention_mask, read_mask
 from .._trace.order import in_listed_order
 from .._trace.routing import Routing
 from .._trace.tokens import Tokens
@@ -190,6 +190,8 @@ class _Comparison:
     def _setting(self, plan: Plan, with_baseline: bool = True) -> Setting:
         options = self._options
         mask = None if options.mask is None else read_mask(options.mask, self._dumps)
+        if mask is None and plan.replay:
+            mask = attention_mask(self._request.expected)
         tokens = Tokens.of(plan.pairs if options.trace else (), plan.positions)
         if options.baseline is not None and with_baseline and self._baseline is None:
             against_good_run, _ = self._plan(self._request._replace(actual=self._dumps[2]))

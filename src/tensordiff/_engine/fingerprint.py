@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import ItemsView, Iterator
 from typing import Any, NamedTuple
 
 from .._core import dtypes, keys, views
@@ -34,11 +34,14 @@ def _is_named(pair: Any) -> bool:
     return isinstance(pair, tuple) and len(pair) == 2 and isinstance(pair[0], str)
 
 
+def is_a_stream(value: Any) -> bool:
+    is_listed = isinstance(value, list | tuple) and bool(value) and all(map(_is_named, value))
+    return is_listed or isinstance(value, Iterator | ItemsView)
+
+
 def _dumps(value: Any, options: Options, inputs: Inputs) -> Iterator[Dump]:
     """A stream gives one tensor at a time, and may reuse its memory for the next."""
-    is_listed = isinstance(value, list | tuple) and bool(value) and all(map(_is_named, value))
-    is_items = type(value).__name__ in ("dict_items", "odict_items", "ItemsView")
-    if not (is_listed or is_items or isinstance(value, Iterator)):
+    if not is_a_stream(value):
         yield load_dump(value, options, inputs)
         return
     if options.include or options.exclude or options.attributes:
@@ -99,17 +102,13 @@ def write_fingerprint(value: Any, out: str, dtype: Any, options: Options) -> Wri
         PendingFile(out, inputs) as file,
         workers_for(options, is_path and "://" in str(value)) as workers,
     ):
-        try:
-            for dump in _dumps(value, options, inputs):
-                notices += dump.notices
-                for key, leaf in _leaves(dump, element, options, workers):
-                    if leaves.setdefault(key, leaf) is not leaf:
-                        raise TensorDiffError(f"{key} is given twice")
-            if not leaves:
-                raise TensorDiffError("there is nothing to fingerprint")
-        except BaseException:
-            file.discard_target()  # an earlier one must not stand for these values
-            raise
+        for dump in _dumps(value, options, inputs):
+            notices += dump.notices
+            for key, leaf in _leaves(dump, element, options, workers):
+                if leaves.setdefault(key, leaf) is not leaf:
+                    raise TensorDiffError(f"{key} is given twice")
+        if not leaves:
+            raise TensorDiffError("there is nothing to fingerprint")
         warnings = warning_texts(notices)
         data = encoded({key: leaves[key] for key in sorted(leaves, key=keys.natural)}, warnings)
         file.write(data)

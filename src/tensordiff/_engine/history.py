@@ -28,6 +28,10 @@ from .resume import is_optimizer_state
 
 # Over the largest earlier change. A linear warm-up gives at most 3, or more from its very start.
 _JUMP, _JUMP_AFTER_ONE = 10.0, 30.0
+_SETTLED, _REMADE = (
+    0.1,
+    0.5,
+)  # relative changes: a weight that is past its start, and one that is lost
 _LEAST_JUMP = 1e-4  # relative, and at least the dtype's rounding
 
 
@@ -61,14 +65,30 @@ class _Track:
     is_weight: bool
     changes: dict[int, float] = field(default_factory=dict)  # relative, by step
     has_moved: bool = False
+    first_size: float = 0.0  # of the change at the first step
     past: list[tuple[float, float]] = field(default_factory=list)  # each change's size and gap
 
-    def jump(self, size: float, gap: float) -> float | None:
+    is_settled: bool = False  # it was not near zero at first, as a bias or an adapter is
+
+    def jump(self, size: float, relative: float, gap: float) -> float | None:
         """Its factor over the past, if that is far."""
         # In a warm-up the change grows with the square of the steps.
         allowed = max((was * max(gap / its_gap, 1) ** 2 for was, its_gap in self.past), default=0.0)
         is_far = self.past and size > (_JUMP if self.past[1:] else _JUMP_AFTER_ONE) * allowed
-        return size / max(was for was, _ in self.past) if is_far else None
+        if is_far or (self.is_settled and relative > _REMADE and size > 2 * allowed):
+            return size / max(was for was, _ in self.past) if self.past else math.inf
+        return None
+
+    def jumped_at_first(self) -> float | None:
+        """The first step has no past, so it is held against all that follow."""
+        first, *later = (
+            self.changes.get(step, 0.0) for step in range(max(self.changes, default=0) + 1)
+        )
+        if self.is_weight and len(later) >= 2 and _REMADE < first < math.inf and self.first_size:
+            largest = max((was for was, _ in self.past if was != self.first_size), default=0.0)
+            if self.first_size > _JUMP_AFTER_ONE * largest:
+                return self.first_size / largest if largest else math.inf
+        return None
 
 
 class _Run:
@@ -125,12 +145,15 @@ class _Run:
     ) -> Iterator[Anomaly]:
         track, moments, odd = self.tracks[place.key], tally.moments, tally.nonfinite
         track.has_moved |= tally.mismatched > 0
+        if moments and not number:
+            track.first_size = moments.error_rms
+            track.is_settled = moments.expected_rms > 0 and moments.rel_l2 < _SETTLED
         track.changes[number] = moments.rel_l2 if moments and tally.mismatched else 0.0
         if odd.actual_nan > odd.expected_nan or odd.actual_inf > odd.expected_inf:
             track.changes[number] = math.nan
             yield replace(place, kind="nonfinite")
         elif track.is_weight and moments and moments.error_rms:
-            factor = track.jump(moments.error_rms, gap)
+            factor = track.jump(moments.error_rms, moments.rel_l2, gap)
             if factor and moments.rel_l2 > max(eps, _LEAST_JUMP):
                 yield replace(place, factor=factor)
             track.past = sorted([*track.past, (moments.error_rms, gap)], reverse=True)[:8]
@@ -155,6 +178,13 @@ def history_of(
             found = list(run.step(number, gap, names[-2:], before, after))
             first, before = first or _foremost(found, names, run.tracks), after
             progress(number + 1, len(paths) - 1)
+    early = [
+        Anomaly(names[1], key, "jump", factor)
+        for key, track in run.tracks.items()
+        if (factor := track.jumped_at_first())
+    ]
+    if early and not (first and first.checkpoint in names[:2]):
+        first = _foremost(early, names, run.tracks)
     entries = tuple(
         Course(
             key,

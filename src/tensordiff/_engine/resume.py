@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from .._core.boxes import Shape
 from .._core.dump import Dump
+from .._core.errors import FormatError
 from .._core.notices import Discrepancy
 from .._core.phrases import counted, some
 from .._core.results import Entry, Finding
 from .._core.tensor import Tensor
+from .._formats.interface import parse_json, read_header
 
+_TELLING_TURNS = 3
 _STATE = re.compile(r"((?:.*/)?)state/(\d+)/[^/]+")
 _OWN_STEP = re.compile(r"(.*/)?(state|optimizer)/.+/step")
 _COUNTER = re.compile(r"(.*/)?((global_|completed_)?steps?|iter(ation|_num)?|last_epoch)")
@@ -62,7 +67,9 @@ def _by_shapes(dump: Dump, states: list[str]) -> Iterator[tuple[str, str]]:
         and not is_optimizer_state(key)
     ]
     files = {item.file for item, _ in weights}
-    if len(files) > 1 or files & dump.unordered_files:
+    # Where the shapes hardly vary, any order of the parameters would fit them as well.
+    turns = sum(first != second for first, second in itertools.pairwise(shapes.values()))
+    if len(files) > 1 or files & dump.unordered_files or turns < _TELLING_TURNS:
         by_shape: dict[Shape, list[str]] = {}
         for item, shape in weights:
             by_shape.setdefault(shape, []).append(item.key)
@@ -100,6 +107,14 @@ def _change(entry: Entry) -> str:
     return f"{theirs}, not {ours}"
 
 
+def _trainer_step(dump: Dump) -> Any:
+    """A Trainer's scheduler starts again with its optimizer, so only this file has the step."""
+    if source := dump.side_files.get("trainer_state.json"):
+        with suppress(FormatError, OSError, AttributeError):
+            return parse_json(read_header(source, 0, source.size)).get("global_step")
+    return None
+
+
 def explain_resume(
     entries: tuple[Entry, ...], dumps: Sequence[Dump]
 ) -> tuple[tuple[Entry, ...], tuple[str, ...]]:
@@ -112,7 +127,12 @@ def explain_resume(
     counters = [e for e in entries if _COUNTER.fullmatch(e.key) and not _OWN_STEP.fullmatch(e.key)]
     moved = [entry for entry in counters if entry.status == "different"]
     leads, restarted = [], set[str]()
-    if moved and len(moved) == sum(bool(entry.expected and entry.actual) for entry in counters):
+    is_same_step = (step := _trainer_step(dumps[0])) is not None and step == _trainer_step(dumps[1])
+    if (
+        moved
+        and not is_same_step
+        and len(moved) == sum(bool(entry.expected and entry.actual) for entry in counters)
+    ):
         leads.append(f"these are different steps of the run: {moved[0].key} is {_change(moved[0])}")
     elif steps:
         first, second = _values(steps[0])

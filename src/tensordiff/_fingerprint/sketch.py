@@ -8,6 +8,7 @@ stored format.
 from __future__ import annotations
 
 import hashlib
+import itertools
 import math
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -16,12 +17,24 @@ import numpy as np
 
 from .._core.boxes import Box, Shape
 from .._core.dtypes import Array
-from .._core.fingerprint import FREQUENCIES
+from .._core.fingerprint import FREQUENCIES, SMOOTH
 
 PRIME = 33_554_393  # under 2^25, so that 4,096 products with 16-bit words are exact in a float64
 _WORDS = 4096
 # Radians for each step along the last two axes. Uneven, so that no distance is a period of all.
 _RADIANS = np.array([0.0, 0.4187, 0.9613, 1.5419, 2.0921, 2.7823, 3.8711, 4.4893, 5.2147])
+
+
+# For errors that change slowly along an axis, such as one shard's offset; and for alternating ones.
+_RATIO = 2.6
+_SLOW = np.array([*(0.2 / _RATIO ** np.arange(SMOOTH - 1)), math.pi])
+# For each element of a sketch, its frequency down the rows and across the columns.
+_PAIRS = list(itertools.product(range(FREQUENCIES), repeat=2))
+_PAIRS += [(0, FREQUENCIES + n) for n in range(SMOOTH)] + [
+    (FREQUENCIES + n, 0) for n in range(SMOOTH)
+]
+_DOWN, _ACROSS = np.array(_PAIRS).T
+_TRANSPOSED = [_PAIRS.index(pair[::-1]) for pair in _PAIRS]
 
 
 class Sums(NamedTuple):
@@ -32,7 +45,7 @@ class Sums(NamedTuple):
         return Sums(self.sketch + other.sketch, (self.checks + other.checks) % PRIME)
 
     def transposed(self) -> Sums:
-        return Sums(self.sketch.T, self.checks[::-1])
+        return Sums(self.sketch[_TRANSPOSED], self.checks[::-1])
 
     def moved(self, corner: Shape) -> Sums:
         """Of the same elements, with the first of them at that index."""
@@ -40,12 +53,12 @@ class Sums(NamedTuple):
         for axis, index in enumerate(reversed(corner)):
             if index:
                 phases = np.exp(1j * _radians(axis) * index)
-                sketch = sketch * (phases[:, None] if axis else phases)
+                sketch = sketch * phases[_DOWN if axis else _ACROSS]
                 checks = checks * [pow(base, index, PRIME) for base in _bases(axis)] % PRIME
         return Sums(sketch, checks)
 
 
-NOTHING = Sums(np.zeros((FREQUENCIES, FREQUENCIES), complex), np.zeros(2, np.int64))
+NOTHING = Sums(np.zeros(len(_PAIRS), complex), np.zeros(2, np.int64))
 
 
 def _constant(name: str) -> int:
@@ -56,7 +69,7 @@ def _constant(name: str) -> int:
 def _radians(axis: int) -> Array:
     """Axes count from the last. The last two share theirs, so a transpose transposes the sketch."""
     own = [0.0] + [math.tau * _constant(f"{axis} {k}") / PRIME for k in range(1, FREQUENCIES)]
-    return _RADIANS if axis < 2 else np.array(own)
+    return np.concatenate([_RADIANS, _SLOW] if axis < 2 else [own, _SLOW * math.sqrt(axis)])
 
 
 @cache
@@ -77,12 +90,15 @@ def _weights(axis: int, count: int, stride: int = 1) -> tuple[Array, Array]:
 
 
 @lru_cache(maxsize=16)
-def _column_weights(width: int, lanes: int) -> tuple[Array, Array]:
+def _column_weights(width: int, lanes: int) -> tuple[Array, Array, Array]:
     """As real matrices, for BLAS. An element's 16-bit words each have a factor of their own."""
     phases, powers = _weights(0, width)
     factors = np.array([1] + [_constant(f"word {n}") for n in range(1, lanes)])
     by_word = (powers[:, None, :] * factors[:, None] % PRIME).reshape(-1, 2)
-    return np.ascontiguousarray(phases.view(np.float64)), by_word.astype(np.float64)
+    fast, slow = (
+        np.ascontiguousarray(part).view(np.float64) for part in np.split(phases, [FREQUENCIES], 1)
+    )
+    return fast, slow, by_word.astype(np.float64)
 
 
 def sums_of(stored: Array, reals: Array, box: Box) -> Sums:
@@ -101,29 +117,48 @@ def sums_of(stored: Array, reals: Array, box: Box) -> Sums:
     return total.moved(box.first)
 
 
-def _across(words: Array, reals: Array, tile: int) -> tuple[Array, Array]:
-    """Each row's sums. A long row is taken in tiles, whose weights differ only by a factor."""
+class _ByRow(NamedTuple):
+    sketches: Array
+    checks: Array
+    smooth: Array  # of all rows together
+
+
+def _across(words: Array, reals: Array, tile: int) -> _ByRow:
+    """A long row is taken in tiles, whose weights differ only by a factor."""
     rows, tiles = len(reals), reals.shape[1] // tile
     lanes = words.shape[1] // reals.shape[1]
-    phases, powers = _column_weights(tile, lanes)
-    sketches = (reals.reshape(-1, tile) @ phases).view(complex).reshape(rows, tiles, FREQUENCIES)
+    fast, slow, powers = _column_weights(tile, lanes)
+    sketches = (reals.reshape(-1, tile) @ fast).view(complex).reshape(rows, tiles, FREQUENCIES)
+    smooth = ((np.ones(rows) @ reals).reshape(tiles, tile) @ slow).view(complex)
     checks = (words.reshape(-1, tile * lanes) @ powers).astype(np.int64).reshape(
         rows, tiles, 2
     ) % PRIME
     if tiles == 1:
-        return sketches[:, 0], checks[:, 0]
+        return _ByRow(sketches[:, 0], checks[:, 0], smooth[0])
     phases, powers = _weights(0, tiles, tile)
-    return (sketches * phases).sum(axis=1), (checks * powers % PRIME).sum(axis=1) % PRIME
+    return _ByRow(
+        (sketches * phases[:, :FREQUENCIES]).sum(axis=1),
+        (checks * powers % PRIME).sum(axis=1) % PRIME,
+        (smooth * phases[:, FREQUENCIES:]).sum(axis=0),
+    )
 
 
-def _down(by_row: tuple[Array, Array], lead: Shape) -> Sums:
-    phases, powers = np.ones((1, FREQUENCIES), complex), np.ones((1, 2), np.int64)
+@lru_cache(maxsize=16)
+def _row_weights(lead: Shape) -> tuple[Array, Array]:
+    phases, powers = np.ones((1, FREQUENCIES + SMOOTH), complex), np.ones((1, 2), np.int64)
     for axis, extent in enumerate(reversed(lead), 1):
         if extent > 1:
             its_phases, its_powers = _weights(axis, extent)
-            phases = (its_phases[:, None] * phases).reshape(-1, FREQUENCIES)
+            phases = (its_phases[:, None] * phases).reshape(-1, phases.shape[1])
             powers = (its_powers[:, None] * powers % PRIME).reshape(-1, 2)
-    return Sums(phases.T @ by_row[0], (powers * by_row[1] % PRIME).sum(axis=0) % PRIME)
+    return phases, powers
+
+
+def _down(by_row: _ByRow, lead: Shape) -> Sums:
+    phases, powers = _row_weights(lead)
+    both = phases.T @ by_row.sketches
+    sketch = np.concatenate([both[:FREQUENCIES].ravel(), by_row.smooth, both[FREQUENCIES:, 0]])
+    return Sums(sketch, (powers * by_row.checks % PRIME).sum(axis=0) % PRIME)
 
 
 def norm_of(sketch: Array, shape: Shape) -> float:
@@ -133,6 +168,16 @@ def norm_of(sketch: Array, shape: Shape) -> float:
     peak = float(np.abs(sketch).max())
     if not 0 < peak < math.inf:
         return peak
-    power = np.abs(sketch / peak) ** 2
-    parts = power[1:, 1:].mean(), power[0, 1:].mean() / rows, power[1:, 0].mean() / columns
-    return peak * math.sqrt(max(*parts, power[0, 0] / rows / columns))
+    pairs, across, down = np.split(
+        np.abs(sketch / peak) ** 2, [FREQUENCIES**2, FREQUENCIES**2 + SMOOTH]
+    )
+    power = pairs.reshape(FREQUENCIES, FREQUENCIES)
+    parts = [power[1:, 1:].mean(), power[0, 0] / rows / columns]
+    for fast, slow, length, repeats in (
+        (power[0, 1:], across, columns, rows),
+        (power[1:, 0], down, rows, columns),
+    ):
+        # Parseval's sum, in which each slow frequency stands for the band around it.
+        smooth = slow[:-1] @ _SLOW[:-1] * math.log(_RATIO) / math.pi
+        parts += [fast.mean() / repeats, smooth / repeats, slow[-1] / length / repeats]
+    return peak * math.sqrt(max(parts))

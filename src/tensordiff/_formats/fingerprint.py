@@ -12,14 +12,14 @@ import numpy as np
 from .._core import dtypes
 from .._core.dump import Leaf
 from .._core.errors import FormatError
-from .._core.fingerprint import FREQUENCIES, Fingerprinted, Marks
+from .._core.fingerprint import FREQUENCIES, SMOOTH, Fingerprinted, Marks
 from .._core.source import Source
 from .interface import Contents, Reader, parse_json, read_header
 from .recording import decode_value, encode_value
 
 VERSION = 1
 _MAGIC, _START, _SEAL = b"TDFP\r\n\0\0", 16, 32
-_SKETCH = np.dtype(("<c16", (FREQUENCIES, FREQUENCIES)))
+_SKETCH = np.dtype([("pairs", "<c16", FREQUENCIES**2), ("smooth", "<c8", 2 * SMOOTH)])
 _SPREAD = (int, int, int, int, float, float, float, float)
 _LARGEST = 1 << 31
 
@@ -32,7 +32,10 @@ def encoded(leaves: Mapping[str, Leaf], warnings: Sequence[str]) -> bytes:
             dtype = leaf.dtype if leaf.element_type.numeric else leaf.element_type.storage.str
             described = {"dtype": dtype, "shape": leaf.shape, "digest": digest, "checks": checks}
             entries.append({"key": key, **described, "spread": list(map(str, spread))})
-            sketches.append(sketch.astype("<c16").tobytes())
+            with np.errstate(over="ignore"):
+                sketches.append(
+                    np.array(tuple(np.split(sketch, [FREQUENCIES**2])), _SKETCH).tobytes()
+                )
         else:
             entries.append({"key": key, **encode_value(leaf)})
     document = {"version": VERSION, "warnings": list(warnings), "entries": entries}
@@ -63,7 +66,8 @@ def _read(source: Source) -> Contents:
     header = parse_json(read_header(source, _START, length))
     if header["version"] != VERSION:
         raise FormatError(f"a fingerprint of version {header['version']}; upgrade tensordiff")
-    sketches = list(np.frombuffer(body, _SKETCH, offset=_START + length))[::-1]
+    stored = np.frombuffer(body, _SKETCH, offset=_START + length)
+    sketches = list(np.hstack([stored["pairs"], stored["smooth"]]))[::-1]
     root = {
         entry["key"]: _tensor(entry, sketches.pop()) if "digest" in entry else decode_value(entry)
         for entry in header["entries"]

@@ -66,7 +66,7 @@ def _cause(error: Exception) -> str:
 def _array(spec: dict[str, Any], stored_bytes: int) -> Any:
     try:
         return _Stored(spec, stored_bytes)
-    except (ValueError, FormatError) as error:
+    except (ValueError, TypeError, FormatError) as error:
         return Fault(_cause(error))
 
 

@@ -57,13 +57,15 @@ def _merged(sides: Sides, request: Request) -> Staged[Sides]:
     bases: dict[str, tuple[str, Item, Tensor]] = {}
     for key in adapter.updates:
         name = _key_in(expected, key) or key
-        item = expected.get(name)
+        item = expected.get(name) if name in sides.expected else None
         if not (
             isinstance(item, Item)
             and isinstance(item.leaf, Tensor)
             and item.leaf.element_type.kind == "float"
         ):
-            raise FormatError(f"it changes {key}, and expected has no such float weight")
+            raise FormatError(
+                f"it changes {key}, and expected has no such float weight; is it tied?"
+            )
         bases[key] = name, item, item.leaf
     # peft turns the flag on by itself, so the shapes of the oblong weights are surer.
     oblong = [

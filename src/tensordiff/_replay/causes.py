@@ -15,7 +15,9 @@ _MOST = 3
 
 def causes(expected: Any, actual: Any) -> list[Finding]:
     """Of two modules, leaving their children out."""
-    return [*_of_code(expected, actual), *_of_weights(expected, actual)][:_MOST]
+    return list(dict.fromkeys((*_of_code(expected, actual), *_of_weights(expected, actual))))[
+        :_MOST
+    ]
 
 
 def _of_code(expected: Any, actual: Any) -> Iterator[Finding]:

@@ -161,13 +161,19 @@ def compare_models(expected: Any, actual: Any, given: Any, keywords: Mapping[str
     check_model(expected, "expected")
     check_model(actual, "actual")
     comparison, dtype = _Comparison(expected, actual, given, keywords), _dtype_of(actual)
+    if (own := _dtype_of(expected)) in HALVES and own != dtype:
+        raise TensorDiffError(
+            f"expected has {own} weights, and actual {dtype}; give the finer as expected"
+        )
     report = comparison.judge(dtype, is_upcast=False)
     if report.trace and "16" in report.trace.precision:
         why_not = comparison.why_not_upcast()
         if why_not is None:
             try:
                 report = _merged(report, comparison.judge(torch.float32, is_upcast=True))
-            except (RuntimeError, TypeError, AssertionError) as error:  # a kernel for halves only
+            except TensorDiffError:
+                raise
+            except Exception as error:  # the model's own code may insist on its dtype
                 why_not = cause_of(error)
         if why_not:
             text = f"actual was not run again in float32: {why_not}"

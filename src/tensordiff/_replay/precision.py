@@ -67,7 +67,8 @@ class _InFloat32(TorchFunctionMode):
         if name == "__setitem__" or (name.endswith("_") and not name.endswith("__")):
             if isinstance(args[0], torch.Tensor):  # it must change the tensor itself
                 return func(args[0], *visited("", args[1:], self._like(args[0])), **kwargs)
-        return func(*visited("", args, self._widened), **visited("", kwargs, self._widened))
+        with torch._C._DisableAutocast():
+            return func(*visited("", args, self._widened), **visited("", kwargs, self._widened))
 
     def _like(self, target: torch.Tensor) -> Any:
         def convert(key: str, value: Any) -> Any:
@@ -96,5 +97,5 @@ def without_tf32() -> Iterator[None]:
 
 @contextmanager
 def in_float32(rounding: Mapping[int, torch.dtype]) -> Iterator[None]:
-    with without_tf32(), torch.autocast("cpu", enabled=False), _InFloat32(rounding):
+    with without_tf32(), _InFloat32(rounding):
         yield

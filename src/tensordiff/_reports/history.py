@@ -52,7 +52,9 @@ def findings(history: History) -> Iterator[tuple[str, bool]]:
         what = {
             "nonfinite": "has new NaN or infinity",
             "lost": "is gone, or has another shape",
-            "jump": f"moved {number(found.factor)} times as far as ever before",
+            "jump": f"moved {number(found.factor)} times as far as it usually does"
+            if found.factor != math.inf
+            else "moved by over half of its size, and otherwise not at all",
         }[found.kind]
         more = (
             f" {counted(found.others, 'other tensor')} went wrong there too."

@@ -23,7 +23,7 @@ class Misrounded(Accumulator):
         with np.errstate(all="ignore"):
             size = np.abs(expected)
             # Small results of cancellation are inexact in float32 too.
-            large = size > 0.1 * size.mean(where=np.isfinite(size))
+            large = size > 0.1 * size.sum(where=np.isfinite(size)) / len(size)
         self.count += int(large.sum())
         self.wrong += int((encoded(expected, element) != theirs.stored[::step])[large].sum())
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from .._core.dtypes import Array
 from .._core.dump import Dump
@@ -11,6 +12,17 @@ from .._core.phrases import some
 from .._core.tensor import Tensor
 
 _LARGEST = 1 << 26
+
+
+def attention_mask(dump: Dump) -> Array | None:
+    """That of the model's call, if it has padding and there is no doubt whose it is."""
+    key = "input/attention_mask"
+    if key not in dump.items or any(name.startswith("input/decoder_") for name in dump.items):
+        return None
+    with suppress(TensorDiffError):
+        mask = read_mask(key, [dump])
+        return mask if mask.ndim == 2 and not mask.all() else None
+    return None
 
 
 def read_mask(key: str, dumps: Sequence[Dump]) -> Array:

@@ -19,7 +19,7 @@ _UNORDERED_GAIN = 4.0
 _WIDE_EPS, _WIDE_UNIT = 2.0**-23, 24.0
 # Factors over what was seen: in the entries that passed so far, or in the baseline.
 _JUMP, _CREEP, _GAIN_JUMP, _WORST_JUMP, _OVER_BASELINE = 4.0, 1.5, 1.5, 12.0, 2.5
-_WORST_ROW, _TAIL_STEP, _SPIKY_GAIN = 16.0, 3.5, 2.5
+_WORST_ROW, _TAIL_STEP, _SPIKY_GAIN = 16.0, 3.5, 1.7
 _NEVER_NOISE = 0.25  # for 8-bit floats, whose 16 eps would pass anything
 _RUINED_ROW = 0.9  # a zeroed or unrelated row is at 1 or more
 # Noise has some gain by chance. In a wrongly scaled tensor, gain is most of the error.
