@@ -254,3 +254,21 @@ def test_generation_without_a_cache_and_several_last_logits():
     assert aligned("again", recorded("cached", Decoder(), lambda m: decode(m, IDS))).ok
     y = random(2, 14, 32)
     assert aligned({"ids": IDS, "h": -y, "y": y}, {"ids": IDS, "g": -y, "z": y[:, -3:]}).ok
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("faulty", [None, "layers.1.norm2", "layers.2.attn.v"])
+def test_a_small_fault_in_an_onnx_export_is_blamed_on_its_module(cli, faulty):
+    model = Decoder()
+    if faulty:
+        model.get_submodule(faulty).weight *= 1.001
+    torch.onnx.export(model, (IDS,), "port.onnx", dynamo=False, input_names=["ids"])
+    inputs = save_npz({"ids": IDS.numpy()}, "inputs.npz")
+    assert cli("record", "port.onnx", "--inputs", inputs, "--out", "port").code == 0
+    report = aligned(reference(), "port")
+    assert report.ok == (not faulty)
+    assert (report.first_divergence and report.first_divergence.module) == faulty
+    with tensordiff.replay(healthy := Decoder(), "port", out="replayed", align=True):
+        healthy(IDS)
+    replayed = compare("replayed", "port", trace=True)
+    assert [found.module for found in replayed.divergences] == [faulty] * bool(faulty)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from distributed import Client
@@ -53,6 +54,13 @@ def dumps():
         "big": expected["big"].T
     }
     return save_safetensors(expected, "a.safetensors"), save_torch(actual, "b.pt")
+
+
+def test_the_same_fingerprint(cluster, dumps, cli):
+    assert cli("fingerprint", dumps[1], "--out", "far.tdfp", "--scheduler", cluster[0]).code == 0
+    assert cli("fingerprint", dumps[1], "--out", "near.tdfp").code == 0
+    assert Path("far.tdfp").read_bytes() == Path("near.tdfp").read_bytes()
+    assert compare("near.tdfp", dumps[1], scheduler=cluster[0]).ok
 
 
 def test_the_same_digits_even_when_a_worker_is_killed(cluster, dumps):

@@ -69,6 +69,15 @@ def test_headers_only_and_then_each_byte_once(server, cli, name):
     assert len(server.sent) < 20
 
 
+def test_a_fingerprint_is_made_from_a_url_and_read_from_one(server, cli):
+    path = save_safetensors(WEIGHTS, "a.safetensors")
+    assert cli("fingerprint", f"{server.url}/{path}", "--out", "far.tdfp").code == 0
+    assert SIZE <= sum(server.sent) < SIZE * 1.05
+    assert cli("fingerprint", path, "--out", "near.tdfp").code == 0
+    assert Path("far.tdfp").read_bytes() == Path("near.tdfp").read_bytes()
+    assert compare(f"{server.url}/far.tdfp", WEIGHTS).ok
+
+
 def test_folders_and_indexes(server):
     FORMATS["safetensors index"][0](WEIGHTS, "run/step 1")
     equal = dict.fromkeys(WEIGHTS, "equal")

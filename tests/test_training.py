@@ -200,3 +200,13 @@ def test_a_zeroed_moment_fails_under_strict():
         True,
         False,
     ]
+
+
+@pytest.mark.parametrize(("step", "cause"), [(6, "began again"), (2, "different steps")])
+def test_a_trainer_whose_scheduler_began_again_is_not_at_another_step(step, cause):
+    for name, forget_at, epoch, global_step in (("a", None, 6, 6), ("b", 4, 2, step)):
+        Path(name).mkdir()
+        torch.save(trained(forget_at)["optimizer"], f"{name}/optimizer.pt")
+        torch.save({"last_epoch": epoch}, f"{name}/scheduler.pt")
+        Path(name, "trainer_state.json").write_text(json.dumps({"global_step": global_step}))
+    assert cause in compare("a", "b").causes[0]

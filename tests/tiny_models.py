@@ -33,7 +33,7 @@ class Attention(nn.Module):
         allowed = (back >= 0) & (back < self.window)
         if mask is not None:
             allowed = allowed & mask[:, None, None].bool() | (back == 0)
-        weights = (q @ k.mT / 4).masked_fill(~allowed, -torch.inf).softmax(-1)
+        weights = (q @ k.transpose(2, 3) / 4).masked_fill(~allowed, -torch.inf).softmax(-1)
         return self.o((weights @ v).transpose(1, 2).flatten(2))
 
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from ._core.results import Entry, Report
     from ._core.tensor import Tensor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Entry",
     "Report",

@@ -15,9 +15,8 @@ _MOST = 3
 
 def causes(expected: Any, actual: Any) -> list[Finding]:
     """Of two modules, leaving their children out."""
-    return list(dict.fromkeys((*_of_code(expected, actual), *_of_weights(expected, actual))))[
-        :_MOST
-    ]
+    found = dict.fromkeys((*_of_code(expected, actual), *_of_weights(expected, actual)))
+    return list(found)[:_MOST]
 
 
 def _of_code(expected: Any, actual: Any) -> Iterator[Finding]:
