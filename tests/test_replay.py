@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import by_key, compare, random
-from tiny_models import Cache, Decoder, decode, recorded, tokens, transposed
+from tiny_models import HEADS, Attention, Cache, Decoder, decode, recorded, tokens, transposed
 from torch import nn
 
 import tensordiff
@@ -246,3 +246,26 @@ def test_padding_and_autocast_are_no_faults():
     assert judged(actual).ok
     with pytest.raises(TensorDiffError, match="give the finer"):
         judged(Decoder(), Decoder().bfloat16())
+
+
+def test_large_scores_are_allowed_for_when_queries_and_keys_are_equal():
+    class Fused(Attention):
+        def forward(self, x, **_):
+            parts = (
+                f(x).unflatten(2, (HEADS, -1)).transpose(1, 2) for f in (self.q, self.k, self.v)
+            )
+            mixed = nn.functional.scaled_dot_product_attention(
+                *(part.double() for part in parts), is_causal=True
+            )
+            return self.o(mixed.float().transpose(1, 2).flatten(2))
+
+    expected = Decoder()
+    expected.layers[2].attn.q.bias += 60
+    expected.layers[2].attn.k.bias += 60
+    actual = copy.deepcopy(expected)
+    actual.layers[2].attn.__class__ = Fused
+    report = judged(actual, expected)
+    assert by_key(report)["layers.2.attn.o.input"].trace.worst_row > 5e-5
+    assert modules(report) == []
+    expected.layers[2].attn.window = 12
+    assert modules(judged(actual, expected)) == ["layers.2.attn"]

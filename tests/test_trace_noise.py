@@ -88,6 +88,9 @@ def test_large_attention_scores_are_too_noisy_to_decide():
     assert "replay" in " ".join(report.warnings)
     wrong = recorded("c", transposed(sharp(), "layers.2.attn.v").half(), run)
     assert traced("a", wrong).first_divergence.module == "layers.2.attn.v"
+    scaled = sharp()
+    scaled.head.weight *= 1.5
+    assert traced("a", recorded("d", scaled.half(), run)).first_divergence.module == "head"
 
 
 @pytest.mark.parametrize("how", ["trace", "align"])

@@ -76,7 +76,10 @@ class Noise(Criterion):
             return self._of_choices(subject, measured)
         if 0 < tally.peak < _SQUARES_VANISH:
             return by_elements(tally, subject.bounds)
-        errors = RowErrors() if tally.equal else self._errors(subject, measured)
+        if tally.equal:  # equal queries and keys still tell how unstable their softmax is
+            errors = RowErrors(size=tally.moments.expected_rms if tally.moments else 0.0)
+        else:
+            errors = self._errors(subject, measured)
         drift = self._drift(subject, errors, max(self._precision.eps, _coarser(subject).eps))
         passes = excess(drift) <= 1 and not errors.nonfinite
         self._has_diverged |= not (passes or self.setting.is_trial)
@@ -116,7 +119,10 @@ class Noise(Criterion):
             pair.call, subject.expected.shape
         ):
             drift = replace(drift, limit=2 * drift.limit, worst_row_limit=2 * drift.worst_row_limit)
-        if self._has_diverged or errors.nonfinite or not errors.worst:
+        if self._has_diverged or errors.nonfinite:
+            return drift
+        if not errors.worst:
+            self._attention.note(pair.call, errors.size)
             return drift
         wider = None
         if excess(drift) > 1 and not known:

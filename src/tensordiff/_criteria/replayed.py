@@ -85,9 +85,7 @@ class Replayed(Noise):
         if eps < _WIDE_UNIT_IN_TORCH and self.setting.actual_is_torch and theirs:
             unit = _WIDE_UNIT_IN_TORCH
         unit = min(unit, _NEVER_NOISE / _MEDIAN)
-        if unfed := self._unfed(
-            subject
-        ):  # rounding has gathered over modules that were not exposed
+        if unfed := self._unfed(subject):  # rounding has gathered over unexposed modules
             unit *= min(_PER_UNFED * math.sqrt(1 + unfed), _MOST_FOR_UNFED)
         drift = drift_within(errors, _MEDIAN * unit, _WORST * unit, _GAIN * unit, tail=None)
         scores = self._attention.amplification(call)

@@ -77,6 +77,7 @@ class NoiseLevel:
         self._threshold, self._ordered = threshold, ordered
         self._largest = self._largest_gain = self._largest_worst = 0.0
         self._recent: deque[_Recent] = deque(maxlen=_RECENT)
+        self._was_swamped = False
 
     def drift(self, errors: RowErrors, eps: float, baseline: RowErrors | None) -> Drift:
         if (fixed := self._threshold) is not None:
@@ -104,6 +105,8 @@ class NoiseLevel:
         gain = max(_LEAST_GAIN * unit, _GAIN_JUMP * self._largest_gain)
         if errors.is_spiky and self._recent:  # its gain is mostly the error of a few channels
             gain = max(gain, _SPIKY_GAIN * self._recent[-1].errors.median)
+        if self._was_swamped:  # that error has a direction, which a layer may turn into gain
+            gain = max(gain, *(recent.errors.median for recent in self._recent))
         for before, after in (recent.errors.tail for recent in self._recent):
             if 2 * after > _TAIL_STEP * before:  # the later tokens were already the noisier ones
                 tail = max(tail, _JUMP * after)
@@ -140,6 +143,7 @@ class NoiseLevel:
     def accept(self, errors: RowErrors, is_swamped: bool = False) -> None:
         if errors.worst and all(errors[:3] != recent.errors[:3] for recent in self._recent):
             self._recent.append(_Recent(errors, is_swamped))
+        self._was_swamped |= is_swamped
         if not is_swamped:
             self._largest = max(self._largest, errors.median)
             self._largest_gain = max(self._largest_gain, abs(errors.gain - 1))
