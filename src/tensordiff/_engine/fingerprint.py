@@ -20,7 +20,7 @@ from .._scan.jobs import Workers
 from .._scan.workers import workers_for
 from .._storage.inputs import Inputs
 from .._storage.output import PendingFile, refuse_inside
-from .peek import select
+from .peek import all_readable
 
 
 class Written(NamedTuple):
@@ -74,10 +74,7 @@ def _float_type(dtype: Any) -> dtypes.DType | None:
 def _leaves(
     dump: Dump, element: dtypes.DType | None, options: Options, workers: Workers
 ) -> Iterator[tuple[str, Leaf]]:
-    dump.unreadable |= {key: weights.as_unreadable for key, weights in dump.foreign.items()}
-    (items,), _ = select([dump], options)
-    for error in filter(None, (item.error for item in items)):
-        raise TensorDiffError(error)
+    items = all_readable(dump, options)
     tensors = {i.key: _rounded(i.leaf, element) for i in items if isinstance(i.leaf, Tensor)}
     yield from ((item.key, item.leaf) for item in items if item.key not in tensors)
     for (key, tensor), marks in zip(

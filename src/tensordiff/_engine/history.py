@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 import re
@@ -23,15 +24,13 @@ from .._scan.scan import Progress, scan
 from .._scan.task import Task
 from .._scan.workers import workers_for
 from .._storage.inputs import Inputs
-from .peek import select
+from .peek import all_readable
 from .resume import is_optimizer_state
 
 # Over the largest earlier change. A linear warm-up gives at most 3, or more from its very start.
 _JUMP, _JUMP_AFTER_ONE = 10.0, 30.0
-_SETTLED, _REMADE = (
-    0.1,
-    0.5,
-)  # relative changes: a weight that is past its start, and one that is lost
+# Relative changes: of a weight that is past its start, and of one that is lost.
+_SETTLED, _REMADE = 0.1, 0.5
 _LEAST_JUMP = 1e-4  # relative, and at least the dtype's rounding
 
 
@@ -54,7 +53,7 @@ def _gaps(names: Sequence[str]) -> list[float]:
     """The training steps between checkpoints, where their names tell."""
     numbers = [[int(n[:18]) for n in keys.DIGITS.findall(name)] for name in names]
     for column in reversed(list(zip(*numbers, strict=False))):
-        gaps = [float(b - a) for a, b in zip(column, column[1:], strict=False)]  # noqa: RUF007
+        gaps = [float(b - a) for a, b in itertools.pairwise(column)]
         if min(gaps) > 0:
             return gaps
     return [1.0] * (len(names) - 1)
@@ -99,10 +98,7 @@ class _Run:
 
     def load(self, path: str) -> tuple[str, dict[str, Tensor]]:
         dump = load_dump(path, self._options, self._inputs)
-        dump.unreadable |= {key: weights.as_unreadable for key, weights in dump.foreign.items()}
-        (items,), _ = select([dump], self._options)
-        for error in filter(None, (item.error for item in items)):
-            raise TensorDiffError(error)
+        items = all_readable(dump, self._options)
         self.notices += dump.notices
         tensors = {
             i.key: i.leaf

@@ -84,3 +84,12 @@ def _profiles(
     if dump.recheck:
         dump.recheck()
     return dict(zip(tensors, profiles, strict=True))
+
+
+def all_readable(dump: Dump, options: Options) -> list[Item]:
+    """Its selected items, for a job that cannot go on if one of them is unreadable."""
+    dump.unreadable |= {key: weights.as_unreadable for key, weights in dump.foreign.items()}
+    (items,), _ = select([dump], options)
+    for error in filter(None, (item.error for item in items)):
+        raise TensorDiffError(error)
+    return items
