@@ -23,5 +23,5 @@ kernel = extension(
     "src/tensordiff/_kernel/c/module.c",
     sorted(glob("src/tensordiff/_kernel/c/*.h")),
 )
-moves = extension("tensordiff._core._moves", "src/tensordiff/_core/moves.c")
+moves = extension("tensordiff._tensor._moves", "src/tensordiff/_tensor/moves.c")
 setup(ext_modules=[kernel, moves], options={"bdist_wheel": {"py_limited_api": "cp311"}})

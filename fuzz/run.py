@@ -122,10 +122,10 @@ def fuzz(target, seconds, finds):
 
     with atheris.instrument_imports(include=["tensordiff"]):
         from tensordiff import TensorDiffError
-        from tensordiff._core.options import Options
-        from tensordiff._engine.compare import run_comparison
-        from tensordiff._engine.peek import listing_of
+        from tensordiff._commands.compare import run_comparison
+        from tensordiff._commands.peek import listing_of
         from tensordiff._loading.load import load_dump
+        from tensordiff._options.options import Options
     from tensordiff._reports import formats, terminal, tree
 
     mutated = TARGETS[target][1]

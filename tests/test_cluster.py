@@ -14,7 +14,7 @@ from distributed import Client
 from helpers import compare, random, save_safetensors, save_torch
 
 from tensordiff import TensorDiffError
-from tensordiff._engine.compare import run_comparison
+from tensordiff._commands.compare import run_comparison
 from tensordiff._scan import cluster as cluster_module
 
 LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]

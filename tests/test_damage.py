@@ -24,7 +24,7 @@ from helpers import (
 )
 
 from tensordiff import TensorDiffError
-from tensordiff._engine.compare import run_comparison
+from tensordiff._commands.compare import run_comparison
 
 WEIGHTS = {"a": random(4, 8), "b": random(8)}
 SUFFIXES = [
@@ -238,8 +238,8 @@ def test_an_interrupt_leaves_no_report(number):
 
 def test_a_crash_never_looks_like_a_difference():
     script = """
-import tensordiff._cli.main, tensordiff._engine.compare
-tensordiff._engine.compare.load_dump = None
+import tensordiff._cli.main, tensordiff._commands.compare
+tensordiff._commands.compare.load_dump = None
 tensordiff._cli.main.run()
 """
     done = subprocess.run(

@@ -7,8 +7,8 @@ from helpers import random, save_npz
 from matplotlib.image import imread
 
 import tensordiff
-from tensordiff._core.tensor import ArrayTensor
 from tensordiff._scan.profile import histogram_of, spread_of_tensor
+from tensordiff._tensor.tensor import ArrayTensor
 
 
 def test_bins_agree_with_numpy_across_chunks():

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import tensordiff
-from tensordiff._core import dtypes
-from tensordiff._core.strides import in_c_order
 from tensordiff._kernel import groups, native, projections, rows, softmax, spread
 from tensordiff._kernel.pairs import tally_of
 from tensordiff._kernel.tally import Bounds
+from tensordiff._tensor import dtypes
+from tensordiff._tensor.strides import in_c_order
 
 FLOATS = ["bfloat16", "float16", "float32", "float64", "float8_e4m3fn", "float8_e5m2"]
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import ONNX, numpy_type
 
-from tensordiff._engine.compare import run_comparison
+from tensordiff._commands.compare import run_comparison
 from tensordiff._reports import formats, terminal
 from tensordiff._reports.text import as_text
 

@@ -11,7 +11,7 @@ import os, signal, sys
 for name in ("preadv", "pread", "sched_getaffinity", "O_NONBLOCK", "posix_fadvise"):
     delattr(os, name)
 del signal.SIGHUP
-sys.modules["tensordiff._core._moves"] = sys.modules["tensordiff._kernel._kernel"] = None
+sys.modules["tensordiff._tensor._moves"] = sys.modules["tensordiff._kernel._kernel"] = None
 from tensordiff._cli.main import run
 run()
 """

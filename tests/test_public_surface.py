@@ -12,8 +12,8 @@ from helpers import ROOT, compare, statuses
 
 import tensordiff
 from tensordiff._cli.main import cli
-from tensordiff._core.options import Options, specs
-from tensordiff._keywords import Keywords
+from tensordiff._options.keywords import Keywords
+from tensordiff._options.options import Options, specs
 
 STORED = ROOT / "tests/version_1"
 SELECT = "--attributes --include --exclude --tensors-only --raw --dequantize --consolidate"

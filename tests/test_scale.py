@@ -9,7 +9,7 @@ import pytest
 from helpers import compare, kinds, only, random, save_safetensors, statuses
 
 import tensordiff
-from tensordiff._core.glob_index import GlobIndex
+from tensordiff._base.glob_index import GlobIndex
 from tensordiff._scan import rows
 
 

@@ -7,7 +7,7 @@ import pytest
 import safetensors.numpy
 from helpers import compare, placed, random, save_npz, statuses
 
-from tensordiff._engine import side_files
+from tensordiff._compare import side_files
 
 
 def folders(expected, actual):

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from helpers import compare, numpy_type, only, random, save_safetensors, save_torch
 
-from tensordiff._core import dtypes
 from tensordiff._kernel import native
+from tensordiff._tensor import dtypes
 
 FLOATS = ["bfloat16", "float16", "float32", "float64"]
 FIGURES = "max_abs min_abs mean_abs std_abs sum_abs max_rel mean_rel rel_l2 cosine passing_atol"

@@ -2,8 +2,8 @@ import numpy as np
 import torch
 
 import tensordiff
-from tensordiff._core import views
-from tensordiff._core.tensor import ArrayTensor
+from tensordiff._tensor import views
+from tensordiff._tensor.tensor import ArrayTensor
 
 
 def assert_ranges_match(tensor, array, generator):

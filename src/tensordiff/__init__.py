@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ._api import compare, compare_models, dump, fingerprint, hist, load, record, replay
-    from ._core.errors import TensorDiffError, TensorDiffWarning
-    from ._core.results import Entry, Report
-    from ._core.tensor import Tensor
+    from ._base.errors import TensorDiffError, TensorDiffWarning
+    from ._model.results import Entry, Report
+    from ._tensor.tensor import Tensor
 
 __version__ = "0.2.0"
 __all__ = [
@@ -29,11 +29,11 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Entry": "._core.results",
-    "Report": "._core.results",
-    "Tensor": "._core.tensor",
-    "TensorDiffError": "._core.errors",
-    "TensorDiffWarning": "._core.errors",
+    "Entry": "._model.results",
+    "Report": "._model.results",
+    "Tensor": "._tensor.tensor",
+    "TensorDiffError": "._base.errors",
+    "TensorDiffWarning": "._base.errors",
 }
 
 

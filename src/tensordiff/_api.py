@@ -9,17 +9,17 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
-from . import _keywords
-from ._core import keys
-from ._core.dump import Dump
-from ._core.errors import TensorDiffError, require
-from ._core.notices import Skipped, of_kind, warning_texts
-from ._core.option_checks import checked_options
-from ._core.options import Options
-from ._core.results import Report
-from ._engine.compare import run_comparison
-from ._keywords import Keywords
+from ._base import keys
+from ._base.errors import TensorDiffError, require
+from ._commands.compare import run_comparison
 from ._loading.load import load_dump
+from ._model.dump import Dump
+from ._model.results import Report
+from ._options import keywords as _keywords
+from ._options.checks import checked_options
+from ._options.keywords import Keywords
+from ._options.options import Options
+from ._outcome.notices import Skipped, of_kind, warning_texts
 
 Folder = str | os.PathLike[str]
 Globs = str | Sequence[str]
@@ -92,8 +92,8 @@ def record(
 
     `include` and `exclude` are globs over module names. The directory must be new or empty.
     """
-    from ._record import hooks, jax
-    from ._record.call_log import Choice
+    from ._capture.record import hooks, jax
+    from ._capture.record.call_log import Choice
 
     choice = Choice(**checked_options({"include": include, "exclude": exclude}))
     if jax.is_flax_module(model):
@@ -117,7 +117,7 @@ def replay(
     every faulty module. Where names differ, give pairing options such as `align=True`.
     """
     require("torch", "torch")
-    from ._replay.replay import replaying
+    from ._capture.replay.replay import replaying
 
     return replaying(model, recording, out, options)
 
@@ -136,7 +136,7 @@ def compare_models(
     dtype and moved to its device. The models are not changed. Options are those of `compare`.
     """
     require("torch", "torch")
-    from ._replay import models
+    from ._capture.replay import models
 
     if not isinstance(args, list | tuple):
         raise TensorDiffError(f"args must be a tuple, such as (x,), not a {type(args).__name__}")
@@ -152,8 +152,8 @@ def dump(
     format: Literal["safetensors", "npy"] = "safetensors",
 ) -> None:
     """Add a tensor, a nest or a module's parameters to a recording, under the key `step/name`."""
-    from ._record.jax import when_known
-    from ._record.writer import writing
+    from ._capture.record.jax import when_known
+    from ._capture.record.writer import writing
 
     def write(known: Any) -> None:
         with writing(directory, fresh=False) as writer:
@@ -178,7 +178,7 @@ def fingerprint(
 
     `value` is a path, a module, a nest, or (name, tensor) pairs. `dtype` rounds its floats first.
     """
-    from ._engine.fingerprint import write_fingerprint
+    from ._commands.fingerprint import write_fingerprint
 
     given = {
         "include": include,
@@ -202,7 +202,7 @@ def hist(
     dequantize: bool = False,
 ) -> dict[str, Path]:
     """Write a PNG histogram of each tensor of a path, module or nest; returns the files by key."""
-    from ._engine.histograms import draw_histograms
+    from ._commands.histograms import draw_histograms
 
     globs = {"attributes": attributes, "include": include, "exclude": exclude, "raw": raw}
     selection = {**globs, "dequantize": dequantize}

@@ -24,8 +24,8 @@ def tensordiff_golden(request: pytest.FixtureRequest) -> Callable[..., None]:
     With `fingerprint=True`, only a fingerprint is stored.
     """
     from ._api import fingerprint as write_fingerprint
-    from ._engine.fingerprint import is_a_stream
-    from ._record.golden import folder_name, replace_golden
+    from ._capture.record.golden import folder_name, replace_golden
+    from ._commands.fingerprint import is_a_stream
     from .testing import assert_close
 
     calls = 0

@@ -6,9 +6,9 @@ import warnings
 from typing import Any, Unpack
 
 from ._api import compare
-from ._core.errors import TensorDiffWarning
-from ._core.phrases import some
-from ._keywords import Keywords
+from ._base.errors import TensorDiffWarning
+from ._base.phrases import some
+from ._options.keywords import Keywords
 from ._reports import summary, terminal
 from ._reports.text import as_text
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import click
 
-from .._core.errors import TensorDiffError, cause_of
-from .._core.options import Judging, Pairing, ReadingLogits, Running, Tracing, specs
-from .._core.urls import redacted
+from tensordiff._base.errors import TensorDiffError, cause_of
+from tensordiff._base.urls import redacted
+from tensordiff._options.options import Judging, Pairing, ReadingLogits, Running, Tracing, specs
+
 from . import console
 from .parsing import LOCATION, SELECT, SWITCH, Command, flags_of, given, many, section
 
@@ -64,10 +65,11 @@ def command(
 
     Exits 0 if every entry passes, 1 on differences, 2 on trouble.
     """
-    from .._core.results import Report
-    from .._engine.compare import run_comparison
-    from .._reports import terminal
-    from .._storage.inputs import Inputs
+    from tensordiff._commands.compare import run_comparison
+    from tensordiff._model.results import Report
+    from tensordiff._reports import terminal
+    from tensordiff._storage.inputs import Inputs
+
     from .destinations import Destinations
 
     named = [expected, actual, *(flags[name] for name in _FLAGS_THAT_NAME_INPUTS)]

@@ -10,8 +10,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from .._core.errors import TensorDiffError, cause_of
-from .._reports.text import Line, as_text, safe
+from tensordiff._base.errors import TensorDiffError, cause_of
+from tensordiff._reports.text import Line, as_text, safe
 
 _QUIET_SECONDS = 0.5
 _AS_ASCII = str.maketrans("├└│░█▁▂▃▄▅▆▇", "|`|.#.:-=+*%")

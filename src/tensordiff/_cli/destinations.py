@@ -8,13 +8,14 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
-from .._core.errors import TensorDiffError
-from .._core.history import History
-from .._core.option_checks import did_you_mean
-from .._core.results import Report
-from .._reports import formats
-from .._storage.inputs import Inputs
-from .._storage.output import PendingFile, refuse_inside
+from tensordiff._base.errors import TensorDiffError
+from tensordiff._model.history import History
+from tensordiff._model.results import Report
+from tensordiff._options.checks import did_you_mean
+from tensordiff._reports import formats
+from tensordiff._storage.inputs import Inputs
+from tensordiff._storage.output import PendingFile, refuse_inside
+
 from . import console
 
 

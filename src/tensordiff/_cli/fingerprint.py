@@ -32,12 +32,12 @@ def command(path: str, out: str, dtype: str | None, **flags: Any) -> int:
 
     It takes under 2 KiB a tensor, and is either side of `compare`.
     """
-    from .._core.option_checks import checked_options
-    from .._core.options import Options
-    from .._core.phrases import counted
-    from .._engine.fingerprint import write_fingerprint
-    from .._reports import summary
-    from .._reports.text import prose, size_text
+    from tensordiff._base.phrases import counted
+    from tensordiff._commands.fingerprint import write_fingerprint
+    from tensordiff._options.checks import checked_options
+    from tensordiff._options.options import Options
+    from tensordiff._reports import summary
+    from tensordiff._reports.text import prose, size_text
 
     written = write_fingerprint(path, out, dtype, Options(**checked_options(given(flags))))
     texts = [*written.warnings, *summary.not_compared((), [file.file for file in written.skipped])]

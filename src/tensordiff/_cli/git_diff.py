@@ -7,8 +7,9 @@ from dataclasses import replace
 
 import click
 
-from .._core.errors import TensorDiffError, cause_of
-from .._reports.text import Line
+from tensordiff._base.errors import TensorDiffError, cause_of
+from tensordiff._reports.text import Line
+
 from . import console
 from .parsing import Command
 
@@ -27,11 +28,11 @@ def command(path: str, versions: tuple[str, ...]) -> int:
 
     Exits 0 whatever it finds, since git stops at any other code. Gate with `compare`.
     """
-    from .._core.options import Options
-    from .._engine.compare import run_comparison
-    from .._engine.peek import listing_of
-    from .._loading.load import load_dump
-    from .._reports import terminal, tree
+    from tensordiff._commands.compare import run_comparison
+    from tensordiff._commands.peek import listing_of
+    from tensordiff._loading.load import load_dump
+    from tensordiff._options.options import Options
+    from tensordiff._reports import terminal, tree
 
     if 0 < len(versions) < 6:
         raise click.UsageError("git passes 1, 7 or 9 arguments")
@@ -55,7 +56,7 @@ def command(path: str, versions: tuple[str, ...]) -> int:
 
 def _detached(path: str) -> object:
     """git hands over one file at a time, so the files beside it may be of another revision."""
-    from .._core.source import Detached
-    from .._storage.local import FileSource
+    from tensordiff._storage.local import FileSource
+    from tensordiff._tensor.source import Detached
 
     return Detached(FileSource(path))

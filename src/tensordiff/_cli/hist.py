@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
-from .._core.phrases import counted
-from .._reports.text import Line
+from tensordiff._base.phrases import counted
+from tensordiff._reports.text import Line
+
 from . import console
 from .parsing import LOCATION, SELECT, Command, given, one, section
 
@@ -29,7 +30,7 @@ def command(path: str, other: str | None, out: str, bins: int, **flags: Any) -> 
     """Draw a PNG histogram of each tensor.
 
     With OTHER, the two are overlaid."""
-    from .._engine.histograms import draw_histograms
+    from tensordiff._commands.histograms import draw_histograms
 
     drawn = draw_histograms([path] if other is None else [path, other], out, bins, given(flags))
     summary = Line(f"Wrote {counted(len(drawn.files), 'histogram')} to {out}", "bold")

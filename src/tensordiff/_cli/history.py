@@ -7,8 +7,9 @@ from typing import Any
 
 import click
 
-from .._core.errors import TensorDiffError, cause_of
-from .._core.urls import redacted
+from tensordiff._base.errors import TensorDiffError, cause_of
+from tensordiff._base.urls import redacted
+
 from . import console
 from .parsing import LOCATION, SELECT, SWITCH, Command, given, many, section
 
@@ -43,12 +44,13 @@ def command(
 
     Give two or more checkpoints, or their folder. Exits 1 on an anomaly or against --frozen.
     """
-    from .._core.option_checks import checked_options
-    from .._core.options import Options
-    from .._core.results import Report
-    from .._engine.history import history_of
-    from .._reports import history
-    from .._storage.inputs import Inputs
+    from tensordiff._commands.history import history_of
+    from tensordiff._model.results import Report
+    from tensordiff._options.checks import checked_options
+    from tensordiff._options.options import Options
+    from tensordiff._reports import history
+    from tensordiff._storage.inputs import Inputs
+
     from .destinations import Destinations
 
     requests, inputs = [*reports, "json"] if as_json else reports, Inputs()

@@ -10,10 +10,11 @@ from typing import NoReturn
 
 import click
 
-from .. import __version__
-from .._core.errors import TensorDiffError, cause_of
-from .._core.urls import redacted
-from .._storage import system
+from tensordiff import __version__
+from tensordiff._base.errors import TensorDiffError, cause_of
+from tensordiff._base.urls import redacted
+from tensordiff._storage import system
+
 from . import compare, fingerprint, git_diff, hist, history, peek, record
 from .console import complain
 from .parsing import ExamplesFirst
@@ -23,7 +24,7 @@ TROUBLE, INTERRUPTED = 2, 130
 
 def _print_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
     if wanted and not context.resilient_parsing:
-        from .._kernel.native import IN_USE
+        from tensordiff._kernel.native import IN_USE
 
         kernel = "NumPy kernel" if IN_USE == "numpy" else f"C kernel, {IN_USE}"
         click.echo(f"tensordiff {__version__} ({kernel})")

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import click
 from click.core import ParameterSource
 
-from .._core.options import Selecting, flag, specs
+from tensordiff._options.options import Selecting, flag, specs
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 LOCATION = click.Path(readable=False)  # for the shell's completion; the readers name what is wrong

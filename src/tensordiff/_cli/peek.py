@@ -29,11 +29,11 @@ def command(
     path: str, stats: bool, everything: bool, as_json: bool, interactive: bool, **flags: Any
 ) -> int:
     """Show what a file, folder or URL holds."""
-    from .._core.option_checks import checked_options
-    from .._core.options import Options
-    from .._engine.peek import listing_of
-    from .._loading.load import load_dump
-    from .._reports import formats, tree
+    from tensordiff._commands.peek import listing_of
+    from tensordiff._loading.load import load_dump
+    from tensordiff._options.checks import checked_options
+    from tensordiff._options.options import Options
+    from tensordiff._reports import formats, tree
 
     options = Options(**checked_options(given(flags)))
     dump = load_dump(path, options)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import click
 
-from .._core.phrases import counted
-from .._reports.text import Line
+from tensordiff._base.phrases import counted
+from tensordiff._reports.text import Line
+
 from . import console
 from .parsing import LOCATION, Command, one, section
 
@@ -30,7 +31,7 @@ def command(model: str, inputs: str, out: str) -> int:
     """Run an ONNX model and save every node's output.
 
     They keep the order of the graph."""
-    from .._record.onnx_runtime import record_onnx
+    from tensordiff._capture.record.onnx_runtime import record_onnx
 
     console.show([Line(f"Recorded {counted(record_onnx(model, inputs, out), 'value')} to {out}")])
     return 0

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from .._api import Loaded
-from .._core.dump import Annotated, Dump
-from .._core.errors import TensorDiffError
-from .._core.listing import Listing
-from .._core.options import Options
-from .._core.results import Report
-from .._core.tensor import Tensor
-from .._loading.load import load_dump
+from tensordiff._api import Loaded
+from tensordiff._base.errors import TensorDiffError
+from tensordiff._loading.load import load_dump
+from tensordiff._model.dump import Annotated, Dump
+from tensordiff._model.listing import Listing
+from tensordiff._model.results import Report
+from tensordiff._options.options import Options
+from tensordiff._tensor.tensor import Tensor
 
 
 class Record(dict[Any, Any]):

@@ -6,10 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from .._core.boxes import Shape
-from .._core.dtypes import Array
-from .._core.results import Finding
-from .._scan.chunk import Chunk
+from tensordiff._model.results import Finding
+from tensordiff._scan.chunk import Chunk
+from tensordiff._tensor.boxes import Shape
+from tensordiff._tensor.dtypes import Array
+
 from .evidence import Evidence
 from .suspect import USUAL_NOISE, Suspect, corner_of
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from .._core.results import Finding
-from .._core.tensor import Tensor
-from .._pairing.pair import RankMap
-from .._scan.chunk import Maker
+from tensordiff._model.pair import RankMap
+from tensordiff._model.results import Finding
+from tensordiff._scan.chunk import Maker
+from tensordiff._tensor.tensor import Tensor
+
 from . import blocks, low_rank, packing, places, reordered, sequences, shapes, values
 from .evidence import FailingPlaces, FailingRanks, SlicePrints
 from .suspect import Suspect

@@ -13,14 +13,14 @@ from typing import Self
 
 import numpy as np
 
-from .._core.boxes import Box, Shape
-from .._core.dtypes import Array
-from .._core.tensor import CHUNK
-from .._kernel.projections import failing_lines, project
-from .._kernel.reference import mismatches
-from .._kernel.tally import Tally
-from .._pairing.pair import RankMap
-from .._scan.chunk import Accumulator, Chunk
+from tensordiff._kernel.projections import failing_lines, project
+from tensordiff._kernel.reference import mismatches
+from tensordiff._kernel.tally import Tally
+from tensordiff._model.pair import RankMap
+from tensordiff._scan.chunk import Accumulator, Chunk
+from tensordiff._tensor.boxes import Box, Shape
+from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.tensor import CHUNK
 
 LONGEST_PRINTED_AXIS = 1 << 21
 LONGEST_MARKED_AXIS = 1 << 24

@@ -7,11 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from .._core import views
-from .._core.dtypes import Array
-from .._core.results import Finding
-from .._core.tensor import Tensor
-from .._quantized.packed import OTHER_ORDERS, fields_of, reordered
+from tensordiff._model.results import Finding
+from tensordiff._quantized.packed import OTHER_ORDERS, fields_of, reordered
+from tensordiff._tensor import views
+from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.tensor import Tensor
+
 from .suspect import Suspect
 
 

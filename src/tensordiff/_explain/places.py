@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-from .._core.boxes import unravel
-from .._core.phrases import some, spans
-from .._core.results import Finding
-from .evidence import (
-    FEW_POINTS,
-    LONGEST_MARKED_AXIS,
-    FailingPlaces,
-    FailingRanks,
-    may_be_localized,
-)
+from tensordiff._base.phrases import some, spans
+from tensordiff._model.results import Finding
+from tensordiff._tensor.boxes import unravel
+
+from .evidence import FEW_POINTS, LONGEST_MARKED_AXIS, FailingPlaces, FailingRanks, may_be_localized
 from .reordered import slices_name
 from .suspect import Suspect
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 import bisect
 from collections.abc import Mapping
 
-from .._core.boxes import Shape
-from .._core.phrases import some
-from .._core.results import Finding
-from .._core.tensor import Tensor
-from .._kernel.tally import Bounds
-from .._pairing.content import nearest, sample
-from .._pairing.rescaled import rescalings
-from .._scan.task import Task, agree
+from tensordiff._base.phrases import some
+from tensordiff._kernel.tally import Bounds
+from tensordiff._model.results import Finding
+from tensordiff._pairing.infer.content import nearest, sample
+from tensordiff._pairing.rules.rescaled import rescalings
+from tensordiff._scan.task import Task, agree
+from tensordiff._tensor.boxes import Shape
+from tensordiff._tensor.tensor import Tensor
+
 from .suspect import Suspect
 
 

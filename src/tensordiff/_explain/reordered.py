@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core import views
-from .._core.dtypes import Array
-from .._core.results import Finding
+from tensordiff._model.results import Finding
+from tensordiff._tensor import views
+from tensordiff._tensor.dtypes import Array
+
 from .evidence import LONGEST_PRINTED_AXIS, SlicePrints
 from .suspect import Suspect
 

@@ -7,12 +7,13 @@ from typing import Self
 
 import numpy as np
 
-from .._core import views
-from .._core.phrases import counted
-from .._core.results import Finding
-from .._kernel.rows import ANY_FILL
-from .._scan.chunk import Accumulator, Chunk
-from .._scan.task import Task
+from tensordiff._base.phrases import counted
+from tensordiff._kernel.rows import ANY_FILL
+from tensordiff._model.results import Finding
+from tensordiff._scan.chunk import Accumulator, Chunk
+from tensordiff._scan.task import Task
+from tensordiff._tensor import views
+
 from . import values
 from .suspect import Suspect
 

@@ -8,11 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._core import views
-from .._core.boxes import Shape, tiles
-from .._core.results import Finding
-from .._core.tensor import Tensor, value_chunks
-from .._pairing.content import orientations
+from tensordiff._model.results import Finding
+from tensordiff._pairing.infer.content import orientations
+from tensordiff._tensor import views
+from tensordiff._tensor.boxes import Shape, tiles
+from tensordiff._tensor.tensor import Tensor, value_chunks
+
 from . import values
 from .evidence import SlicePrints
 from .reordered import permuted, slices_name

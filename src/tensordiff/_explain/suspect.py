@@ -8,13 +8,14 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from .._core import dtypes
-from .._core.dtypes import Array
-from .._core.results import Finding
-from .._core.tensor import Tensor
-from .._kernel.tally import Bounds, Moments, Tally
-from .._pairing.pair import RankMap
-from .._scan.task import Task, agree, probe_of
+from tensordiff._kernel.tally import Bounds, Moments, Tally
+from tensordiff._model.pair import RankMap
+from tensordiff._model.results import Finding
+from tensordiff._scan.task import Task, agree, probe_of
+from tensordiff._tensor import dtypes
+from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.tensor import Tensor
+
 from .evidence import Evidence, is_far
 
 Kind = TypeVar("Kind", bound=Evidence)

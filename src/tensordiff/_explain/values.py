@@ -7,12 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._core import dtypes, views
-from .._core.dtypes import DType
-from .._core.results import Finding
-from .._core.tensor import Tensor
-from .._kernel.tally import Bounds, Tally
-from .._scan.task import agree
+from tensordiff._kernel.tally import Bounds, Tally
+from tensordiff._model.results import Finding
+from tensordiff._scan.task import agree
+from tensordiff._tensor import dtypes, views
+from tensordiff._tensor.dtypes import DType
+from tensordiff._tensor.tensor import Tensor
+
 from .suspect import Suspect
 
 _FLOAT16_MAX = 65504.0

@@ -9,15 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.boxes import boxes_of_range, c_strides, tiles
-from .._core.dump import Fault
-from .._core.errors import FormatError
-from .._core.fingerprint import Fingerprinted, Marks
-from .._core.tensor import Tensor
-from .._core.views import Mosaic, View
-from .._kernel.native import Values
-from .._kernel.spread import Spread, spread_of
-from .._scan.jobs import Job, Workers
+from tensordiff._base.errors import FormatError
+from tensordiff._kernel.native import Values
+from tensordiff._kernel.spread import Spread, spread_of
+from tensordiff._model.dump import Fault
+from tensordiff._scan.jobs import Job, Workers
+from tensordiff._tensor.boxes import boxes_of_range, c_strides, tiles
+from tensordiff._tensor.fingerprinted import Fingerprinted, Marks
+from tensordiff._tensor.tensor import Tensor
+from tensordiff._tensor.views import Mosaic, View
+
 from .sketch import NOTHING, Sums, sums_of
 
 BLOCK = 1 << 22  # elements under one inner digest; part of the stored format

@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.boxes import Box, Shape
-from .._core.dtypes import Array
-from .._core.fingerprint import FREQUENCIES, SMOOTH
+from tensordiff._tensor.boxes import Box, Shape
+from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.fingerprinted import FREQUENCIES, SMOOTH
 
 PRIME = 33_554_393  # under 2^25, so that 4,096 products with 16-bit words are exact in a float64
 _WORDS = 4096

@@ -5,8 +5,9 @@ from __future__ import annotations
 import posixpath
 from dataclasses import replace
 
-from .._core.errors import FormatError, PartialFileError, TensorDiffError, cause_of
-from .._core.source import Source
+from tensordiff._base.errors import FormatError, PartialFileError, TensorDiffError, cause_of
+from tensordiff._tensor.source import Source
+
 from .interface import Contents, Reader
 
 HEAD_BYTES = 512

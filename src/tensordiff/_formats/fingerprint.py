@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from .._core import dtypes
-from .._core.dump import Leaf
-from .._core.errors import FormatError
-from .._core.fingerprint import FREQUENCIES, SMOOTH, Fingerprinted, Marks
-from .._core.source import Source
+from tensordiff._base.errors import FormatError
+from tensordiff._model.dump import Leaf
+from tensordiff._tensor import dtypes
+from tensordiff._tensor.fingerprinted import FREQUENCIES, SMOOTH, Fingerprinted, Marks
+from tensordiff._tensor.source import Source
+
 from .interface import Contents, Reader, parse_json, read_header
 from .recording import decode_value, encode_value
 

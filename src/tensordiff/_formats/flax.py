@@ -5,10 +5,12 @@ from __future__ import annotations
 import struct
 from typing import Any, BinaryIO
 
-from .._core import limits, views
-from .._core.errors import FormatError
-from .._core.source import Source
-from .._core.tensor import StoredTensor
+from tensordiff._base import limits
+from tensordiff._base.errors import FormatError
+from tensordiff._tensor import views
+from tensordiff._tensor.source import Source
+from tensordiff._tensor.tensor import StoredTensor
+
 from .interface import Contents, Reader
 
 _CONSTANTS = {0xC0: None, 0xC2: False, 0xC3: True}

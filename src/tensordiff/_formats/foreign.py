@@ -7,9 +7,10 @@ import posixpath
 import re
 from contextlib import suppress
 
-from .._core.errors import FormatError
-from .._core.source import Source
-from .._storage import archive
+from tensordiff._base.errors import FormatError
+from tensordiff._storage import archive
+from tensordiff._tensor.source import Source
+
 from .damage import head_of
 from .pickles.machine import starts_a_memo
 

@@ -14,11 +14,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from .._core.dump import Fault
-from .._core.errors import FormatError, require
-from .._core.grid import Grid, float4_grid, integer_grid
-from .._core.source import Source
-from .._core.tensor import StoredTensor, Tensor
+from tensordiff._base.errors import FormatError, require
+from tensordiff._model.dump import Fault
+from tensordiff._tensor.grid import Grid, float4_grid, integer_grid
+from tensordiff._tensor.source import Source
+from tensordiff._tensor.tensor import StoredTensor, Tensor
+
 from .interface import Contents, Reader
 
 _MAGIC = b"GGUF"

@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from .._core.boxes import Box, Shape
-from .._core.dump import Fault
-from .._core.errors import FormatError, cause_of, require
-from .._core.source import Source
-from .._core.tensor import StoredTensor, Tensor
-from .._core.views import BoxedTensor
+from tensordiff._base.errors import FormatError, cause_of, require
+from tensordiff._model.dump import Fault
+from tensordiff._tensor.boxes import Box, Shape
+from tensordiff._tensor.source import Source
+from tensordiff._tensor.tensor import StoredTensor, Tensor
+from tensordiff._tensor.views import BoxedTensor
+
 from .interface import Contents, Reader
 from .raw import with_type
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._core import limits
-from .._core.calls import Call
-from .._core.dump import Node, Replay
-from .._core.errors import FormatError
-from .._core.source import Source
+from tensordiff._base import limits
+from tensordiff._base.errors import FormatError
+from tensordiff._model.calls import Call
+from tensordiff._model.dump import Node, Replay
+from tensordiff._tensor.source import Source
 
 
 @dataclass(frozen=True)

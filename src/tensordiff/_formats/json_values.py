@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from .._core.source import Source
+from tensordiff._tensor.source import Source
+
 from .interface import Contents, Reader, parse_json, read_header
 
 

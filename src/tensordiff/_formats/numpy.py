@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from .._core import dtypes, views
-from .._core.boxes import Shape
-from .._core.dump import Fault
-from .._core.errors import FormatError
-from .._core.source import Source, Window
-from .._core.tensor import StoredTensor, checked_shape
-from .._storage import archive
+from tensordiff._base.errors import FormatError
+from tensordiff._model.dump import Fault
+from tensordiff._storage import archive
+from tensordiff._tensor import dtypes, views
+from tensordiff._tensor.boxes import Shape
+from tensordiff._tensor.source import Source, Window
+from tensordiff._tensor.tensor import StoredTensor, checked_shape
+
 from .interface import Contents, Reader
 from .pickles.reading import read_pickles
 from .raw import RawTensor

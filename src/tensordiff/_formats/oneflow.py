@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 
-from .._core.errors import FormatError
-from .._core.source import Source
-from .._core.tensor import StoredTensor
+from tensordiff._base.errors import FormatError
+from tensordiff._tensor.source import Source
+from tensordiff._tensor.tensor import StoredTensor
+
 from .interface import Contents, Reader, read_header
 from .raw import RawTensor
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import zlib
 
-from .._core import dtypes
-from .._core.errors import FormatError
-from .._core.source import Source
-from .._core.tensor import StoredTensor, Tensor, value_chunks
-from .._core.views import Mapped
+from tensordiff._base.errors import FormatError
+from tensordiff._tensor import dtypes
+from tensordiff._tensor.source import Source
+from tensordiff._tensor.tensor import StoredTensor, Tensor, value_chunks
+from tensordiff._tensor.views import Mapped
 
 BYTES = "bytes"
 

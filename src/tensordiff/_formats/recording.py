@@ -6,11 +6,12 @@ import itertools
 import math
 from typing import Any, NamedTuple, get_args
 
-from .._core.calls import Call, Role
-from .._core.dump import Fault, Link, Replay, Symbol
-from .._core.errors import FormatError, cause_of
-from .._core.phrases import some
-from .._core.source import Source
+from tensordiff._base.errors import FormatError, cause_of
+from tensordiff._base.phrases import some
+from tensordiff._model.calls import Call, Role
+from tensordiff._model.dump import Fault, Link, Replay, Symbol
+from tensordiff._tensor.source import Source
+
 from . import numpy, safetensors
 from .damage import explained
 from .interface import Contents, Reader, parse_json, read_header

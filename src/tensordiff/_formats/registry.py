@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache, cached_property
 
-from .._core import keys
-from .._core.errors import FormatError, PartialFileError, cause_of
-from .._core.source import Source
+from tensordiff._base import keys
+from tensordiff._base.errors import FormatError, PartialFileError, cause_of
+from tensordiff._tensor.source import Source
+
 from . import (
     fingerprint,
     flax,

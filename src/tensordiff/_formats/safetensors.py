@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._core.dump import Fault
-from .._core.errors import FormatError
-from .._core.source import Source
-from .._core.tensor import StoredTensor
+from tensordiff._base.errors import FormatError
+from tensordiff._model.dump import Fault
+from tensordiff._tensor.source import Source
+from tensordiff._tensor.tensor import StoredTensor
+
 from .interface import Contents, Reader, parse_json, read_header
 
 _DTYPES = {

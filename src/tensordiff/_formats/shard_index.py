@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._core.dump import Fault
-from .._core.errors import FormatError, cause_of
-from .._core.source import Source
+from tensordiff._base.errors import FormatError, cause_of
+from tensordiff._model.dump import Fault
+from tensordiff._tensor.source import Source
+
 from . import safetensors
 from .damage import explained
 from .interface import Contents, Reader, parse_json, read_header

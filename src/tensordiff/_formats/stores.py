@@ -12,13 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from .._core import dtypes, limits
-from .._core.boxes import Box, Shape
-from .._core.dtypes import Array
-from .._core.dump import Fault
-from .._core.errors import ForeignFormatError, FormatError, TensorDiffError, require
-from .._core.views import BoxedTensor
-from .._storage.local import FileSource
+from tensordiff._base import limits
+from tensordiff._base.errors import ForeignFormatError, FormatError, TensorDiffError, require
+from tensordiff._model.dump import Fault
+from tensordiff._storage.local import FileSource
+from tensordiff._tensor import dtypes
+from tensordiff._tensor.boxes import Box, Shape
+from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.views import BoxedTensor
+
 from .interface import Contents, Folder, FolderReader, parse_json, read_header
 
 _CHUNK_BYTES, _FREE_BYTES = 4 << 30, 1 << 32

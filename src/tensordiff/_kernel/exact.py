@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .._core.dtypes import Array, DType
-from .._core.options import Policy
-from .._core.results import Status
+from tensordiff._model.results import Status
+from tensordiff._options.options import Policy
+from tensordiff._tensor.dtypes import Array, DType
+
 from . import reference
 from .tally import Bounds, Tally, Witness
 

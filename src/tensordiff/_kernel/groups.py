@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from .._core.dtypes import Array
+from tensordiff._tensor.dtypes import Array
+
 from . import native
 from .native import Values
 from .tally import Bounds

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.compiled import extension
-from .._core.dtypes import Array, DType
+from tensordiff._base.compiled import extension
+from tensordiff._tensor.dtypes import Array, DType
+
 from .tally import Bounds
 
 # c/types.h has the same list.

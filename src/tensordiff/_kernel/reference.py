@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._core.dtypes import Array
+from tensordiff._tensor.dtypes import Array
+
 from .tally import RELATIVE_FLOOR, Bounds, Moments, NonFinite, Tally, Witness
 
 _STEP = 1 << 15  # float64 temporaries of this length stay in the processor's cache

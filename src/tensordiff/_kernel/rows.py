@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.dtypes import Array
+from tensordiff._tensor.dtypes import Array
+
 from . import native
 from .native import Values
 from .reference import widened

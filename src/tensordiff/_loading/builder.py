@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 
-from .._core import keys, limits
-from .._core.dump import Dump, Item, ReadFile
-from .._core.errors import FormatError
-from .._core.nest import Path, Simplifier, flatten
-from .._core.notices import Caution, Skipped
-from .._core.tensor import Tensor
-from .._formats.interface import Contents
+from tensordiff._base import keys, limits
+from tensordiff._base.errors import FormatError
+from tensordiff._formats.interface import Contents
+from tensordiff._model.dump import Dump, Item, ReadFile
+from tensordiff._model.nest import Path, Simplifier, flatten
+from tensordiff._outcome.notices import Caution, Skipped
+from tensordiff._tensor.tensor import Tensor
 
 _RANK = re.compile(r"rank[_-]?\d+")
 

@@ -6,19 +6,25 @@ import posixpath
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from .._core import keys
-from .._core.dump import Fault, ForeignWeights, UnreadableFile
-from .._core.errors import ForeignFormatError, FormatError, TensorDiffError, cause_of
-from .._core.notices import Caution, Skipped
-from .._core.phrases import shell_word
-from .._core.source import Source
-from .._core.tensor import Tensor
-from .._formats.damage import everyday_cause, head_of, is_apple_double
-from .._formats.foreign import foreign_kind, is_named_like_weights, is_never_weights, is_stand_in
-from .._formats.interface import Contents, Folder, FolderReader, Reader
-from .._formats.raw import RawTensor
-from .._formats.registry import Registry
-from .._storage.folders import Found
+from tensordiff._base import keys
+from tensordiff._base.errors import ForeignFormatError, FormatError, TensorDiffError, cause_of
+from tensordiff._base.phrases import shell_word
+from tensordiff._formats.damage import everyday_cause, head_of, is_apple_double
+from tensordiff._formats.foreign import (
+    foreign_kind,
+    is_named_like_weights,
+    is_never_weights,
+    is_stand_in,
+)
+from tensordiff._formats.interface import Contents, Folder, FolderReader, Reader
+from tensordiff._formats.raw import RawTensor
+from tensordiff._formats.registry import Registry
+from tensordiff._model.dump import Fault, ForeignWeights, UnreadableFile
+from tensordiff._outcome.notices import Caution, Skipped
+from tensordiff._storage.folders import Found
+from tensordiff._tensor.source import Source
+from tensordiff._tensor.tensor import Tensor
+
 from .builder import DumpBuilder
 from .untyped import RawRules
 

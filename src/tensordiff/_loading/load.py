@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from .._core import urls
-from .._core.dump import Dump
-from .._core.errors import TensorDiffError, cause_of
-from .._core.notices import Caution, Staged, of_kind
-from .._core.options import Options
-from .._core.source import Source
-from .._formats.interface import Contents
-from .._storage.inputs import Inputs
-from .._storage.locate import locate
+from tensordiff._base import urls
+from tensordiff._base.errors import TensorDiffError, cause_of
+from tensordiff._formats.interface import Contents
+from tensordiff._model.dump import Dump
+from tensordiff._options.options import Options
+from tensordiff._outcome.notices import Caution, Staged, of_kind
+from tensordiff._storage.inputs import Inputs
+from tensordiff._storage.locate import locate
+from tensordiff._tensor.source import Source
+
 from .builder import DumpBuilder
 from .files import FileReading
 from .untyped import RawRules, type_untyped_arrays
@@ -28,7 +29,7 @@ _DEFAULTS = Options()
 def _dequantize(dump: Dump, options: Options) -> Staged[Dump]:
     if not options.dequantize:
         return Staged(dump)
-    from .._quantized.dequantize import dequantize  # a dozen schemes are slow to import
+    from tensordiff._quantized.dequantize import dequantize
 
     return dequantize(dump)
 
@@ -42,7 +43,7 @@ def _consolidate(dump: Dump, options: Options) -> Staged[Dump]:
             or any(key.endswith("DCP_SHARDING_INFO") and "shard-" in key for key in dump.metadata)
         )
         return Staged(dump)
-    from .._training.consolidate import consolidate
+    from tensordiff._training.consolidate import consolidate
 
     return consolidate(dump)
 
@@ -82,7 +83,7 @@ def _read(location: str | Source, options: Options, inputs: Inputs) -> Dump:
 
 
 def dump_of_object(value: Any, prefix: str = "", with_attributes: bool = True) -> Dump:
-    from .._formats.pickles.live import LiveObjects
+    from tensordiff._formats.pickles.live import LiveObjects
 
     builder, objects = DumpBuilder(Dump(MEMORY)), LiveObjects(with_attributes)
     root = objects.simplify(np.asarray(value) if isinstance(value, np.generic) else value)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import posixpath
 import re
 
-from .._core.errors import FormatError
-from .._core.source import Source
-from .._formats.damage import head_of
-from .._formats.foreign import is_tar
-from .._storage import archive, packed
+from tensordiff._base.errors import FormatError
+from tensordiff._formats.damage import head_of
+from tensordiff._formats.foreign import is_tar
+from tensordiff._storage import archive, packed
+from tensordiff._tensor.source import Source
 
 _PACKING = re.compile(r"(\.tar)?\.(gz|xz|lzma|bz2|zstd?|z)$|\.(tar|tgz|nemo|keras)$", re.IGNORECASE)
 

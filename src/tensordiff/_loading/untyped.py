@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._core import dtypes, keys
-from .._core.dump import Dump, Fault
-from .._core.errors import FormatError, TensorDiffError
-from .._core.notices import Staged
-from .._core.options import Selecting
-from .._core.tensor import Tensor
-from .._formats import raw
+from tensordiff._base import keys
+from tensordiff._base.errors import FormatError, TensorDiffError
+from tensordiff._formats import raw
+from tensordiff._model.dump import Dump, Fault
+from tensordiff._options.options import Selecting
+from tensordiff._outcome.notices import Staged
+from tensordiff._tensor import dtypes
+from tensordiff._tensor.tensor import Tensor
 
 
 class RawRules:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from .._core import views
-from .._core.dump import Item, Transform
-from .._core.errors import FormatError, TensorDiffError, cause_of
-from .._core.notices import Caution, Staged
-from .._core.phrases import counted
-from .._core.tensor import Tensor
+from tensordiff._base.errors import FormatError, TensorDiffError, cause_of
+from tensordiff._base.phrases import counted
+from tensordiff._model.dump import Item, Transform
+from tensordiff._outcome.notices import Caution, Staged
+from tensordiff._tensor import views
+from tensordiff._tensor.tensor import Tensor
+
 from .members import Members, Sides
 from .request import Request
 
@@ -38,7 +39,7 @@ def _key_in(members: Members, key: str) -> str | None:
 
 
 def _merged(sides: Sides, request: Request) -> Staged[Sides]:
-    from .._training.adapter import Merged, read_adapter
+    from tensordiff._training.adapter import Merged, read_adapter
 
     assert request.adapter
     adapter, expected = read_adapter(request.adapter), dict(sides.expected)

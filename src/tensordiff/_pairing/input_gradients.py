@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from .._core.calls import Call
-from .._core.notices import LeftOut, Staged
+from tensordiff._model.calls import Call
+from tensordiff._outcome.notices import LeftOut, Staged
+
 from .members import Members, Sides
 from .request import Request
 

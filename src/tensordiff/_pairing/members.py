@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .._core.dump import Dump, Item, Leaf, UnreadableFile
-from .._core.results import Finding
+from tensordiff._model.dump import Dump, Item, Leaf, UnreadableFile
+from tensordiff._model.results import Finding
 
 
 @dataclass(frozen=True)

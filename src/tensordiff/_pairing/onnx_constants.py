@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from .._core.dump import Dump, Item
-from .._core.notices import LeftOut, Staged
-from .._core.tensor import Tensor
+from tensordiff._model.dump import Dump, Item
+from tensordiff._outcome.notices import LeftOut, Staged
+from tensordiff._tensor.tensor import Tensor
+
 from .members import Member, Sides
 from .request import Request
 

@@ -5,29 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._core import keys
-from .._core.dtypes import Array
-from .._core.dump import Replay
-from .._core.notices import Caution, Notice, Staged
-from . import (
-    adapter,
-    auto,
-    concat,
-    consolidated,
-    gguf,
-    input_gradients,
-    onnx_constants,
-    ranks,
-    rename,
-    split,
-    stack,
-)
+from tensordiff._base import keys
+from tensordiff._model.dump import Replay
+from tensordiff._model.pair import Pair
+from tensordiff._outcome.notices import Caution, Notice, Staged
+from tensordiff._tensor.dtypes import Array
+
+from . import adapter, input_gradients, onnx_constants
+from .infer import auto, gguf, split
 from .members import Match, Sides, members_of
-from .pair import Pair
+from .pairs import apply_rules
 from .request import Request
-from .rescaled import undo_rescaling
-from .rules import apply_rules
+from .rules import concat, rename, stack
+from .rules.rescaled import undo_rescaling
 from .select import select
+from .shards import consolidated, ranks
 from .unreadable import blame_unreadable_files, without_repeated_causes
 
 # Each takes the two sides as the one before left them, and gives keys new names or members.
@@ -58,7 +50,7 @@ class Plan(NamedTuple):
 
 def make_plan(request: Request) -> Staged[Plan]:
     if request.expected.replay and request.options.trace and not request.actual.replay:
-        from .replayed import replayed_pairs
+        from tensordiff._activations.replayed import replayed_pairs
 
         replayed, said = replayed_pairs(request)
         return Staged(Plan(replayed, ordered=True, replay=request.expected.replay), said)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._core.dump import Dump
-from .._core.notices import Caution
-from .._core.options import Options
-from .config import Rule
+from tensordiff._model.dump import Dump
+from tensordiff._options.config import Rule
+from tensordiff._options.options import Options
+from tensordiff._outcome.notices import Caution
 
 
 class Request(NamedTuple):

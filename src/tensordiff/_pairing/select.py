@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from .._core import keys
-from .._core.dump import Dump, Fault, UnreadableFile
-from .._core.errors import TensorDiffError
-from .._core.glob_index import GlobIndex
-from .._core.notices import Caution, LeftOut, Notice, Staged
-from .._core.options import Selecting
-from .._core.tensor import Tensor
-from .._loading.untyped import RawRules
+from tensordiff._base import keys
+from tensordiff._base.errors import TensorDiffError
+from tensordiff._base.glob_index import GlobIndex
+from tensordiff._loading.untyped import RawRules
+from tensordiff._model.dump import Dump, Fault, UnreadableFile
+from tensordiff._options.options import Selecting
+from tensordiff._outcome.notices import Caution, LeftOut, Notice, Staged
+from tensordiff._tensor.tensor import Tensor
+
 from .members import Match, first_item, items_of
 from .request import idle
 

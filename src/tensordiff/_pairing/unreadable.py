@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from .._core.dump import Fault, UnreadableFile
+from tensordiff._model.dump import Fault, UnreadableFile
+from tensordiff._model.pair import Pair
+
 from .members import Match, Member
-from .pair import Pair
 from .request import Request
 
 

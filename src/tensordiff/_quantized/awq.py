@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from .._core import views
-from .._core.errors import FormatError
-from .._core.grid import integer_grid
-from .._core.tensor import Tensor
+from tensordiff._base.errors import FormatError
+from tensordiff._tensor import views
+from tensordiff._tensor.grid import integer_grid
+from tensordiff._tensor.tensor import Tensor
+
 from .gptq import group_size
 from .packed import AWQ_ORDER, Unpacked
 from .scaled import Recipe, Scaled

@@ -7,11 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._core import views
-from .._core.errors import FormatError
-from .._core.grid import WHOLE_LINE, Grid, integer_grid
-from .._core.tensor import ArrayTensor, Tensor, checked_shape
-from .._formats.interface import parse_json
+from tensordiff._base.errors import FormatError
+from tensordiff._formats.interface import parse_json
+from tensordiff._tensor import views
+from tensordiff._tensor.grid import WHOLE_LINE, Grid, integer_grid
+from tensordiff._tensor.tensor import ArrayTensor, Tensor, checked_shape
+
 from .packed import HIGH_FIRST, Unpacked
 from .scaled import Recipe, Scaled, as_matrix, in_shape, times
 from .scheme import Parts, Scheme, small_values

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from .._core import views
-from .._core.dtypes import Array
-from .._core.errors import FormatError
-from .._core.grid import float4_grid, float8_grid, integer_grid
-from .._core.tensor import Tensor
+from tensordiff._base.errors import FormatError
+from tensordiff._tensor import views
+from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.grid import float4_grid, float8_grid, integer_grid
+from tensordiff._tensor.tensor import Tensor
+
 from .packed import Unpacked
 from .scaled import E2M1, Recipe, Scaled, as_matrix, as_powers_of_two, group_of, in_shape, times
 from .scheme import Parts, Scheme, small_values

@@ -5,11 +5,11 @@ from __future__ import annotations
 import posixpath
 from typing import Any
 
-from .._core import keys
-from .._core.dump import Dump
-from .._core.errors import FormatError, TensorDiffError, cause_of
-from .._core.source import Source
-from .._formats.interface import parse_json, read_header
+from tensordiff._base import keys
+from tensordiff._base.errors import FormatError, TensorDiffError, cause_of
+from tensordiff._formats.interface import parse_json, read_header
+from tensordiff._model.dump import Dump
+from tensordiff._tensor.source import Source
 
 
 class Configs:

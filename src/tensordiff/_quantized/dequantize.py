@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any
 
-from .._core.dump import Dump, Fault, Item, Leaf
-from .._core.errors import FormatError, TensorDiffError, cause_of
-from .._core.notices import Caution, LeftOut, Notice, Staged
-from .._core.tensor import Tensor
+from tensordiff._base.errors import FormatError, TensorDiffError, cause_of
+from tensordiff._model.dump import Dump, Fault, Item, Leaf
+from tensordiff._outcome.notices import Caution, LeftOut, Notice, Staged
+from tensordiff._tensor.tensor import Tensor
+
 from . import awq, bitsandbytes, compressed_tensors, fp8, gpt_oss, gptq, mlx, onnx_runtime, torchao
 from .configs import Configs
 from .scheme import Parts

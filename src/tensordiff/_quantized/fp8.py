@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from .._core.errors import FormatError
-from .._core.grid import float8_grid
-from .._core.tensor import Tensor
+from tensordiff._base.errors import FormatError
+from tensordiff._tensor.grid import float8_grid
+from tensordiff._tensor.tensor import Tensor
+
 from .compressed_tensors import inferred_block
 from .scaled import Recipe, Scaled, as_matrix, as_powers_of_two, in_shape
 from .scheme import Parts, Scheme

@@ -7,11 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from .._core import views
-from .._core.dtypes import Array
-from .._core.errors import FormatError
-from .._core.grid import integer_grid
-from .._core.tensor import Tensor
+from tensordiff._base.errors import FormatError
+from tensordiff._tensor import views
+from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.grid import integer_grid
+from tensordiff._tensor.tensor import Tensor
+
 from .compressed_tensors import column_groups, inferred_block
 from .packed import Unpacked
 from .scaled import Recipe, Scaled

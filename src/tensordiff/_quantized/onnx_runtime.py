@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core import views
-from .._core.dump import Node
-from .._core.errors import FormatError
-from .._core.grid import Grid, float8_grid, integer_grid
-from .._core.tensor import Tensor
+from tensordiff._base.errors import FormatError
+from tensordiff._model.dump import Node
+from tensordiff._tensor import views
+from tensordiff._tensor.grid import Grid, float8_grid, integer_grid
+from tensordiff._tensor.tensor import Tensor
+
 from .packed import Unpacked
 from .scaled import Recipe, Scaled, group_of, in_shape
 from .scheme import Parts, small_values

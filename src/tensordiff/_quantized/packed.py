@@ -6,12 +6,12 @@ import math
 
 import numpy as np
 
-from .._core.boxes import Shape
-from .._core.dtypes import Array
-from .._core.errors import FormatError
-from .._core.strides import in_c_order
-from .._core.tensor import Tensor
-from .._core.views import BoxedTensor
+from tensordiff._base.errors import FormatError
+from tensordiff._tensor.boxes import Shape
+from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.strides import in_c_order
+from tensordiff._tensor.tensor import Tensor
+from tensordiff._tensor.views import BoxedTensor
 
 # Column j of eight is the field with this number.
 AWQ_ORDER = (0, 4, 1, 5, 2, 6, 3, 7)

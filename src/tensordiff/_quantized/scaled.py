@@ -8,14 +8,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._core import dtypes, views
-from .._core.boxes import Shape
-from .._core.dtypes import Array
-from .._core.errors import FormatError
-from .._core.grid import Grid
-from .._core.strides import in_c_order
-from .._core.tensor import Tensor
-from .._kernel.groups import dequantize
+from tensordiff._base.errors import FormatError
+from tensordiff._kernel.groups import dequantize
+from tensordiff._tensor import dtypes, views
+from tensordiff._tensor.boxes import Shape
+from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.grid import Grid
+from tensordiff._tensor.strides import in_c_order
+from tensordiff._tensor.tensor import Tensor
+
 from .packed import AWQ_ORDER, HIGH_FIRST, OTHER_ORDERS, Unpacked
 
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6], np.float32)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from .._core.dtypes import Array
-from .._core.dump import Item
-from .._core.errors import FormatError
-from .._core.tensor import Tensor
+from tensordiff._base.errors import FormatError
+from tensordiff._model.dump import Item
+from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.tensor import Tensor
 
 _LARGEST_READ_AT_ONCE = 1 << 20
 

@@ -10,7 +10,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from .._core.results import Entry, Histogram, Report
+from tensordiff._model.results import Entry, Histogram, Report
+
 from .problems import error_of, has_new_nan
 from .text import number
 

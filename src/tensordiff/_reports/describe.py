@@ -5,8 +5,18 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from .._core.phrases import counted
-from .._core.results import Drift, Element, Entry, Logits, LogProbs, NormLimits, Quantization, Stats
+from tensordiff._base.phrases import counted
+from tensordiff._model.results import (
+    Drift,
+    Element,
+    Entry,
+    Logits,
+    LogProbs,
+    NormLimits,
+    Quantization,
+    Stats,
+)
+
 from .text import distinct, number, percent, rounded_up, type_text, value_text
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
-from .._core import keys
-from .._core.phrases import spans
+from tensordiff._base import keys
+from tensordiff._base.phrases import spans
 
 _DEEPEST = 6
 

@@ -6,9 +6,10 @@ import importlib
 import json
 from typing import Any
 
-from .._core import keys
-from .._core.history import History
-from .._core.results import Entry, Report
+from tensordiff._base import keys
+from tensordiff._model.history import History
+from tensordiff._model.results import Entry, Report
+
 from .groups import ranked
 
 FORMATS = ("json", "tsv", "junit", "markdown", "html")

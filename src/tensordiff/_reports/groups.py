@@ -6,8 +6,9 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from .._core.phrases import counted, some
-from .._core.results import Entry, Finding, Report, Stats
+from tensordiff._base.phrases import counted, some
+from tensordiff._model.results import Entry, Finding, Report, Stats
+
 from .folding import fold, globs_for
 
 SORTS: dict[str, Callable[[Stats], float | None]] = {

@@ -6,8 +6,9 @@ import math
 import posixpath
 from collections.abc import Iterator, Sequence
 
-from .._core.history import Course, History
-from .._core.phrases import counted, some
+from tensordiff._base.phrases import counted, some
+from tensordiff._model.history import Course, History
+
 from .folding import fold
 from .text import Line, number, prose
 

@@ -9,9 +9,10 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from .._core.as_json import as_json
-from .._core.history import Course, History
-from .._core.results import Entry, Picture, Report
+from tensordiff._base.as_json import as_json
+from tensordiff._model.history import Course, History
+from tensordiff._model.results import Entry, Picture, Report
+
 from . import charts, describe, history, model_map, summary
 from .folding import fold
 from .model_map import Mark

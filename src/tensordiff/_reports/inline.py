@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from html import escape
 
-from .._core.results import Report
+from tensordiff._model.results import Report
+
 from . import html, terminal, text
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from .._core.results import Entry, Report
+from tensordiff._model.results import Entry, Report
+
 from . import describe, summary
 from .text import safe
 

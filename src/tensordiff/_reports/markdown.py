@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from .._core.phrases import some
-from .._core.results import Entry, Report
+from tensordiff._base.phrases import some
+from tensordiff._model.results import Entry, Report
+
 from . import describe, summary
 from .groups import grouped, headline, ranked
 from .schemes import scheme_texts

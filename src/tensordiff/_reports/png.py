@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._core.errors import require
-from .._core.results import Histogram
+from tensordiff._base.errors import require
+from tensordiff._model.results import Histogram
+
 from .text import safe
 
 

@@ -6,8 +6,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .._core.phrases import counted
-from .._core.results import Entry, Report
+from tensordiff._base.phrases import counted
+from tensordiff._model.results import Entry, Report
+
 from . import describe, summary
 from .folding import fold
 from .groups import grouped, headline, rule_for

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from .._core.phrases import counted
-from .._core.results import Report
+from tensordiff._base.phrases import counted
+from tensordiff._model.results import Report
+
 from .text import number
 
 

@@ -7,8 +7,9 @@ import posixpath
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from .._core.phrases import counted, some
-from .._core.results import Change, Divergence, Report
+from tensordiff._base.phrases import counted, some
+from tensordiff._model.results import Change, Divergence, Report
+
 from .describe import is_plain, origins
 from .text import percent
 

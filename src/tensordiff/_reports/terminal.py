@@ -6,9 +6,10 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from .._core import keys
-from .._core.phrases import counted, some
-from .._core.results import Entry, Report
+from tensordiff._base import keys
+from tensordiff._base.phrases import counted, some
+from tensordiff._model.results import Entry, Report
+
 from . import describe, summary, terminal_figures
 from .folding import fold
 from .groups import SORTS, Group, grouped, headline, ranked, rule_for

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-from .._core.phrases import counted
-from .._core.results import Entry, Prediction, Report, Token
+from tensordiff._base.phrases import counted
+from tensordiff._model.results import Entry, Prediction, Report, Token
+
 from . import describe
 from .text import Line, distinct, number, prose, safe
 

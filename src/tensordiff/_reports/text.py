@@ -7,8 +7,8 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from .._core.phrases import shell_word
-from .._core.results import Side
+from tensordiff._base.phrases import shell_word
+from tensordiff._model.results import Side
 
 
 class Line(NamedTuple):

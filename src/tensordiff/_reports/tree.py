@@ -7,9 +7,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from .._core import keys
-from .._core.listing import Listed, Listing, Profile
-from .._core.phrases import counted
+from tensordiff._base import keys
+from tensordiff._base.phrases import counted
+from tensordiff._model.listing import Listed, Listing, Profile
+
 from .folding import fold
 from .summary import not_compared
 from .text import Line, number, prose, size_text, type_text, value_text

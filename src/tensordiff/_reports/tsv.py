@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._core.results import Entry, Side
+from tensordiff._model.results import Entry, Side
+
 from .text import safe
 
 _FIGURES = (

@@ -6,9 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple, Self, TypeVar
 
-from .._core.boxes import Box, Shape, ravel
-from .._kernel.native import Values
-from .._kernel.tally import Bounds, Tally
+from tensordiff._kernel.native import Values
+from tensordiff._kernel.tally import Bounds, Tally
+from tensordiff._tensor.boxes import Box, Shape, ravel
 
 
 class Chunk(NamedTuple):

@@ -10,9 +10,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .._core import urls
-from .._core.dump import Fault
-from .._core.errors import TensorDiffError, cause_of, require
+from tensordiff._base import urls
+from tensordiff._base.errors import TensorDiffError, cause_of, require
+from tensordiff._model.dump import Fault
+
 from .jobs import Job, Result
 
 CONNECT_SECONDS = 10

@@ -7,10 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from .._core.boxes import Shape
-from .._core.results import Histogram
-from .._kernel.reference import widened
-from .._kernel.spread import weighted_bins
+from tensordiff._kernel.reference import widened
+from tensordiff._kernel.spread import weighted_bins
+from tensordiff._model.results import Histogram
+from tensordiff._tensor.boxes import Shape
+
 from .chunk import Accumulator, Chunk
 
 _ROWS, _COLUMNS = 48, 96

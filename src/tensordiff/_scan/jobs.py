@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
-from .._core.dump import Fault
-from .._core.errors import TensorDiffError, cause_of
-from .._core.source import SLOW_SEEK
-from .._core.tensor import Tensor
+from tensordiff._base.errors import TensorDiffError, cause_of
+from tensordiff._model.dump import Fault
+from tensordiff._tensor.source import SLOW_SEEK
+from tensordiff._tensor.tensor import Tensor
 
 Result = TypeVar("Result")
 # Below this many elements, handing a job to a thread costs more than doing it.

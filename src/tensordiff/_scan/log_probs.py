@@ -8,8 +8,9 @@ from typing import Self
 
 import numpy as np
 
-from .._core.results import LogProbs
-from .._core.tensor import Tensor
+from tensordiff._model.results import LogProbs
+from tensordiff._tensor.tensor import Tensor
+
 from .chunk import Accumulator, Chunk
 from .masks import RowMask
 

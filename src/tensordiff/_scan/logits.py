@@ -8,11 +8,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from .._core.boxes import Shape, unravel
-from .._core.dtypes import Array
-from .._core.results import Logits, Prediction, Token
-from .._kernel.reference import mismatches
-from .._kernel.softmax import kl_divergence, log_softmax, row_figures, top_mask
+from tensordiff._kernel.reference import mismatches
+from tensordiff._kernel.softmax import kl_divergence, log_softmax, row_figures, top_mask
+from tensordiff._model.results import Logits, Prediction, Token
+from tensordiff._tensor.boxes import Shape, unravel
+from tensordiff._tensor.dtypes import Array
+
 from .chunk import Accumulator, Chunk
 from .masks import RowMask
 

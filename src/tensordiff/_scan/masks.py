@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.boxes import Box, Shape
-from .._core.dtypes import Array
+from tensordiff._tensor.boxes import Box, Shape
+from tensordiff._tensor.dtypes import Array
 
 _OF_A_PARAMETER = re.compile(r"(weight|bias|kernel)(\.grad)?$")
 

@@ -6,7 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from .._core.dtypes import encoded
+from tensordiff._tensor.dtypes import encoded
+
 from .chunk import Accumulator, Chunk
 
 _MOST = 1 << 15  # of each chunk; a share needs no more

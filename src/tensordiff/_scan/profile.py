@@ -8,11 +8,12 @@ from typing import Self
 
 import numpy as np
 
-from .._core.dtypes import Array, DType
-from .._core.results import Histogram
-from .._core.tensor import Tensor
-from .._kernel.native import Values
-from .._kernel.spread import Spread, add_code_counts, binned, reals, spread_of
+from tensordiff._kernel.native import Values
+from tensordiff._kernel.spread import Spread, add_code_counts, binned, reals, spread_of
+from tensordiff._model.results import Histogram
+from tensordiff._tensor.dtypes import Array, DType
+from tensordiff._tensor.tensor import Tensor
+
 from .chunk import Accumulator, Chunk
 from .task import Task
 

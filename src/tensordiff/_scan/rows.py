@@ -7,9 +7,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from .._core.boxes import Shape
-from .._core.dtypes import Array
-from .._kernel.rows import row_sums
+from tensordiff._kernel.rows import row_sums
+from tensordiff._tensor.boxes import Shape
+from tensordiff._tensor.dtypes import Array
+
 from .chunk import Accumulator, Chunk
 from .masks import RowMask
 

@@ -7,10 +7,11 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from .._core.boxes import Box
-from .._core.dump import Fault
-from .._core.source import SLOW_SEEK
-from .._storage.together import read_together
+from tensordiff._model.dump import Fault
+from tensordiff._storage.together import read_together
+from tensordiff._tensor.boxes import Box
+from tensordiff._tensor.source import SLOW_SEEK
+
 from .chunk import Measured
 from .jobs import Job, Workers, attempt
 from .task import Task

@@ -9,15 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.boxes import Box, Shape, ravel, tiles, unravel, whole
-from .._core.dtypes import Array
-from .._core.source import SLOW_SEEK
-from .._core.strides import in_c_order
-from .._core.tensor import Tensor, chunk_length
-from .._core.views import View
-from .._kernel.native import Values
-from .._kernel.pairs import tally_of
-from .._kernel.tally import Bounds, Tally
+from tensordiff._kernel.native import Values
+from tensordiff._kernel.pairs import tally_of
+from tensordiff._kernel.tally import Bounds, Tally
+from tensordiff._tensor.boxes import Box, Shape, ravel, tiles, unravel, whole
+from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.source import SLOW_SEEK
+from tensordiff._tensor.strides import in_c_order
+from tensordiff._tensor.tensor import Tensor, chunk_length
+from tensordiff._tensor.views import View
+
 from .chunk import Accumulator, Chunk, Maker, Measured
 
 # In units of `chunk_length`. A region is one job; a chunk is what is in memory at once.

@@ -9,9 +9,10 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from .._core.dump import Fault
-from .._core.options import Running
-from .._storage import system
+from tensordiff._model.dump import Fault
+from tensordiff._options.options import Running
+from tensordiff._storage import system
+
 from .jobs import Job, Result, Workers
 
 # More threads only add buffers: this many already outrun any disk.

@@ -10,9 +10,9 @@ from collections import OrderedDict
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
-from .._core import limits
-from .._core.errors import FormatError, LimitError
-from .._core.source import Extent, Fill, Source, Window
+from tensordiff._base import limits
+from tensordiff._base.errors import FormatError, LimitError
+from tensordiff._tensor.source import Extent, Fill, Source, Window
 
 MAGIC = b"PK\x03\x04"
 _END_MAGIC, _END_RECORD_BYTES = b"PK\x05\x06", 22

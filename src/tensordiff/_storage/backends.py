@@ -9,7 +9,8 @@ from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any, NamedTuple
 
-from .._core.errors import TensorDiffError, cause_of, require
+from tensordiff._base.errors import TensorDiffError, cause_of, require
+
 from . import patience
 
 _VERSION_FIELDS = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._core.source import Source
+from tensordiff._tensor.source import Source
 
 HIDDEN = "a hidden folder, not entered"
 

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from html.parser import HTMLParser
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
-from .._core import limits
-from .._core.errors import FormatError
+from tensordiff._base import limits
+from tensordiff._base.errors import FormatError
+
 from .backends import CHANGED, Backend, Version
 from .requests import Requests
 

@@ -5,7 +5,8 @@ That client reads ahead and is redirected anew for each range.
 
 from __future__ import annotations
 
-from .._core.errors import FormatError, require
+from tensordiff._base.errors import FormatError, require
+
 from .backends import CHANGED, Backend, Version
 from .requests import Requests
 

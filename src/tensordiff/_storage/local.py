@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from .._core import keys, limits
-from .._core.dtypes import Array
-from .._core.errors import FormatError, cause_of
-from .._core.source import Fill, Source, WholeFile
+from tensordiff._base import keys, limits
+from tensordiff._base.errors import FormatError, cause_of
+from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.source import Fill, Source, WholeFile
+
 from . import system
 from .folders import HIDDEN, Found
 from .inputs import Inputs

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 
-from .._core import urls
+from tensordiff._base import urls
+
 from .folders import Located
 from .inputs import Inputs
 from .local import FileSource, walk

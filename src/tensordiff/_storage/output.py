@@ -9,8 +9,9 @@ import stat
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
-from .._core import urls
-from .._core.errors import TensorDiffError, cause_of
+from tensordiff._base import urls
+from tensordiff._base.errors import TensorDiffError, cause_of
+
 from . import system
 from .inputs import Inputs
 

@@ -13,9 +13,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, BinaryIO
 
-from .._core import limits
-from .._core.errors import FormatError, LimitError, require
-from .._core.source import Fill, Source, Window
+from tensordiff._base import limits
+from tensordiff._base.errors import FormatError, LimitError, require
+from tensordiff._tensor.source import Fill, Source, Window
+
 from .local import FileSource
 
 _STEP = 1 << 20

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from .._core.errors import FormatError, TensorDiffError, cause_of
+from tensordiff._base.errors import FormatError, TensorDiffError, cause_of
 
 ATTEMPTS = 4
 FIRST_PAUSE_SECONDS = 0.25

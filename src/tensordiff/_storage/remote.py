@@ -7,9 +7,10 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any
 
-from .._core import urls
-from .._core.errors import FormatError, TensorDiffError, cause_of
-from .._core.source import Fill, Source, WholeFile
+from tensordiff._base import urls
+from tensordiff._base.errors import FormatError, TensorDiffError, cause_of
+from tensordiff._tensor.source import Fill, Source, WholeFile
+
 from .backends import CHANGED, Backend, Version
 from .folders import HIDDEN, Found
 

@@ -14,8 +14,9 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
-from .._core import limits
-from .._core.errors import FormatError, require
+from tensordiff._base import limits
+from tensordiff._base.errors import FormatError, require
+
 from . import patience
 from .backends import Version
 

@@ -8,7 +8,7 @@ import signal
 from collections.abc import Callable
 from typing import Any
 
-from .._core.compiled import MOVES
+from tensordiff._base.compiled import MOVES
 
 
 def open_for_reading(path: str) -> int:

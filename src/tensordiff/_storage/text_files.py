@@ -5,8 +5,9 @@ from __future__ import annotations
 import codecs
 import os
 
-from .._core import limits
-from .._core.errors import TensorDiffError, cause_of
+from tensordiff._base import limits
+from tensordiff._base.errors import TensorDiffError, cause_of
+
 from .inputs import Inputs
 
 

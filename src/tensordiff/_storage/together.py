@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from .._core.errors import FormatError
-from .._core.source import SLOW_SEEK, Extent, Held, WholeFile
+from tensordiff._base.errors import FormatError
+from tensordiff._tensor.source import SLOW_SEEK, Extent, Held, WholeFile
 
 _ALWAYS_CHEAP_GAP = 256
 

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core import views
-from .._core.boxes import Shape
-from .._core.dtypes import Array, DType, encoded
-from .._core.dump import Dump
-from .._core.errors import FormatError
-from .._core.tensor import Tensor
-from .._formats.interface import parse_json, read_header
+from tensordiff._base.errors import FormatError
+from tensordiff._formats.interface import parse_json, read_header
+from tensordiff._model.dump import Dump
+from tensordiff._tensor import views
+from tensordiff._tensor.boxes import Shape
+from tensordiff._tensor.dtypes import Array, DType, encoded
+from tensordiff._tensor.tensor import Tensor
 
 _CONFIG = "adapter_config.json"
 _KEY = re.compile(r"(?:adapter_model/)?base_model\.model\.(.*)")

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from .._core.dump import Dump
-from .._core.errors import FormatError, TensorDiffError, cause_of
-from .._core.notices import Staged
+from tensordiff._base.errors import FormatError, TensorDiffError, cause_of
+from tensordiff._model.dump import Dump
+from tensordiff._outcome.notices import Staged
+
 from . import deepspeed, torch_ranks
 from .rebuild import Rebuild
 

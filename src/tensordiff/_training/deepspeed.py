@@ -8,10 +8,12 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .._core import dtypes, keys, views
-from .._core.errors import FormatError
-from .._core.notices import LeftOut
-from .._core.tensor import Tensor
+from tensordiff._base import keys
+from tensordiff._base.errors import FormatError
+from tensordiff._outcome.notices import LeftOut
+from tensordiff._tensor import dtypes, views
+from tensordiff._tensor.tensor import Tensor
+
 from .rebuild import Fields, Rebuild, below, check_ranks
 
 _OPTIMIZER_FILE = re.compile(r"(.*/)?\w*zero_pp_rank_(\d+)_mp_rank_(\d+)_optim_states\.pt")

@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._core.dump import Dump, Fault, Item, Leaf
-from .._core.errors import FormatError
-from .._core.notices import Caution, Notice
-from .._core.tensor import Tensor
+from tensordiff._base.errors import FormatError
+from tensordiff._model.dump import Dump, Fault, Item, Leaf
+from tensordiff._outcome.notices import Caution, Notice
+from tensordiff._tensor.tensor import Tensor
 
 Fields = dict[str, Any]  # a file's leaves, by their keys within it
 _COUNTER = re.compile(r"(^|/)(global_)?(steps?|iteration|epoch|last_epoch|_step_count)$")

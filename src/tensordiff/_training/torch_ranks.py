@@ -8,14 +8,16 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from .._core import keys, views
-from .._core.boxes import Shape
-from .._core.errors import FormatError
-from .._core.notices import Caution
-from .._core.tensor import Tensor
-from .._formats.interface import parse_json
-from .._formats.pickles.torch_types import ShardedTensor
-from .._formats.torch.distributed import check_tiling
+from tensordiff._base import keys
+from tensordiff._base.errors import FormatError
+from tensordiff._formats.interface import parse_json
+from tensordiff._formats.pickles.torch_types import ShardedTensor
+from tensordiff._formats.torch.distributed import check_tiling
+from tensordiff._outcome.notices import Caution
+from tensordiff._tensor import views
+from tensordiff._tensor.boxes import Shape
+from tensordiff._tensor.tensor import Tensor
+
 from .rebuild import Fields, Rebuild, below, check_ranks
 
 _LOCAL, _OFFSETS = "/_local_tensor", "DCP_SHARDING_INFO"

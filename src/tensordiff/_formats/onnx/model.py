@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..._core import limits
-from ..._core.dump import Annotated, Node, Symbol
-from ..._core.errors import FormatError
-from ..._core.source import Source
-from ..interface import Contents, Reader
+from tensordiff._base import limits
+from tensordiff._base.errors import FormatError
+from tensordiff._formats.interface import Contents, Reader
+from tensordiff._model.dump import Annotated, Node, Symbol
+from tensordiff._tensor.source import Source
+
 from .protobuf import VARINT, Field, Wire
 from .tensor import DATA_TYPE, read_tensor
 

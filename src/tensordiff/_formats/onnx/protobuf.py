@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..._core.errors import FormatError
-from ..._core.source import Source
-from ..interface import read_header
+from tensordiff._base.errors import FormatError
+from tensordiff._formats.interface import read_header
+from tensordiff._tensor.source import Source
 
 VARINT, BYTES = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}

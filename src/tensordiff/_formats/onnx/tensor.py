@@ -6,13 +6,14 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..._core import dtypes
-from ..._core.boxes import Shape
-from ..._core.dtypes import Array, DType
-from ..._core.dump import Fault, Leaf, Symbol
-from ..._core.errors import DetachedFileError, FormatError, cause_of
-from ..._core.source import Source, Window
-from ..._core.tensor import StoredTensor, Tensor
+from tensordiff._base.errors import DetachedFileError, FormatError, cause_of
+from tensordiff._model.dump import Fault, Leaf, Symbol
+from tensordiff._tensor import dtypes
+from tensordiff._tensor.boxes import Shape
+from tensordiff._tensor.dtypes import Array, DType
+from tensordiff._tensor.source import Source, Window
+from tensordiff._tensor.tensor import StoredTensor, Tensor
+
 from .protobuf import BYTES, VARINT, Field, Wire
 
 _STRING = 8

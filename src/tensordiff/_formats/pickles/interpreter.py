@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..._core.dump import Annotated, Fault, Symbol
-from ..._core.errors import FormatError, LimitError, cause_of
-from ..._core.nest import Simplifier, is_plain
+from tensordiff._base.errors import FormatError, LimitError, cause_of
+from tensordiff._model.dump import Annotated, Fault, Symbol
+from tensordiff._model.nest import Simplifier, is_plain
+
 from .machine import Call, Global, checked_pairs, fields_of
 
 _DICTS = ("builtins.dict", "collections.OrderedDict", "collections.Counter")

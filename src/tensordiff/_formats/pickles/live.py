@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.dtypes import Array
-from ..._core.dump import Annotated, Fault, Symbol
-from ..._core.errors import TensorDiffError, cause_of
-from ..._core.phrases import some
-from ..._core.source import SLOW_SEEK
-from ..._core.tensor import ArrayTensor, Tensor
+from tensordiff._base.errors import TensorDiffError, cause_of
+from tensordiff._base.phrases import some
+from tensordiff._model.dump import Annotated, Fault, Symbol
+from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.source import SLOW_SEEK
+from tensordiff._tensor.tensor import ArrayTensor, Tensor
+
 from . import torch_types
 from .interpreter import Interpreter
 from .machine import Call, Global

@@ -17,9 +17,9 @@ from functools import cache
 from typing import Any, BinaryIO, NamedTuple
 from warnings import catch_warnings
 
-from ..._core import limits
-from ..._core.errors import FormatError
-from ..._core.source import Source
+from tensordiff._base import limits
+from tensordiff._base.errors import FormatError
+from tensordiff._tensor.source import Source
 
 
 class Global(NamedTuple):

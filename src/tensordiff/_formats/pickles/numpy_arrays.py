@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ..._core import dtypes, limits, views
-from ..._core.dump import Annotated
-from ..._core.errors import FormatError
-from ..._core.nest import empty_objects, plain_scalar
-from ..._core.source import Source
-from ..._core.tensor import ArrayTensor, StoredTensor, checked_shape
+from tensordiff._base import limits
+from tensordiff._base.errors import FormatError
+from tensordiff._model.dump import Annotated
+from tensordiff._model.nest import empty_objects, plain_scalar
+from tensordiff._tensor import dtypes, views
+from tensordiff._tensor.source import Source
+from tensordiff._tensor.tensor import ArrayTensor, StoredTensor, checked_shape
+
 from .interpreter import Builder, Interpreter
 from .machine import JOBLIB_ARRAY, Call, Global, load
 

@@ -6,12 +6,13 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..._core import limits
-from ..._core.errors import FormatError
-from ..._core.nest import flatten
-from ..._core.source import Source
-from ..._core.tensor import HollowTensor, Tensor
-from ..interface import Contents
+from tensordiff._base import limits
+from tensordiff._base.errors import FormatError
+from tensordiff._formats.interface import Contents
+from tensordiff._model.nest import flatten
+from tensordiff._tensor.source import Source
+from tensordiff._tensor.tensor import HollowTensor, Tensor
+
 from . import machine, numpy_arrays, torch_tensors
 from .interpreter import Interpreter
 

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._core.dtypes import Array, DType
-from ..._core.dump import Annotated
-from ..._core.errors import FormatError
-from ..._core.source import BytesSource, Source, Window
-from ..._core.tensor import HollowTensor, StoredTensor, Tensor, checked_shape
-from ..._core.views import Mapped, View
+from tensordiff._base.errors import FormatError
+from tensordiff._model.dump import Annotated
+from tensordiff._tensor.dtypes import Array, DType
+from tensordiff._tensor.source import BytesSource, Source, Window
+from tensordiff._tensor.tensor import HollowTensor, StoredTensor, Tensor, checked_shape
+from tensordiff._tensor.views import Mapped, View
+
 from . import machine, torch_types
 from .interpreter import Builder, Interpreter
 from .machine import PERSISTENT_ID, Call, Global, fields_of

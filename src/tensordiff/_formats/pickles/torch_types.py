@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..._core import dtypes
-from ..._core.dtypes import DType
-from ..._core.dump import Annotated, Symbol
-from ..._core.tensor import HollowTensor
+from tensordiff._model.dump import Annotated, Symbol
+from tensordiff._tensor import dtypes
+from tensordiff._tensor.dtypes import DType
+from tensordiff._tensor.tensor import HollowTensor
 
 PACKED_FLOAT4 = "float4_e2m1fn_x2"
 # Types whose elements are opaque or quantized are compared as the integers that hold them.

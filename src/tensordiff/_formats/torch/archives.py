@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..._core.dump import Annotated
-from ..._core.errors import FormatError
-from ..._core.source import Source, Window
-from ..._storage import archive
-from ..interface import Contents, read_header
-from ..pickles import machine
-from ..pickles.reading import contents_of, looks_like_a_pickle
-from ..pickles.torch_tensors import Storage, describe_storage
-from ..raw import RawTensor
+from tensordiff._base.errors import FormatError
+from tensordiff._formats.interface import Contents, read_header
+from tensordiff._formats.pickles import machine
+from tensordiff._formats.pickles.reading import contents_of, looks_like_a_pickle
+from tensordiff._formats.pickles.torch_tensors import Storage, describe_storage
+from tensordiff._formats.raw import RawTensor
+from tensordiff._model.dump import Annotated
+from tensordiff._storage import archive
+from tensordiff._tensor.source import Source, Window
 
 PICKLE = "data.pkl"
 PACKAGE_MARKER = "/.data/extern_modules"

@@ -11,16 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.boxes import Shape
-from ..._core.dump import Fault
-from ..._core.errors import FormatError, PartialFileError, cause_of
-from ..._core.source import Source, Window
-from ..._core.tensor import ArrayTensor, Tensor, checked_shape
-from ..._core.views import Mosaic
-from .. import safetensors
-from ..interface import Contents, Reader
-from ..pickles import machine, torch_types
-from ..pickles.machine import fields_of
+from tensordiff._base.errors import FormatError, PartialFileError, cause_of
+from tensordiff._formats import safetensors
+from tensordiff._formats.interface import Contents, Reader
+from tensordiff._formats.pickles import machine, torch_types
+from tensordiff._formats.pickles.machine import fields_of
+from tensordiff._model.dump import Fault
+from tensordiff._tensor.boxes import Shape
+from tensordiff._tensor.source import Source, Window
+from tensordiff._tensor.tensor import ArrayTensor, Tensor, checked_shape
+from tensordiff._tensor.views import Mosaic
+
 from . import files as torch
 
 

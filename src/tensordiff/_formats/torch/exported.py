@@ -7,15 +7,16 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from ..._core.dump import Fault
-from ..._core.errors import FormatError
-from ..._core.source import Source
-from ..._core.tensor import HollowTensor, checked_shape
-from ..._core.views import View
-from ..._storage import archive
-from ..interface import Contents, parse_json, read_header
-from ..pickles.torch_tensors import Storage
-from ..raw import RawTensor
+from tensordiff._base.errors import FormatError
+from tensordiff._formats.interface import Contents, parse_json, read_header
+from tensordiff._formats.pickles.torch_tensors import Storage
+from tensordiff._formats.raw import RawTensor
+from tensordiff._model.dump import Fault
+from tensordiff._storage import archive
+from tensordiff._tensor.source import Source
+from tensordiff._tensor.tensor import HollowTensor, checked_shape
+from tensordiff._tensor.views import View
+
 from .archives import Members, below, is_big_endian
 
 MARKERS = ("/archive_format", "serialized_exported_program.json")

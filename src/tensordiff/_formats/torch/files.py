@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from ..._core.errors import FormatError
-from ..._core.source import Source
-from ..._storage import archive
-from ..interface import Contents, Reader
-from ..pickles.reading import contents_of, looks_like_a_pickle, read_pickles
-from ..pickles.torch_tensors import read_legacy
+from tensordiff._base.errors import FormatError
+from tensordiff._formats.interface import Contents, Reader
+from tensordiff._formats.pickles.reading import contents_of, looks_like_a_pickle, read_pickles
+from tensordiff._formats.pickles.torch_tensors import read_legacy
+from tensordiff._storage import archive
+from tensordiff._tensor.source import Source
+
 from . import archives, exported
 
 _LEGACY_MAGIC = bytes.fromhex("8a0a6cfc9c46f9206aa85019")

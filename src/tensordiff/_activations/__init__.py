@@ -1,0 +1,1 @@
+"""What is particular to activations: tokens, rounding noise, alignment and blame."""

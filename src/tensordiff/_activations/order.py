@@ -1,0 +1,27 @@
+"""--order: the order of execution, for dumps that do not record it."""
+
+from __future__ import annotations
+
+from tensordiff._base.errors import TensorDiffError
+from tensordiff._base.phrases import some
+from tensordiff._model.pair import Pair
+from tensordiff._outcome.notices import Caution, Staged
+from tensordiff._pairing.plan import Plan
+from tensordiff._storage.inputs import Inputs
+from tensordiff._storage.text_files import read_text
+
+
+def in_listed_order(plan: Plan, path: str, inputs: Inputs) -> Staged[Plan]:
+    lines = [line.strip() for line in read_text(path, inputs).split("\n")]
+    places = {key: at for at, key in enumerate(dict.fromkeys(filter(None, lines)))}
+
+    def place(pair: Pair) -> int:
+        return min(places.get(name, len(places)) for name in pair.names)
+
+    unlisted = [pair.key for pair in plan.pairs if place(pair) == len(places)]
+    if len(unlisted) == len(plan.pairs):
+        raise TensorDiffError(
+            f"--order {path} lists none of the keys, such as {some(unlisted[:1])}"
+        )
+    caution = Caution(f"not listed in {path}, and so placed last: {some(unlisted)}")
+    return Staged(Plan(sorted(plan.pairs, key=place), ordered=True), [caution] if unlisted else [])

@@ -1,0 +1,135 @@
+"""Relative L2 error row by row, since one token can hold nearly all of a tensor's energy."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tensordiff._scan.rows import ENERGY, ERROR, FEW_VALUES, PRODUCT, RowTable
+from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.tensor import Tensor
+
+from .tokens import TokenRows, Tokens
+
+_SHORTEST_TAIL, _CUTS = 8, 8
+
+
+class Tail(NamedTuple):
+    """The cut after which the tokens are furthest off, compared with those before it."""
+
+    before: float = 0.0  # the upper quartile of the errors before it
+    after: float = 0.0  # the lower quartile of those after it
+
+
+class RowErrors(NamedTuple):
+    median: float = 0.0
+    worst: float = 0.0
+    gain: float = 1.0  # the median factor that fits an expected row to the actual one
+    size: float = 0.0  # the root mean square of a typical row of expected
+    is_spiky: bool = False  # one element is as large as a typical row
+    tail: Tail = Tail()
+    by_token: Array | None = None  # each token's worst row
+    by_position: Array | None = None  # the worst of the tokens at each place of a sequence
+    nonfinite: int = 0  # rows with a NaN or infinity that the other side lacks
+    fills: int = 0  # elements that differ only in how they spell "masked"
+    masked: bool = False
+    share: float = 1.0  # of the rows that were not left out as rerouted
+
+
+def have_rows(expected: Tensor, actual: Tensor) -> bool:
+    """Whether row errors mean anything for this pair."""
+    inexact = expected.element_type.inexact and actual.element_type.inexact
+    return inexact and expected.shape == actual.shape and expected.size > 0
+
+
+def row_errors(table: RowTable, tokens: Tokens | None, left_out: Array | None = None) -> RowErrors:
+    """Without `tokens`, the rows are not tokens. `left_out` marks the tokens that have no say."""
+    sums, rows, share = table.sums, None, 1.0
+    if tokens is not None and table.shape[-1:] == (table.length,):
+        numbers = np.arange(len(sums)) if table.numbers is None else table.numbers
+        rows = tokens.of_rows(table.shape, numbers)
+    if rows and left_out is not None and rows.total == len(left_out) and table.numbers is None:
+        kept = ~left_out[rows.numbers]
+        sums, share = sums * kept[:, None], float(kept.mean())
+    if len(table.contenders) and not sums[:, ENERGY].any():
+        sums, rows = table.contenders, None
+    errors = RowErrors(
+        nonfinite=table.nonfinite, fills=table.fills, masked=table.masked, share=share
+    )
+    errors = _with_figures(errors, table, sums, rows)
+    energy, error = table.apart
+    of_fills = math.sqrt(error / energy) if 0 < energy < math.inf else 0.0
+    return errors._replace(median=max(errors.median, of_fills), worst=max(errors.worst, of_fills))
+
+
+def _with_figures(
+    errors: RowErrors, table: RowTable, sums: Array, rows: TokenRows | None
+) -> RowErrors:
+    energy, product, is_long = sums[:, ENERGY], sums[:, PRODUCT], table.length >= FEW_VALUES
+    live = energy > 0
+    if not live.any():
+        worst = math.inf if sums[:, ERROR].any() else 0.0
+        return errors._replace(median=worst, worst=worst)
+    with np.errstate(all="ignore"):
+        # A near-zero row carries the rounding noise of its neighbours, a short row more so.
+        typical = _quantile(energy[live], 0.5)
+        floor = typical / 4 if is_long else max(typical, energy[live].mean())
+        relative = _relative_errors(sums, floor)
+        strong = energy >= typical
+        errors = errors._replace(
+            median=_quantile(relative[live], 0.5),
+            worst=float(_relative_errors(table.contenders, floor).max(initial=relative.max())),
+            # The gain of a few values is only their error again.
+            gain=_quantile(product[strong] / energy[strong], 0.5) if is_long else 1.0,
+            size=math.sqrt(typical / table.length),
+            is_spiky=bool(2 * table.peak * table.peak > typical),
+        )
+    if rows is None:
+        return errors
+    if table.numbers is None:
+        errors = errors._replace(by_token=_largest(rows.numbers, relative))
+    if rows.is_certain and rows.positions.max() < 1 << 22:
+        errors = errors._replace(by_position=_largest(rows.positions, relative))
+    # The later rows of attention weights are longer, and noisier for that alone.
+    if is_long and len(table.shape) <= 3:
+        errors = errors._replace(tail=_tail(rows.positions[live], relative[live]))
+    return errors
+
+
+def _largest(groups: Array, values: Array) -> Array:
+    found = np.zeros(int(groups.max()) + 1)
+    np.maximum.at(found, groups, values)
+    return found
+
+
+def _tail(positions: Array, errors: Array) -> Tail:
+    step = -(-len(errors) // 4096)  # quartiles need no more
+    order = np.argsort(positions, kind="stable")[::step]
+    positions, errors = positions[order], errors[order]
+    length = int(positions[-1]) + 1
+    # Where more than three quarters are off, so is the median.
+    first, last = max(length // 4, _SHORTEST_TAIL), length - _SHORTEST_TAIL
+    if first > last:
+        return Tail()
+    cuts = np.searchsorted(positions, length - np.geomspace(length - first, length - last, _CUTS))
+    tails = [
+        Tail(_quantile(errors[:cut], 0.75), _quantile(errors[cut:], 0.25))
+        for cut in set(cuts.tolist())
+        if min(cut, len(errors) - cut) * step >= _SHORTEST_TAIL and 0 < cut < len(errors)
+    ]
+    return max(tails, key=lambda tail: tail.after / (tail.before + 1e-30), default=Tail())
+
+
+def _relative_errors(sums: Array, floor: float) -> Array:
+    relative = np.sqrt(sums[:, ERROR] / np.maximum(sums[:, ENERGY], floor))
+    return np.where(np.isnan(relative), np.inf, relative)
+
+
+def _quantile(values: Array, share: float) -> float:
+    # np.quantile takes several times as long, and imports numpy.ma.
+    ordered, place = np.sort(values), (len(values) - 1) * share
+    if not len(values) or math.isnan(ordered[-1]):
+        return math.nan
+    return float(ordered[math.floor(place)] / 2 + ordered[math.ceil(place)] / 2)

@@ -1,0 +1,1 @@
+"""What to do next. Advice never changes a verdict."""

@@ -1,1 +1,0 @@
-"""--align: pairs two runs by content and order, whatever their names, axes and token layouts."""

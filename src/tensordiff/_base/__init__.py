@@ -1,0 +1,1 @@
+"""What every package needs: errors, limits, keys and small phrases."""

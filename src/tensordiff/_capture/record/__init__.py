@@ -1,0 +1,1 @@
+"""Writes recordings, from torch, Flax, ONNX Runtime or plain values."""

@@ -1,0 +1,79 @@
+"""Names and writes the calls of a model's modules, whatever the framework."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from tensordiff._base import keys
+from tensordiff._base.errors import TensorDiffError
+from tensordiff._model.calls import Call
+
+from .writer import Writer
+
+
+class Choice(NamedTuple):
+    """Globs over the names of modules."""
+
+    include: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+
+    def takes(self, name: str) -> bool:
+        included = not self.include or any(keys.matches(glob, name) for glob in self.include)
+        return included and not any(keys.matches(glob, name) for glob in self.exclude)
+
+    def check(self, names: Collection[str]) -> None:
+        for glob in self.include:
+            if not any(keys.matches(glob, name) for name in names):
+                raise TensorDiffError(f"include={glob!r} matches no module")
+
+
+class CallLog:
+    def __init__(self, writer: Writer) -> None:
+        self.writer = writer
+        self._steps = self._depth = 0
+        self._running: dict[str, list[Call]] = {}
+        self._counts: Counter[tuple[int, str]] = Counter()
+
+    @property
+    def step(self) -> int | None:
+        return self._steps - 1 if self._steps > 1 else None
+
+    @property
+    def has_run(self) -> bool:
+        return bool(self._running)
+
+    def enter_model(self) -> None:
+        self._steps += not self._depth
+        self._depth += 1
+
+    def leave_model(self) -> None:
+        self._depth -= 1
+
+    def begin(self, name: str) -> Call:
+        self._counts[self._steps or 1, name] += 1
+        count = self._counts[self._steps or 1, name]
+        call = Call(name if count == 1 else f"{name}#{count}", "input", self.step)
+        self._running.setdefault(name, []).append(call)
+        return call
+
+    def end(self, name: str) -> Call:
+        return self._running[name].pop()._replace(role="output")
+
+    def write(self, call: Call, key: str, value: Any) -> Any:
+        """Returns the value, so that it can visit a nest."""
+        if isinstance(value, bool | int | float | str) or hasattr(value, "__array__"):
+            self.writer.write(key, value, call=call)
+        elif value is not None:
+            self.writer.warn(f"not recorded: arguments and results of type {type(value).__name__}")
+        return value
+
+    def warn_if_unseen(self, names: Collection[str] | None, why: str) -> None:
+        """Of the modules that should have run; None if they are not known."""
+        seen = self._running.keys()
+        if not (seen if names is None else (set(names) - {""} or set(names)) & seen):
+            text = f"no module was seen to run: {why}"
+            self.writer.warn(text)
+            warnings.warn(f"tensordiff.record: {text}", stacklevel=4)

@@ -1,0 +1,233 @@
+"""Records every module call of a torch model."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+from tensordiff._base.errors import require
+from tensordiff._base.phrases import some
+from tensordiff._model.calls import Call
+
+from .call_log import CallLog, Choice
+from .nests import visited, visited_arguments
+from .writer import writing
+
+_RAN_EAGERLY = (
+    "compiled code ran eagerly while it was recorded, so the compiler's faults cannot show"
+)
+
+
+_ROUND_ONCE = ("LayerNorm", "GELU", "SiLU", "ReLU", "Tanh", "Sigmoid")
+
+
+def named_modules(model: Any) -> dict[str, Any]:
+    """Without the wrappers of torch.compile, so that keys are those of the plain model."""
+    return {_plain_name(name): module for name, module in model.named_modules()}
+
+
+def named_weights(model: Any) -> Iterator[tuple[str, Any]]:
+    """Its parameters, buffers and other tensor attributes that are floats."""
+    for path, module in named_modules(model).items():
+        own = (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False))
+        for name, value in (*own, *vars(module).items()):
+            if isinstance(value, sys.modules["torch"].Tensor) and value.is_floating_point():
+                yield f"{path}.{name}".removeprefix("."), value
+
+
+def _weight_types(model: Any) -> dict[str, str]:
+    types = {name: str(w.dtype).removeprefix("torch.") for name, w in named_weights(model)}
+    commonest = max(sorted(set(types.values())), key=list(types.values()).count, default="float32")
+    return {"": commonest} | {name: kind for name, kind in types.items() if kind != commonest}
+
+
+def _is_native(module: Any) -> bool:
+    kind = type(module)
+    is_torch_s = kind.__module__.startswith("torch.nn.") and "forward" not in vars(module)
+    return is_torch_s and kind.__name__ in _ROUND_ONCE
+
+
+def _plain_name(name: str) -> str:
+    return ".".join(part for part in name.split(".") if part != "_orig_mod")
+
+
+def _is_under_torch_compile() -> bool:
+    frame: Any = sys._getframe()
+    while frame and frame.f_globals.get("__name__") != "torch._dynamo.eval_frame":
+        frame = frame.f_back
+    return frame is not None
+
+
+class Hooks:
+    """Shows each leaf of each call to `leaf`, and passes on what that returns."""
+
+    def __init__(self, log: CallLog, cleanup: ExitStack) -> None:
+        self.torch = require("torch", "torch")
+        self.log, self.cleanup = log, cleanup
+
+    def attach(self, model: Any, choice: Choice) -> None:
+        modules = named_modules(model)
+        if "torch._dynamo" in sys.modules and hasattr(self.torch.compiler, "set_stance"):
+            self.cleanup.enter_context(self.torch.compiler.set_stance("force_eager"))
+        self._around(modules[""], self._enter_model, self._leave_model, always_call=True)
+        scripted = self.torch.jit.ScriptModule
+        for name, module in modules.items():
+            if choice.takes(name):
+                self._around(module, partial(self.before, name), partial(self.after, name))
+        if opaque := [name for name, module in modules.items() if isinstance(module, scripted)]:
+            if any(next(modules[name].children(), None) is not None for name in opaque):
+                text = (
+                    f"not recorded: the calls within the TorchScript of {opaque[0] or 'the model'}"
+                )
+                self.log.writer.warn(
+                    text + (f" and of {some(opaque[1:], 2)}" if opaque[1:] else "")
+                )
+
+    def _around(self, module: Any, before: Any, after: Any, always_call: bool = False) -> None:
+        base = self.torch.nn.Module  # a scripted module refuses hooks, but does run them
+        self.cleanup.callback(
+            base.register_forward_pre_hook(module, before, with_kwargs=True).remove
+        )
+        self.cleanup.callback(
+            base.register_forward_hook(module, after, always_call=always_call).remove
+        )
+
+    @property
+    def is_recomputing(self) -> bool:
+        """Gradient checkpointing runs modules again, during the backward pass."""
+        return bool(self.torch._C._current_graph_task_id() != -1)
+
+    @property
+    def is_idle(self) -> bool:
+        return self.is_recomputing
+
+    def _enter_model(self, *_: Any) -> None:
+        if not self.is_idle:
+            self.log.enter_model()
+
+    def _leave_model(self, *_: Any) -> None:
+        if not self.is_idle:
+            self.log.leave_model()
+
+    def before(self, name: str, module: Any, args: Any, kwargs: Any) -> Any:
+        if self.is_recomputing:
+            return None
+        if "torch._dynamo" in sys.modules and _is_under_torch_compile():
+            self.log.writer.warn(_RAN_EAGERLY)
+        call = self.log.begin(name)
+        return visited_arguments(call.key, args, kwargs, partial(self.leaf, call))
+
+    def after(self, name: str, module: Any, args: Any, output: Any) -> Any:
+        if self.is_recomputing:
+            return None
+        call = self.log.end(name)._replace(is_native=_is_native(module))
+        return visited(call.key, output, partial(self.leaf, call))
+
+    def leaf(self, call: Call, key: str, value: Any) -> Any:
+        if not isinstance(value, self.torch.Tensor):
+            self.log.write(call, key, value)
+        elif value.is_meta or hasattr(value, "full_tensor"):
+            self.log.writer.warn("not recorded: meta tensors and DTensors")
+        else:
+            with self.torch._C._DisableFuncTorch():
+                self.log.write(call, key, self._unwrapped(value))
+        return value
+
+    def _unwrapped(self, tensor: Any) -> Any:
+        """Under vmap, the whole batch, with each mapped axis in front."""
+        functorch = self.torch._C._functorch
+        if not functorch.is_functorch_wrapped_tensor(tensor):
+            return tensor
+        inner = self._unwrapped(functorch.get_unwrapped(tensor))
+        if not functorch.is_batchedtensor(tensor):
+            return inner
+        outer_axes = inner.ndim - tensor.ndim - 1
+        return inner.movedim(outer_axes + functorch.maybe_get_bdim(tensor), outer_axes)
+
+
+class _WithGradients(Hooks):
+    def __init__(self, log: CallLog, cleanup: ExitStack) -> None:
+        super().__init__(log, cleanup)
+        self._watched: set[int] = set()
+        # Reentrant checkpointing first runs without gradients: the leaves of each place, by sum.
+        self._awaited: dict[str, list[tuple[float, Call, str]]] = {}
+
+    def attach(self, model: Any, choice: Choice) -> None:
+        super().attach(model, choice)
+        for name, module in named_modules(model).items():
+            if choice.takes(name):
+                self._watch_parameters(name, module)
+
+    def _watch_parameters(self, name: str, module: Any) -> None:
+        for own_name, parameter in module.named_parameters(recurse=False):
+            is_ready = parameter.requires_grad and not self.torch.nn.parameter.is_lazy(parameter)
+            if is_ready and id(parameter) not in self._watched:
+                self._watched.add(id(parameter))
+                hook = partial(self._of_parameter, name, f"{name}.{own_name}".removeprefix("."))
+                self.cleanup.callback(parameter.register_hook(hook).remove)
+
+    def _of_parameter(self, module: str, name: str, gradient: Any) -> None:
+        step = self.log.step
+        self._gradient(
+            Call(module, "parameter", step), name if step is None else f"{step}/{name}", gradient
+        )
+
+    def _gradient(self, call: Call, key: str, gradient: Any) -> None:
+        if gradient is not None:
+            super().leaf(call._replace(is_gradient=True), f"{key}.grad", gradient)
+
+    def before(self, name: str, module: Any, args: Any, kwargs: Any) -> Any:
+        self._watch_parameters(name, module)  # a lazy module has only now made them
+        if self.is_recomputing:
+            visited_arguments(Call(name, "input").key, args, kwargs, self._recomputed)
+        return super().before(name, module, args, kwargs)
+
+    def after(self, name: str, module: Any, args: Any, output: Any) -> Any:
+        if self.is_recomputing:
+            visited(Call(name, "output").key, output, self._recomputed)
+        return super().after(name, module, args, output)
+
+    def leaf(self, call: Call, key: str, value: Any) -> Any:
+        if getattr(value, "requires_grad", False) and self.torch.is_grad_enabled():
+            self._await_gradient(call, key, value)
+        elif self._is_float(value) and not self.torch.is_grad_enabled():
+            first_call = Call(call.module.partition("#")[0], call.role)
+            place = first_call.key + key.removeprefix(call.key)
+            self._awaited.setdefault(place, []).append((_sum_of(value), call, key))
+        return super().leaf(call, key, value)
+
+    def _is_float(self, value: Any) -> bool:
+        return isinstance(value, self.torch.Tensor) and value.is_floating_point()
+
+    def _await_gradient(self, call: Call, key: str, tensor: Any) -> None:
+        self.cleanup.callback(tensor.register_hook(partial(self._gradient, call, key)).remove)
+
+    def _recomputed(self, place: str, value: Any) -> Any:
+        if getattr(value, "requires_grad", False) and (awaited := self._awaited.get(place)):
+            total = _sum_of(value)
+            nearest = min(reversed(range(len(awaited))), key=lambda at: abs(awaited[at][0] - total))
+            _, call, key = awaited.pop(nearest)
+            self._await_gradient(call, key, value)
+        return value
+
+
+def _sum_of(tensor: Any) -> float:
+    return float(tensor.detach().float().abs().sum())
+
+
+@contextmanager
+def recording(
+    model: Any, directory: str | os.PathLike[str], choice: Choice, gradients: bool
+) -> Iterator[None]:
+    names = named_modules(model).keys()
+    choice.check(names)
+    with writing(directory, fresh=True) as writer, ExitStack() as cleanup:
+        writer.append({"weights": _weight_types(model)})
+        log = CallLog(writer)
+        (_WithGradients if gradients else Hooks)(log, cleanup).attach(model, choice)
+        yield
+        log.warn_if_unseen(list(filter(choice.takes, names)), "was the model not called?")

@@ -1,0 +1,48 @@
+"""Why a module differs, from what only the live models can tell: their weights and settings."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from tensordiff._commands.compare import run_comparison
+from tensordiff._model.results import Finding
+
+_MOST = 3
+
+
+def causes(expected: Any, actual: Any) -> list[Finding]:
+    """Of two modules, leaving their children out."""
+    found = dict.fromkeys((*_of_code(expected, actual), *_of_weights(expected, actual)))
+    return list(found)[:_MOST]
+
+
+def _of_code(expected: Any, actual: Any) -> Iterator[Finding]:
+    ours, theirs = type(expected).__name__, type(actual).__name__
+    if ours != theirs:
+        yield Finding("setting", f"it is a {ours} in expected, and a {theirs} in actual")
+    for name, value in vars(expected).items():
+        other = vars(actual).get(name, value)
+        are_plain = isinstance(value, int | float | str) and isinstance(other, int | float | str)
+        if are_plain and value != other and name != "training" and not name.startswith("_"):
+            yield Finding("setting", f"{name} is {value!r} in expected, and {other!r} in actual")
+
+
+def _own_weights(module: Any) -> dict[str, torch.Tensor]:
+    return dict((*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)))
+
+
+def _of_weights(expected: Any, actual: Any) -> Iterator[Finding]:
+    theirs = _own_weights(actual)
+    for name, weight in _own_weights(expected).items():
+        if name in theirs:
+            sides = (
+                {name: each.detach()} for each in (weight.to(theirs[name].dtype), theirs[name])
+            )
+            for entry in run_comparison(next(sides), next(sides), {}).entries:
+                if entry.failed and not entry.findings:
+                    yield Finding("weights", f"its {name} differs")
+                for found in entry.findings if entry.failed else ():
+                    yield Finding(found.kind, f"its {name}: {found.text}")

@@ -1,0 +1,167 @@
+"""Records each value of a model, and beside it which value of the other run took its place."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+
+from tensordiff._base.errors import TensorDiffError
+from tensordiff._base.phrases import counted, some
+from tensordiff._capture.record.call_log import CallLog, Choice
+from tensordiff._capture.record.writer import writing
+from tensordiff._loading.load import load_dump
+from tensordiff._model.calls import Call
+from tensordiff._model.dump import Dump
+from tensordiff._options.config import settings
+from tensordiff._outcome.notices import warning_texts
+from tensordiff._storage.inputs import Inputs
+from tensordiff._storage.output import refuse_inside
+from tensordiff._tensor import dtypes
+from tensordiff._tensor.digests import digest_of_tensors
+from tensordiff._tensor.tensor import Tensor
+
+from .feeding import Feeding
+from .partners import Partner, Partners
+from .precision import in_float32, roundings
+from .untouched import check_model, copied, same_random_state
+
+_A_FILL = -6e4
+
+
+class _Replay(Feeding):
+    def __init__(self, log: CallLog, cleanup: ExitStack, other: Dump, search: Partners) -> None:
+        super().__init__(log, cleanup, search.found)
+        self._other, self._search = other, search
+        # For each running call, how many results have gone into it without being overwritten.
+        self._unfed = [0]
+        self._is_paused = False
+        self.has_fed = self.has_copies = False
+
+    @property
+    def is_idle(self) -> bool:
+        return self._is_paused or super().is_idle
+
+    def before(self, name: str, module: Any, args: Any, kwargs: Any) -> Any:
+        if self.is_idle:
+            return None
+        if not name and self._search.needs_a_first_run:
+            self._find_partners(module, args, kwargs)
+        self._unfed.append(0)
+        return super().before(name, module, args, kwargs)
+
+    def after(self, name: str, module: Any, args: Any, output: Any) -> Any:
+        if self.is_idle:
+            return None
+        result = super().after(name, module, args, output)
+        self._unfed.pop()
+        return result
+
+    def _find_partners(self, model: Any, args: Any, kwargs: Any) -> None:
+        def run(folder: str, settled: Mapping[str, Partner]) -> None:
+            its_args, its_kwargs = copied((args, kwargs))
+            with writing(folder, fresh=True) as writer, ExitStack() as cleanup:
+                Feeding(CallLog(writer), cleanup, settled).attach(model, Choice())
+                with same_random_state(), torch.no_grad():
+                    model(*its_args, **its_kwargs)
+
+        self._is_paused = True
+        try:
+            self._search.learn(self.log.step, run)
+        finally:
+            self._is_paused = False
+
+    def write(self, call: Call, key: str, value: Any, fed: torch.Tensor | None) -> None:
+        is_tensor, partner = isinstance(value, torch.Tensor), self.partners.get(key)
+        unfed = self._unfed[-2 if call.role == "input" else -1]
+        if is_tensor and value.is_floating_point():
+            self.has_fed |= fed is not None
+            if fed is None and call.role == "input":
+                self._unfed[-1] = max(self._unfed[-1], unfed + 1)
+            elif fed is None and key in (call.key, f"{call.key}/0"):
+                self._unfed[-2] = max(self._unfed[-2], unfed) + 1
+        if key in self._search.left_out:
+            return
+        link: dict[str, Any] = {}
+        is_given = is_tensor and not call.module and call.role == "input"
+        # Two implementations may spell a mask or an option differently; what it does is judged.
+        if partner and (
+            fed is not None or call.role == "output" or (is_tensor and key == call.key)
+        ):
+            if is_given and not _is_same_input(value, fed, partner):
+                raise TensorDiffError(f"{self._other.name} is a run on other inputs: {key} differs")
+            link = {"partner": partner.item.key, "unfed": unfed}
+            stored = self._other.items.get(partner.item.key)
+            if fed is not None and (stored is None or stored.leaf is not partner.item.leaf):
+                link["fed"] = self._stored_aside(key, fed, partner)
+        with self.log.writer.noting(link):
+            super().write(call, key, value, None)
+
+    def _stored_aside(self, key: str, fed: torch.Tensor, partner: Partner) -> str:
+        self.has_copies = True
+        with torch._C.DisableTorchFunction():
+            kind = getattr(torch, getattr(partner.item.leaf, "dtype", ""), fed.dtype)
+            return self.log.writer.store_aside(key, fed.to(kind))
+
+
+def _is_same_input(value: torch.Tensor, fed: torch.Tensor | None, partner: Partner) -> bool:
+    leaf = partner.item.leaf
+    if fed is None or not isinstance(leaf, Tensor):
+        return False
+    if not leaf.element_type.inexact:
+        return bool((fed == value).all())
+    near = torch.isclose(fed, value, rtol=2 * leaf.element_type.eps, atol=1e-7, equal_nan=True)
+    return bool((near | (fed.real < _A_FILL) & (value.real < _A_FILL)).all())
+
+
+def _tensors(dump: Dump) -> Iterator[Tensor]:
+    return (item.leaf for item in dump.items.values() if isinstance(item.leaf, Tensor))
+
+
+def _precision_of(other: Dump) -> str:
+    types = (t.element_type for t in _tensors(other) if t.element_type.bits >= 16)
+    return max(types, key=lambda kind: kind.eps, default=dtypes.named("float32")).name
+
+
+@contextmanager
+def replaying(
+    model: Any, recorded: Any, out: str | os.PathLike[str], keywords: Mapping[str, Any]
+) -> Iterator[None]:
+    check_model(model, "the model")
+    options, _ = settings(keywords, Inputs())
+    if isinstance(recorded, str | os.PathLike):
+        refuse_inside(os.fspath(out), [os.fspath(recorded)])
+    other = load_dump(recorded, options)
+    for file in other.unreadable.values():
+        raise TensorDiffError(file.item.error)
+    rounding = roundings(model, other.weight_types, _precision_of(other))
+    search = Partners(other, keywords, options.align or options.auto_pair)
+    with writing(out, fresh=True) as writer, ExitStack() as cleanup:
+        writer.append({"replay": other.name})
+        if kinds := sorted({str(kind).removeprefix("torch.") for kind in rounding.values()}):
+            writer.warn(f"the reference's weights were rounded to {' and '.join(kinds)}")
+        hooks = _Replay(CallLog(writer), cleanup, other, search)
+        hooks.attach(model, Choice())
+        with in_float32(rounding):
+            yield
+        _check_use(hooks, other, search.is_aligned)
+        for text in warning_texts(search.cautions):
+            writer.warn(text)
+        if hooks.has_copies:
+            writer.append({"digest": digest_of_tensors(_tensors(other))})
+
+
+def _check_use(hooks: _Replay, other: Dump, is_aligned: bool) -> None:
+    if not hooks.log.has_run:
+        raise TensorDiffError("the model was not called within the block, so nothing was replayed")
+    if not hooks.has_fed:
+        advice = "" if is_aligned else "; where names differ, give align=True"
+        keys = some(list(other.items), 2)
+        raise TensorDiffError(f"nothing in {other.name} ({keys}) pairs with the model{advice}")
+    calls = 1 + max((item.call.step or 0 for item in other.items.values() if item.call), default=0)
+    replayed = 1 + (hooks.log.step or 0)
+    if calls > replayed and not (is_aligned and replayed == 1):
+        raise TensorDiffError(f"{other.name} holds {counted(calls, 'call')}; replay them all")

@@ -1,0 +1,1 @@
+"""Plans the pairs of a comparison, measures each once, and judges it."""

@@ -1,0 +1,127 @@
+"""A pair with its verdict, and the entry that reports it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from tensordiff._kernel.spread import Spread
+from tensordiff._kernel.tally import Bounds, Tally, Witness
+from tensordiff._model.dump import Fault, Item
+from tensordiff._model.pair import Pair
+from tensordiff._model.results import Element, Entry, Finding, Logits, LogProbs, Side, Stats, Status
+from tensordiff._tensor.boxes import Shape, unravel
+from tensordiff._tensor.tensor import Tensor
+
+from .criteria.criterion import Verdict
+
+
+@dataclass(slots=True)
+class Case:
+    """Its status is final. Explanations add findings and means."""
+
+    pair: Pair
+    status: Status
+    failed: bool
+    reasons: tuple[str, ...] = ()
+    error: str | None = None
+    findings: tuple[Finding, ...] = ()
+    # Only where values were read:
+    bounds: Bounds | None = None
+    tally: Tally | None = None
+    verdict: Verdict | None = None
+    logits: Logits | None = None
+    log_probs: LogProbs | None = None
+    spreads: tuple[Spread, ...] = ()
+    means: tuple[float | None, float | None] = (None, None)
+    offers_tolerance: bool = False
+    estimate: Stats | None = None  # in place of a tally, against a fingerprint
+
+    @property
+    def has_diverged(self) -> bool:
+        """A one-sided key has no sure place in the order of a trace, unless it is required."""
+        if self.verdict and not self.verdict.can_diverge and self.reasons == ("values",):
+            return False
+        return self.status == "different" or (self.pair.is_required and self.status == "missing")
+
+
+def entry_of(case: Case) -> Entry:
+    pair, verdict, stats = case.pair, case.verdict, case.estimate
+    expected = pair.expected and side_of(pair.expected, case.means[0])
+    if case.tally and case.bounds and expected and expected.shape is not None:
+        stats = _stats_of(case.tally, expected.shape, case.bounds)
+    by_token = verdict and verdict.by_token
+    return Entry(
+        key=pair.key,
+        status=case.status,
+        failed=case.failed,
+        expected=expected,
+        actual=pair.actual and side_of(pair.actual, case.means[1]),
+        reasons=case.reasons,
+        tolerance=verdict and verdict.tolerance,
+        stats=stats,
+        findings=case.findings,
+        error=case.error,
+        logits=case.logits,
+        log_probs=case.log_probs,
+        trace=verdict and verdict.drift,
+        quantization=verdict and verdict.quantization,
+        norm_limits=verdict and verdict.norm_limits,
+        _offers_tolerance=case.offers_tolerance,
+        _by_token=() if by_token is None else tuple((int(at), e) for at, e in by_token.T.tolist()),
+    )
+
+
+def side_of(item: Item, mean: float | None = None) -> Side:
+    leaf = item.leaf
+    transforms = tuple(transform.text for transform in item.transforms) if item.transforms else ()
+    if not isinstance(leaf, Tensor):
+        value = None if isinstance(leaf, Fault) else leaf
+        return Side(item.key, item.file, value=value, transforms=transforms)
+    return Side(
+        item.key,
+        item.file,
+        dtype=leaf.dtype,
+        shape=leaf.shape,
+        encoding=leaf.encoding,
+        transforms=transforms,
+        mean=mean,
+    )
+
+
+def _element(witness: Witness, shape: Shape) -> Element:
+    return Element(unravel(witness.position, shape), witness.expected, witness.actual)
+
+
+def _stats_of(tally: Tally, shape: Shape, bounds: Bounds) -> Stats:
+    first = tally.first_mismatch and _element(tally.first_mismatch, shape)
+    nonfinite, moments = tally.nonfinite, tally.moments
+    counts = (
+        *(tally.pairs, tally.mismatched),
+        *(nonfinite.expected_nan, nonfinite.actual_nan),
+        *(nonfinite.expected_inf, nonfinite.actual_inf),
+    )
+    if moments is None:
+        return Stats(
+            *counts, worst=first, first_mismatch=first, nonfinite_mismatched=nonfinite.mismatched
+        )
+    excess = moments.excess
+    return Stats(
+        *counts,
+        worst=_element(moments.worst, shape),
+        first_mismatch=first,
+        max_abs=moments.max_abs,
+        min_abs=moments.min_abs,
+        mean_abs=moments.mean_abs,
+        std_abs=moments.std_abs,
+        sum_abs=moments.sum_abs,
+        max_rel=moments.max_rel,
+        mean_rel=moments.sum_rel / moments.pairs,
+        rel_l2=moments.rel_l2,
+        cosine=moments.similarity,
+        expected_mean=moments.expected_mean,
+        actual_mean=moments.actual_mean,
+        # The subtraction that gave the excess may have rounded down.
+        passing_atol=math.nextafter(excess, math.inf) if excess and bounds.rtol else excess,
+        nonfinite_mismatched=nonfinite.mismatched,
+    )

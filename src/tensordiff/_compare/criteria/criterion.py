@@ -1,0 +1,104 @@
+"""What a criterion is given, and what it returns."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tensordiff._activations.baseline import Baseline
+from tensordiff._activations.tokens import Tokens
+from tensordiff._kernel.tally import Bounds, Tally
+from tensordiff._model.dump import Replay
+from tensordiff._model.pair import Pair
+from tensordiff._model.results import Drift, Finding, NormLimits, Quantization, Tolerance
+from tensordiff._options.options import Options
+from tensordiff._outcome.notices import Notice
+from tensordiff._scan.chunk import Maker, Measured
+from tensordiff._scan.masks import RowMask, row_mask
+from tensordiff._tensor.boxes import Shape
+from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.tensor import Tensor
+
+
+class Subject(NamedTuple):
+    """Two tensors of one shape, whose values are to be judged."""
+
+    pair: Pair
+    expected: Tensor
+    actual: Tensor
+    bounds: Bounds  # the element tolerance
+    are_logits: bool
+    are_log_probs: bool = False  # one for each token
+    is_gated: bool = False  # --max-kl or --min-top1 takes the place of the tolerance
+
+
+class Setting(NamedTuple):
+    """What holds for the whole run."""
+
+    options: Options
+    ordered: bool
+    mask: Array | None
+    baseline: Baseline | None
+    tokens: Tokens
+    is_trial: bool = False  # of pairs that --align has only proposed, so a failure may mean nothing
+    replay: Replay | None = None
+    actual_is_torch: bool = False
+
+    def mask_of(self, subject: Subject) -> RowMask | None:
+        return row_mask(self.mask, subject.pair.key, subject.expected.shape)
+
+    def unmasked_share(self, subject: Subject, tally: Tally) -> float:
+        """Padding is left out only where the tensors differ."""
+        mask = None if tally.equal else self.mask_of(subject)
+        return 1.0 if mask is None else float(mask.aligned.mean())
+
+
+class Verdict(NamedTuple):
+    """On the values alone; shape and dtype are judged apart."""
+
+    passes: bool
+    tolerance: Tolerance | None = None  # where elements were judged
+    drift: Drift | None = None
+    quantization: Quantization | None = None
+    norm_limits: NormLimits | None = None
+    findings: tuple[Finding, ...] = ()
+    share: float = 1.0  # of the elements that had a say; a mask leaves out the rest
+    can_diverge: bool = True  # whether a failure marks a place where a trace goes wrong
+    # How closely a cause must explain the difference, if not to the element tolerance.
+    cause_bounds: Bounds | None = None
+    by_token: Array | None = None  # two rows: positions, and the error from each to the next
+
+
+class Criterion(ABC):
+    """One is made for each run. It gets its subjects in the order of the report."""
+
+    def __init__(self, setting: Setting) -> None:
+        self.setting = setting
+
+    @abstractmethod
+    def takes(self, subject: Subject) -> bool:
+        """Decided before any value is read."""
+
+    def prepare(self, subjects: Sequence[Subject]) -> None:
+        """Shown all that it took, before the scan."""
+        return
+
+    def bounds(self, subject: Subject) -> Bounds:
+        """By which the elements are tallied."""
+        return subject.bounds
+
+    def axes(self, subject: Subject) -> Shape | None:
+        """The order of axes in which its measurements want the tensors, if not their own."""
+        return None
+
+    def needs(self, subject: Subject) -> tuple[Maker, ...]:
+        """The measurements that it needs beside the tally."""
+        return ()
+
+    @abstractmethod
+    def verdict(self, subject: Subject, measured: Measured) -> Verdict: ...
+
+    def notices(self) -> Sequence[Notice]:
+        """Asked for after the last verdict."""
+        return ()

@@ -1,0 +1,165 @@
+"""Adds findings and means to the cases that need them."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from tensordiff._explain import relatives
+from tensordiff._explain.diagnose import diagnose
+from tensordiff._explain.evidence import Evidence
+from tensordiff._explain.suspect import Suspect
+from tensordiff._model.dump import Fault
+from tensordiff._model.pair import SIDES
+from tensordiff._model.results import Finding
+from tensordiff._scan.jobs import Job, Workers, job_on
+from tensordiff._scan.log_probs import is_named_like_log_probs
+from tensordiff._scan.profile import Spreads
+from tensordiff._scan.scan import scan
+from tensordiff._scan.task import Task
+from tensordiff._tensor.tensor import Tensor
+
+from .case import Case
+from .criteria.elements import bounds_for
+from .judge import Judged
+
+_Findings = dict[str, Finding]  # by key
+_REARRANGED = ("transposed", "permuted", "flipped", "packing")
+
+
+def _suspect(case: Case, evidence: tuple[Evidence, ...] = ()) -> Suspect | None:
+    pair = case.pair
+    if (tensors := pair.tensors) is None or case.error or pair.has_fingerprint:
+        return None
+    expected, actual = tensors
+    bounds = case.verdict and case.verdict.cause_bounds
+    bounds = bounds or bounds_for(expected.element_type, actual.element_type, pair.policy)
+    figures = case.verdict and case.verdict.quantization
+    is_quantized = bool(figures and figures.error is not None)
+    is_named_so = is_named_like_log_probs(pair.key) and len(expected.shape) > 0
+    return Suspect(
+        expected,
+        actual,
+        bounds,
+        case.tally,
+        pair.rank_maps,
+        evidence,
+        is_quantized,
+        are_distributions=case.logits is not None or (is_named_so and not case.log_probs),
+    )
+
+
+def diagnosed(
+    judged: Iterable[Judged], workers: Workers, only_divergence: bool, codes_are_raw: bool
+) -> list[Case]:
+    """All the cases. Each that fails is diagnosed while the scan of the later ones goes on."""
+    cases: list[Case] = []
+    waiting: deque[Case] = deque()
+
+    def jobs() -> Iterator[Job[list[Finding]]]:
+        is_downstream = False  # and so only an echo of the first divergence
+        for case, evidence in judged:
+            cases.append(case)
+            is_wanted = (case.failed or case.has_diverged) and not (
+                only_divergence and is_downstream
+            )
+            is_downstream |= case.has_diverged
+            is_wanted &= not (codes_are_raw and _holds_codes(case))
+            is_wanted &= not (case.verdict and case.verdict.findings)  # its criterion has said why
+            if is_wanted and (suspect := _suspect(case, evidence)):
+                waiting.append(case)
+                yield job_on((suspect.expected, suspect.actual), diagnose, suspect)
+
+    for findings in workers.map(jobs()):
+        case = waiting.popleft()
+        if isinstance(findings, Fault):
+            continue  # a finding never changes a verdict, and nor does the lack of one
+        transforms = (transform for item in case.pair.items for transform in item.transforms)
+        if any(transform.changes_layout for transform in transforms):
+            findings = [replace(finding, rule=None) for finding in findings]
+        case.findings += tuple(findings)
+    return cases
+
+
+def _holds_codes(case: Case) -> bool:
+    """Without their scales, they would look scaled or worse."""
+    types = [tensor.element_type for tensor in case.pair.tensors or ()]
+    return len(set(types)) > 1 and any(kind.bits <= 8 or not kind.inexact for kind in types)
+
+
+def add_relatives(chosen: Sequence[Case], cases: Sequence[Case], workers: Workers) -> None:
+    """Swaps, ties and rescalings of the `chosen` cases; their relatives are sought among all."""
+    by_key = {case.pair.key: case for case in chosen if case.status not in ("equal", "close")}
+    failing = _suspects(case for case in by_key.values() if "values" in case.reasons)
+    jobs = [
+        *_swap_jobs(failing, by_key, cases),
+        *_tie_jobs(chosen, cases),
+        *_rescaling_jobs(failing, by_key),
+    ]
+    for result in workers.map(jobs):
+        for key, finding in () if isinstance(result, Fault) else result.items():
+            earlier = by_key[key].findings
+            if finding.kind == "block_scaled":  # it tells more than what one tensor showed
+                earlier = tuple(found for found in earlier if found.kind in ("rank", "nonfinite"))
+            by_key[key].findings = (*earlier, finding)
+
+
+def _swap_jobs(
+    failing: dict[str, Suspect], by_key: dict[str, Case], cases: Sequence[Case]
+) -> Iterator[Job[_Findings]]:
+    far = {
+        key: suspect
+        for key, suspect in failing.items()
+        if suspect.is_far and not any(f.kind in _REARRANGED for f in by_key[key].findings)
+    }
+    for key, candidates in relatives.swap_candidates(far, _suspects(cases)).items() if far else ():
+        yield job_on([far[key].actual], relatives.swapped, key, far[key], candidates)
+
+
+def _rescaling_jobs(
+    failing: dict[str, Suspect], by_key: dict[str, Case]
+) -> Iterator[Job[_Findings]]:
+    """Only where a matrix has shown that its channels have factors of their own."""
+    kinds = {finding.kind for key in failing for finding in by_key[key].findings}
+    if "block_scaled" in kinds and len(failing) > 1:
+        yield job_on([suspect.actual for suspect in failing.values()], relatives.rescaled, failing)
+
+
+def _suspects(cases: Iterable[Case]) -> dict[str, Suspect]:
+    suspects = {case.pair.key: _suspect(case) for case in cases if case.tally}
+    return {key: suspect for key, suspect in suspects.items() if suspect}
+
+
+def _tie_jobs(chosen: Sequence[Case], cases: Sequence[Case]) -> Iterator[Job[_Findings]]:
+    for side, lone in zip(SIDES, ("missing", "unexpected"), strict=True):
+        orphans = _matrices([case for case in chosen if case.status == lone], side)
+        if orphans:
+            paired = _matrices([case for case in cases if len(case.pair.items) == 2], side)
+            for kind in orphans.keys() & paired.keys():
+                tensors = orphans[kind].values()
+                yield job_on(tensors, relatives.tied, orphans[kind], paired[kind], side)
+
+
+def _matrices(cases: Sequence[Case], side: str) -> dict[object, dict[str, Tensor]]:
+    groups: dict[object, dict[str, Tensor]] = {}
+    for case in cases:
+        leaf = getattr(case.pair, side).leaf
+        if isinstance(leaf, Tensor) and len(leaf.shape) >= 2:
+            groups.setdefault((leaf.shape, leaf.dtype), {})[case.pair.key] = leaf
+    return groups
+
+
+def add_means(cases: Sequence[Case], workers: Workers) -> None:
+    """Pairs of unlike shape get no statistics, so each side gets its mean."""
+    unlike = [case for case in cases if "shape" in case.reasons]
+    tensors = [tensor for case in unlike for tensor in case.pair.tensors or ()]
+    numeric = [tensor for tensor in tensors if tensor.element_type.numeric]
+    outcomes = scan([Task((tensor,), makers=(Spreads,)) for tensor in numeric], workers)
+    means: dict[Tensor, float] = {}
+    for tensor, outcome in zip(numeric, outcomes, strict=True):
+        if not isinstance(outcome, Fault) and (spread := outcome.needed(Spreads).sides[0]).finite:
+            means[tensor] = spread.mean
+    for case in unlike:
+        if both := case.pair.tensors:
+            case.means = means.get(both[0]), means.get(both[1])

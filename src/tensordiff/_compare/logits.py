@@ -1,0 +1,116 @@
+"""Finds the pairs that are logits or log-probabilities, and spells their tokens for the report."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from tensordiff._base import keys
+from tensordiff._base.errors import TensorDiffError, cause_of, require
+from tensordiff._model.pair import Pair
+from tensordiff._model.results import Logits, Prediction, Token
+from tensordiff._options.options import ReadingLogits
+from tensordiff._scan.chunk import Maker, Measured
+from tensordiff._scan.jobs import attempt
+from tensordiff._scan.log_probs import LogProbSums, are_per_token, is_named_like_log_probs
+from tensordiff._scan.logits import LARGEST_VOCABULARY, LogitSums
+from tensordiff._scan.masks import row_mask
+from tensordiff._storage.inputs import Inputs
+from tensordiff._storage.text_files import read_text
+from tensordiff._tensor.boxes import Shape
+from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.tensor import Tensor
+
+_ENDINGS = ("logits", "lm_head.output")
+
+
+def _decoder(path: str, inputs: Inputs) -> Callable[[int], str]:
+    tokenizers = require("tokenizers", "tokenizer")
+    text = read_text(os.path.join(path, "tokenizer.json") if os.path.isdir(path) else path, inputs)
+    try:
+        tokenizer = tokenizers.Tokenizer.from_str(text)
+        if not hasattr(tokenizer, "decode"):  # from tokenizers 1.0 on, only a compiled one decodes
+            tokenizer = tokenizer.compile()
+    except Exception as error:  # the library raises nothing narrower
+        raise TensorDiffError(f"{path}: not a tokenizer.json: {cause_of(error)}") from None
+    return lambda token: str(tokenizer.decode([token], skip_special_tokens=False))
+
+
+def _could_be_logits(tensor: Tensor) -> bool:
+    is_float = tensor.element_type.kind == "float"
+    return is_float and bool(tensor.shape) and 2 <= tensor.shape[-1] <= LARGEST_VOCABULARY
+
+
+class Treatment(NamedTuple):
+    as_logits: bool = False
+    as_log_probs: bool = False
+    is_gated: bool = False
+
+
+_AS_VALUES = Treatment()
+
+
+def _is_per_token(pair: Pair) -> bool:
+    tensors = pair.tensors or ()
+    are_floats = all(t.element_type.kind == "float" and t.size and t.shape for t in tensors)
+    return bool(tensors) and are_floats and attempt(are_per_token, pair.key, *tensors) is True
+
+
+class LogitsReporter:
+    def __init__(
+        self, options: ReadingLogits, pairs: Sequence[Pair], mask: Array | None, inputs: Inputs
+    ) -> None:
+        self._options, self._top_k, self._mask = options, options.top_k, mask
+        self._decode = _decoder(options.tokenizer, inputs) if options.tokenizer else None
+        named = [pair for pair in pairs if pair.key.endswith(_ENDINGS)]
+        for glob in options.logits:
+            found = [pair for pair in pairs if any(keys.matches(glob, name) for name in pair.names)]
+            if not found:
+                raise TensorDiffError(f"--logits {glob} matches no key")
+            named += found
+        self._named = {pair.key for pair in named}
+        by_name = [
+            pair for pair in pairs if "log" in pair.key and is_named_like_log_probs(pair.key)
+        ]
+        if options.gated and not named:
+            self._named = {pair.key for pair in by_name}
+        self._candidates = self._named | {pair.key for pair in by_name}
+        usable = (pair for pair in (*named, *by_name) if pair.key in self._named)
+        if options.gated and not any(not p.tensors or self.treatment(p).is_gated for p in usable):
+            raise TensorDiffError(
+                "--min-top1 and --max-kl found no logits; name them with --logits"
+            )
+
+    def treatment(self, pair: Pair) -> Treatment:
+        if pair.key not in self._candidates or not pair.tensors:
+            return _AS_VALUES
+        is_named = pair.key in self._named
+        if not pair.key.endswith(_ENDINGS) and _is_per_token(pair):
+            return Treatment(
+                as_log_probs=True, is_gated=is_named and self._options.max_kl is not None
+            )
+        if is_named and all(tensor.size and _could_be_logits(tensor) for tensor in pair.tensors):
+            return Treatment(as_logits=True, is_gated=self._options.gated)
+        return _AS_VALUES
+
+    def per_token_maker(self, key: str, shape: Shape) -> Maker:
+        return partial(LogProbSums, row_mask(self._mask, key, (*shape, 1)))
+
+    def maker(self, key: str, shape: Shape) -> Maker:
+        return partial(LogitSums, min(self._top_k, shape[-1]), row_mask(self._mask, key, shape))
+
+    def figures(self, measured: Measured) -> Logits:
+        found = measured.needed(LogitSums).figures
+        return replace(found, last=self._spelled(found.last), worst=self._spelled(found.worst))
+
+    def _spelled(self, prediction: Prediction) -> Prediction:
+        if (decode := self._decode) is None:
+            return prediction
+        columns = (
+            tuple(Token(token.id, token.probability, decode(token.id)) for token in column)
+            for column in prediction.columns
+        )
+        return Prediction(prediction.position, prediction.kl, *columns)

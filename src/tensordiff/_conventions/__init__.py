@@ -1,0 +1,1 @@
+"""Other projects' names and layouts, as tables."""

@@ -1,1 +1,0 @@
-"""Types that every other layer shares."""

@@ -1,1 +1,0 @@
-"""Plans the work of a command and runs it on threads or a cluster."""

@@ -1,0 +1,1 @@
+"""How the tensors of a training run move, and which moves are anomalies."""

@@ -1,0 +1,1 @@
+"""The data that flows through a command: dumps, items, pairs and results."""

@@ -1,0 +1,164 @@
+"""What a file or folder holds, once its readers have run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from tensordiff._outcome.notices import Notice
+from tensordiff._tensor.source import Source
+from tensordiff._tensor.tensor import Tensor
+
+from .calls import Call
+
+
+class Symbol(str):
+    """An object known only by its description, such as `torch.float32` or an enum member."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class Fault(NamedTuple):
+    """Stands where something could not be read, so that it is reported and never dropped."""
+
+    cause: str
+    covers: str | None = None  # accepted from plugins, and without effect
+
+
+class Annotated(NamedTuple):
+    """An object's data, and the attributes that describe it: its class, a module's settings."""
+
+    data: Any
+    attributes: dict[Any, Any]
+    label: str
+
+
+# A list holds plain values only, and a dict is empty.
+PlainValue: TypeAlias = (
+    bool | int | float | complex | str | bytes | list[Any] | dict[Any, Any] | None
+)
+Leaf: TypeAlias = Tensor | Fault | PlainValue
+
+
+class Transform(NamedTuple):
+    """One thing that was done to an item on its way to the comparison."""
+
+    kind: Literal["rule", "ranks", "concat", "renamed", "inferred axes", "part", "required"]
+    text: str
+
+    @property
+    def changes_layout(self) -> bool:
+        """A rule of the user's would replace this step, not follow it."""
+        return self.kind in ("rule", "inferred axes", "part", "required")
+
+
+class Item(NamedTuple):
+    """One leaf, and where it came from."""
+
+    key: str  # as the dump has it, before any renaming
+    leaf: Leaf
+    file: str | None
+    inner: str = ""  # the key counted from the start of its file's contents
+    owner: str | None = None  # for an attribute, the key of the object that it describes
+    transforms: tuple[Transform, ...] = ()
+    call: Call | None = None  # where a recording says which module it belongs to
+
+    @property
+    def error(self) -> str | None:
+        if isinstance(self.leaf, Fault):
+            return f"{self.file or self.key}: {self.leaf.cause}"
+        return None
+
+    def after(self, transform: Transform, leaf: Leaf) -> Item:
+        return self._replace(leaf=leaf, transforms=(*self.transforms, transform))
+
+
+@dataclass(frozen=True, slots=True)
+class UnreadableFile:
+    """A file of a folder that should hold tensors. Nobody knows their keys."""
+
+    key: str  # its path from the dump's folder
+    file: str
+    cause: str
+    covers: str  # the prefix that its keys would have had
+
+    @property
+    def item(self) -> Item:
+        return Item(self.key, Fault(self.cause), self.file)
+
+
+class Node(NamedTuple):
+    """An operator of a graph that says how some of a file's tensors belong together."""
+
+    operator: str
+    inputs: Sequence[str]
+    numbers: Mapping[str, int]  # its whole-number attributes
+
+
+class ReadFile(NamedTuple):
+    """A file that has given items."""
+
+    relative: str  # its path from the dump's folder
+    format: str
+    nodes: Sequence[Node] = ()
+
+
+class ForeignWeights(NamedTuple):
+    """A file or folder in a format that is recognised and not read. Only its bytes can pass."""
+
+    kind: str
+    sources: Mapping[str, Source]  # by their paths from it
+    as_unreadable: UnreadableFile  # what it is unless the other side has the same bytes
+
+
+class Link(NamedTuple):
+    """What a value of a replay was overwritten with."""
+
+    partner: str  # its key in the other run
+    unfed: int  # how many results went into it without being overwritten
+    fed: Tensor | Fault | None = None  # the partner in this value's layout, where that is another
+
+
+class Replay(NamedTuple):
+    links: Mapping[str, Link]
+    digest: str | None  # of the other run, where `fed` stands in for it
+
+
+@dataclass
+class Dump:
+    name: str
+    items: dict[str, Item] = field(default_factory=dict)
+    unreadable: dict[str, UnreadableFile] = field(default_factory=dict)
+    foreign: dict[str, ForeignWeights] = field(default_factory=dict)
+    # The files that hold no tensors, by relative path; None for one that cannot be opened.
+    side_files: dict[str, Source | None] = field(default_factory=dict)
+    notices: list[Notice] = field(default_factory=list)
+    files: dict[str, ReadFile] = field(default_factory=dict)  # by the name that items give
+    only_file: Source | None = None  # where a file was given, not a folder
+    raw_globs: set[str] = field(default_factory=set)  # those of --raw that matched something
+    ordered: bool = False  # the items are in the order in which they were made
+    unordered_files: set[str] = field(default_factory=set)  # their writer chose the keys' order
+    metadata: dict[str, str] = field(default_factory=dict)  # shown when it differs
+    branches: dict[str, str] = field(default_factory=dict)  # what kind of container a key is
+    roots: dict[str, Any] = field(default_factory=dict)  # each file's nested contents
+    is_per_rank: bool = False  # --consolidate would join some of its files
+    # After --consolidate: by key, each rank's copy; and what an export of the model would lack.
+    replicas: dict[str, dict[str, Leaf]] = field(default_factory=dict)
+    extras: dict[str, str] = field(default_factory=dict)
+    replay: Replay | None = None
+    # Of a torch recording: its model's commonest dtype under "", and the weights of any other.
+    weight_types: Mapping[str, str] = field(default_factory=dict)
+    # Raises if a remote file has changed. Local files are checked at every read.
+    recheck: Callable[[], None] | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.items or self.unreadable)
+
+    @property
+    def tensor_elements(self) -> int:
+        return sum(item.leaf.size for item in self.items.values() if isinstance(item.leaf, Tensor))

@@ -1,0 +1,60 @@
+"""The result of `peek`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
+from typing import Any
+
+from tensordiff._base.as_json import as_json
+from tensordiff._outcome.notices import Skipped
+
+from .results import SCHEMA_VERSION, Side
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    """One tensor's values. Range, mean and std cover the finite ones."""
+
+    min: float | None
+    max: float | None
+    mean: float | None
+    std: float | None
+    nan: int
+    inf: int
+    zeros: int
+    histogram: tuple[int, ...] = ()
+    crc32: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Listed:
+    side: Side
+    nbytes: int | None = None
+    stats: Profile | None = None
+    error: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = self.side.to_dict(unreadable=self.error is not None)
+        extras = {"nbytes": self.nbytes, "stats": as_json(self.stats), "error": self.error}
+        return fields | {name: value for name, value in extras.items() if value is not None}
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    name: str
+    entries: tuple[Listed, ...]
+    branches: Mapping[str, str]  # what kind of container a key's prefix is
+    unordered_files: Set[str]  # the order of their keys means nothing
+    metadata: Mapping[str, str]
+    skipped: tuple[Skipped, ...]
+    warnings: tuple[str, ...]
+    left_out: Mapping[str, int]
+
+    def to_dict(self) -> dict[str, Any]:
+        names = ("skipped", "warnings", "left_out", "metadata")
+        return {
+            "schema_version": SCHEMA_VERSION,
+            "entries": [entry.to_dict() for entry in self.entries],
+            **{name: as_json(getattr(self, name)) for name in names},
+        }

@@ -1,0 +1,73 @@
+"""A key with what each side holds under it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tensordiff._options.options import Policy
+from tensordiff._tensor.tensor import Tensor
+
+from .calls import Call
+from .dump import Item
+from .results import Finding
+
+SIDES = ("expected", "actual")
+
+
+class RankMap(NamedTuple):
+    """For a tensor joined from shards: which of `ranks` each element came from."""
+
+    side: str
+    ranks: tuple[str, ...]
+    numbers: Tensor
+
+
+class Pair(NamedTuple):
+    key: str
+    expected: Item | None
+    actual: Item | None
+    policy: Policy
+    notes: tuple[Finding, ...] = ()
+    has_own_tolerance: bool = False  # from a rule
+    may_be_rescaled: bool = False  # by a rule
+    # When present, each of these is judged in place of the pair, and the worst stands for all.
+    by_rank: tuple[tuple[str, Pair], ...] = ()
+    rank_maps: tuple[RankMap, ...] = ()
+    # How many of each side's stored elements it judges, where that is not simply its size.
+    stands_for: tuple[float, float] | None = None
+    is_required: bool = False  # a trace that lacks it has diverged there
+
+    picked: Tensor | None = None  # where tokens were lined up, the places of expected's elements
+
+    def as_required(self) -> Pair:
+        return self._replace(is_required=True, policy=self.policy._replace(allow_missing=False))
+
+    def call_of(self, item: Item) -> Call | None:
+        """As the recording has it, unless the key has been changed."""
+        return item.call if item.call and item.key.endswith(self.key) else Call.of_key(self.key)
+
+    @property
+    def call(self) -> Call | None:
+        return self.call_of(self.items[0])
+
+    @property
+    def items(self) -> list[Item]:
+        return [item for item in (self.expected, self.actual) if item]
+
+    @property
+    def has_fingerprint(self) -> bool:
+        tensors = self.tensors
+        return tensors is not None and (tensors[0].is_fingerprint or tensors[1].is_fingerprint)
+
+    @property
+    def names(self) -> set[str]:
+        return {self.key, *(item.key for item in self.items)}
+
+    @property
+    def tensors(self) -> tuple[Tensor, Tensor] | None:
+        if self.expected is None or self.actual is None:
+            return None
+        expected, actual = self.expected.leaf, self.actual.leaf
+        if isinstance(expected, Tensor) and isinstance(actual, Tensor):
+            return expected, actual
+        return None

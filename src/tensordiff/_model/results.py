@@ -1,0 +1,363 @@
+"""The result of a comparison or a listing: frozen data that formats nothing."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+from tensordiff._base.as_json import as_json
+from tensordiff._outcome.notices import Skipped, Suggestion
+
+SCHEMA_VERSION = 1
+
+Status = Literal["equal", "close", "different", "missing", "unexpected", "error"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+Index = tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Side:
+    """One side of an entry. A tensor has `dtype` and `shape`, a plain value has `value`."""
+
+    key: str
+    file: str | None
+    dtype: str | None = None
+    shape: Index | None = None
+    value: Any = None
+    encoding: str | None = None
+    transforms: tuple[str, ...] = ()
+    mean: float | None = None  # only where the shapes differ, so that there are no stats
+
+    def to_dict(self, unreadable: bool = False) -> dict[str, Any]:
+        fields: dict[str, Any] = {"key": self.key, "file": self.file}
+        if self.shape is not None:
+            fields |= {"dtype": self.dtype, "shape": list(self.shape)}
+        elif not unreadable:
+            fields["value"] = as_json(self.value)
+        if self.encoding:
+            fields["encoding"] = self.encoding
+        if self.transforms:
+            fields["transforms"] = list(self.transforms)
+        if self.mean is not None:
+            fields["mean"] = as_json(self.mean)
+        return fields
+
+
+@dataclass(frozen=True, slots=True)
+class Tolerance:
+    rtol: float
+    atol: float
+
+
+@dataclass(frozen=True, slots=True)
+class Element:
+    index: Index
+    expected: Any
+    actual: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    """Error figures cover the pairs that are finite on both sides; None when there are none."""
+
+    count: int
+    mismatched: int | None  # None where a fingerprint differs
+    expected_nan: int
+    actual_nan: int
+    expected_inf: int
+    actual_inf: int
+    worst: Element | None
+    first_mismatch: Element | None
+    max_abs: float | None = None
+    min_abs: float | None = None
+    mean_abs: float | None = None
+    std_abs: float | None = None
+    sum_abs: float | None = None
+    max_rel: float | None = None
+    mean_rel: float | None = None
+    rel_l2: float | None = None
+    cosine: float | None = None
+    expected_mean: float | None = None
+    actual_mean: float | None = None
+    passing_atol: float | None = None
+    nonfinite_mismatched: int = 0
+    estimated: bool = False  # `rel_l2` and `cosine` come from a fingerprint's sketch
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """A verified cause. `rule` is the TOML of a [[rule]] that accepts it, less its `match`."""
+
+    kind: str
+    text: str
+    rule: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    id: int
+    probability: float
+    text: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    """The likeliest and least likely tokens at one position."""
+
+    position: Index
+    kl: float
+    expected_top: tuple[Token, ...]
+    actual_top: tuple[Token, ...]
+    expected_bottom: tuple[Token, ...]
+    actual_bottom: tuple[Token, ...]
+
+    @property
+    def columns(self) -> tuple[tuple[Token, ...], ...]:
+        return self.expected_top, self.actual_top, self.expected_bottom, self.actual_bottom
+
+
+@dataclass(frozen=True, slots=True)
+class Logits:
+    positions: int
+    top_k: int
+    top1_agreement: float
+    topk_overlap: float
+    kl_mean: float
+    kl_max: float
+    last: Prediction
+    worst: Prediction
+
+
+@dataclass(frozen=True, slots=True)
+class LogProbs:
+    """Of actual - expected, and its exponential. `kl` estimates KL(expected || actual)."""
+
+    tokens: int
+    mean_diff: float
+    mean_abs: float
+    max_abs: float
+    ratio_mean: float
+    ratio_min: float
+    ratio_max: float
+    kl: float
+    kl_worst_sequence: float
+
+
+@dataclass(frozen=True, slots=True)
+class Drift:
+    """An entry of a trace: relative L2 errors of its rows, and the limits they were held to."""
+
+    error: float
+    worst_row: float
+    gain: float
+    limit: float
+    worst_row_limit: float
+    gain_limit: float
+    later_tokens: float = 0.0  # the error of the tokens past the cut where it rises most
+    later_tokens_limit: float | None = None
+    from_token: int | None = None  # where it fails, the first position that is off
+
+
+@dataclass(frozen=True, slots=True)
+class Quantization:
+    """Root mean square errors in the scheme's steps, and their limits. A plain cast has none."""
+
+    scheme: str
+    error: float | None = None
+    limit: float | None = None
+    worst_group: float | None = None
+    worst_group_limit: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class NormLimits:
+    max_rel_l2: float | None
+    min_cosine: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Histogram:
+    """Equal bins from `low` to `high`, one series of counts for each tensor."""
+
+    low: float
+    high: float
+    counts: tuple[tuple[int, ...], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Picture:
+    values: Histogram
+    errors: Histogram  # of log10 |actual - expected|, where that is not 0
+    heat: tuple[tuple[float, ...], ...]  # the largest error in each cell of the tensor as a matrix
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One key's result. `failed` is false for a one-sided key that is allowed."""
+
+    key: str
+    status: Status
+    failed: bool
+    expected: Side | None
+    actual: Side | None
+    reasons: tuple[str, ...] = ()
+    tolerance: Tolerance | None = None
+    stats: Stats | None = None
+    findings: tuple[Finding, ...] = ()
+    error: str | None = None
+    logits: Logits | None = None
+    trace: Drift | None = None
+    quantization: Quantization | None = None
+    norm_limits: NormLimits | None = None
+    _offers_tolerance: bool = False  # its error looks like rounding, and no fault would pass too
+    log_probs: LogProbs | None = None
+    parameter: str | None = None  # whose optimizer state this is
+    _by_token: tuple[tuple[int, float], ...] = ()  # the error from each position to the next
+
+    def _to_dict(self) -> dict[str, Any]:
+        fields: dict[str, Any] = {"key": self.key, "status": self.status, "failed": self.failed}
+        for name, side in (("expected", self.expected), ("actual", self.actual)):
+            fields[name] = side and side.to_dict(unreadable=self.error is not None)
+        for name in ("reasons", "tolerance", "stats", "logits", "trace", "findings", "error"):
+            fields[name] = as_json(getattr(self, name))
+        for name in ("quantization", "norm_limits", "log_probs", "parameter"):
+            if value := getattr(self, name):
+                fields[name] = as_json(value)
+        return fields
+
+
+@dataclass(frozen=True, slots=True)
+class Divergence:
+    """The first entry of a trace that fails. `module` is the one whose code produced it."""
+
+    key: str
+    module: str | None
+    input_ok: bool | None
+    last_good: str | None
+    downstream: int
+    actual_key: str | None = None
+    actual_module: str | None = None
+    unexposed: tuple[str, ...] = ()  # what only expected has, between `last_good` and `key`
+    findings: tuple[Finding, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    precision: str
+    ordered: bool
+    aligned: bool = False  # values on one side only are to be expected
+    replayed: bool = False  # each module was judged alone
+    upcast: bool = False  # and once more, with actual in float32
+
+
+@dataclass(frozen=True, slots=True)
+class Coverage:
+    """The share of each side's tensor elements whose values were judged."""
+
+    expected: float = 0.0
+    actual: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """A value of a JSON file. `absent` names the side that lacks its key."""
+
+    key: str
+    expected: Any
+    actual: Any
+    absent: Literal["expected", "actual"] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SideFile:
+    """A file that holds no tensors. `more_changes` counts those that are not listed."""
+
+    file: str
+    status: Literal["equal", "different", "missing", "unexpected", "unread"]
+    changes: tuple[Change, ...] = ()
+    more_changes: int = 0
+
+
+def _renderers() -> Any:
+    # They know of results, so they cannot be imported here by name.
+    return importlib.import_module("tensordiff._reports.inline")
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """`left_out` counts entries that were not compared, by reason. `trouble` means exit 2."""
+
+    expected: str
+    actual: str
+    entries: tuple[Entry, ...] = ()
+    skipped: tuple[Skipped, ...] = ()
+    suggestions: tuple[Suggestion, ...] = ()
+    warnings: tuple[str, ...] = ()
+    left_out: Mapping[str, int] = field(default_factory=dict)
+    structure_only: bool = False
+    trace: Trace | None = None
+    first_divergence: Divergence | None = None
+    trouble: str | None = None
+    _pictures: Mapping[str, Picture] = field(default_factory=dict)
+    coverage: Coverage = Coverage()
+    side_files: tuple[SideFile, ...] = ()
+    discrepancies: tuple[str, ...] = ()  # those of the warnings that --strict fails, in short
+    strict: bool = False
+    divergences: tuple[Divergence, ...] = ()  # every fault that stands alone
+    causes: tuple[str, ...] = ()  # what went wrong at a resume, from which the rest follows
+
+    @property
+    def fails_strictly(self) -> bool:
+        differs = self.discrepancies or any(file.status != "equal" for file in self.side_files)
+        return self.strict and bool(differs)
+
+    @property
+    def exit_code(self) -> int:
+        if self.trouble:
+            return 2
+        return int(self.fails_strictly or any(entry.failed for entry in self.entries))
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0
+
+    @property
+    def summary(self) -> dict[str, int]:
+        counts: dict[str, int] = dict.fromkeys(STATUSES, 0)
+        for entry in self.entries:
+            counts[entry.status] += 1
+        return counts
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        names = (
+            *("skipped", "suggestions", "first_divergence", "trace"),
+            *("warnings", "left_out", "structure_only", "trouble"),
+            *("coverage", "side_files", "discrepancies", "strict", "divergences", "causes"),
+        )
+        return {
+            "schema_version": SCHEMA_VERSION,
+            "ok": self.ok,
+            "expected": self.expected,
+            "actual": self.actual,
+            "summary": self.summary,
+            "entries": [entry._to_dict() for entry in self.entries],
+            **{name: as_json(getattr(self, name)) for name in names},
+        }
+
+    def __bool__(self) -> bool:
+        # `assert compare(...)` must not pass just because a report exists.
+        return self.ok
+
+    def __str__(self) -> str:
+        """What the terminal shows."""
+        return _renderers().as_text(self)
+
+    def _repr_html_(self) -> str:
+        return _renderers().for_a_notebook(self)
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{count} {status}" for status, count in self.summary.items() if count)
+        return f"<Report ok={self.ok}: {counts or 'no entries'}>"

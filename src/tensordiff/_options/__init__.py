@@ -1,0 +1,1 @@
+"""What the user asked for, by flags, keywords or a config file."""

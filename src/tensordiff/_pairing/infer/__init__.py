@@ -1,0 +1,1 @@
+"""--auto-pair: pairs leftover keys by known layouts, inferred renames and content."""

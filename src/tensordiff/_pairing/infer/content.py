@@ -1,0 +1,186 @@
+"""Proposes pairs from small samples of the values. The full comparison judges them."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensordiff._base.errors import FormatError
+from tensordiff._model.dump import Item
+from tensordiff._pairing.members import Members
+from tensordiff._tensor import views
+from tensordiff._tensor.boxes import Box, Shape, whole
+from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.tensor import Tensor
+
+NEAR = 0.25  # relative L2 distance of samples; 4-bit quantization is at about 0.1
+MARGIN = 3.0  # the runner-up must be this many times as far
+_PATCH = 64
+_READ_WHOLE = 1 << 14
+_NEAREST = 4
+_DISTANCES_AT_ONCE = 1 << 20
+_PLACES = (0.0, 0.29, 0.61, 0.97)
+
+
+def tensors_in(members: Members) -> dict[str, Tensor]:
+    return {
+        key: member.leaf
+        for key, member in members.items()
+        if isinstance(member, Item) and isinstance(member.leaf, Tensor)
+    }
+
+
+@lru_cache(maxsize=256)
+def _patches(shape: Shape) -> list[Box]:
+    if math.prod(shape) <= 4 * _PATCH:
+        return [whole(shape)]
+    extents = list(shape)
+    while math.prod(extents) > _PATCH:
+        extents[extents.index(max(extents))] //= 2
+    room = [n - extent for n, extent in zip(shape, extents, strict=True)]
+    return [Box(tuple(int(n * place) for n in room), tuple(extents)) for place in _PLACES]
+
+
+def sample(tensor: Tensor, axes: Shape | None = None) -> Array | None:
+    """Up to 256 values from a few small boxes along the diagonal; None if there are none.
+
+    With `axes`, of the tensor with its axes in that order.
+    """
+    if not tensor.element_type.numeric or not tensor.size:
+        return None
+    try:
+        if tensor.size <= _READ_WHOLE:
+            array = tensor.read(0, tensor.size).reshape(tensor.shape)
+            array = np.atleast_1d(array if axes is None else array.transpose(axes))
+            patches = [array[box.slices] for box in _patches(array.shape)]
+        else:
+            turned = tensor if axes is None else views.permute(tensor, axes)
+            patches = [turned.read_box(*box) for box in _patches(turned.shape)]
+    except FormatError:
+        return None  # the comparison will report it
+    with np.errstate(all="ignore"):
+        values = tensor.element_type.decode(np.concatenate(patches, axis=None)).real
+        values = values.astype(np.float64)
+    return values if np.abs(values).max() < 1e100 else np.nan_to_num(values).clip(-1e100, 1e100)
+
+
+@lru_cache(maxsize=256)
+def orientations(shape: Shape) -> list[Shape]:
+    """Orders of the axes to try, the stored one first."""
+    axes = range(len(shape))
+    if len(shape) > 4:
+        return [tuple(axes), (*axes[:-2], axes[-1], axes[-2])]
+    # Moving only axes of one element gives nothing new.
+    distinct: dict[Any, Shape] = {}
+    for order in itertools.permutations(axes):
+        moved = tuple(shape[axis] for axis in order), tuple(a for a in order if shape[a] > 1)
+        distinct.setdefault(moved, order)
+    return list(distinct.values())
+
+
+class Match(NamedTuple):
+    distance: float
+    expected: str
+    actual: str
+    axes: Shape
+
+
+def _near_matches(
+    expected: Mapping[str, Tensor], actual: Mapping[str, Tensor], turning: bool = True
+) -> list[Match]:
+    """For each actual tensor and orientation, its few nearest of the same shape."""
+    wanted = {tuple(sorted(leaf.shape)) for leaf in actual.values()}
+    groups: dict[Shape, dict[str, Array]] = {}
+    for key, leaf in expected.items():
+        if tuple(sorted(leaf.shape)) in wanted and (values := sample(leaf)) is not None:
+            groups.setdefault(leaf.shape, {})[key] = values
+    tables = {shape: _Table(samples) for shape, samples in groups.items()}
+    matches: list[Match] = []
+    for key, leaf in actual.items():
+        for axes in orientations(leaf.shape)[: None if turning else 1]:
+            table = tables.get(tuple(leaf.shape[axis] for axis in axes))
+            if table and (values := sample(leaf, axes)) is not None:
+                matches += table.ask(key, axes, values)
+    for table in tables.values():
+        matches += table.answer()
+    return sorted(matches, key=lambda match: match.distance)
+
+
+def nearest(expected: Mapping[str, Tensor], actual: Mapping[str, Tensor]) -> dict[str, list[str]]:
+    """For each actual tensor, the few expected ones of its shape that it resembles, as it lies."""
+    found: dict[str, list[str]] = {}
+    for match in _near_matches(expected, actual, turning=False):
+        found.setdefault(match.actual, []).append(match.expected)
+    return found
+
+
+class _Table:
+    """The samples of the expected tensors of one shape. It is searched for many at a time."""
+
+    def __init__(self, samples: dict[str, Array]) -> None:
+        self._names, self._rows = list(samples), np.stack(list(samples.values()))
+        self._energies = (self._rows**2).sum(axis=1) + 1e-200
+        # A handful of values can be near by chance.
+        self._farthest = NEAR * MARGIN if self._rows.shape[1] >= 16 else 1e-2
+        self._asked: list[tuple[str, Shape, Array]] = []
+
+    def ask(self, key: str, axes: Shape, values: Array) -> Iterator[Match]:
+        self._asked.append((key, axes, values))
+        if len(self._asked) * len(self._names) >= _DISTANCES_AT_ONCE or len(self._asked) >= 1024:
+            yield from self.answer()
+
+    def answer(self) -> Iterator[Match]:
+        asked, self._asked = self._asked, []
+        if not asked:
+            return
+        samples = np.stack([values for _, _, values in asked])
+        # |e - a|² / |e|² - 1, by one matrix product. Rounding makes it rough where it is small.
+        rough = (-2 * samples) @ self._rows.T
+        rough += (samples**2).sum(axis=1, keepdims=True)
+        with np.errstate(over="ignore"):
+            rough /= self._energies
+        rough[:, self._energies <= 1e-200] -= 1  # zeros are at no distance from zeros
+        for (key, axes, values), row in zip(asked, rough, strict=True):
+            near = np.flatnonzero(row <= self._farthest**2 - 1 + 1e-9)
+            if len(near) > _NEAREST:
+                near = near[row[near] <= np.partition(row[near], _NEAREST)[_NEAREST]]
+            for at in near[np.argsort(row[near], kind="stable")][:_NEAREST].tolist():
+                distance = math.sqrt(((self._rows[at] - values) ** 2).sum() / self._energies[at])
+                if distance <= self._farthest:
+                    yield Match(distance, self._names[at], key, axes)
+
+
+def pair_by_content(expected: Members, actual: Members) -> tuple[list[Match], dict[str, list[str]]]:
+    """The clear matches; and for each key left in doubt, those on the other side it resembles."""
+    by_expected: dict[str, dict[str, Match]] = {}
+    by_actual: dict[str, dict[str, Match]] = {}
+    for match in _near_matches(tensors_in(expected), tensors_in(actual)):
+        by_expected.setdefault(match.expected, {}).setdefault(match.actual, match)
+        by_actual.setdefault(match.actual, {}).setdefault(match.expected, match)
+
+    def contenders(matches: dict[str, Match]) -> list[str]:
+        best = next(iter(matches.values())).distance
+        return [
+            key for key, m in matches.items() if best <= NEAR and m.distance <= MARGIN * best + 1e-7
+        ]
+
+    rivals = {
+        key: contenders(found) for side in (by_expected, by_actual) for key, found in side.items()
+    }
+    clear = [
+        by_actual[key][rivals[key][0]]
+        for key in by_actual
+        if len(rivals[key]) == 1 and rivals[rivals[key][0]] == [key]
+    ]
+    paired = {key for match in clear for key in (match.expected, match.actual)}
+    doubts = {
+        key: [r for r in found if r not in paired]
+        for key, found in rivals.items()
+        if key not in paired
+    }
+    return clear, {key: found for key, found in doubts.items() if found}

@@ -1,0 +1,95 @@
+"""Gives each match the policy, layout and joins of the rules that name it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensordiff._base.errors import TensorDiffError
+from tensordiff._base.glob_index import GlobIndex
+from tensordiff._base.phrases import some
+from tensordiff._model.dump import Item
+from tensordiff._model.pair import SIDES, Pair
+from tensordiff._options.config import Rule
+from tensordiff._outcome.notices import Discrepancy, LeftOut, Notice, Staged
+
+from .members import Match, Sides
+from .request import Request, idle
+from .rules.layout import layout_of
+from .shards.assemble import SHARD_FIELDS, assemble
+
+
+class _RuleBook:
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self._rules = rules
+        self._numbers = [number for number, rule in enumerate(rules) for _ in rule.globs]
+        self._index = GlobIndex([glob for rule in rules for glob in rule.globs])
+
+    def matching(self, names: set[str]) -> list[Rule]:
+        numbers = dict.fromkeys(self._numbers[at] for at in self._index.matching(names))
+        return [self._rules[number] for number in numbers]
+
+
+def apply_rules(matches: list[Match], sides: Sides, request: Request) -> Staged[list[Pair]]:
+    book, usual_policy = _RuleBook(request.rules), request.options.policy
+    pairs, ignored, used = [], 0, set[str]()
+    uneven: dict[tuple[int, int], list[str]] = {}
+    for match in matches:
+        key, expected, actual = match
+        notes = (sides.notes[key],) if key in sides.notes else ()
+        rules = book.matching(match.names) if request.rules else []
+        if not rules and isinstance(expected, _AS_IT_IS) and isinstance(actual, _AS_IT_IS):
+            pairs.append(Pair(key, expected, actual, usual_policy, notes))
+            continue
+        used.update(rule.place for rule in rules)
+        fields: dict[str, Any] = {}
+        policy = usual_policy
+        for rule in rules:
+            fields |= rule.fields
+            policy = policy.overruled(rule.fields)
+        if fields.get("ignore"):
+            ignored += 1
+            continue
+        has_own_tolerance = bool(_TOLERANCES & fields.keys() or fields.get("exact"))
+        pair, fits, copies = assemble(
+            match,
+            Pair(key, None, None, policy, notes, has_own_tolerance, fields.get("rescaled", False)),
+            [layout_of(rules, side) for side in SIDES],
+            {name: fields[name] for name in SHARD_FIELDS if name in fields},
+        )
+        if sides.may_lack_rank_0 and not fits:
+            raise TensorDiffError(
+                f"a gap in the ranks: without rank 0, the pieces of {key} do not add up"
+            )
+        if min(copies) < max(copies) and (min(copies) > 1 or _is_on_one_rank(match)):
+            uneven.setdefault(copies, []).append(key)
+        pairs.append(pair)
+    notices: list[Notice] = [LeftOut("ignored by a rule", ignored)] if ignored else []
+    for (ours, theirs), names in uneven.items():
+        label = f"{ours} replicas against {theirs}"
+        notices.append(Discrepancy(f"{label}, each checked: {some(names)}", label=label))
+    return Staged(pairs, notices + _idle_rules(request.rules, used, book, sides))
+
+
+_TOLERANCES = {"rtol", "atol", "max_rel_l2", "min_cosine"}
+_AS_IT_IS = (Item, type(None))
+
+
+def _is_on_one_rank(match: Match) -> bool:
+    """Replicas against a side without ranks are as they should be."""
+    items = (side for side in (match.expected, match.actual) if isinstance(side, Item))
+    return any(step.kind == "ranks" for item in items for step in item.transforms)
+
+
+def _idle_rules(
+    rules: Sequence[Rule], used: set[str], book: _RuleBook, sides: Sides
+) -> list[Notice]:
+    """A rule for keys that are not selected is not idle. Renames and concats report their own."""
+    places = [
+        rule.place for rule in rules if not {"rename", "concat", "stack"} & rule.fields.keys()
+    ]
+    if not used.issuperset(places):
+        for members in (sides.expected, sides.actual):
+            for key, member in members.items():
+                used.update(rule.place for rule in book.matching({key, member.key}))
+    return list(idle(places, used))

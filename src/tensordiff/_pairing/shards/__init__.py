@@ -1,0 +1,1 @@
+"""Gathers the pieces that ranks hold, and makes whole tensors of them."""

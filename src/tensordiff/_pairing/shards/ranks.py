@@ -1,0 +1,184 @@
+"""Finds the ranks in a dump's paths, and gathers each key's pieces."""
+
+from __future__ import annotations
+
+import itertools
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from tensordiff._base import keys
+from tensordiff._base.errors import TensorDiffError
+from tensordiff._base.phrases import some
+from tensordiff._model.dump import Item, Transform, UnreadableFile
+from tensordiff._outcome.notices import Caution, Discrepancy, LooksSharded, Staged
+from tensordiff._pairing.members import Member, Members, Pieces, Sides, first_item
+from tensordiff._pairing.request import Request
+
+
+def gather_shards(sides: Sides, request: Request) -> Staged[Sides]:
+    globs = request.options.shards
+    if not globs:
+        return Staged(sides)
+    expected = _gather(request.expected.name, sides.expected, globs)
+    actual = _gather(request.actual.name, sides.actual, globs)
+    for glob in globs:
+        if glob not in expected.globs | actual.globs:
+            raise TensorDiffError(f"--shards {glob} matches no folder or file name")
+    sides = replace(
+        sides,
+        expected=expected.members,
+        actual=actual.members,
+        may_lack_rank_0=expected.from_one or actual.from_one,
+    )
+    return Staged(sides, expected.cautions + actual.cautions)
+
+
+def _path_length(item: Item) -> int:
+    """How many leading parts of the key come from the file's path. In memory, any may."""
+    inside = item.inner.count("/") + 1 if item.inner and item.file else 0
+    return item.key.count("/") + 1 - inside
+
+
+def _rank_parts(item: Item, parts: list[str], globs: Sequence[str]) -> dict[int, str]:
+    """The glob that each rank part matches, by the part's place. A file may keep its suffix."""
+    filename, found = posixpath.basename(item.file or ""), {}
+    for place, part in enumerate(parts[: _path_length(item)]):
+        names = (part, filename) if filename.startswith(f"{part}.") else (part,)
+        for glob in globs:
+            if any(keys.matches(glob, name) for name in names):
+                found[place] = glob
+    if len(found) > 1:
+        found.pop(len(parts) - 1, None)  # something must be left to name the tensor
+    return found
+
+
+class _Gathered(NamedTuple):
+    members: Members
+    globs: set[str]  # those that matched
+    from_one: bool  # the numbering starts at 1, so rank 0 may be lost
+    cautions: list[Caution]
+
+
+def _gather(name: str, members: Members, globs: Sequence[str]) -> _Gathered:
+    groups: dict[str, list[tuple[str, Item]]] = {}
+    unreadable: Members = {}
+    shown: dict[str, str] = {}
+    labels, used = set(), set[str]()
+    for member in members.values():
+        path = member.covers if isinstance(member, UnreadableFile) else member.key
+        item, parts = first_item(member), path.split("/")
+        found = _rank_parts(item, parts, globs)
+        label = "/".join(parts[place] for place in found)
+        key = "/".join(part for place, part in enumerate(parts) if place not in found)
+        labels.add(label)
+        used.update(found.values())
+        if isinstance(member, UnreadableFile):
+            unreadable[member.key] = replace(member, covers=key)
+            continue
+        key = key or keys.BARE_KEY
+        groups.setdefault(key, []).append((label, item))
+        shown[key] = "/".join(found.get(place, part) for place, part in enumerate(parts))
+    ranks = sorted(labels - {""}, key=keys.natural)
+    axes, from_one = _check_numbering(name, ranks)
+    gathered = {key: _gathered(shown[key], group) for key, group in groups.items()}
+    holders = {key: {label for label, _ in group} for key, group in groups.items() if group[0][0]}
+    cautions: list[Caution] = []
+    if partial := _lacked_by_a_peer(holders, ranks, axes):
+        text = f"on some ranks but not on all: {some(partial)}"
+        cautions.append(Discrepancy(text, (name,), label="a rank lacks keys"))
+    if from_one:
+        text = f"the ranks start at {ranks[0]}; there is no rank 0"
+        cautions.append(Discrepancy(text, (name,), label="no rank 0"))
+    return _Gathered(gathered | unreadable, used, from_one, cautions)
+
+
+def _lacked_by_a_peer(holders: dict[str, set[str]], ranks: list[str], axes: int) -> list[str]:
+    """The keys that a rank lacks although ranks like it have them."""
+    if axes == 1:  # pipeline stages share no key; ranks that share some should share all
+        is_shared = any(len(held) > 1 for held in holders.values())
+        return [key for key, held in holders.items() if is_shared and len(held) < len(ranks)]
+    by_rank: dict[str, set[str]] = {}
+    for key, held in holders.items():
+        for rank in held:
+            by_rank.setdefault(rank, set()).add(key)
+    lacked: set[str] = set()
+    for first, second in itertools.combinations(set(map(frozenset, by_rank.values())), 2):
+        # Peers share most of their keys. Two stages share at most a tied embedding.
+        if 2 * len(first & second) > min(len(first), len(second)):
+            lacked |= first ^ second
+    return [key for key in holders if key in lacked]
+
+
+def _gathered(shown: str, members: list[tuple[str, Item]]) -> Member:
+    if len(members) == 1:
+        label, item = members[0]
+        return item.after(Transform("ranks", f"only on rank {label}"), item.leaf) if label else item
+    members.sort(key=lambda member: keys.natural(member[0]))
+    if not members[0][0] or len(dict(members)) < len(members):
+        raise TensorDiffError(
+            f"--shards: {members[0][1].key} and {members[1][1].key} become one key,"
+            " but are not on different ranks"
+        )
+    ranks, items = zip(*members, strict=True)
+    return Pieces(shown, ranks, items)
+
+
+def _check_numbering(name: str, ranks: list[str]) -> tuple[int, bool]:
+    """Refuse a gap. Returns how many numbers in a rank's name vary, and if one starts at 1."""
+    families: dict[str, list[tuple[int, ...]]] = {}
+    for rank in ranks:
+        numbers = tuple(map(int, keys.DIGITS.findall(rank)))
+        families.setdefault(keys.DIGITS.sub("\0", rank), []).append(numbers)
+    axes, from_one = 0, False
+    for template, present in families.items():
+        columns = [sorted(set(column)) for column in zip(*present, strict=True)]
+        varying = [column for column in columns if len(column) > 1]
+        wanted = [range(min(c[0], 1), c[-1] + 1) if len(c) > 1 else c for c in columns]
+        counts_itself = "\0-of-\0" in template
+        if counts_itself:
+            place = template.partition("\0-of-\0")[0].count("\0")
+            first = min(columns[place][0], 1)
+            wanted[place] = range(first, first + columns[place + 1][-1])
+        # Among more candidates than there are ranks, one is absent if any is.
+        known = set(present)
+        candidates = itertools.product(*(column[: len(known) + 1] for column in wanted))
+        for numbers in candidates:
+            if numbers not in known:
+                absent = template.replace("{", "{{").replace("}", "}}").replace("\0", "{}")
+                raise TensorDiffError(
+                    f"{name}: a gap in the ranks: {absent.format(*numbers)} is missing"
+                    f" among {some(ranks, 4)}"
+                )
+        axes = max(axes, len(varying))
+        from_one |= not counts_itself and any(column[0] == 1 for column in varying)
+    return axes, from_one
+
+
+_RANK_WORD = re.compile(r"rank|shard|(\b|_)(tp|mp|pp)(\b|_|\d)|consolidated")
+
+
+def suggest_shards(members: Members, other: Members) -> LooksSharded | None:
+    """When one side's leftover keys differ from each other only in a numbered part of the path."""
+    own = {key: first_item(member) for key, member in members.items()}
+    votes: Counter[str] = Counter()
+    leftovers = (item for key, item in own.items() if key not in other and item.file)
+    for item in itertools.islice(leftovers, 20_000):
+        parts = item.key.split("/")
+        for place, part in enumerate(parts[: _path_length(item)]):
+            rest = "/".join(parts[:place] + parts[place + 1 :])
+            if keys.DIGITS.search(part) and (rest in other or _RANK_WORD.search(part)):
+                glob = "?" * len(part) if part.isdigit() else keys.DIGITS.sub("*", part)
+                votes[glob] += 1
+    for glob, _ in votes.most_common(1):
+        names = {
+            part for item in own.values() for part in item.key.split("/")[: _path_length(item)]
+        }
+        ranks = sorted((name for name in names if keys.matches(glob, name)), key=keys.natural)
+        if len(ranks) > 1:
+            text = f"{some(ranks)} look like ranks; to join their pieces"
+            return LooksSharded(text, ("--shards", glob))
+    return None

@@ -1,0 +1,1 @@
+"""Lazy arrays: element types, byte sources, tensors and views."""

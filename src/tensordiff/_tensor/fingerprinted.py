@@ -1,0 +1,33 @@
+"""What a fingerprint keeps of one tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tensordiff._base.errors import FormatError
+
+from .dtypes import AnyType, Array
+from .tensor import Tensor
+
+# A sketch has every pair of FREQUENCIES, the first of which is zero. Then it has the SMOOTH ones
+# across the columns, and then those down the rows, each with zero on the other axis.
+FREQUENCIES, SMOOTH = 9, 12
+
+
+class Marks(NamedTuple):
+    digest: str | None  # None once pieces are joined
+    checks: tuple[int, int]  # exact sums of its bits, which do join
+    sketch: Array  # complex, and flat
+    spread: tuple[float, ...]  # the fields of a Spread
+
+
+class Fingerprinted(Tensor):
+    is_fingerprint = True
+
+    def __init__(self, shape: Sequence[int], dtype: AnyType, marks: Marks) -> None:
+        super().__init__(shape, dtype)
+        self.marks = marks
+
+    def read(self, start: int, stop: int) -> Array:
+        raise FormatError("this needs the values, and a fingerprint does not hold them")

@@ -1,1 +1,0 @@
-"""--trace: the order of execution, row errors, the noise rule, and whom to blame."""
