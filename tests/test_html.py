@@ -140,7 +140,7 @@ def broken_model():
 def test_every_kind_of_problem_leads_to_its_tensor(opened):
     page = opened(*broken_model())
     links = page.locator("#problems a").all_inner_texts()
-    assert links == ["layers.20.v", "layers.29.v", "extra #1", "layers.7.k", "layers.3.q"]
+    assert links == ["layers.20.v", "layers.7.k", "layers.3.q", "layers.29.v", "extra #1"]
     assert (
         page.locator("#problems").bounding_box()["y"]
         + page.locator("#problems").bounding_box()["height"]

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ._api import compare, compare_models, dump, fingerprint, hist, load, record, replay
-    from ._base.errors import TensorDiffError, TensorDiffWarning
-    from ._model.results import Entry, Report
-    from ._tensor.tensor import Tensor
+    from ._api import (
+        Entry,
+        Report,
+        Tensor,
+        TensorDiffError,
+        TensorDiffWarning,
+        compare,
+        compare_models,
+        dump,
+        fingerprint,
+        hist,
+        load,
+        record,
+        replay,
+    )
 
 __version__ = "0.2.0"
 __all__ = [
@@ -28,22 +38,22 @@ __all__ = [
     "replay",
 ]
 
-_HOMES = {
-    "Entry": "._model.results",
-    "Report": "._model.results",
-    "Tensor": "._tensor.tensor",
-    "TensorDiffError": "._base.errors",
-    "TensorDiffWarning": "._base.errors",
-}
-
 
 def __getattr__(name: str) -> Any:
     # Imported on first use: pytest loads this package at every start, and NumPy takes a while.
-    if name in ("testing", "plugins"):
-        return importlib.import_module(f".{name}", __name__)
+    if name == "testing":
+        import tensordiff.testing
+
+        return tensordiff.testing
+    if name == "plugins":
+        import tensordiff.plugins
+
+        return tensordiff.plugins
     if name not in __all__:
         raise AttributeError(f"module 'tensordiff' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES.get(name, "._api"), __name__), name)
+    from . import _api
+
+    return getattr(_api, name)
 
 
 def __dir__() -> list[str]:

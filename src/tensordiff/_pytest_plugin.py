@@ -23,7 +23,7 @@ def tensordiff_golden(request: pytest.FixtureRequest) -> Callable[..., None]:
 
     With `fingerprint=True`, only a fingerprint is stored.
     """
-    from ._api import fingerprint as write_fingerprint
+    from ._api.functions import fingerprint as write_fingerprint
     from ._capture.record.golden import folder_name, replace_golden
     from ._commands.fingerprint import is_a_stream
     from .testing import assert_close

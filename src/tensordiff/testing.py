@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from typing import Any, Unpack
 
-from ._api import compare
+from ._api.functions import compare
 from ._base.errors import TensorDiffWarning
 from ._base.phrases import some
 from ._options.keywords import Keywords

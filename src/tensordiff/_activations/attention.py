@@ -2,53 +2,49 @@
 
 from __future__ import annotations
 
-import re
-
+from tensordiff._conventions.modules import ATTENTION, FUSED_QKV, KEYS, QUERIES
 from tensordiff._model.calls import Call
 from tensordiff._tensor.boxes import Shape
 
-_ATTENTION = re.compile(r"att(entio)?n(\.self)?(#\d+)?$", re.IGNORECASE)
-
-_ROLES = {
-    "query": re.compile(r"(w|to_)?q(_proj|_lin)?|query|q_norm"),
-    "key": re.compile(r"(w|to_)?k(_proj|_lin)?|key|k_norm"),
-    "both": re.compile(r"(w|to_)?qkv(_proj)?|query_key_value|c_attn", re.IGNORECASE),
-}
+_FUSED = frozenset(name.lower() for name in FUSED_QKV)
 
 
 def is_attention(call: Call | None) -> bool:
     """Whether the value was made by the own code of a module that is named like an attention."""
-    return call is not None and _ATTENTION.search(_maker(call)) is not None
+    return call is not None and ATTENTION.search(_maker(call)) is not None
 
 
 def _maker(call: Call) -> str:
-    return call.name if call.role == "output" else call.name.rpartition(".")[0]
+    return call.name if call.role == "output" else call.parent
 
 
 def are_weights(call: Call | None, shape: Shape) -> bool:
     """Attention weights, which a softmax has made noisier than all around them."""
-    is_returned = call is not None and call.role == "output" and not call.is_gradient
-    return is_returned and len(shape) == 4 and is_attention(call)
+    return call is not None and call.is_module_output and len(shape) == 4 and is_attention(call)
 
 
-class Attention:
+class AttentionScores:
+    """Follows the sizes of the queries and keys of the attention that is running."""
+
     def __init__(self) -> None:
         self._module: str | None = None
-        self._sizes: dict[str, float] = {}
+        self._query_size = self._key_size = 0.0
 
     def note(self, call: Call | None, size: float) -> None:
-        """Of an entry that passed."""
-        if call is None or call.role != "output" or call.is_gradient:
+        """`size` is the root mean square of a value that passed."""
+        if call is None or not call.is_module_output:
             return
-        module, _, child = call.name.rpartition(".")
-        for role, names in _ROLES.items():
-            if names.fullmatch(child):
-                if module != self._module:
-                    self._module, self._sizes = module, {}
-                self._sizes |= dict.fromkeys(("query", "key") if role == "both" else (role,), size)
+        is_fused = call.own_name.lower() in _FUSED
+        is_query, is_key = is_fused or call.own_name in QUERIES, is_fused or call.own_name in KEYS
+        if (is_query or is_key) and call.parent != self._module:
+            self._module, self._query_size, self._key_size = call.parent, 0.0, 0.0
+        if is_query:
+            self._query_size = size
+        if is_key:
+            self._key_size = size
 
     def amplification(self, call: Call | None) -> float:
-        """In units of rounding, the error to expect in what the attention's own code has made."""
-        if call is None or len(self._sizes) < 2:
+        """The error to expect, in units of rounding, in what the attention's own code has made."""
+        if call is None or _maker(call) != self._module:
             return 0.0
-        return self._sizes["query"] * self._sizes["key"] if _maker(call) == self._module else 0.0
+        return self._query_size * self._key_size

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from tensordiff._base.errors import TensorDiffError
@@ -11,18 +11,19 @@ from tensordiff._base.phrases import some
 from tensordiff._kernel.tally import Bounds
 from tensordiff._model.dump import Fault
 from tensordiff._model.pair import Pair
-from tensordiff._outcome.notices import Caution
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice
 from tensordiff._scan.jobs import Workers
-from tensordiff._scan.masks import row_mask
 from tensordiff._scan.rows import Rows
 from tensordiff._scan.scan import scan
 from tensordiff._scan.task import Task
 from tensordiff._tensor.dtypes import Array
 
+from .padding import row_mask
 from .rows import RowErrors, have_rows, row_errors
 from .tokens import Tokens
 
-_ROUGH = 0.25
+_ROUGH = 0.25  # median row error; 2.5 times that is nearly an unrelated tensor
 
 
 def _figures(rows: Rows, tokens: Tokens) -> RowErrors:
@@ -56,16 +57,18 @@ class Baseline:
         self._asked[key] = errors if errors and errors.worst < math.inf else None
         return self._asked[key]
 
-    def cautions(self) -> list[Caution]:
+    def notices(self) -> Iterator[Notice]:
         """About the keys that were asked for. Raises if it had none of them."""
         lacking = [key for key, errors in self._asked.items() if errors is None]
         if lacking and len(lacking) == len(self._asked):
             raise TensorDiffError("--baseline has none of the tensors that differ")
-        texts = (
-            [f"judged without the baseline, which lacks them: {some(lacking)}"] if lacking else []
-        )
+        if lacking:
+            yield Notice(
+                Code.NOTE, f"judged without the baseline, which lacks them: {some(lacking)}"
+            )
         if rough := [
             key for key, errors in self._asked.items() if errors and errors.median > _ROUGH
         ]:
-            texts.append(f"the baseline is over 25% off, so little can fail: {some(rough)}")
-        return list(map(Caution, texts))
+            yield Notice(
+                Code.NOTE, f"the baseline is over 25% off, so little can fail: {some(rough)}"
+            )

@@ -1,83 +1,83 @@
-"""The module that a failing entry of a trace points to."""
+"""The module that a failing value of a run points to."""
 
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from tensordiff._model.calls import Call
+from tensordiff._model.calls import Call, without_step_and_repeat
 from tensordiff._model.pair import Pair
 from tensordiff._model.results import Divergence
 from tensordiff._tensor.tensor import Tensor
 
 
-class Step(NamedTuple):
+class JudgedValue(NamedTuple):
+    """A pair, and how it came out. `unpaired` is a value that only expected has."""
+
     pair: Pair
-    outcome: Literal["good", "bad", "unpaired", "other"]
+    result: Literal["good", "bad", "unpaired"]
 
 
 class Blame:
     """Reads the reference's whole order, whether or not the other side has each key."""
 
-    def __init__(self, steps: Sequence[Step], is_replay: bool = False) -> None:
-        self._steps, self._is_replay = steps, is_replay
-        self._calls = [step.pair.call if step.pair.expected else None for step in steps]
-        self._callers: dict[str, str | None] = {}
-        self._good_inputs: set[str] = set()
-        running: dict[str, dict[str, None]] = {}  # for each rank, the calls begun and not ended
-        for step, call in zip(steps, self._calls, strict=True):
-            if call and not call.is_gradient and call.role in ("input", "output"):
-                stack = running.setdefault(call.scope, {})
-                if call.role == "output":
-                    stack.pop(call.name, None)
-                elif call.name not in stack:
-                    self._callers[call.name] = next(reversed(stack), None)
-                    stack[call.name] = None
-                if call.role == "input" and step.outcome == "good":
-                    self._good_inputs.add(call.name)
+    def __init__(self, values: Sequence[JudgedValue], errors_travel: bool) -> None:
+        """In a replay no error travels, since each wrong value is fed to both sides."""
+        self._values, self._errors_travel = values, errors_travel
+        self._calls = [value.pair.call if value.pair.expected else None for value in values]
+        self._callers = _callers(self._calls)
+        self._with_good_input = {
+            call.name
+            for value, call in zip(values, self._calls, strict=True)
+            if call and call.role == "input" and not call.is_gradient and value.result == "good"
+        }
 
     def of(self, at: int, downstream: int = 0) -> Divergence:
-        pair, call = self._steps[at].pair, self._calls[at]
-        good = next((i for i in reversed(range(at)) if self._is_sound(i)), -1)
-        hidden = [i for i in range(good + 1, at) if self._is_unexposed(i)]
-        module, input_ok = self._maker(at), None
-        if hidden:
-            module = _innermost_around(map(self._maker, (*hidden, at)))
-        elif call and not call.is_gradient and call.role != "inner":
-            input_ok = False if call.role == "input" else call.name in self._good_inputs or None
-        if self._is_replay and module is not None:  # one fault, however often the module is called
-            module = re.sub(
-                r"(^|(?<=/))\d+(/|$)" if call and call.step else "^$", "", module, count=1
-            ).partition("#")[0]
-        theirs = pair.actual and pair.actual.call
+        pair, call = self._values[at].pair, self._calls[at]
+        last_good = next((i for i in reversed(range(at)) if self._is_a_common_start(i)), -1)
+        unexposed = [i for i in range(last_good + 1, at) if self._is_unexposed(i)]
+        # The fault may lie in any value that actual does not show.
+        module = _innermost_around(map(self._maker, (*unexposed, at)))
+        if module is not None and not self._errors_travel:
+            module = (
+                without_step_and_repeat(module) if call and call.step else module.partition("#")[0]
+            )
+        actual_call = pair.actual and pair.actual.call
         return Divergence(
             key=pair.key,
             module=module,
-            input_ok=input_ok,
-            last_good=self._steps[good].pair.key if good >= 0 else None,
+            input_ok=None if unexposed else self._had_good_input(call),
+            last_good=self._values[last_good].pair.key if last_good >= 0 else None,
             downstream=downstream,
             actual_key=pair.actual and pair.actual.key,
-            actual_module=theirs.name if theirs else None,
-            unexposed=tuple(self._steps[i].pair.key for i in hidden),
+            actual_module=actual_call.name if actual_call else None,
+            unexposed=tuple(self._values[i].pair.key for i in unexposed),
         )
 
-    def _is_sound(self, at: int) -> bool:
+    def _had_good_input(self, call: Call | None) -> bool | None:
+        """None where the recording does not tell."""
+        if call is None or call.is_gradient or call.role == "inner":
+            return None
+        if call.role == "input":
+            return False
+        return True if call.name in self._with_good_input else None
+
+    def _is_a_common_start(self, at: int) -> bool:
         """Whether what follows it starts from the same value on both sides."""
-        outcome = self._steps[at].outcome
-        return outcome == "good" or (self._is_replay and outcome == "bad")
+        result = self._values[at].result
+        return result == "good" or (result == "bad" and not self._errors_travel)
 
     def _is_unexposed(self, at: int) -> bool:
-        pair, outcome = self._steps[at]
-        leaf = pair.expected and pair.expected.leaf
-        if outcome != "unpaired" or not isinstance(leaf, Tensor) or not leaf.element_type.inexact:
+        pair, result = self._values[at]
+        leaf, call = pair.expected and pair.expected.leaf, self._calls[at]
+        if result != "unpaired" or not isinstance(leaf, Tensor) or not leaf.element_type.inexact:
             return False
         # A further argument, such as a mask, was made long before.
-        call = self._calls[at]
-        return not (call and call.role == "input" and not pair.key.endswith("input"))
+        return not (call and call.is_further_argument(pair.key))
 
     def _maker(self, at: int) -> str | None:
+        """The module whose own code computed the value."""
         call = self._calls[at]
         if call is None:
             return None
@@ -88,16 +88,36 @@ class Blame:
 
     def _maker_of_gradient(self, at: int, call: Call) -> str | None:
         """The backward pass of the module that took the value in."""
-        leaf = self._steps[at].pair.items[0].leaf
-        inputs = [
-            (step.pair.items[0].leaf if step.outcome == "bad" else None, each.name)
-            for step, each in zip(self._steps, self._calls, strict=True)
+        gradient = self._values[at].pair.items[0].leaf
+        of_inputs = [
+            (value, each.name)
+            for value, each in zip(self._values, self._calls, strict=True)
             if each and each.is_gradient and each.role == "input"
         ]
-        takers = {name for its_leaf, name in inputs if its_leaf is leaf}
+        takers = {
+            name
+            for value, name in of_inputs
+            if value.result == "bad" and value.pair.items[0].leaf is gradient
+        }
         if innermost := takers - {self._callers.get(name) for name in takers}:
             return _innermost_around(innermost)
-        return self._callers.get(call.name) if inputs else None
+        return self._callers.get(call.name) if of_inputs else None
+
+
+def _callers(calls: Iterable[Call | None]) -> dict[str, str | None]:
+    """Map each module to the one that was running when it was called."""
+    callers: dict[str, str | None] = {}
+    running: dict[str, dict[str, None]] = {}  # for each rank, the calls begun and not ended
+    for call in calls:
+        if call is None or call.is_gradient:
+            continue
+        stack = running.setdefault(call.scope, {})
+        if call.role == "output":
+            stack.pop(call.name, None)
+        elif call.role == "input" and call.name not in stack:
+            callers[call.name] = next(reversed(stack), None)
+            stack[call.name] = None
+    return callers
 
 
 def _innermost_around(modules: Iterable[str | None]) -> str | None:

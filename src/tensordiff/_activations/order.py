@@ -5,7 +5,8 @@ from __future__ import annotations
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.phrases import some
 from tensordiff._model.pair import Pair
-from tensordiff._outcome.notices import Caution, Staged
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice, Staged
 from tensordiff._pairing.plan import Plan
 from tensordiff._storage.inputs import Inputs
 from tensordiff._storage.text_files import read_text
@@ -23,5 +24,6 @@ def in_listed_order(plan: Plan, path: str, inputs: Inputs) -> Staged[Plan]:
         raise TensorDiffError(
             f"--order {path} lists none of the keys, such as {some(unlisted[:1])}"
         )
-    caution = Caution(f"not listed in {path}, and so placed last: {some(unlisted)}")
-    return Staged(Plan(sorted(plan.pairs, key=place), ordered=True), [caution] if unlisted else [])
+    notice = Notice(Code.NOTE, f"not listed in {path}, and so placed last: {some(unlisted)}")
+    ordered = plan._replace(pairs=sorted(plan.pairs, key=place), ordered=True)
+    return Staged(ordered, [notice] if unlisted else [])

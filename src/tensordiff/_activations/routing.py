@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from tensordiff._base.phrases import counted
+from tensordiff._conventions.modules import EXPERTS
 from tensordiff._model.pair import Pair
-from tensordiff._outcome.notices import Caution, Discrepancy
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.tensor import Tensor
 
-_MOST_CHOSEN, _MOST_EXPERTS, _MOST_SCORES = 64, 2048, 1 << 25
+_MOST_CHOSEN = 64  # experts for each token
+_MOST_EXPERTS = 2048
+_MOST_SCORES = 1 << 25  # elements; they are held in memory
 
 
 def could_be_choices(expected: Tensor, actual: Tensor) -> bool:
     are_whole = expected.element_type.kind == actual.element_type.kind == "int"
     return are_whole and len(expected.shape) >= 2 and 0 < expected.shape[-1] <= _MOST_CHOSEN
-
-
-def _matrix(tensor: Tensor) -> Array:
-    return tensor.values(0, tensor.size).reshape(-1, tensor.shape[-1])
 
 
 def _could_be_scores(scores: Tensor, choices: Tensor) -> bool:
@@ -32,35 +33,55 @@ def _could_be_scores(scores: Tensor, choices: Tensor) -> bool:
     return same_rows and choices.shape[-1] < scores.shape[-1] <= _MOST_EXPERTS
 
 
-def _are_near_ties(
-    ours: Array, theirs: Array, scores: Array, others: Array, eps: float, limit: float
-) -> bool:
-    """Whether `ours` are the top of `scores`, and `theirs` are too but for the scores' noise."""
-    both = np.stack([ours, theirs])
-    if both.min() < 0 or both.max() >= scores.shape[1] or not np.diff(np.sort(both)).all():
+class _Rows(NamedTuple):
+    """A pair of values in memory, with a row for each token."""
+
+    expected: Array
+    actual: Array
+
+    @classmethod
+    def of(cls, tensors: tuple[Tensor, Tensor], dtype: type) -> _Rows:
+        return cls(*(t.values(0, t.size).reshape(-1, t.shape[-1]).astype(dtype) for t in tensors))
+
+    def only(self, tokens: Array) -> _Rows:
+        return _Rows(self.expected[tokens], self.actual[tokens])
+
+
+def _are_near_ties(choices: _Rows, scores: _Rows, eps: float, limit: float) -> bool:
+    """Whether expected chose its top scores, and actual did too but for the scores' noise.
+
+    The noise is what the two sides' scores differ by, up to `limit` times the largest score.
+    """
+    both, experts = np.stack(choices), scores.expected.shape[1]
+    if both.min() < 0 or both.max() >= experts or not np.diff(np.sort(both)).all():
         return False
     with np.errstate(all="ignore"):
-        size = np.abs(scores).max(axis=1, keepdims=True, where=np.isfinite(scores), initial=0)
-        noise = np.minimum(
-            np.fmax.reduce(np.abs(others - scores), axis=1, keepdims=True), limit * size
+        is_finite = np.isfinite(scores.expected)
+        size = np.abs(scores.expected).max(axis=1, keepdims=True, where=is_finite, initial=0)
+        noise = np.fmax.reduce(np.abs(scores.actual - scores.expected), axis=1, keepdims=True)
+        rounding = 2 * eps * size
+        best = -np.sort(-scores.expected)[:, : both.shape[2]]
+        of_expected, of_actual = (
+            np.take_along_axis(scores.expected, each, axis=1) for each in both
         )
-        best = -np.sort(-scores)[:, : ours.shape[1]]
-        chosen, others_chosen = (np.take_along_axis(scores, each, axis=1) for each in both)
-        slack = 2 * noise + 2 * eps * size
-        is_top = np.abs(-np.sort(-chosen) - best) <= 2 * eps * size
-        return bool(is_top.all() and (np.abs(chosen - others_chosen) <= slack).all())
+        is_top = np.abs(-np.sort(-of_expected) - best) <= rounding
+        is_near = np.abs(of_expected - of_actual) <= 2 * np.minimum(noise, limit * size) + rounding
+        return bool(is_top.all() and is_near.all())
 
 
 class Routing:
-    def __init__(self) -> None:
+    """Keeps track of the tokens that near ties have sent to other experts."""
+
+    def __init__(self, errors_travel: bool) -> None:
+        """In a replay both sides go on with the same choices, so no token is rerouted."""
+        self._errors_travel = errors_travel
         self._rerouted: dict[int | None, Array] = {}  # by step: a flag for each token
-        self._routers: set[str] = set()  # the modules in which the choices differ
+        self._mixtures: set[str] = set()  # the modules within which the choices differ
         self._takers: set[str] = set()  # those that were given such choices
         self._first: str | None = None
-        self.is_overwritten = False  # in a replay the other run's choices go on, and none differ
 
-    def left_out(self, pair: Pair) -> Array | None:
-        """The tokens that have no say in it. With none left, all have."""
+    def rerouted(self, pair: Pair) -> Array | None:
+        """The tokens that have no say in this value. With none left, all have."""
         call = pair.call if self._rerouted else None
         flags = self._rerouted.get(call and call.step)
         is_gradient = call is not None and call.is_gradient
@@ -71,56 +92,57 @@ class Routing:
     ) -> bool:
         """Whether the pair's integers differ by near ties alone, in the scores of a nearby pair."""
         assert pair.tensors
-        call, expected = pair.call, pair.tensors[0]
-        for scores in (both for both in nearby if _could_be_scores(both[0], expected)):
-            ours, theirs = (_matrix(tensor).astype(np.int64) for tensor in pair.tensors)
-            flags = self.left_out(pair)
-            flags = (
-                flags
-                if flags is not None and len(flags) == len(ours)
-                else np.zeros(len(ours), bool)
+        candidates = [both for both in nearby if _could_be_scores(both[0], pair.tensors[0])]
+        if not candidates:
+            return False
+        choices, earlier = _Rows.of(pair.tensors, np.int64), self.rerouted(pair)
+        if earlier is None or len(earlier) != len(choices.expected):
+            earlier = np.zeros(len(choices.expected), bool)
+        differ = (choices.expected != choices.actual).any(axis=1) & ~earlier
+        is_explained = not differ.any() or any(
+            _are_near_ties(
+                choices.only(differ), _Rows.of(both, np.float64).only(differ), eps, limit
             )
-            differ = (ours != theirs).any(axis=1) & ~flags
-            first, second = (_matrix(tensor)[differ].astype(np.float64) for tensor in scores)
-            if not differ.any() or _are_near_ties(
-                ours[differ], theirs[differ], first, second, eps, limit
-            ):
-                if self.is_overwritten:
-                    return True
-                self._rerouted[call and call.step] = flags | (np.sort(ours) != np.sort(theirs)).any(
-                    axis=1
-                )
-                self._first = self._first or pair.key
-                if call and call.module:
-                    self._routers.add(call.name.rpartition(".")[0])
-                    self._takers.update([call.name] if call.role == "input" else [])
-                return True
-        return False
+            for both in candidates
+        )
+        if is_explained and self._errors_travel:
+            other_experts = (np.sort(choices.expected) != np.sort(choices.actual)).any(axis=1)
+            self._note_rerouted(pair, earlier | other_experts)
+        return is_explained
+
+    def _note_rerouted(self, pair: Pair, tokens: Array) -> None:
+        call = pair.call
+        self._rerouted[call and call.step] = tokens
+        self._first = self._first or pair.key
+        if call and call.module:
+            self._mixtures.add(call.parent)
+            if call.role == "input":
+                self._takers.add(call.name)
 
     def has_shuffled(self, pair: Pair) -> bool:
         """Whether it lies among the experts, whose rows follow the routing and not the tokens."""
-        call = pair.call if self._routers else None
+        call = pair.call if self._mixtures else None
         if call is None or call.is_gradient or any(item.error for item in pair.items):
             return False
         parts = call.name.split(".")
-        callers = {".".join(parts[:length]) for length in range(1, len(parts))}
-        if callers & self._takers:
+        around = {".".join(parts[:length]) for length in range(1, len(parts))}
+        if around & self._takers:
             return True
-        if not callers & self._routers or not any(isinstance(i.leaf, Tensor) for i in pair.items):
-            return False
-        return "experts" in parts[:-1]
+        holds_a_tensor = any(isinstance(item.leaf, Tensor) for item in pair.items)
+        return bool(around & self._mixtures) and holds_a_tensor and EXPERTS in parts[:-1]
 
-    def cautions(self) -> list[Caution]:
+    def notices(self) -> list[Notice]:
         if self._first is None:
             return []
         flags = np.concatenate(list(self._rerouted.values()))
         count = int(flags.sum())
         if not count:
-            return [Caution(f"near ties reorder the chosen experts at {self._first}")]
+            return [Notice(Code.NOTE, f"near ties reorder the chosen experts at {self._first}")]
         text = (
             f"near ties rerouted {count:,} of {counted(len(flags), 'token')},"
             f" first at {self._first}; they are left out downstream"
         )
         if 2 * count <= len(flags):
-            return [Caution(text)]
-        return [Discrepancy(f"{text}; a replay judges all", label="most tokens rerouted")]
+            return [Notice(Code.NOTE, text)]
+        text += "; a replay judges all"
+        return [Notice(Code.MOSTLY_REROUTED, text, label="most tokens rerouted")]

@@ -13,7 +13,8 @@ from tensordiff._tensor.tensor import Tensor
 
 from .tokens import TokenRows, Tokens
 
-_SHORTEST_TAIL, _CUTS = 8, 8
+_SHORTEST_TAIL = 8  # rows on either side of a cut; fewer have no quartiles
+_CUTS = 8  # places that are tried, ever closer together toward the end
 
 
 class Tail(NamedTuple):
@@ -36,6 +37,10 @@ class RowErrors(NamedTuple):
     fills: int = 0  # elements that differ only in how they spell "masked"
     masked: bool = False
     share: float = 1.0  # of the rows that were not left out as rerouted
+
+    def is_like(self, other: RowErrors) -> bool:
+        """Whether both are, in all likelihood, of one tensor that went from module to module."""
+        return (self.median, self.worst, self.gain) == (other.median, other.worst, other.gain)
 
 
 def have_rows(expected: Tensor, actual: Tensor) -> bool:
@@ -67,6 +72,7 @@ def row_errors(table: RowTable, tokens: Tokens | None, left_out: Array | None = 
 def _with_figures(
     errors: RowErrors, table: RowTable, sums: Array, rows: TokenRows | None
 ) -> RowErrors:
+    """Adds the median, the worst row and the gain; and where rows are tokens, their errors."""
     energy, product, is_long = sums[:, ENERGY], sums[:, PRODUCT], table.length >= FEW_VALUES
     live = energy > 0
     if not live.any():
@@ -99,12 +105,14 @@ def _with_figures(
 
 
 def _largest(groups: Array, values: Array) -> Array:
+    """For each group number, the largest of its values."""
     found = np.zeros(int(groups.max()) + 1)
     np.maximum.at(found, groups, values)
     return found
 
 
 def _tail(positions: Array, errors: Array) -> Tail:
+    """Tries several cuts, since a wrong window or cache spoils all tokens after some position."""
     step = -(-len(errors) // 4096)  # quartiles need no more
     order = np.argsort(positions, kind="stable")[::step]
     positions, errors = positions[order], errors[order]

@@ -6,24 +6,26 @@ import math
 from collections.abc import Sequence
 
 from tensordiff._compare.case import Case
+from tensordiff._kernel.error_shape import is_even, is_systematic
 from tensordiff._kernel.tally import Moments
 from tensordiff._tensor import dtypes
 
 # The rounding of a few steps in bfloat16, whatever type the result was saved in.
 _LARGEST_NOISE = 0.02
 # Too few elements cannot show whether an error is spread evenly, so theirs must be tiny.
-_FEW_ELEMENTS, _LARGEST_NOISE_IN_FEW = 16, 1e-4
-_LEAST_EVENNESS = 0.1  # mean(error)² / mean(error²); Gaussian noise has 0.64
-_SYSTEMATIC = 0.75  # the share of the error that a gain or an offset accounts for
+_FEW_ELEMENTS = 16
+_LARGEST_NOISE_IN_FEW = 1e-4
 _ROUNDED_UP = 1.02  # the offer is shown with three digits
 
 
 def mark_tolerance_offers(cases: Sequence[Case]) -> None:
     """A flag holds for every key, so none is offered that would let a real fault pass too."""
+    if {"missing", "unexpected"} <= {case.status for case in cases}:
+        return  # it would also hold for the pairs that are still to be found
     offers, least_hiding = [], math.inf
     for case in cases:
-        tally, verdict = case.tally, case.verdict
-        if not (tally and tally.moments and verdict and verdict.tolerance and tally.mismatched):
+        tally, ruling = case.tally, case.ruling
+        if not (tally and tally.moments and ruling and ruling.tolerance and tally.mismatched):
             continue
         if tally.nonfinite.mismatched:
             continue
@@ -37,7 +39,7 @@ def mark_tolerance_offers(cases: Sequence[Case]) -> None:
 
 def _looks_like_rounding(case: Case, moments: Moments) -> bool:
     tensors = case.pair.tensors
-    if case.verdict and case.verdict.quantization:
+    if case.ruling and case.ruling.quantization:
         return False  # a cast already has all the tolerance that rounding needs
     if not tensors or any(finding.kind not in ("cast", "rank") for finding in case.findings):
         return False
@@ -45,18 +47,15 @@ def _looks_like_rounding(case: Case, moments: Moments) -> bool:
     if not coarser.inexact:
         # The last step of 8-bit codes. In a mask, an index or a count, 1 is the whole meaning.
         are_codes = coarser.bits == 8 and moments.expected_rms >= 8
-        return are_codes and moments.max_abs == 1 and not _is_systematic(moments)
+        return are_codes and moments.max_abs == 1 and not is_systematic(moments)
     if not moments.expected_rms or moments.excess > 0.25 * moments.expected_rms:
         return False
     if moments.max_rel <= min(4 * coarser.eps, _LARGEST_NOISE):
         return True
     largest = _LARGEST_NOISE if moments.pairs >= _FEW_ELEMENTS else _LARGEST_NOISE_IN_FEW
-    is_even = (moments.mean_abs / moments.error_rms) ** 2 >= _LEAST_EVENNESS
     is_small = moments.error_rms <= largest * moments.expected_rms
-    return is_small and is_even and (moments.pairs < _FEW_ELEMENTS or not _is_systematic(moments))
-
-
-def _is_systematic(moments: Moments) -> bool:
-    by_gain = abs(moments.cosine * moments.actual_rms - moments.expected_rms)
-    by_offset = abs(moments.actual_mean - moments.expected_mean)
-    return max(by_gain, by_offset) > _SYSTEMATIC * moments.error_rms
+    return (
+        is_small
+        and is_even(moments)
+        and (moments.pairs < _FEW_ELEMENTS or not is_systematic(moments))
+    )

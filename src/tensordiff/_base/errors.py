@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import importlib
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import Any
 
 from .urls import redacted
-
-if TYPE_CHECKING:
-    from tensordiff._model.results import Report
 
 
 class TensorDiffError(Exception):
     """Trouble: bad usage, an unreadable input, or nothing to compare.
 
-    `report` holds what could still be compared, when the run got that far.
+    `report` is the Report of what could still be compared, when the run got that far.
     """
 
-    report: Report | None = None
+    report: Any = None
 
 
 class TensorDiffWarning(UserWarning):

@@ -66,7 +66,6 @@ def command(
     Exits 0 if every entry passes, 1 on differences, 2 on trouble.
     """
     from tensordiff._commands.compare import run_comparison
-    from tensordiff._model.results import Report
     from tensordiff._reports import terminal
     from tensordiff._storage.inputs import Inputs
 
@@ -87,9 +86,7 @@ def command(
                 )
         except Exception as error:
             # An earlier run's report must not be left to say that all is well.
-            destinations.write(
-                Report(redacted(expected), redacted(actual), trouble=cause_of(error)), sort
-            )
+            destinations.write_trouble(redacted(expected), redacted(actual), cause_of(error))
             raise
         destinations.write(report, sort)
     if not destinations.on_stdout:

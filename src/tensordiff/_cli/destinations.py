@@ -9,9 +9,10 @@ from dataclasses import replace
 from typing import Any
 
 from tensordiff._base.errors import TensorDiffError
+from tensordiff._model.comparison import Comparison
 from tensordiff._model.history import History
-from tensordiff._model.results import Report
 from tensordiff._options.checks import did_you_mean
+from tensordiff._outcome.verdict import trouble
 from tensordiff._reports import formats
 from tensordiff._storage.inputs import Inputs
 from tensordiff._storage.output import PendingFile, refuse_inside
@@ -60,7 +61,7 @@ class Destinations:
         self._places.add(place)
         return name, path
 
-    def write(self, report: Report | History, sort: str | None) -> None:
+    def write(self, report: Comparison | History, sort: str | None) -> None:
         """If one cannot be written, the run is trouble, and all the others say so."""
         current = None
         try:
@@ -75,20 +76,26 @@ class Destinations:
                 console.write(formats.render(self.on_stdout, report, sort).encode())
         except TensorDiffError as error:
             if isinstance(report, History):
-                report = Report(report.checkpoints[0], report.checkpoints[-1])
-            self._write_trouble(replace(report, trouble=str(error)), sort, failed=current)
+                report = Comparison(report.checkpoints[0], report.checkpoints[-1], report.outcome)
+            spoiled = replace(report, _outcome=report._outcome.with_trouble(str(error)))
+            self._write_what_can_be(spoiled, sort, failed=current)
             raise
+
+    def write_trouble(self, expected: str, actual: str, cause: str) -> None:
+        self.write(Comparison(expected, actual, trouble(cause)), None)
 
     def refuse_if_any_is_bad(self, expected: str, actual: str) -> None:
         """No work is done then, but a report from an earlier run is not left to say PASS."""
         if self._refusals:
             self._files = [(name, file) for name, file in self._files if file.replaces_a_file]
-            self._write_trouble(
-                Report(expected, actual, trouble=str(self._refusals[0])), None, None
+            self._write_what_can_be(
+                Comparison(expected, actual, trouble(str(self._refusals[0]))), None, None
             )
             raise self._refusals[0]
 
-    def _write_trouble(self, report: Report, sort: str | None, failed: PendingFile | None) -> None:
+    def _write_what_can_be(
+        self, report: Comparison, sort: str | None, failed: PendingFile | None
+    ) -> None:
         for name, file in self._files:
             if file is not failed:
                 try:

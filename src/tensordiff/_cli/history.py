@@ -45,7 +45,6 @@ def command(
     Give two or more checkpoints, or their folder. Exits 1 on an anomaly or against --frozen.
     """
     from tensordiff._commands.history import history_of
-    from tensordiff._model.results import Report
     from tensordiff._options.checks import checked_options
     from tensordiff._options.options import Options
     from tensordiff._reports import history
@@ -65,9 +64,9 @@ def command(
             with console.progress_bar("Comparing") as progress:
                 found = history_of(paths, frozen, options, inputs, progress)
         except Exception as error:
-            destinations.write(Report(*ends, trouble=cause_of(error)), None)
+            destinations.write_trouble(*ends, cause_of(error))
             raise
         destinations.write(found, None)
     if not destinations.on_stdout:
         console.show(history.render(found, everything, console.width()))
-    return int(not found.ok)
+    return found.outcome.exit_code

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from tensordiff._api import Loaded
+from tensordiff._api.functions import Loaded
+from tensordiff._api.report import Report
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._loading.load import load_dump
+from tensordiff._model.comparison import Comparison
 from tensordiff._model.dump import Annotated, Dump
 from tensordiff._model.listing import Listing
-from tensordiff._model.results import Report
 from tensordiff._options.options import Options
 from tensordiff._tensor.tensor import Tensor
 
@@ -73,11 +74,11 @@ def open_on_checkpoint(dump: Dump, listing: Listing) -> None:
 
 
 def open_on_comparison(
-    expected: str, actual: str, flags: Mapping[str, Any], report: Report
+    expected: str, actual: str, flags: Mapping[str, Any], comparison: Comparison
 ) -> None:
     options = Options(raw=tuple(flags["raw"]), dequantize=flags["dequantize"])
     sides = {
         name: Loaded(load_dump(path, options))
         for name, path in (("expected", expected), ("actual", actual))
     }
-    _interact({**sides, "report": report})
+    _interact({**sides, "report": Report._of(comparison)})

@@ -13,7 +13,8 @@ from tensordiff._formats.fingerprint import encoded
 from tensordiff._loading.load import dump_of_object, load_dump
 from tensordiff._model.dump import Dump, Fault, Leaf
 from tensordiff._options.options import Options
-from tensordiff._outcome.notices import Notice, Skipped, of_kind, warning_texts
+from tensordiff._outcome.notices import Notice, Skipped, skipped_files, warning_texts
+from tensordiff._pairing.select import readable_items
 from tensordiff._scan.jobs import Workers
 from tensordiff._scan.workers import workers_for
 from tensordiff._storage.inputs import Inputs
@@ -21,8 +22,6 @@ from tensordiff._storage.output import PendingFile, refuse_inside
 from tensordiff._tensor import dtypes, views
 from tensordiff._tensor.fingerprinted import Fingerprinted
 from tensordiff._tensor.tensor import Tensor
-
-from .peek import all_readable
 
 
 class Written(NamedTuple):
@@ -76,7 +75,7 @@ def _float_type(dtype: Any) -> dtypes.DType | None:
 def _leaves(
     dump: Dump, element: dtypes.DType | None, options: Options, workers: Workers
 ) -> Iterator[tuple[str, Leaf]]:
-    items = all_readable(dump, options)
+    items, _ = readable_items(dump, options)
     tensors = {i.key: _rounded(i.leaf, element) for i in items if isinstance(i.leaf, Tensor)}
     yield from ((item.key, item.leaf) for item in items if item.key not in tensors)
     for (key, tensor), marks in zip(
@@ -113,4 +112,4 @@ def write_fingerprint(value: Any, out: str, dtype: Any, options: Options) -> Wri
         file.write(data)
         file.commit()
     count = sum(isinstance(leaf, Tensor) for leaf in leaves.values())
-    return Written(count, len(data), warnings, of_kind(Skipped, notices))
+    return Written(count, len(data), warnings, skipped_files(notices))

@@ -12,15 +12,14 @@ from tensordiff._base.phrases import counted, some
 from tensordiff._loading.load import load_dump
 from tensordiff._options.checks import checked_options
 from tensordiff._options.options import Options
-from tensordiff._outcome.notices import Skipped, of_kind, warning_texts
+from tensordiff._outcome.notices import skipped_files, warning_texts
+from tensordiff._pairing.select import select_items
 from tensordiff._reports import png
 from tensordiff._reports.text import number
 from tensordiff._scan.profile import histogram_of, spread_of_tensor
 from tensordiff._storage.inputs import Inputs
 from tensordiff._storage.output import PendingFile, file_name_for, refuse_inside
 from tensordiff._tensor.tensor import Tensor
-
-from .peek import select
 
 
 class Drawn(NamedTuple):
@@ -39,7 +38,7 @@ def draw_histograms(
     refuse_inside(out, given)
     inputs = Inputs()
     dumps = [load_dump(location, options, inputs) for location in given]
-    selections, notices = select(dumps, options)
+    selections, notices = select_items(dumps, options)
     notices = [*(notice for dump in dumps for notice in dump.notices), *notices]
     series: dict[str, list[tuple[str, Tensor]]] = {}
     errors, others = list[str](), 0
@@ -78,7 +77,7 @@ def draw_histograms(
     notes = list(warning_texts(notices))
     if others:
         notes.append(f"not drawn: {counted(others, 'entry', 'entries')} with no numbers to bin")
-    notes += [f"skipped {skipped.file}: {skipped.why}" for skipped in of_kind(Skipped, notices)]
+    notes += [f"skipped {skipped.file}: {skipped.why}" for skipped in skipped_files(notices)]
     if len(dumps) > 1 and (lone := [key for key, found in series.items() if len(found) == 1]):
         notes.append(f"in one dump only, and drawn alone: {some(lone)}")
     return Drawn(files, notes, errors)

@@ -9,24 +9,26 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from tensordiff._advice.resume import is_optimizer_state
 from tensordiff._base import keys
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.phrases import counted, some
+from tensordiff._conventions.training import is_optimizer_state
 from tensordiff._kernel.tally import Bounds, Tally
 from tensordiff._loading.load import load_dump
 from tensordiff._model.dump import Fault
 from tensordiff._model.history import Anomaly, Course, History
 from tensordiff._options.options import Options
-from tensordiff._outcome.notices import Caution, Notice, warning_texts
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.inventory import Inventory, Kind
+from tensordiff._outcome.notices import Notice
+from tensordiff._outcome.verdict import decide
+from tensordiff._pairing.select import readable_items
 from tensordiff._scan.jobs import Workers
 from tensordiff._scan.scan import Progress, scan
 from tensordiff._scan.task import Task
 from tensordiff._scan.workers import workers_for
 from tensordiff._storage.inputs import Inputs
 from tensordiff._tensor.tensor import Tensor
-
-from .peek import all_readable
 
 # Over the largest earlier change. A linear warm-up gives at most 3, or more from its very start.
 _JUMP, _JUMP_AFTER_ONE = 10.0, 30.0
@@ -96,11 +98,14 @@ class _Run:
         self._options, self._inputs, self._workers = options, inputs, workers
         self.tracks: dict[str, _Track] = {}
         self.notices: list[Notice] = []
+        self.inventories: list[Inventory] = []
 
     def load(self, path: str) -> tuple[str, dict[str, Tensor]]:
         dump = load_dump(path, self._options, self._inputs)
-        items = all_readable(dump, self._options)
-        self.notices += dump.notices
+        items, _ = readable_items(dump, self._options)
+        everything = tuple(dump.inventory.all_of(kind) for kind in Kind)
+        self.inventories.append(dump.inventory)
+        self.notices += [*dump.notices, Notice(Code.DROPPED, settles=everything)]
         tensors = {
             i.key: i.leaf
             for i in items
@@ -135,7 +140,7 @@ class _Run:
             if self.tracks[key].is_weight:
                 yield Anomaly(names[1], key, "lost")
         if new := [key for key in after if key not in before and self.tracks[key].is_weight]:
-            self.notices.append(Caution(f"{names[1]} has new tensors: {some(new)}"))
+            self.notices.append(Notice(Code.NOTE, f"{names[1]} has new tensors: {some(new)}"))
 
     def _judge(
         self, place: Anomaly, tally: Tally, number: int, gap: float, eps: float
@@ -193,14 +198,24 @@ def history_of(
     )
     if not any(track.changes for track in run.tracks.values()):
         raise TensorDiffError("no tensor is in two checkpoints that follow each other")
-    warnings = list(warning_texts(run.notices))
+    notices = run.notices
     if len(paths) == 2:
-        warnings.append("a jump is judged against a tensor's past, which takes three checkpoints")
-    if beside:
-        warnings.append(
-            f"not taken for checkpoints: {counted(len(beside), 'name')}, {some(beside)}"
+        notices.append(
+            Notice(
+                Code.NOTE, "a jump is judged against a tensor's past, which takes three checkpoints"
+            )
         )
-    return History(tuple(names), entries, first, *_gate(entries, frozen), tuple(warnings))
+    if beside:
+        notices.append(
+            Notice(
+                Code.PARTLY_READ,
+                f"not taken for checkpoints: {counted(len(beside), 'name')}, {some(beside)}",
+            )
+        )
+    moved, still = _gate(entries, frozen)
+    if first or moved or still:
+        notices.append(Notice(Code.DIFFERS))
+    return History(tuple(names), entries, first, moved, still, decide(run.inventories, notices))
 
 
 def _foremost(found: list[Anomaly], names: list[str], tracks: dict[str, _Track]) -> Anomaly | None:

@@ -1,4 +1,4 @@
-"""A pair with its verdict, and the entry that reports it."""
+"""A pair with how it was judged, and the entry that reports it."""
 
 from __future__ import annotations
 
@@ -7,13 +7,12 @@ from dataclasses import dataclass
 
 from tensordiff._kernel.spread import Spread
 from tensordiff._kernel.tally import Bounds, Tally, Witness
-from tensordiff._model.dump import Fault, Item
 from tensordiff._model.pair import Pair
-from tensordiff._model.results import Element, Entry, Finding, Logits, LogProbs, Side, Stats, Status
+from tensordiff._model.results import Element, Entry, Finding, Logits, LogProbs, Stats, Status
+from tensordiff._model.sides import side_of
 from tensordiff._tensor.boxes import Shape, unravel
-from tensordiff._tensor.tensor import Tensor
 
-from .criteria.criterion import Verdict
+from .criteria.criterion import Ruling
 
 
 @dataclass(slots=True)
@@ -29,7 +28,7 @@ class Case:
     # Only where values were read:
     bounds: Bounds | None = None
     tally: Tally | None = None
-    verdict: Verdict | None = None
+    ruling: Ruling | None = None
     logits: Logits | None = None
     log_probs: LogProbs | None = None
     spreads: tuple[Spread, ...] = ()
@@ -40,17 +39,17 @@ class Case:
     @property
     def has_diverged(self) -> bool:
         """A one-sided key has no sure place in the order of a trace, unless it is required."""
-        if self.verdict and not self.verdict.can_diverge and self.reasons == ("values",):
+        if self.ruling and not self.ruling.can_diverge and self.reasons == ("values",):
             return False
         return self.status == "different" or (self.pair.is_required and self.status == "missing")
 
 
 def entry_of(case: Case) -> Entry:
-    pair, verdict, stats = case.pair, case.verdict, case.estimate
+    pair, ruling, stats = case.pair, case.ruling, case.estimate
     expected = pair.expected and side_of(pair.expected, case.means[0])
     if case.tally and case.bounds and expected and expected.shape is not None:
         stats = _stats_of(case.tally, expected.shape, case.bounds)
-    by_token = verdict and verdict.by_token
+    by_token = ruling and ruling.by_token
     return Entry(
         key=pair.key,
         status=case.status,
@@ -58,34 +57,18 @@ def entry_of(case: Case) -> Entry:
         expected=expected,
         actual=pair.actual and side_of(pair.actual, case.means[1]),
         reasons=case.reasons,
-        tolerance=verdict and verdict.tolerance,
+        tolerance=ruling and ruling.tolerance,
         stats=stats,
         findings=case.findings,
         error=case.error,
         logits=case.logits,
         log_probs=case.log_probs,
-        trace=verdict and verdict.drift,
-        quantization=verdict and verdict.quantization,
-        norm_limits=verdict and verdict.norm_limits,
+        trace=ruling and ruling.drift,
+        quantization=ruling and ruling.quantization,
+        norm_limits=ruling and ruling.norm_limits,
         _offers_tolerance=case.offers_tolerance,
+        _basis=ruling.basis if ruling else "elements",
         _by_token=() if by_token is None else tuple((int(at), e) for at, e in by_token.T.tolist()),
-    )
-
-
-def side_of(item: Item, mean: float | None = None) -> Side:
-    leaf = item.leaf
-    transforms = tuple(transform.text for transform in item.transforms) if item.transforms else ()
-    if not isinstance(leaf, Tensor):
-        value = None if isinstance(leaf, Fault) else leaf
-        return Side(item.key, item.file, value=value, transforms=transforms)
-    return Side(
-        item.key,
-        item.file,
-        dtype=leaf.dtype,
-        shape=leaf.shape,
-        encoding=leaf.encoding,
-        transforms=transforms,
-        mean=mean,
     )
 
 

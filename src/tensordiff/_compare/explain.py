@@ -11,8 +11,8 @@ from tensordiff._explain.diagnose import diagnose
 from tensordiff._explain.evidence import Evidence
 from tensordiff._explain.suspect import Suspect
 from tensordiff._model.dump import Fault
-from tensordiff._model.pair import SIDES
 from tensordiff._model.results import Finding
+from tensordiff._options.options import SIDES
 from tensordiff._scan.jobs import Job, Workers, job_on
 from tensordiff._scan.log_probs import is_named_like_log_probs
 from tensordiff._scan.profile import Spreads
@@ -21,7 +21,7 @@ from tensordiff._scan.task import Task
 from tensordiff._tensor.tensor import Tensor
 
 from .case import Case
-from .criteria.elements import bounds_for
+from .criteria.budget import bounds_for
 from .judge import Judged
 
 _Findings = dict[str, Finding]  # by key
@@ -33,9 +33,9 @@ def _suspect(case: Case, evidence: tuple[Evidence, ...] = ()) -> Suspect | None:
     if (tensors := pair.tensors) is None or case.error or pair.has_fingerprint:
         return None
     expected, actual = tensors
-    bounds = case.verdict and case.verdict.cause_bounds
+    bounds = case.ruling and case.ruling.cause_bounds
     bounds = bounds or bounds_for(expected.element_type, actual.element_type, pair.policy)
-    figures = case.verdict and case.verdict.quantization
+    figures = case.ruling and case.ruling.quantization
     is_quantized = bool(figures and figures.error is not None)
     is_named_so = is_named_like_log_probs(pair.key) and len(expected.shape) > 0
     return Suspect(
@@ -61,13 +61,12 @@ def diagnosed(
         is_downstream = False  # and so only an echo of the first divergence
         for case, evidence in judged:
             cases.append(case)
-            is_wanted = (case.failed or case.has_diverged) and not (
-                only_divergence and is_downstream
-            )
+            is_an_echo = only_divergence and is_downstream
             is_downstream |= case.has_diverged
-            is_wanted &= not (codes_are_raw and _holds_codes(case))
-            is_wanted &= not (case.verdict and case.verdict.findings)  # its criterion has said why
-            if is_wanted and (suspect := _suspect(case, evidence)):
+            if not case.failed or is_an_echo or (codes_are_raw and _holds_codes(case)):
+                continue
+            has_a_cause = case.ruling and case.ruling.findings  # its criterion has said why
+            if not has_a_cause and (suspect := _suspect(case, evidence)):
                 waiting.append(case)
                 yield job_on((suspect.expected, suspect.actual), diagnose, suspect)
 
@@ -98,7 +97,9 @@ def add_relatives(chosen: Sequence[Case], cases: Sequence[Case], workers: Worker
         *_rescaling_jobs(failing, by_key),
     ]
     for result in workers.map(jobs):
-        for key, finding in () if isinstance(result, Fault) else result.items():
+        if isinstance(result, Fault):
+            continue
+        for key, finding in result.items():
             earlier = by_key[key].findings
             if finding.kind == "block_scaled":  # it tells more than what one tensor showed
                 earlier = tuple(found for found in earlier if found.kind in ("rank", "nonfinite"))
@@ -113,7 +114,9 @@ def _swap_jobs(
         for key, suspect in failing.items()
         if suspect.is_far and not any(f.kind in _REARRANGED for f in by_key[key].findings)
     }
-    for key, candidates in relatives.swap_candidates(far, _suspects(cases)).items() if far else ():
+    if not far:
+        return
+    for key, candidates in relatives.swap_candidates(far, _suspects(cases)).items():
         yield job_on([far[key].actual], relatives.swapped, key, far[key], candidates)
 
 

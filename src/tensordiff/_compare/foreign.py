@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from tensordiff._base import keys
 from tensordiff._model.dump import Dump, ForeignWeights, Item, Symbol
 from tensordiff._options.options import Options
-from tensordiff._outcome.notices import Caution
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice
 from tensordiff._scan.jobs import Job, Workers
 from tensordiff._tensor.source import same_bytes
 
@@ -24,7 +25,7 @@ def settle_foreign_weights(dumps: Sequence[Dump], options: Options, workers: Wor
                 kind, file = dump.foreign[key].kind, dump.unreadable.pop(key).file
                 dump.items.setdefault(key, Item(key, Symbol(f"<{kind}>"), file))
                 text = f"{kind}, which cannot be read; both sides have the same bytes"
-                dump.notices.append(Caution(text, (file,)))
+                dump.notices.append(Notice(Code.SAME_BYTES, text, (file,)))
 
 
 def _are_the_same(expected: ForeignWeights, actual: ForeignWeights, workers: Workers) -> bool:

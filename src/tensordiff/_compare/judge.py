@@ -1,35 +1,48 @@
-"""Gives each pair its verdict: by its structure, and by its criterion after the one scan."""
+"""Gives each pair its case: by its structure, and by its criterion once it has been measured."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.phrases import counted
 from tensordiff._explain.diagnose import evidence_for
 from tensordiff._explain.evidence import Evidence
 from tensordiff._explain.places import rank_finding
-from tensordiff._kernel.exact import judge_plain
 from tensordiff._model.dump import Fault
 from tensordiff._model.pair import Pair
 from tensordiff._model.results import Status
-from tensordiff._options.options import Options
-from tensordiff._outcome.notices import Caution, Notice
-from tensordiff._scan.jobs import Workers
+from tensordiff._options.options import flag
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice
+from tensordiff._pairing.request import Request
+from tensordiff._scan.chunk import Measured
 from tensordiff._scan.log_probs import LogProbSums
 from tensordiff._scan.profile import Spreads
-from tensordiff._scan.scan import Outcome, Progress, scan
 from tensordiff._scan.task import Task
 from tensordiff._tensor import views
 from tensordiff._tensor.boxes import Shape, ravel, unravel
-from tensordiff._tensor.tensor import Tensor
 
+from .accounts import Accounts
 from .case import Case
-from .criteria.criterion import Criterion, Setting, Subject, Verdict
-from .criteria.elements import bounds_for
+from .criteria.budget import bounds_for, budget_of
+from .criteria.criterion import Criterion, Ruling, Setting, Subject
 from .criteria.table import Criteria
-from .logits import LogitsReporter
+from .logits import LogitsFinder
+from .measure import Measurer
+from .merge import MergeCheck
+from .structure import by_structure, structural_reasons
+
+if TYPE_CHECKING:
+    from tensordiff._fingerprint.estimate import Estimate
+
+    from .criteria.noise import Noise
+
+# These need each element, which a fingerprint does not hold.
+_NEED_VALUES = ("trace", "min_top1", "max_kl", "adapter")
+_TOLERANCES = ("rtol", "atol")
 
 
 class Judged(NamedTuple):
@@ -38,139 +51,173 @@ class Judged(NamedTuple):
 
 
 class Judge:
-    def __init__(self, setting: Setting, logits: LogitsReporter, with_pictures: bool) -> None:
+    """One is made for each plan."""
+
+    def __init__(
+        self,
+        request: Request,
+        setting: Setting,
+        logits: LogitsFinder,
+        noise: Noise | None,
+        with_pictures: bool,
+    ) -> None:
+        """`noise` is the mode's criterion for activations."""
         self._options, self._logits, self._with_pictures = setting.options, logits, with_pictures
-        self.criteria = Criteria(setting)
-        self.notices: list[Notice] = []
-        self.elements_judged = [0.0, 0.0]  # of each side, as its files hold them
+        self.noise, self._criteria = noise, Criteria(setting, noise)
+        self._merges, self.accounts = MergeCheck(), Accounts(request)
+        self._joined_fingerprints = 0
 
-    def judge(
-        self, pairs: Sequence[Pair], workers: Workers, progress: Progress
-    ) -> Iterator[Judged]:
+    def judge(self, pairs: Sequence[Pair], measurer: Measurer) -> Iterator[Judged]:
         """In order, each as soon as it is read. A pair with copies on ranks gets its worst."""
-        copies = [copy for pair in pairs for copy in _copies(pair)]
-        judged = self._judge_each(copies, workers, progress)
-        for pair in pairs:
-            if pair.by_rank:
-                result = _worst_rank(pair, [next(judged) for _ in pair.by_rank])
-            else:
-                result = next(judged)
-            if (verdict := result.case.verdict) and (tensors := pair.tensors):
-                in_expected, in_actual = pair.stands_for or (tensors[0].size, tensors[0].size)
-                self.elements_judged[0] += in_expected * verdict.share
-                self.elements_judged[1] += in_actual * verdict.share
-            yield result
-
-    def _judge_each(
-        self, pairs: list[Pair], workers: Workers, progress: Progress
-    ) -> Iterator[Judged]:
-        summed = self._by_fingerprints(pairs, workers)
-        subjects = [None if at in summed else self._subject(pair) for at, pair in enumerate(pairs)]
-        to_read = [subject for subject in subjects if subject]
-        criteria = self.criteria.assign(to_read)
-        outcomes = scan(list(map(self._task, to_read, criteria)), workers, progress)
-        read = zip(criteria, outcomes, strict=True)
-        for at, (pair, subject) in enumerate(zip(pairs, subjects, strict=True)):
-            if subject:
-                yield self._by_values(subject, *next(read))
-            else:
-                yield Judged(summed.get(at) or _by_structure(pair, self._options))
-
-    def _by_fingerprints(self, pairs: list[Pair], workers: Workers) -> dict[int, Case]:
-        chosen = {at: pair for at, pair in enumerate(pairs) if pair.has_fingerprint}
-        if not chosen or self._options.structure_only:
-            return {}
-        from .by_fingerprint import estimates
-
-        cases, joined = {}, 0
-        for (at, pair), found in zip(
-            chosen.items(), estimates(list(chosen.values()), self._options, workers), strict=True
-        ):
-            assert pair.tensors
-            reasons = _structural_reasons(pair, *pair.tensors, self._options)
-            if isinstance(found, Fault):
-                cases[at] = Case(pair, "error", True, reasons, f"{pair.key}: {found.cause}")
+        judged = self.judge_each([copy for pair in pairs for copy in pair.copies], measurer)
+        for count, pair in enumerate(pairs, 1):
+            result = _worst_rank(pair, judged) if pair.by_rank else next(judged)
+            if self.noise and self.noise.routing.has_shuffled(pair):
+                why = "values within experts, after a near tie"
+                self.accounts.set_aside(pair, Code.WITHIN_EXPERTS, why)
                 continue
-            reasons = reasons if found.passes else ("values", *reasons)
-            cases[at] = Case(
-                pair,
-                status=_status(reasons, found.is_equal),
-                failed=bool(reasons),
-                reasons=reasons,
-                findings=pair.notes + found.findings,
-                verdict=Verdict(found.passes, norm_limits=found.limits) if found.stats else None,
-                estimate=found.stats,
-            )
-            joined += found.is_joined
-        if joined:
-            how = "judged by the sketch and its exact sums, not by the digest"
-            self.notices.append(Caution(f"{counted(joined, 'joined or turned tensor')}: {how}"))
-        return cases
+            self.accounts.add(pair, result.case)
+            yield result
+            if self._options.fail_fast and result.case.failed:
+                for unread in pairs[count:]:
+                    self.accounts.set_aside(unread, Code.AFTER_A_FAILURE, "after the first failure")
+                return
+
+    def notices(self) -> list[Notice]:
+        """Asked for after the last case."""
+        notices = [*self.accounts.notices(), *self._criteria.notices(), *self._merges.notices()]
+        if self._joined_fingerprints:
+            joined = counted(self._joined_fingerprints, "joined or turned tensor")
+            text = f"{joined}: judged by the sketch and its exact sums, not by the digest"
+            notices.append(Notice(Code.NOTE, text))
+        return notices
+
+    def judge_each(self, pairs: Sequence[Pair], measurer: Measurer) -> Iterator[Judged]:
+        """One case for each pair, with no account kept of it."""
+        subjects = list(map(self._subject, pairs))
+        to_read = [subject for subject in subjects if subject]
+        criteria = self._criteria.assign(to_read)
+        summed = self._estimates([s.pair for s in to_read if s.pair.has_fingerprint], measurer)
+        scanned = [
+            each for each in zip(to_read, criteria, strict=True) if not each[0].pair.has_fingerprint
+        ]
+        results = measurer.measure([s for s, _ in scanned], [self._task(*each) for each in scanned])
+        criterion_of_next = iter(criteria)
+        del scanned
+        for pair, subject in zip(pairs, subjects, strict=True):
+            if subject is None:
+                yield Judged(by_structure(pair, self._options))
+            elif pair.has_fingerprint:
+                yield Judged(self._by_estimate(subject, next(criterion_of_next), next(summed)))
+            else:
+                yield self._by_scan(subject, next(criterion_of_next), next(results))
 
     def _subject(self, pair: Pair) -> Subject | None:
         tensors = None if self._options.structure_only else pair.tensors
-        if tensors is None or tensors[0].shape != tensors[1].shape:
+        if tensors is None:
             return None
         expected, actual = tensors
-        bounds = bounds_for(expected.element_type, actual.element_type, pair.policy)
-        return Subject(pair, expected, actual, bounds, *self._logits.treatment(pair))
+        # A fingerprint of another shape is still measured, since it may show a transpose.
+        if expected.shape != actual.shape and not pair.has_fingerprint:
+            return None
+        budget = budget_of(expected, actual, pair.policy, self._options)
+        bounds = bounds_for(
+            expected.element_type, actual.element_type, pair.policy, budget.rounding
+        )
+        return Subject(pair, expected, actual, budget, bounds, self._logits.treatment(pair))
 
     def _task(self, subject: Subject, criterion: Criterion) -> Task:
         expected, actual = subject.expected, subject.actual
-        makers = criterion.needs(subject)
-        if subject.are_logits:
-            makers += (self._logits.maker(subject.pair.key, expected.shape),)
-        elif subject.are_log_probs:
-            makers += (self._logits.per_token_maker(subject.pair.key, expected.shape),)
-        axes = criterion.axes(subject)
-        if axes:
+        makers = criterion.needs(subject) + self._logits.needs(subject)
+        if axes := criterion.axes(subject):
             expected, actual = views.permute(expected, axes), views.permute(actual, axes)
-        elif self._options.explain and not self._options.trace:
+        elif self._options.explain and not self.noise:
             # A trace explains one entry, and to other bounds than those of the tally.
             makers += evidence_for(expected, subject.pair.rank_maps)
+        makers += self._merges.needs(subject, expected)
         if self._with_pictures and expected.element_type.numeric and actual.element_type.numeric:
             makers += (partial(Spreads, sides=2),)
-        return Task((expected, actual), criterion.bounds(subject), makers)
+        return Task((expected, actual), subject.bounds, makers)
 
-    def _by_values(self, subject: Subject, criterion: Criterion, outcome: Outcome) -> Judged:
-        pair = subject.pair
-        reasons = _structural_reasons(pair, subject.expected, subject.actual, self._options)
-        if isinstance(outcome, Fault):
-            return Judged(Case(pair, "error", True, reasons, outcome.cause, pair.notes))
+    def _estimates(self, pairs: Sequence[Pair], measurer: Measurer) -> Iterator[Estimate | Fault]:
+        if not pairs:
+            return iter(())
+        from tensordiff._fingerprint.estimate import estimates
+
+        asked = [
+            flag(name)
+            for name in (*_NEED_VALUES, *_TOLERANCES)
+            if getattr(self._options, name) not in (None, False, 0)
+        ]
+        asked += [
+            f"the {name} of a rule for {pair.key}"
+            for pair in pairs
+            for name in _TOLERANCES
+            if getattr(pair.policy, name)
+        ]
+        if asked:
+            raise TensorDiffError(
+                f"{asked[0]} needs the values; against a fingerprint, give --max-rel-l2"
+            )
+        return estimates(pairs, measurer.workers)
+
+    def _by_estimate(self, subject: Subject, criterion: Criterion, found: Estimate | Fault) -> Case:
+        if isinstance(found, Fault):
+            return self._unreadable(subject, found)
+        if found.stats is None:
+            case = by_structure(subject.pair, self._options)
+        else:
+            case = self._case(subject, found.measured, criterion.rule_on(subject, found.measured))
+            case.estimate = found.stats
+        if found.cause and {"values", "shape"} & set(case.reasons):
+            case.findings += (found.cause,)
+        self._joined_fingerprints += found.is_joined
+        return case
+
+    def _by_scan(
+        self, subject: Subject, criterion: Criterion, measured: Measured | Fault
+    ) -> Judged:
+        if isinstance(measured, Fault):
+            return Judged(self._unreadable(subject, measured))
         if axes := criterion.axes(subject):
             back = partial(_position_before, subject.expected.shape, axes)
-            outcome = outcome._replace(tally=outcome.tally.moved(back))
-        verdict = criterion.verdict(subject, outcome)
-        if verdict.by_token is not None and not self._with_pictures:
-            verdict = verdict._replace(by_token=None)
-        reasons = reasons if verdict.passes else ("values", *reasons)
-        case = Case(
-            pair,
-            status=_status(reasons, outcome.tally.equal),
-            failed=bool(reasons),
-            reasons=reasons,
-            findings=pair.notes + verdict.findings,
-            bounds=criterion.bounds(subject),
-            tally=outcome.tally,
-            verdict=verdict,
-        )
-        if not outcome.accumulators:
+            measured = measured._replace(tally=measured.tally.moved(back))
+        ruling = criterion.rule_on(subject, measured)
+        if measured.accumulators:
+            ruling = self._merges.amend(ruling, subject, measured)
+        if ruling.by_token is not None and not self._with_pictures:
+            ruling = ruling._replace(by_token=None)
+        case = self._case(subject, measured, ruling)
+        case.bounds, case.tally = subject.bounds, measured.tally
+        if not measured.accumulators:
             return Judged(case)
-        if subject.are_logits:
-            case.logits = self._logits.figures(outcome)
-        elif subject.are_log_probs:
-            case.log_probs = outcome.needed(LogProbSums).figures
-        if spreads := outcome.of(Spreads):
+        if subject.treatment.as_logits:
+            case.logits = self._logits.figures(measured)
+        elif subject.treatment.as_log_probs:
+            case.log_probs = measured.needed(LogProbSums).figures
+        if spreads := measured.of(Spreads):
             case.spreads = tuple(spreads.sides)
-        return Judged(case, tuple(a for a in outcome.accumulators if isinstance(a, Evidence)))
+        return Judged(case, tuple(a for a in measured.accumulators if isinstance(a, Evidence)))
 
+    def _case(self, subject: Subject, measured: Measured, ruling: Ruling) -> Case:
+        pair = subject.pair
+        reasons = structural_reasons(pair, subject.expected, subject.actual, self._options)
+        if not ruling.passes:
+            reasons = ("values", *reasons)
+        status: Status = "different" if reasons else "equal" if measured.tally.equal else "close"
+        return Case(
+            pair,
+            status,
+            bool(reasons),
+            reasons,
+            findings=pair.notes + ruling.findings,
+            ruling=ruling,
+        )
 
-def _copies(pair: Pair) -> Sequence[Pair]:
-    return [copy for _, copy in pair.by_rank] if pair.by_rank else (pair,)
-
-
-def _status(reasons: tuple[str, ...], equal: bool) -> Status:
-    return "different" if reasons else "equal" if equal else "close"
+    def _unreadable(self, subject: Subject, fault: Fault) -> Case:
+        pair = subject.pair
+        reasons = structural_reasons(pair, subject.expected, subject.actual, self._options)
+        return Case(pair, "error", True, reasons, fault.cause, pair.notes)
 
 
 def _position_before(shape: Shape, axes: Shape, position: int) -> int:
@@ -179,57 +226,19 @@ def _position_before(shape: Shape, axes: Shape, position: int) -> int:
     return ravel([index[axis] for axis in sorted(index)], shape)
 
 
-def _structural_reasons(
-    pair: Pair, expected: Tensor, actual: Tensor, options: Options
-) -> tuple[str, ...]:
-    reasons: tuple[str, ...] = () if expected.shape == actual.shape else ("shape",)
-    if expected.dtype == actual.dtype or pair.policy.ignore_dtype:
-        return reasons
-    is_cast = (
-        options.dequantize and expected.element_type.kind == actual.element_type.kind == "float"
-    )
-    return reasons if is_cast else (*reasons, "dtype")
-
-
-def _error_in(pair: Pair) -> str | None:
-    places: dict[str, dict[str, None]] = {}
-    for item in pair.items:
-        if isinstance(item.leaf, Fault):
-            places.setdefault(item.leaf.cause, {})[item.file or item.key] = None
-    return "; ".join(f"{' and '.join(files)}: {cause}" for cause, files in places.items()) or None
-
-
-def _by_structure(pair: Pair, options: Options) -> Case:
-    """What can be said without reading tensor data."""
-    policy, notes = pair.policy, pair.notes
-    if error := _error_in(pair):
-        return Case(pair, "error", failed=True, error=error)
-    if pair.actual is None:
-        return Case(pair, "missing", failed=not policy.allow_missing, findings=notes)
-    if pair.expected is None:
-        return Case(pair, "unexpected", failed=not policy.allow_unexpected, findings=notes)
-    if tensors := pair.tensors:
-        reasons = _structural_reasons(pair, *tensors, options)
-        status = _status(reasons, equal=True)
-    elif any(isinstance(item.leaf, Tensor) for item in pair.items):
-        status, reasons = "different", ("type",)
-    else:
-        status, reasons = judge_plain(pair.expected.leaf, pair.actual.leaf, policy)
-    return Case(pair, status, failed=bool(reasons), reasons=reasons, findings=notes)
-
-
 def _badness(judged: Judged) -> tuple[object, ...]:
     case = judged.case
     distance = case.tally.moments.max_abs if case.tally and case.tally.moments else 0.0
     return case.error is not None, case.failed, case.status == "close", distance
 
 
-def _worst_rank(pair: Pair, copies: list[Judged]) -> Judged:
-    worst = max(copies, key=_badness)
+def _worst_rank(pair: Pair, judged: Iterator[Judged]) -> Judged:
+    """Takes the case of each of the pair's copies."""
+    copies = [(rank, next(judged)) for rank, _ in pair.by_rank]
+    worst = max((copy for _, copy in copies), key=_badness)
     case = worst.case
     if case.status == "different":
-        ranks = (rank for rank, _ in pair.by_rank)
-        failing = [rank for rank, copy in zip(ranks, copies, strict=True) if copy.case.failed]
+        failing = [rank for rank, copy in copies if copy.case.failed]
         case.findings += tuple(note for note in pair.notes if note not in case.findings)
         case.findings += (rank_finding(failing, len(copies)),)
     return worst

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
+from tensordiff._activations.padding import row_mask
 from tensordiff._base import keys
 from tensordiff._base.errors import TensorDiffError, cause_of, require
+from tensordiff._conventions.tokens import LOGITS_ENDINGS
 from tensordiff._model.pair import Pair
 from tensordiff._model.results import Logits, Prediction, Token
 from tensordiff._options.options import ReadingLogits
@@ -17,14 +19,12 @@ from tensordiff._scan.chunk import Maker, Measured
 from tensordiff._scan.jobs import attempt
 from tensordiff._scan.log_probs import LogProbSums, are_per_token, is_named_like_log_probs
 from tensordiff._scan.logits import LARGEST_VOCABULARY, LogitSums
-from tensordiff._scan.masks import row_mask
 from tensordiff._storage.inputs import Inputs
 from tensordiff._storage.text_files import read_text
-from tensordiff._tensor.boxes import Shape
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.tensor import Tensor
 
-_ENDINGS = ("logits", "lm_head.output")
+from .criteria.criterion import Subject, Treatment
 
 
 def _decoder(path: str, inputs: Inputs) -> Callable[[int], str]:
@@ -44,12 +44,6 @@ def _could_be_logits(tensor: Tensor) -> bool:
     return is_float and bool(tensor.shape) and 2 <= tensor.shape[-1] <= LARGEST_VOCABULARY
 
 
-class Treatment(NamedTuple):
-    as_logits: bool = False
-    as_log_probs: bool = False
-    is_gated: bool = False
-
-
 _AS_VALUES = Treatment()
 
 
@@ -59,36 +53,41 @@ def _is_per_token(pair: Pair) -> bool:
     return bool(tensors) and are_floats and attempt(are_per_token, pair.key, *tensors) is True
 
 
-class LogitsReporter:
+class LogitsFinder:
     def __init__(
         self, options: ReadingLogits, pairs: Sequence[Pair], mask: Array | None, inputs: Inputs
     ) -> None:
-        self._options, self._top_k, self._mask = options, options.top_k, mask
+        self._options, self._mask = options, mask
         self._decode = _decoder(options.tokenizer, inputs) if options.tokenizer else None
-        named = [pair for pair in pairs if pair.key.endswith(_ENDINGS)]
+        named = [pair for pair in pairs if pair.key.endswith(LOGITS_ENDINGS)]
         for glob in options.logits:
             found = [pair for pair in pairs if any(keys.matches(glob, name) for name in pair.names)]
             if not found:
                 raise TensorDiffError(f"--logits {glob} matches no key")
             named += found
-        self._named = {pair.key for pair in named}
-        by_name = [
-            pair for pair in pairs if "log" in pair.key and is_named_like_log_probs(pair.key)
-        ]
-        if options.gated and not named:
-            self._named = {pair.key for pair in by_name}
-        self._candidates = self._named | {pair.key for pair in by_name}
-        usable = (pair for pair in (*named, *by_name) if pair.key in self._named)
-        if options.gated and not any(not p.tensors or self.treatment(p).is_gated for p in usable):
+        log_probs = [p for p in pairs if "log" in p.key and is_named_like_log_probs(p.key)]
+        # The gates fall to log-probabilities only where there are no logits.
+        gated = log_probs if options.gated and not named else named
+        self._named = {pair.key for pair in gated}
+        self._candidates = self._named | {pair.key for pair in log_probs}
+        if options.gated and all(
+            pair.tensors and not self.treatment(pair).is_gated for pair in gated
+        ):
             raise TensorDiffError(
                 "--min-top1 and --max-kl found no logits; name them with --logits"
             )
+
+    def without_gates(self) -> LogitsFinder:
+        """It measures the same, and leaves the judging to other criteria."""
+        finder = copy.copy(self)
+        finder._options = replace(self._options, min_top1=None, max_kl=None)
+        return finder
 
     def treatment(self, pair: Pair) -> Treatment:
         if pair.key not in self._candidates or not pair.tensors:
             return _AS_VALUES
         is_named = pair.key in self._named
-        if not pair.key.endswith(_ENDINGS) and _is_per_token(pair):
+        if not pair.key.endswith(LOGITS_ENDINGS) and _is_per_token(pair):
             return Treatment(
                 as_log_probs=True, is_gated=is_named and self._options.max_kl is not None
             )
@@ -96,11 +95,15 @@ class LogitsReporter:
             return Treatment(as_logits=True, is_gated=self._options.gated)
         return _AS_VALUES
 
-    def per_token_maker(self, key: str, shape: Shape) -> Maker:
-        return partial(LogProbSums, row_mask(self._mask, key, (*shape, 1)))
-
-    def maker(self, key: str, shape: Shape) -> Maker:
-        return partial(LogitSums, min(self._top_k, shape[-1]), row_mask(self._mask, key, shape))
+    def needs(self, subject: Subject) -> tuple[Maker, ...]:
+        """The measurements behind the figures that a report gives of logits."""
+        key, shape = subject.pair.key, subject.expected.shape
+        if subject.treatment.as_logits:
+            top_k = min(self._options.top_k, shape[-1])
+            return (partial(LogitSums, top_k, row_mask(self._mask, key, shape)),)
+        if subject.treatment.as_log_probs:
+            return (partial(LogProbSums, row_mask(self._mask, key, (*shape, 1))),)
+        return ()
 
     def figures(self, measured: Measured) -> Logits:
         found = measured.needed(LogitSums).figures

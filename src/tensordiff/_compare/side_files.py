@@ -13,6 +13,9 @@ from tensordiff._formats.interface import parse_json
 from tensordiff._model.dump import Dump, Fault
 from tensordiff._model.results import Change, SideFile
 from tensordiff._options.options import Options
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.inventory import Kind
+from tensordiff._outcome.notices import Notice, Staged
 from tensordiff._scan.jobs import Job, Workers
 from tensordiff._tensor.source import SLOW_SEEK, Source, same_bytes
 
@@ -27,7 +30,7 @@ _STAMP = re.compile(
 
 def compare_side_files(
     expected: Dump, actual: Dump, options: Options, workers: Workers
-) -> tuple[SideFile, ...]:
+) -> Staged[tuple[SideFile, ...]]:
     """Those most likely to change a model's results come first."""
     excluded, files, jobs = GlobIndex(options.exclude), [], {}
     for name in sorted(expected.side_files.keys() | actual.side_files.keys(), key=keys.natural):
@@ -45,7 +48,9 @@ def compare_side_files(
             jobs[name] = Job(_compare, (name, ours, theirs, options.strict), ours.size, is_light)
     for name, result in zip(jobs, workers.map(jobs.values()), strict=True):
         files.append(SideFile(name, "unread") if isinstance(result, Fault) else result)
-    return tuple(sorted(files, key=_importance))
+    things = tuple(d.inventory.things(Kind.FILE, d.side_files) for d in (expected, actual))
+    code = Code.SIDE_FILE_DIFFERS if any(file.status != "equal" for file in files) else Code.AGREES
+    return Staged(tuple(sorted(files, key=_importance)), [Notice(code, settles=things)])
 
 
 def _importance(file: SideFile) -> tuple[int, bool]:

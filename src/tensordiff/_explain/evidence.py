@@ -13,6 +13,7 @@ from typing import Self
 
 import numpy as np
 
+from tensordiff._kernel.error_shape import evenness
 from tensordiff._kernel.projections import failing_lines, project
 from tensordiff._kernel.reference import mismatches
 from tensordiff._kernel.tally import Tally
@@ -43,8 +44,7 @@ def may_be_localized(tally: Tally) -> bool:
         return False
     if not (tally.moments and tally.moments.error_rms):
         return bool(tally.nonfinite.mismatched)
-    evenness = (tally.moments.mean_abs / tally.moments.error_rms) ** 2
-    return evenness <= 1.5 * tally.mismatched / tally.pairs
+    return evenness(tally.moments) <= 1.5 * tally.mismatched / tally.pairs
 
 
 class Evidence(Accumulator):

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from tensordiff._kernel.error_shape import is_even
 from tensordiff._kernel.tally import Bounds, Moments, Tally
 from tensordiff._model.pair import RankMap
 from tensordiff._model.results import Finding
@@ -74,10 +75,9 @@ class Suspect:
 
     def _is_noise(self, left: Moments, peak: float) -> bool:
         """Small, spread over the tensor, and nowhere out of proportion."""
-        is_even = (left.mean_abs / (left.error_rms or 1)) ** 2 >= 0.1
         return (
             self.is_accounted_for(left.rel_l2)
-            and is_even
+            and is_even(left)
             and left.max_abs <= 6 * left.rel_l2 * peak
         )
 

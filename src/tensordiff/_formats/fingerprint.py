@@ -11,6 +11,8 @@ import numpy as np
 
 from tensordiff._base.errors import FormatError
 from tensordiff._model.dump import Leaf
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice
 from tensordiff._tensor import dtypes
 from tensordiff._tensor.fingerprinted import FREQUENCIES, SMOOTH, Fingerprinted, Marks
 from tensordiff._tensor.source import Source
@@ -75,7 +77,8 @@ def _read(source: Source) -> Contents:
     }
     if sketches or len(root) < len(header["entries"]):
         raise FormatError("its entries do not fit its sketches")
-    return Contents(root, warnings=list(map(str, header["warnings"])), arbitrary_order=True)
+    notices = [Notice(Code.NOTE, str(text)) for text in header["warnings"]]
+    return Contents(root, arbitrary_order=True, _notices=notices)
 
 
 READER = Reader("fingerprint", _read, (".tdfp",), lambda source, head: head.startswith(_MAGIC))

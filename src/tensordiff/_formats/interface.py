@@ -11,6 +11,8 @@ from tensordiff._base import limits
 from tensordiff._base.errors import FormatError
 from tensordiff._model.calls import Call
 from tensordiff._model.dump import Node, Replay
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice
 from tensordiff._tensor.source import Source
 
 
@@ -36,10 +38,16 @@ class Contents:
     arbitrary_order: bool = False
     # Not part of the plugin interface:
     _format: str = ""  # the name of the reader
+    _notices: Sequence[Notice] = ()
     _nodes: Sequence[Node] = ()
     _calls: Mapping[str, Call] = field(default_factory=dict)  # by key
     _replay: Replay | None = None
     _weight_types: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def _all_notices(self) -> list[Notice]:
+        """A plugin's warnings have no code, so each is taken to say that something was left out."""
+        return [*self._notices, *(Notice(Code.PARTLY_READ, text) for text in self.warnings)]
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 
 from tensordiff._base.errors import FormatError
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice
 from tensordiff._tensor.source import Source
 from tensordiff._tensor.tensor import StoredTensor
 
@@ -21,7 +23,9 @@ def _read(source: Source) -> Contents:
         if not source.size:
             raise
         return Contents(
-            RawTensor(source), name="", warnings=["it has no meta, so it is read as bytes"]
+            RawTensor(source),
+            name="",
+            _notices=[Notice(Code.NOTE, "it has no meta, so it is read as bytes")],
         )
     text = read_header(meta, 0, meta.size).decode(errors="replace")
     kind = re.search(r"data_type\s*:\s*k(\w+)", text)

@@ -10,6 +10,8 @@ from tensordiff._base.errors import FormatError, cause_of
 from tensordiff._base.phrases import some
 from tensordiff._model.calls import Call, Role
 from tensordiff._model.dump import Fault, Link, Replay, Symbol
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice
 from tensordiff._tensor.source import Source
 
 from . import numpy, safetensors
@@ -78,12 +80,12 @@ def _read(source: Source) -> Contents:
     manifests = {f"rank{rank}/": manifest for rank, manifest in ranks.items()} or {"": first}
     root: dict[str, Any] = {}
     tensors: dict[str, Any] = {}  # by file, so that keys which share one are known as copies
-    calls, links, warnings, facts = {}, {}, [], Event()
+    calls, links, notices, facts = {}, {}, [], Event()
     lines = (zip(itertools.repeat(scope), each.events) for scope, each in manifests.items())
     # Ranks run in step with each other.
     for scope, event in filter(None, itertools.chain(*itertools.zip_longest(*lines))):
         if "warning" in event:
-            warnings.append(str(event["warning"]))
+            notices.append(Notice(Code.NOT_RECORDED, str(event["warning"])))
         if "key" not in event:
             facts |= event
             continue
@@ -100,16 +102,19 @@ def _read(source: Source) -> Contents:
         if "module" in event:
             calls[key] = _decode_call(event, scope)
     if not all(manifest.is_complete for manifest in manifests.values()):
-        warnings.append("the recording is incomplete: the run stopped before its end")
+        text = "the recording is incomplete: the run stopped before its end"
+        notices.append(Notice(Code.INCOMPLETE_RECORDING, text))
     if ranks and (absent := [str(r) for r in range(first.header["world"]) if r not in ranks]):
-        warnings.append(f"these ranks recorded nothing: {some(absent)}")
+        notices.append(
+            Notice(Code.INCOMPLETE_RECORDING, f"these ranks recorded nothing: {some(absent)}")
+        )
     claims = [*tensors, *map(manifest_of_rank, ranks)]
     return Contents(
         root,
         ordered=True,
         claims=claims,
         name="",
-        warnings=warnings,
+        _notices=notices,
         _calls=calls,
         _replay=Replay(links, facts.get("digest")) if "replay" in facts else None,
         _weight_types={str(name): str(kind) for name, kind in facts.get("weights", {}).items()},

@@ -6,6 +6,8 @@ from typing import Any
 
 from tensordiff._base.errors import FormatError, cause_of
 from tensordiff._model.dump import Fault
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice
 from tensordiff._tensor.source import Source
 
 from . import safetensors
@@ -28,18 +30,17 @@ def _read(source: Source) -> Contents:
             root[name] = shard
         else:
             root[name] = shard.root.get(name, Fault(f"its shard {file} does not hold {name}"))
-    warnings, metadata = list[str](), dict[str, str]()
+    notices, metadata = list[Notice](), dict[str, str]()
     for file, shard in shards.items():
         if isinstance(shard, Contents):
             metadata.update(shard.metadata)
-            warnings += shard.warnings
+            notices += shard._notices
             unlisted = [name for name in shard.root if weight_map.get(name) != file]
             root.update({f"{n}#{file}" if n in root else n: shard.root[n] for n in unlisted})
             if unlisted:
-                warnings.append(
-                    f"{file} holds {len(unlisted)} entries not listed for it; all are kept"
-                )
-    return Contents(root, claims=files, warnings=warnings, metadata=metadata)
+                text = f"{file} holds {len(unlisted)} entries not listed for it; all are kept"
+                notices.append(Notice(Code.NOT_IN_THE_INDEX, text))
+    return Contents(root, claims=files, metadata=metadata, _notices=notices)
 
 
 def _read_shard(index: Source, file: str) -> Contents | Fault:

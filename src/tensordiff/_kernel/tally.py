@@ -93,6 +93,14 @@ class Moments(NamedTuple):
         )
 
 
+class Distance(NamedTuple):
+    """Of two whole tensors, over the pairs that are finite on both sides."""
+
+    rel_l2: float
+    cosine: float
+    nonfinite_agree: bool  # each NaN and infinity is known to have its like on the other side
+
+
 class NonFinite(NamedTuple):
     expected_nan: int = 0
     actual_nan: int = 0

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import re
+from dataclasses import replace
 
 from tensordiff._base import keys, limits
 from tensordiff._base.errors import FormatError
 from tensordiff._formats.interface import Contents
+from tensordiff._model.calls import RANK_FOLDER
 from tensordiff._model.dump import Dump, Item, ReadFile
 from tensordiff._model.nest import Path, Simplifier, flatten
-from tensordiff._outcome.notices import Caution, Skipped
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.inventory import Kind
+from tensordiff._outcome.notices import Notice
 from tensordiff._tensor.tensor import Tensor
-
-_RANK = re.compile(r"rank[_-]?\d+")
 
 
 def _is_flat(root: object) -> bool:
@@ -35,7 +36,7 @@ class DumpBuilder:
         self._leaves: list[tuple[Item, Path]] = []
         self._ordered: list[bool] = []
         self._places_in_ranks: list[int] = []  # of the leaves that a rank recorded
-        self._files_by_warning: dict[str, list[str]] = {}
+        self._files_by_notice: dict[Notice, list[str]] = {}
 
     def add(self, contents: Contents, prefix: str, file: str | None, relative: str) -> None:
         dump = self.dump
@@ -56,22 +57,22 @@ class DumpBuilder:
             dump.replay, dump.weight_types = contents._replay, contents._weight_types
         if contents._calls:
             leaves = [(_with_call(item, contents, prefix), path) for item, path in leaves]
-        if contents.ordered and _RANK.fullmatch(prefix):
+        if contents.ordered and RANK_FOLDER.fullmatch(prefix):
             self._places_in_ranks += range(len(leaves))
         if len(self._leaves) + len(leaves) > limits.ENTRIES:
             raise FormatError(f"more than {limits.ENTRIES:,} entries, past the limit")
         if file:
             dump.files[file] = ReadFile(relative, contents._format, contents._nodes)
             if not leaves:
-                dump.notices.append(Skipped(file, "it holds no entries"))
+                dump.notices.append(Notice(Code.NO_DATA, "it holds no entries", (file,)))
             if contents.arbitrary_order:
                 dump.unordered_files.add(file)
         self._leaves += leaves
         self._ordered.append(contents.ordered)
         dump.roots[relative] = root
         dump.metadata.update({keys.join(prefix, k): v for k, v in contents.metadata.items()})
-        for warning in contents.warnings:
-            self._files_by_warning.setdefault(warning, []).append(file or dump.name)
+        for notice in contents._all_notices:
+            self._files_by_notice.setdefault(notice, []).append(file or dump.name)
 
     def finish(self) -> Dump:
         dump = self.dump
@@ -80,12 +81,21 @@ class DumpBuilder:
             # Ranks run in step with each other.
             order = sorted(range(len(self._leaves)), key=self._places_in_ranks.__getitem__)
             self._leaves, dump.ordered = [self._leaves[at] for at in order], True
-        for warning, files in self._files_by_warning.items():
-            dump.notices.append(Caution(warning, tuple(files)))
+        for notice, files in self._files_by_notice.items():
+            dump.notices.append(replace(notice, files=tuple(files)))
         dump.items = {item.key: item for item, _ in self._leaves}
         if len(dump.items) < len(self._leaves) or not dump.items.keys().isdisjoint(dump.unreadable):
             self._separate_clashes()
+        self._list_contents()
         return dump
+
+    def _list_contents(self) -> None:
+        """A file that cannot be read is listed as the key that stands in for it."""
+        dump = self.dump
+        dump.inventory.add(Kind.KEY, [*dump.items, *dump.unreadable, *dump.foreign])
+        dump.inventory.add(Kind.METADATA, dump.metadata)
+        results = (key for key, item in dump.items.items() if item.call and item.call.is_result)
+        dump.inventory.add(Kind.RESULT, results)
 
     def _separate_clashes(self) -> None:
         """The first claimant, by file and path, keeps the key; the others get `#2`, `#3`…"""
@@ -108,4 +118,4 @@ class DumpBuilder:
             f"{len(renamed):,} keys are claimed twice and kept apart,"
             f" such as {renamed[0].key} from {renamed[0].file or 'memory'}"
         )
-        dump.notices.append(Caution(text, (dump.name,)))
+        dump.notices.append(Notice(Code.NOTE, text, (dump.name,)))

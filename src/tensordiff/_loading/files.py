@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tensordiff._base import keys
 from tensordiff._base.errors import ForeignFormatError, FormatError, TensorDiffError, cause_of
 from tensordiff._base.phrases import shell_word
+from tensordiff._conventions.files import MODEL_FILES, MODEL_FILES_IN_ARCHIVES
 from tensordiff._formats.damage import everyday_cause, head_of, is_apple_double
 from tensordiff._formats.foreign import (
     foreign_kind,
@@ -20,7 +21,9 @@ from tensordiff._formats.interface import Contents, Folder, FolderReader, Reader
 from tensordiff._formats.raw import RawTensor
 from tensordiff._formats.registry import Registry
 from tensordiff._model.dump import Fault, ForeignWeights, UnreadableFile
-from tensordiff._outcome.notices import Caution, Skipped
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.inventory import Kind
+from tensordiff._outcome.notices import Notice
 from tensordiff._storage.folders import Found
 from tensordiff._tensor.source import Source
 from tensordiff._tensor.tensor import Tensor
@@ -28,8 +31,6 @@ from tensordiff._tensor.tensor import Tensor
 from .builder import DumpBuilder
 from .untyped import RawRules
 
-_UNNAMED_CONTAINERS = ("model", "pytorch_model")
-_UNNAMED_IN_ARCHIVES = ("model.weights", "model_weights")  # of Keras and NeMo
 _WHOLE_DUMP, _DEEPEST = ".", 2
 _NEVER_TENSORS = (".md", ".txt", ".log", ".json", ".yaml", ".yml", ".py", ".lock")
 
@@ -39,7 +40,7 @@ class _Foreign(NamedTuple):
     source: Source
 
 
-_Outcome = Contents | Fault | Skipped | _Foreign
+_Outcome = Contents | Fault | Notice | _Foreign  # a notice says why the file gives no keys
 
 
 class _File(NamedTuple):
@@ -64,10 +65,11 @@ class FileReading:
             self._add_only_file(found)
         else:
             found.sort(key=lambda file: keys.natural(file.relative))
+            self._dump.inventory.add(Kind.FILE, (file.relative for file in found))
             self._add_whole_folders(found)
             self._add_files(found)
         self._dump.raw_globs |= self._raw_rules.used
-        self._dump.notices += map(Caution, self._registry.plugin_failures)
+        self._dump.notices += [Notice(Code.NOTE, text) for text in self._registry.plugin_failures]
 
     def _add_only_file(self, source: Source) -> None:
         filename, self._dump.only_file = posixpath.basename(source.name), source
@@ -105,7 +107,7 @@ class FileReading:
         if not inner:
             return file
         folder, name = posixpath.split(plain_name(relative))
-        folder = keys.join(folder, "" if name in _UNNAMED_CONTAINERS else name)
+        folder = keys.join(folder, "" if name in MODEL_FILES else name)
         members = [Found(keys.join(folder, path), source) for path, source in inner.items()]
         FileReading(self._builder, self._raw_rules, self._excluded, self._depth + 1).add(members)
         return None
@@ -128,7 +130,9 @@ class FileReading:
         if is_error:
             self._dump.unreadable[key] = unreadable
         else:
-            self._dump.notices.append(Skipped(path, f"{kind}, which cannot be read"))
+            self._dump.notices.append(
+                Notice(Code.NO_TENSORS, f"{kind}, which cannot be read", (path,))
+            )
 
     def _add_whole_folders(self, files: list[Found]) -> None:
         """Outer folders first, since one format's folder may hold others as its parts."""
@@ -167,7 +171,10 @@ class FileReading:
             self._claim(folder, sources)
 
     def _claim(self, folder: str, names: Iterable[str]) -> None:
-        self._claimed.update(posixpath.normpath(posixpath.join(folder, name)) for name in names)
+        for name in names:
+            relative = posixpath.normpath(posixpath.join(folder, name))
+            self._claimed.add(relative)
+            self._dump.inventory.opened(relative)
 
     def _add_files(self, found: list[Found]) -> None:
         files = []
@@ -191,7 +198,7 @@ class FileReading:
         if file.source is not None:
             try:
                 if is_apple_double(file.source):
-                    return Skipped(file.source.name, "macOS attributes of another file")
+                    return self._skipped(file, Code.NO_DATA, "macOS attributes of another file")
                 if outcome := self._read(file.source, file.relative, reader):
                     return outcome
                 name = posixpath.basename(file.relative)
@@ -199,16 +206,20 @@ class FileReading:
                     return _Foreign("a file of an unknown kind in an archive", file.source)
                 if not (is_named_like_weights(name) and is_stand_in(head_of(file.source))):
                     self._dump.side_files[file.relative] = file.source
-                    return Skipped(file.source.name, "not in a known format")
+                    return self._skipped(file, Code.NO_TENSORS, "not in a known format")
                 problem = everyday_cause(file.source) or "not in a known format"
             except (TensorDiffError, OSError) as error:
                 problem = cause_of(error)
-        if reader is None and file.harmless:
-            return Skipped(self._path(file), problem)
+        if reader is None and file.code:
+            return self._skipped(file, file.code, problem)
         if reader is None and not file.source and file.relative.endswith(_NEVER_TENSORS):
             self._dump.side_files[file.relative] = None
-            return Skipped(self._path(file), problem)
+            return self._skipped(file, Code.NO_TENSORS, problem)
         return Fault(problem)
+
+    def _skipped(self, file: Found, code: Code, why: str) -> Notice:
+        itself = self._dump.inventory.things(Kind.FILE, [file.relative])
+        return Notice(code, why, (self._path(file),), settles=(itself,))
 
     def _read(
         self, source: Source, relative: str, reader: Reader | None
@@ -231,18 +242,19 @@ class FileReading:
         return file.source.name if file.source else posixpath.join(self._dump.name, file.relative)
 
     def _add_outcome(self, file: _File, outcome: _Outcome) -> None:
-        if isinstance(outcome, Skipped):
+        if isinstance(outcome, Notice):
             self._dump.notices.append(outcome)
             return
         relative, path = file.found.relative, self._path(file.found)
+        self._dump.inventory.opened(relative)
         if isinstance(outcome, Contents):
             try:
-                if self._depth and file.stem in _UNNAMED_IN_ARCHIVES:
+                if self._depth and file.stem in MODEL_FILES_IN_ARCHIVES:
                     file = file._replace(stem="")
                 return self._builder.add(outcome, _prefix(file, outcome), path, relative)
             except FormatError as error:
                 outcome = Fault(str(error))
-        covers = keys.join(file.folder, "" if file.stem in _UNNAMED_CONTAINERS else file.stem)
+        covers = keys.join(file.folder, "" if file.stem in MODEL_FILES else file.stem)
         if isinstance(outcome, Fault) and self._depth and file.found.source:
             outcome = _Foreign(
                 f"a file in an archive ({outcome.cause.partition(';')[0]})", file.found.source
@@ -259,4 +271,4 @@ class FileReading:
 def _prefix(file: _File, contents: Contents) -> str:
     name = file.stem if contents.name is None else contents.name
     is_container = file.reader is not None and not isinstance(contents.root, Tensor)
-    return keys.join(file.folder, "" if is_container and name in _UNNAMED_CONTAINERS else name)
+    return keys.join(file.folder, "" if is_container and name in MODEL_FILES else name)

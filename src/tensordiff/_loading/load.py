@@ -10,10 +10,12 @@ import numpy as np
 
 from tensordiff._base import urls
 from tensordiff._base.errors import TensorDiffError, cause_of
+from tensordiff._conventions.files import SHARD_OFFSETS, ZERO_RANK
 from tensordiff._formats.interface import Contents
 from tensordiff._model.dump import Dump
 from tensordiff._options.options import Options
-from tensordiff._outcome.notices import Caution, Staged, of_kind
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Staged, has_code
 from tensordiff._storage.inputs import Inputs
 from tensordiff._storage.locate import locate
 from tensordiff._tensor.source import Source
@@ -36,11 +38,10 @@ def _dequantize(dump: Dump, options: Options) -> Staged[Dump]:
 
 def _consolidate(dump: Dump, options: Options) -> Staged[Dump]:
     if not options.consolidate:
-        warnings = (notice.text for notice in of_kind(Caution, dump.notices))
         dump.is_per_rank = (
-            any("zero_pp_rank_" in file for file in dump.files)
-            or any("holds one rank's shard" in text for text in warnings)
-            or any(key.endswith("DCP_SHARDING_INFO") and "shard-" in key for key in dump.metadata)
+            any(ZERO_RANK in file for file in dump.files)
+            or has_code(Code.ONE_SHARD, dump.notices)
+            or any(key.endswith(SHARD_OFFSETS) and "shard-" in key for key in dump.metadata)
         )
         return Staged(dump)
     from tensordiff._training.consolidate import consolidate
@@ -87,6 +88,6 @@ def dump_of_object(value: Any, prefix: str = "", with_attributes: bool = True) -
 
     builder, objects = DumpBuilder(Dump(MEMORY)), LiveObjects(with_attributes)
     root = objects.simplify(np.asarray(value) if isinstance(value, np.generic) else value)
-    warnings = list(dict.fromkeys(objects.warnings))
-    builder.add(Contents(root, ordered=True, warnings=warnings), prefix, file=None, relative="")
+    notices = list(dict.fromkeys(objects.notices))
+    builder.add(Contents(root, ordered=True, _notices=notices), prefix, file=None, relative="")
     return builder.finish()

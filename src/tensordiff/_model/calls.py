@@ -1,4 +1,8 @@
-"""A module's inputs and outputs, and the keys under which a recording holds them."""
+"""A module's inputs and outputs, and the keys under which a recording holds them.
+
+A key such as `rank1/3/block.attn#2.output/0` gives the rank, the step (which call of the model),
+the module and its repeat, the role, and the place in a nest. Only this file parses that.
+"""
 
 from __future__ import annotations
 
@@ -7,12 +11,31 @@ from typing import Literal, NamedTuple
 
 # An `inner` value is made somewhere within the module: the result of a node of a graph.
 Role = Literal["input", "output", "inner", "parameter"]
-# `rank1/3/block.attn#2.output/0`: rank, step, module and repeat, role, then the place in a nest.
-_KEY = re.compile(
-    r"(?P<scope>rank[_-]?\d+/)?(?:(?P<step>0|[1-9]\d{0,17})/)?"
-    r"(?:(?P<module>.*?)[./])??(?P<role>input|output)(?:\.grad)?(?:/.*)?",
-    re.DOTALL,
+GRADIENT = ".grad"
+RANK_FOLDER = re.compile(r"rank[_-]?\d+")
+
+_PREFIX = rf"(?P<scope>{RANK_FOLDER.pattern}/)?(?:(?P<step>\d{{1,18}})/)?"
+_PARTS = re.compile(_PREFIX + "(?P<rest>.*)", re.DOTALL)
+_CALL = re.compile(
+    _PREFIX + r"(?:(?P<module>.*?)[./])??(?P<role>input|output)(?:\.grad)?(?:/.*)?", re.DOTALL
 )
+
+
+class KeyParts(NamedTuple):
+    scope: str  # such as `rank1/`, or empty
+    step: int | None
+    rest: str
+
+
+def split_key(key: str) -> KeyParts:
+    found = _PARTS.fullmatch(key)
+    assert found
+    step = int(found["step"]) if found["step"] else None
+    return KeyParts(found["scope"] or "", step, found["rest"])
+
+
+def is_gradient_key(key: str) -> bool:
+    return key.endswith(GRADIENT)
 
 
 class Call(NamedTuple):
@@ -26,14 +49,14 @@ class Call(NamedTuple):
     @classmethod
     def of_key(cls, key: str) -> Call | None:
         """For dumps that do not hold their calls as data."""
-        found = _KEY.fullmatch(key)
+        found = _CALL.fullmatch(key)
         if found is None:
             return None
         return cls(
             module=found["module"] or "",
             role="input" if found["role"] == "input" else "output",
             step=int(found["step"]) if found["step"] else None,
-            is_gradient=key.endswith(".grad"),
+            is_gradient=is_gradient_key(key),
             scope=found["scope"] or "",
         )
 
@@ -44,6 +67,16 @@ class Call(NamedTuple):
         return f"{self.scope}{step}{self.module}".removesuffix("/")
 
     @property
+    def parent(self) -> str:
+        """The `name` of the module that holds this one."""
+        return self.name.rpartition(".")[0]
+
+    @property
+    def own_name(self) -> str:
+        """The module's name within its parent, such as `q_proj`."""
+        return self.name.rpartition(".")[2]
+
+    @property
     def key(self) -> str:
         prefix = "" if self.step is None else f"{self.step}/"
         return f"{prefix}{self.module}.{self.role}" if self.module else prefix + self.role
@@ -52,3 +85,18 @@ class Call(NamedTuple):
     def is_result(self) -> bool:
         """Whether the model itself returned it."""
         return not self.module and self.role == "output" and not self.is_gradient
+
+    @property
+    def is_module_output(self) -> bool:
+        """Whether a module, or the model, returned it in the forward pass."""
+        return self.role == "output" and not self.is_gradient
+
+    def is_further_argument(self, key: str) -> bool:
+        """Whether the value under `key` is an argument other than the first, such as a mask."""
+        return self.role == "input" and not key.removesuffix(GRADIENT).endswith("input")
+
+
+def without_step_and_repeat(name: str) -> str:
+    """One name for a module, however often it is called: `3/block#2` becomes `block`."""
+    scope, _, module = split_key(f"{name}/")
+    return f"{scope}{module}".removesuffix("/").partition("#")[0]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.inventory import Inventory, Kind, Things
 from tensordiff._outcome.notices import Notice
 from tensordiff._tensor.source import Source
 from tensordiff._tensor.tensor import Tensor
@@ -26,7 +28,6 @@ class Fault(NamedTuple):
     """Stands where something could not be read, so that it is reported and never dropped."""
 
     cause: str
-    covers: str | None = None  # accepted from plugins, and without effect
 
 
 class Annotated(NamedTuple):
@@ -66,6 +67,12 @@ class Item(NamedTuple):
     owner: str | None = None  # for an attribute, the key of the object that it describes
     transforms: tuple[Transform, ...] = ()
     call: Call | None = None  # where a recording says which module it belongs to
+    made_from: tuple[str, ...] = ()  # the keys as they were loaded, if it joins or decodes several
+
+    @property
+    def origins(self) -> tuple[str, ...]:
+        """The keys of the inventory that are judged when this item is."""
+        return self.made_from or (self.key,)
 
     @property
     def error(self) -> str | None:
@@ -119,7 +126,7 @@ class Link(NamedTuple):
     """What a value of a replay was overwritten with."""
 
     partner: str  # its key in the other run
-    unfed: int  # how many results went into it without being overwritten
+    unexposed: int  # how many results went into it that the other run does not have
     fed: Tensor | Fault | None = None  # the partner in this value's layout, where that is another
 
 
@@ -155,10 +162,30 @@ class Dump:
     # Raises if a remote file has changed. Local files are checked at every read.
     recheck: Callable[[], None] | None = None
 
+    def __post_init__(self) -> None:
+        self.inventory = Inventory(self.name)
+
+    def things_in(self, items: Iterable[Item]) -> tuple[Things, Things]:
+        """What these items of the dump stand for in its inventory, as keys and as results."""
+        names = [key for item in items for key in item.origins]
+        return Things(self.inventory, Kind.KEY, names), Things(self.inventory, Kind.RESULT, names)
+
+    def left_out(self, code: Code, why: str, items: Sequence[Item]) -> Notice:
+        """The notice that a stage owes for taking these items out."""
+        return Notice(code, why, count=len(items), settles=self.things_in(items))
+
     @property
     def is_empty(self) -> bool:
         return not (self.items or self.unreadable)
 
     @property
+    def tensors(self) -> Iterator[Tensor]:
+        return (item.leaf for item in self.items.values() if isinstance(item.leaf, Tensor))
+
+    @property
     def tensor_elements(self) -> int:
-        return sum(item.leaf.size for item in self.items.values() if isinstance(item.leaf, Tensor))
+        return sum(tensor.size for tensor in self.tensors)
+
+
+def origins_of(items: Iterable[Item]) -> tuple[str, ...]:
+    return tuple(key for item in items for key in item.origins)

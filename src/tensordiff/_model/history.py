@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tensordiff._base.as_json import as_json
+from tensordiff._outcome.notices import warning_texts
+from tensordiff._outcome.verdict import Outcome
 
 SCHEMA_VERSION = 1
 
@@ -32,13 +34,21 @@ class History:
     checkpoints: tuple[str, ...]
     entries: tuple[Course, ...]
     first_anomaly: Anomaly | None
-    moved_though_frozen: tuple[str, ...] = ()
-    still_though_trained: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
+    moved_though_frozen: tuple[str, ...]
+    still_though_trained: tuple[str, ...]
+    outcome: Outcome
 
     @property
     def ok(self) -> bool:
-        return not (self.first_anomaly or self.moved_though_frozen or self.still_though_trained)
+        return self.outcome.ok
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return warning_texts(self.outcome.notices)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"schema_version": SCHEMA_VERSION, "ok": self.ok, **as_json(self)}
+        names = (
+            *("ok", "checkpoints", "entries", "first_anomaly"),
+            *("moved_though_frozen", "still_though_trained", "warnings"),
+        )
+        return {"schema_version": SCHEMA_VERSION} | {n: as_json(getattr(self, n)) for n in names}

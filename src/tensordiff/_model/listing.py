@@ -9,7 +9,8 @@ from typing import Any
 from tensordiff._base.as_json import as_json
 from tensordiff._outcome.notices import Skipped
 
-from .results import SCHEMA_VERSION, Side
+from .comparison import SCHEMA_VERSION
+from .results import Side
 
 
 @dataclass(frozen=True, slots=True)

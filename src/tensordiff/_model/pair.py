@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensordiff._options.options import Policy
@@ -10,8 +11,6 @@ from tensordiff._tensor.tensor import Tensor
 from .calls import Call
 from .dump import Item
 from .results import Finding
-
-SIDES = ("expected", "actual")
 
 
 class RankMap(NamedTuple):
@@ -36,11 +35,13 @@ class Pair(NamedTuple):
     # How many of each side's stored elements it judges, where that is not simply its size.
     stands_for: tuple[float, float] | None = None
     is_required: bool = False  # a trace that lacks it has diverged there
+    is_optional: bool = False  # the mode expects such values on one side only
 
     picked: Tensor | None = None  # where tokens were lined up, the places of expected's elements
 
     def as_required(self) -> Pair:
-        return self._replace(is_required=True, policy=self.policy._replace(allow_missing=False))
+        policy = self.policy._replace(allow_missing=False)
+        return self._replace(is_required=True, is_optional=False, policy=policy)
 
     def call_of(self, item: Item) -> Call | None:
         """As the recording has it, unless the key has been changed."""
@@ -53,6 +54,16 @@ class Pair(NamedTuple):
     @property
     def items(self) -> list[Item]:
         return [item for item in (self.expected, self.actual) if item]
+
+    @property
+    def copies(self) -> Sequence[Pair]:
+        """What is judged in its place: one pair for each rank, or else itself."""
+        return [copy for _, copy in self.by_rank] if self.by_rank else (self,)
+
+    @property
+    def is_allowed_alone(self) -> bool:
+        """Whether the user lets it be on one side only."""
+        return self.policy.allow_missing if self.expected else self.policy.allow_unexpected
 
     @property
     def has_fingerprint(self) -> bool:

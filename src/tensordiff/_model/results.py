@@ -1,20 +1,18 @@
-"""The result of a comparison or a listing: frozen data that formats nothing."""
+"""The parts of a comparison's result: frozen data that formats nothing."""
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from tensordiff._base.as_json import as_json
-from tensordiff._outcome.notices import Skipped, Suggestion
-
-SCHEMA_VERSION = 1
+from tensordiff._tensor import dtypes
 
 Status = Literal["equal", "close", "different", "missing", "unexpected", "error"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 Index = tuple[int, ...]
+# By which figures an entry's values were judged.
+Basis = Literal["elements", "noise", "distributions", "steps", "norms", "bits"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -215,6 +213,7 @@ class Entry:
     log_probs: LogProbs | None = None
     parameter: str | None = None  # whose optimizer state this is
     _by_token: tuple[tuple[int, float], ...] = ()  # the error from each position to the next
+    _basis: Basis = "elements"
 
     def _to_dict(self) -> dict[str, Any]:
         fields: dict[str, Any] = {"key": self.key, "status": self.status, "failed": self.failed}
@@ -251,6 +250,10 @@ class Trace:
     replayed: bool = False  # each module was judged alone
     upcast: bool = False  # and once more, with actual in float32
 
+    @property
+    def is_half_precision(self) -> bool:
+        return dtypes.named(self.precision).eps > dtypes.named("float32").eps
+
 
 @dataclass(frozen=True, slots=True)
 class Coverage:
@@ -278,86 +281,3 @@ class SideFile:
     status: Literal["equal", "different", "missing", "unexpected", "unread"]
     changes: tuple[Change, ...] = ()
     more_changes: int = 0
-
-
-def _renderers() -> Any:
-    # They know of results, so they cannot be imported here by name.
-    return importlib.import_module("tensordiff._reports.inline")
-
-
-@dataclass(frozen=True, slots=True)
-class Report:
-    """`left_out` counts entries that were not compared, by reason. `trouble` means exit 2."""
-
-    expected: str
-    actual: str
-    entries: tuple[Entry, ...] = ()
-    skipped: tuple[Skipped, ...] = ()
-    suggestions: tuple[Suggestion, ...] = ()
-    warnings: tuple[str, ...] = ()
-    left_out: Mapping[str, int] = field(default_factory=dict)
-    structure_only: bool = False
-    trace: Trace | None = None
-    first_divergence: Divergence | None = None
-    trouble: str | None = None
-    _pictures: Mapping[str, Picture] = field(default_factory=dict)
-    coverage: Coverage = Coverage()
-    side_files: tuple[SideFile, ...] = ()
-    discrepancies: tuple[str, ...] = ()  # those of the warnings that --strict fails, in short
-    strict: bool = False
-    divergences: tuple[Divergence, ...] = ()  # every fault that stands alone
-    causes: tuple[str, ...] = ()  # what went wrong at a resume, from which the rest follows
-
-    @property
-    def fails_strictly(self) -> bool:
-        differs = self.discrepancies or any(file.status != "equal" for file in self.side_files)
-        return self.strict and bool(differs)
-
-    @property
-    def exit_code(self) -> int:
-        if self.trouble:
-            return 2
-        return int(self.fails_strictly or any(entry.failed for entry in self.entries))
-
-    @property
-    def ok(self) -> bool:
-        return self.exit_code == 0
-
-    @property
-    def summary(self) -> dict[str, int]:
-        counts: dict[str, int] = dict.fromkeys(STATUSES, 0)
-        for entry in self.entries:
-            counts[entry.status] += 1
-        return counts
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
-        names = (
-            *("skipped", "suggestions", "first_divergence", "trace"),
-            *("warnings", "left_out", "structure_only", "trouble"),
-            *("coverage", "side_files", "discrepancies", "strict", "divergences", "causes"),
-        )
-        return {
-            "schema_version": SCHEMA_VERSION,
-            "ok": self.ok,
-            "expected": self.expected,
-            "actual": self.actual,
-            "summary": self.summary,
-            "entries": [entry._to_dict() for entry in self.entries],
-            **{name: as_json(getattr(self, name)) for name in names},
-        }
-
-    def __bool__(self) -> bool:
-        # `assert compare(...)` must not pass just because a report exists.
-        return self.ok
-
-    def __str__(self) -> str:
-        """What the terminal shows."""
-        return _renderers().as_text(self)
-
-    def _repr_html_(self) -> str:
-        return _renderers().for_a_notebook(self)
-
-    def __repr__(self) -> str:
-        counts = ", ".join(f"{count} {status}" for status, count in self.summary.items() if count)
-        return f"<Report ok={self.ok}: {counts or 'no entries'}>"

@@ -17,14 +17,16 @@ _BY_FIELD = {name.removeprefix("no_"): spec for name, spec in _BY_FLAG.items()}
 
 def checked_options(given: Mapping[str, Any]) -> dict[str, Any]:
     """None means not given."""
-    result = {}
+    result: dict[str, Any] = {}
     for name, value in given.items():
         if name not in _BY_FIELD and name not in _BY_FLAG:
             raise TensorDiffError(f"unknown option {name!r}{did_you_mean(name, _BY_FIELD)}")
         if value is not None:
             field = name.removeprefix("no_")
             value = _checked(flag(field), _BY_FIELD[field], value)
-            result[field] = value if field == name else not value
+            value = value if field == name else not value
+            if result.setdefault(field, value) != value:
+                raise TensorDiffError(f"{field} and no_{field} contradict each other; give one")
     return result
 
 

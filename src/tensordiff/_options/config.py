@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 from tensordiff._base import urls
 from tensordiff._base.errors import TensorDiffError
-from tensordiff._model.pair import SIDES
 from tensordiff._storage.inputs import Inputs
 from tensordiff._storage.text_files import read_text
 
 from .checks import checked_options, did_you_mean
-from .options import Options, Policy
+from .options import SIDES, Options, Policy
 
 VERSION = 1
 NUMBER = "{n}"  # in a `stack`, where the parts' number is
@@ -90,7 +89,11 @@ def settings(keywords: Mapping[str, Any], inputs: Inputs) -> tuple[Options, list
     if "config" in given:
         defaults, rules = _read(given["config"], inputs)
         given = _over(defaults, given)
-    options = Options(**given | {"trace": True} if given.get("align") else given)
+    if given.get("align"):
+        given["trace"] = True
+    if given.get("trace"):
+        given["ignore_dtype"] = True
+    options = Options(**given)
     options.check()
     return options, rules
 

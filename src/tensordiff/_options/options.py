@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple
 from tensordiff._base.errors import TensorDiffError
 
 Texts = tuple[str, ...]
+SIDES = ("expected", "actual")
 
 
 class Spec(NamedTuple):
@@ -55,6 +56,11 @@ class Policy(NamedTuple):
     @property
     def has_norm_gates(self) -> bool:
         return self.max_rel_l2 is not None or self.min_cosine is not None
+
+    @property
+    def has_own_limits(self) -> bool:
+        """Whether the user has said how far floats may differ."""
+        return self.rtol is not None or self.atol is not None or self.has_norm_gates
 
     def overruled(self, given: Mapping[str, Any]) -> Policy:
         changes = {name: given[name] for name in self._fields if name in given}
@@ -169,9 +175,6 @@ class Options(Running, ReadingLogits, Tracing, Pairing, Judging, Selecting):
     @property
     def policy(self) -> Policy:
         given = {name: getattr(self, name) for name in (*Policy._fields, "exact")}
-        given["ignore_dtype"] |= self.trace
-        given["allow_missing"] |= self.align
-        given["allow_unexpected"] |= self.align
         return Policy().overruled({name: v for name, v in given.items() if v is not None})
 
 

@@ -1,39 +1,41 @@
-"""What a stage has to say beside its result. The report carries all of it to the user."""
+"""What a stage has to say beside its result, and the fields under which a report tells it."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
 from tensordiff._base.phrases import some
 
+from .codes import Code, Form
+from .inventory import Things
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """Its code says what it means for the verdict. Its text is for people alone."""
+
+    code: Code
+    text: str = ""
+    files: tuple[str, ...] = ()  # those that it holds for
+    keys: tuple[str, ...] = ()  # the entries that it is about
+    label: str = ""  # a few words that stand for it in the verdict line
+    count: int = 0  # of the entries that were left out
+    args: tuple[str, ...] = ()  # to add to the command
+    # The things in the inputs whose fate is that of the code.
+    settles: tuple[Things, ...] = field(default=(), compare=False, repr=False)
+
+
 Result = TypeVar("Result")
-Kind = TypeVar("Kind")
 
 
-@dataclass(frozen=True, slots=True)
-class Caution:
-    """Something that limits what the verdict means, and the files that it holds for."""
+class Staged(NamedTuple, Generic[Result]):
+    """What a stage returns."""
 
-    text: str
-    files: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class Discrepancy(Caution):
-    """A difference that fails only under --strict. `label` stands for it in the verdict line."""
-
-    label: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class LeftOut:
-    """Entries that were not compared."""
-
-    why: str
-    count: int
+    result: Result
+    notices: Sequence[Notice] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,44 +54,41 @@ class Suggestion:
     args: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class LooksSharded(Suggestion):
-    """Until its arguments are added, some tensors are only pieces."""
+def has_code(code: Code, notices: Iterable[Notice]) -> bool:
+    return any(notice.code is code for notice in notices)
 
 
-@dataclass(frozen=True, slots=True)
-class LooksQuantized(Suggestion):
-    """Until its arguments are added, some tensors are only codes."""
+def in_form(form: Form, notices: Iterable[Notice]) -> list[Notice]:
+    """Each once."""
+    return list(dict.fromkeys(notice for notice in notices if notice.code.form is form))
 
 
-Notice = Caution | LeftOut | Skipped | Suggestion
+def skipped_files(notices: Iterable[Notice]) -> tuple[Skipped, ...]:
+    return tuple(Skipped(each.files[0], each.text) for each in in_form(Form.SKIPPED, notices))
 
 
-class Staged(NamedTuple, Generic[Result]):
-    """What a stage returns."""
-
-    result: Result
-    notices: Sequence[Notice] = ()
-
-
-def of_kind(kind: type[Kind], notices: Iterable[Notice]) -> tuple[Kind, ...]:
-    return tuple(dict.fromkeys(notice for notice in notices if isinstance(notice, kind)))
+def suggestions_in(notices: Iterable[Notice]) -> tuple[Suggestion, ...]:
+    return tuple(Suggestion(each.text, each.args) for each in in_form(Form.SUGGESTION, notices))
 
 
 def left_out_counts(notices: Iterable[Notice]) -> dict[str, int]:
     counts: Counter[str] = Counter()
     for notice in notices:
-        if isinstance(notice, LeftOut):
-            counts[notice.why] += notice.count
+        if notice.code.form is Form.LEFT_OUT and notice.count:
+            counts[notice.text] += notice.count
     return dict(counts)
 
 
 def warning_texts(notices: Iterable[Notice]) -> tuple[str, ...]:
-    """One sentence for each caution. Those that differ only in their files share one."""
+    return sentences(in_form(Form.WARNING, notices))
+
+
+def sentences(notices: Iterable[Notice]) -> tuple[str, ...]:
+    """One for each notice. Those that differ only in their files share one."""
     places: dict[str, list[str]] = {}
-    for caution in of_kind(Caution, notices):
-        named = places.setdefault(caution.text, [])
-        if caution.files:
-            first, *others = caution.files
+    for notice in notices:
+        named = places.setdefault(notice.text, [])
+        if notice.files:
+            first, *others = notice.files
             named.append(f"{first} and {len(others):,} more" if others else first)
     return tuple(f"{some(named)}: {text}" if named else text for text, named in places.items())

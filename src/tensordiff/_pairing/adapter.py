@@ -7,12 +7,13 @@ from dataclasses import replace
 
 from tensordiff._base.errors import FormatError, TensorDiffError, cause_of
 from tensordiff._base.phrases import counted
-from tensordiff._model.dump import Item, Transform
-from tensordiff._outcome.notices import Caution, Staged
+from tensordiff._model.dump import Item, Transform, origins_of
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice, Staged
 from tensordiff._tensor import views
 from tensordiff._tensor.tensor import Tensor
 
-from .members import Members, Sides
+from .members import Members, Sides, items_of
 from .request import Request
 
 
@@ -52,8 +53,10 @@ def _merged(sides: Sides, request: Request) -> Staged[Sides]:
             and old.dtype != tensor.dtype
         ):
             tensor = views.recast(tensor, old.element_type)
+        replaced = origins_of(items_of(expected[key])) if key in expected else ()
+        how = Transform("part", "from the adapter")
         expected[key] = Item(
-            key, tensor, request.adapter.name, transforms=(Transform("part", "from the adapter"),)
+            key, tensor, request.adapter.name, transforms=(how,), made_from=replaced
         )
     bases: dict[str, tuple[str, Item, Tensor]] = {}
     for key in adapter.updates:
@@ -92,4 +95,4 @@ def _merged(sides: Sides, request: Request) -> Staged[Sides]:
         expected[name] = item.after(Transform("part", "adapter merged"), merged)
     text = f"--adapter merged {counted(len(bases), 'weight')}"
     text += f" and replaced {len(adapter.replacements):,}" if adapter.replacements else ""
-    return Staged(replace(sides, expected=expected), [Caution(text)])
+    return Staged(replace(sides, expected=expected), [Notice(Code.NOTE, text)])

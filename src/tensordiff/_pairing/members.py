@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tensordiff._model.dump import Dump, Item, Leaf, UnreadableFile
+from tensordiff._model.dump import Dump, Item, Leaf, UnreadableFile, origins_of
 from tensordiff._model.results import Finding
 
 
@@ -50,7 +50,11 @@ def first_item(member: Member) -> Item:
 
 
 def with_leaf(member: Member, leaf: Leaf) -> Item:
-    return first_item(member)._replace(key=member.key, leaf=leaf, transforms=())
+    """One item that stands for all of the member's."""
+    made_from = origins_of(items_of(member))
+    return first_item(member)._replace(
+        key=member.key, leaf=leaf, transforms=(), made_from=made_from
+    )
 
 
 def members_of(dump: Dump) -> Members:

@@ -9,9 +9,11 @@ from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.glob_index import GlobIndex
 from tensordiff._base.phrases import some
 from tensordiff._model.dump import Item
-from tensordiff._model.pair import SIDES, Pair
+from tensordiff._model.pair import Pair
 from tensordiff._options.config import Rule
-from tensordiff._outcome.notices import Discrepancy, LeftOut, Notice, Staged
+from tensordiff._options.options import SIDES
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice, Staged
 
 from .members import Match, Sides
 from .request import Request, idle
@@ -32,7 +34,7 @@ class _RuleBook:
 
 def apply_rules(matches: list[Match], sides: Sides, request: Request) -> Staged[list[Pair]]:
     book, usual_policy = _RuleBook(request.rules), request.options.policy
-    pairs, ignored, used = [], 0, set[str]()
+    pairs, ignored, used = [], [], set[str]()
     uneven: dict[tuple[int, int], list[str]] = {}
     for match in matches:
         key, expected, actual = match
@@ -48,7 +50,7 @@ def apply_rules(matches: list[Match], sides: Sides, request: Request) -> Staged[
             fields |= rule.fields
             policy = policy.overruled(rule.fields)
         if fields.get("ignore"):
-            ignored += 1
+            ignored.append(match)
             continue
         has_own_tolerance = bool(_TOLERANCES & fields.keys() or fields.get("exact"))
         pair, fits, copies = assemble(
@@ -64,10 +66,11 @@ def apply_rules(matches: list[Match], sides: Sides, request: Request) -> Staged[
         if min(copies) < max(copies) and (min(copies) > 1 or _is_on_one_rank(match)):
             uneven.setdefault(copies, []).append(key)
         pairs.append(pair)
-    notices: list[Notice] = [LeftOut("ignored by a rule", ignored)] if ignored else []
-    for (ours, theirs), names in uneven.items():
-        label = f"{ours} replicas against {theirs}"
-        notices.append(Discrepancy(f"{label}, each checked: {some(names)}", label=label))
+    notices = [request.left_out(Code.NOT_SELECTED, "ignored by a rule", ignored)] if ignored else []
+    for (in_expected, in_actual), names in uneven.items():
+        label = f"{in_expected} replicas against {in_actual}"
+        text = f"{label}, each checked: {some(names)}"
+        notices.append(Notice(Code.UNEVEN_REPLICAS, text, label=label))
     return Staged(pairs, notices + _idle_rules(request.rules, used, book, sides))
 
 

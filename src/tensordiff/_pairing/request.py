@@ -8,7 +8,10 @@ from typing import NamedTuple
 from tensordiff._model.dump import Dump
 from tensordiff._options.config import Rule
 from tensordiff._options.options import Options
-from tensordiff._outcome.notices import Caution
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice
+
+from .members import Match, items_of
 
 
 class Request(NamedTuple):
@@ -18,7 +21,19 @@ class Request(NamedTuple):
     rules: Sequence[Rule]
     adapter: Dump | None = None
 
+    @property
+    def dumps(self) -> tuple[Dump, Dump]:
+        return self.expected, self.actual
 
-def idle(places: Sequence[str], used: set[str]) -> list[Caution]:
+    def left_out(self, code: Code, why: str, matches: Sequence[Match]) -> Notice:
+        """The notice that a stage owes for taking these matches out."""
+        in_expected = (item for m in matches if m.expected for item in items_of(m.expected))
+        in_actual = (item for m in matches if m.actual for item in items_of(m.actual))
+        things = (*self.expected.things_in(in_expected), *self.actual.things_in(in_actual))
+        return Notice(code, why, count=len(matches), settles=things)
+
+
+def idle(places: Sequence[str], used: set[str]) -> list[Notice]:
     """A word for each rule or flag that had no effect."""
-    return [Caution(f"{place} matches no key") for place in places if place not in used]
+    unused = (place for place in places if place not in used)
+    return [Notice(Code.IDLE_OPTION, f"{place} matches no key") for place in unused]

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from tensordiff._base import keys
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.glob_index import GlobIndex
 from tensordiff._loading.untyped import RawRules
-from tensordiff._model.dump import Dump, Fault, UnreadableFile
+from tensordiff._model.dump import Dump, Fault, Item, UnreadableFile
 from tensordiff._options.options import Selecting
-from tensordiff._outcome.notices import Caution, LeftOut, Notice, Staged
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice, Staged
 from tensordiff._tensor.tensor import Tensor
 
-from .members import Match, first_item, items_of
-from .request import idle
+from .members import Match, first_item, items_of, members_of
+from .request import Request, idle
 
 
 class _Globs:
@@ -65,7 +65,7 @@ class Selector:
         self._used_attributes |= found
         return bool(found)
 
-    def finish(self, dumps: Sequence[Dump]) -> list[Caution]:
+    def finish(self, dumps: Sequence[Dump]) -> list[Notice]:
         """Refuse a selector that matched nothing. An idle --exclude hides nothing, so it warns."""
         options = self._options
         for glob in RawRules(options.raw).globs:
@@ -93,32 +93,40 @@ def _hint(selector: str, dumps: Sequence[Dump]) -> str:
     return f"; keys look like {like}, and a glob must match a whole one"
 
 
-def select(matches: list[Match], options: Selecting, dumps: Sequence[Dump]) -> Staged[list[Match]]:
-    selector, chosen, left_out = Selector(options), [], Counter[str]()
-    undescribed = set(_attributes_of_lone_objects(matches, dumps))
+def select(matches: list[Match], request: Request) -> Staged[list[Match]]:
+    selector, chosen = Selector(request.options), []
+    left_out: dict[str, list[Match]] = {}
     for match in matches:
-        why_not = selector.why_not(match)
-        if not why_not and match.key in undescribed:
-            why_not = "attributes of objects that only one side has"
-        if why_not:
-            left_out[why_not] += 1
+        if why_not := selector.why_not(match):
+            left_out.setdefault(why_not, []).append(match)
         else:
             chosen.append(match)
-    notices: list[Notice] = [LeftOut(why, count) for why, count in left_out.items()]
-    return Staged(chosen, [*notices, *selector.finish(dumps)])
+    notices = [request.left_out(Code.NOT_SELECTED, *each) for each in left_out.items()]
+    return Staged(chosen, [*notices, *selector.finish(request.dumps)])
 
 
-def _attributes_of_lone_objects(matches: list[Match], dumps: Sequence[Dump]) -> Iterator[str]:
-    """A module against its state_dict: the other side has no object to describe."""
-    in_expected, in_actual = ({item.owner for item in dump.items.values()} for dump in dumps)
-    if in_expected | in_actual <= {None}:
-        return
-    for _, expected, actual in matches:
-        if expected and actual:  # a rename may have given the object another key
-            in_expected.add(first_item(actual).owner)
-            in_actual.add(first_item(expected).owner)
-    for match in matches:
-        if len(match.members) == 1:
-            owner = first_item(match.members[0]).owner
-            if owner is not None and owner not in (in_expected if match.actual else in_actual):
-                yield match.key
+def select_items(dumps: Sequence[Dump], options: Selecting) -> Staged[list[list[Item]]]:
+    """The selected items of each dump, for a command that pairs nothing."""
+    selector, selections, notices = Selector(options), [], []
+    for dump in dumps:
+        by_reason: dict[str | None, list[Item]] = {}
+        for key, member in members_of(dump).items():
+            item, why_not = first_item(member), selector.why_not(Match(key, member, None))
+            if not why_not and item.owner is not None and not options.attributes:
+                why_not = "objects' classes and settings, which --attributes shows"
+            by_reason.setdefault(why_not, []).append(item)
+        selections.append(by_reason.get(None, []))
+        notices += [
+            dump.left_out(Code.NOT_SELECTED, why, items) for why, items in by_reason.items() if why
+        ]
+    return Staged(selections, [*notices, *selector.finish(dumps)])
+
+
+def readable_items(dump: Dump, options: Selecting) -> Staged[list[Item]]:
+    """Its selected items, for a command that cannot go on if one of them is unreadable."""
+    dump.unreadable |= {key: weights.as_unreadable for key, weights in dump.foreign.items()}
+    (items,), notices = select_items([dump], options)
+    for item in items:
+        if item.error:
+            raise TensorDiffError(item.error)
+    return Staged(items, notices)

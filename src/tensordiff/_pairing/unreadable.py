@@ -36,7 +36,7 @@ def _covering(key: str, files: dict[str, UnreadableFile]) -> UnreadableFile | No
 
 def without_repeated_causes(pairs: list[Pair], request: Request) -> list[Pair]:
     """An unreadable file keeps its own entry unless a key that is judged reports it."""
-    files = {file.item for dump in request[:2] for file in dump.unreadable.values()}
+    files = {file.item for dump in request.dumps for file in dump.unreadable.values()}
     if not files:
         return pairs
     two_sided = (item for pair in pairs if len(pair.items) == 2 for item in pair.items)

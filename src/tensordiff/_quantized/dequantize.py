@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any
 
 from tensordiff._base.errors import FormatError, TensorDiffError, cause_of
-from tensordiff._model.dump import Dump, Fault, Item, Leaf
-from tensordiff._outcome.notices import Caution, LeftOut, Notice, Staged
+from tensordiff._conventions.files import SCALE_OF_ACTIVATIONS
+from tensordiff._model.dump import Dump, Fault, Item, Leaf, origins_of
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice, Staged
 from tensordiff._tensor.tensor import Tensor
 
 from . import awq, bitsandbytes, compressed_tensors, fp8, gpt_oss, gptq, mlx, onnx_runtime, torchao
@@ -28,10 +29,6 @@ SCHEMES = (
     mlx.SCHEME,
 )
 _MARKERS = tuple(marker for scheme in SCHEMES for marker in scheme.markers)
-_OF_ACTIVATIONS = re.compile(
-    r"(^|[./])(input|output|activation|[qkv]|kv|prob)_(global_)?(scale|zero_point)(_ub)?$"
-    r"|_activation_scale$"
-)
 # These formats hold their schemes themselves, whatever config lies beside them.
 _SELF_DESCRIBING = ("GGUF", "ONNX model")
 
@@ -57,7 +54,7 @@ class _Dequantizing:
                 self._by_markers(item)
         of_graphs = set(self._by_graphs())
         self._refuse_idle_configs()
-        items, left_out = {}, 0
+        items, left_out = {}, []
         for key, item in dump.items.items():
             if key in self._weights:
                 item = self._weights[key]
@@ -67,13 +64,13 @@ class _Dequantizing:
                     )
             elif key in self._taken:
                 continue
-            elif key in of_graphs or (self._weights and _OF_ACTIVATIONS.search(key)):
-                left_out += 1
+            elif key in of_graphs or (self._weights and SCALE_OF_ACTIVATIONS.search(key)):
+                left_out.append(item)
                 continue
             items[item.key] = item
         dump.items = items
         if left_out:
-            self.notices.append(LeftOut("scales of activations", left_out))
+            self.notices.append(dump.left_out(Code.NOT_JUDGED, "scales of activations", left_out))
 
     def _read_config(self, file: str | None) -> Mapping[str, Any]:
         """With its scheme's name as `quant_method`; empty if the file has no such config."""
@@ -135,12 +132,15 @@ class _Dequantizing:
 
     def _adopt(self, key: str, leaf: Leaf, marked: Item, parts: Parts) -> None:
         inner = marked.inner and key[len(marked.key) - len(marked.inner) :]
-        self._weights[marked.key] = Item(key, leaf, marked.file, inner)
-        self._taken.update(parts.taken, [marked.key])
+        taken = dict.fromkeys([marked.key, *parts.taken])
+        made_from = origins_of(self._dump.items[name] for name in taken)
+        self._weights[marked.key] = Item(key, leaf, marked.file, inner, made_from=made_from)
+        self._taken.update(taken)
         if isinstance(leaf, Fault):
             self._taken.add(key)
         self.notices += [
-            Caution(guess, (self._dump.name,)) for guess in dict.fromkeys(parts.guesses)
+            Notice(Code.INFERRED, guess, (self._dump.name,))
+            for guess in dict.fromkeys(parts.guesses)
         ]
 
     def _refuse_idle_configs(self) -> None:

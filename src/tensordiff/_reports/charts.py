@@ -10,9 +10,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tensordiff._model.results import Entry, Histogram, Report
+from tensordiff._model.comparison import Comparison
+from tensordiff._model.results import Entry, Histogram
 
-from .problems import error_of, has_new_nan
+from .cards import error_of, has_new_nan
 from .text import number
 
 HEAT_DECADES = 3
@@ -87,13 +88,13 @@ def _runs(entries: Sequence[Entry], most: int) -> list[Sequence[Entry]]:
     return [entries[at : at + stride] for at in range(0, len(entries), stride)]
 
 
-def _first_mark(report: Report, runs: Sequence[Sequence[Entry]]) -> list[tuple[str, str]]:
+def _first_mark(report: Comparison, runs: Sequence[Sequence[Entry]]) -> list[tuple[str, str]]:
     keys = {found.key for found in report.divergences}
     places = (at for at, run in enumerate(runs) if any(entry.key in keys for entry in run))
     return [("first", f"M{100 * (at + 0.5) / len(runs):.2f} 0v100") for at in places]
 
 
-def depth_chart(report: Report) -> Chart | None:
+def depth_chart(report: Comparison) -> Chart | None:
     traced = [entry for entry in report.entries if entry.trace]
     sizes = [
         v for e in traced if e.trace for v in (e.trace.error, e.trace.limit) if 0 < v < math.inf
@@ -135,7 +136,7 @@ def depth_chart(report: Report) -> Chart | None:
     return Chart(across, down, paths + _first_mark(report, runs), points)
 
 
-def token_chart(report: Report) -> Chart | None:
+def token_chart(report: Comparison) -> Chart | None:
     """Entries across and tokens down, each cell as dark as that token's error."""
     layouts = Counter(tuple(dict(entry._by_token)) for entry in report.entries if entry._by_token)
     if not layouts:

@@ -140,31 +140,39 @@ def _estimate_texts(entry: Entry, stats: Stats) -> list[str]:
     return [f"the fingerprints differ; rel L2 about {number(stats.rel_l2, 2)} (estimated)"]
 
 
+def _figures(entry: Entry, stats: Stats) -> list[str]:
+    """Those by which its values were judged."""
+    if stats.estimated:
+        return _estimate_texts(entry, stats)
+    fails = "values" in entry.reasons
+    match entry._basis:
+        case "noise" if entry.trace:  # where nothing is finite, there is no error to give
+            return [] if stats.max_abs is None else [drift_text(entry.trace)]
+        case "distributions" if entry.logits:
+            return [
+                logits_text(entry.logits) + (": outside --min-top1 or --max-kl" if fails else "")
+            ]
+        case "distributions":
+            return ["outside --max-kl"] if fails else []
+        case "steps" if entry.quantization:
+            return [_steps_text(entry.quantization, stats)]
+        case "norms" if entry.norm_limits:
+            return [_norms_text(entry.norm_limits, stats)]
+    if not stats.mismatched:
+        return []
+    share = percent(stats.mismatched / stats.count)
+    verb = "fails" if stats.mismatched == 1 else "fail"
+    figures = f"; rel L2 {number(stats.rel_l2)}" if stats.rel_l2 else ""
+    return [f"{stats.mismatched:,} of {counted(stats.count, 'element')} {verb} ({share}){figures}"]
+
+
 def details(entry: Entry, with_advice: bool = True) -> list[str]:
     """How an entry differs, and what would let it pass."""
     stats, texts = entry.stats, origins(entry)
     if entry.error:
         return [entry.error]
-    if stats and stats.estimated:
-        texts += _estimate_texts(entry, stats)
-    elif entry.trace:  # where nothing is finite, there is no error to give
-        texts += [drift_text(entry.trace)] if stats and stats.max_abs is not None else []
-    elif entry.log_probs and not (entry.tolerance or entry.norm_limits):
-        texts += ["outside --max-kl"] if "values" in entry.reasons else []
-    elif entry.logits and not entry.tolerance:
-        gate = ": outside --min-top1 or --max-kl" if "values" in entry.reasons else ""
-        texts.append(logits_text(entry.logits) + gate)
-    elif stats and entry.quantization and entry.quantization.error is not None:
-        texts.append(_steps_text(entry.quantization, stats))
-    elif stats and entry.norm_limits:
-        texts.append(_norms_text(entry.norm_limits, stats))
-    elif stats and stats.mismatched:
-        share = percent(stats.mismatched / stats.count)
-        verb = "fails" if stats.mismatched == 1 else "fail"
-        figures = f"; rel L2 {number(stats.rel_l2)}" if stats.rel_l2 else ""
-        texts.append(
-            f"{stats.mismatched:,} of {counted(stats.count, 'element')} {verb} ({share}){figures}"
-        )
+    if stats:
+        texts += _figures(entry, stats)
     if entry.log_probs and entry.status != "equal":
         texts.append(log_probs_text(entry.log_probs))
     if "shape" in entry.reasons and entry.expected and entry.actual:

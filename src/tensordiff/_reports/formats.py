@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
 import json
 from typing import Any
 
-from tensordiff._base import keys
+from tensordiff._model.comparison import Comparison
 from tensordiff._model.history import History
-from tensordiff._model.results import Entry, Report
-
-from .groups import ranked
 
 FORMATS = ("json", "tsv", "junit", "markdown", "html")
 
@@ -27,19 +23,15 @@ def json_text(document: dict[str, Any]) -> str:
     return "{\n" + ",\n".join(member(*pair) for pair in document.items()) + "\n}\n"
 
 
-def render(name: str, report: Report | History, sort: str | None) -> str:
+def render(name: str, report: Comparison | History, sort: str | None) -> str:
     if name == "json":
         return json_text(report.to_dict())
-    if isinstance(report, History):
-        return str(importlib.import_module(".html", __package__).render_history(report))
-    renderer = importlib.import_module(f".{name}", __package__)
-    if name != "tsv":
-        return str(renderer.render(report))
-    entries = list(report.entries)
-    if sort == "key":
-        entries.sort(key=lambda entry: keys.natural(entry.key))
-    elif sort:
-        entries = ranked(entries, sort)
-    if report.fails_strictly:
-        entries.append(Entry("--strict", "different", True, None, None, ("strict",)))
-    return str(renderer.render(entries, report.trouble))
+    if name == "html" or isinstance(report, History):
+        from . import html
+
+        return html.render_history(report) if isinstance(report, History) else html.render(report)
+    from . import junit, markdown, tsv
+
+    if name == "tsv":
+        return tsv.render(report, sort)
+    return junit.render(report) if name == "junit" else markdown.render(report)

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from tensordiff._base.phrases import counted, some
-from tensordiff._model.results import Entry, Finding, Report, Stats
+from tensordiff._model.comparison import Comparison
+from tensordiff._model.results import Entry, Finding, Stats
 
 from .folding import fold, globs_for
 
@@ -85,7 +86,7 @@ def _role(key: str) -> tuple[str, str]:
     return next(telling, ""), words[-1]
 
 
-def headline(group: Group, report: Report) -> str:
+def headline(group: Group, report: Comparison) -> str:
     """`64 tensors, every q_proj and k_proj: rows permuted ...`"""
     subject = counted(len(group.entries), "tensor")
     roles = {_role(entry.key) for entry in group.entries}
@@ -105,7 +106,7 @@ def _toml_string(text: str) -> str:
     return f'"{"".join(map(spelled, text))}"'
 
 
-def rule_for(group: Group, report: Report) -> list[str]:
+def rule_for(group: Group, report: Comparison) -> list[str]:
     """The lines of a [[rule]] that accepts the group, if one short rule does."""
     rules = {tuple(f.rule for f in entry.findings if f.rule) for entry in group.entries}
     if len(rules) != 1 or len(rule := rules.pop()) != 1:

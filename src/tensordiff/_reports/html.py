@@ -5,19 +5,20 @@ from __future__ import annotations
 import json
 import math
 import posixpath
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tensordiff._base.as_json import as_json
+from tensordiff._model.calls import Call
+from tensordiff._model.comparison import Comparison
 from tensordiff._model.history import Course, History
-from tensordiff._model.results import Entry, Picture, Report
+from tensordiff._model.results import Entry, Picture
 
 from . import charts, describe, history, model_map, summary
+from .cards import cards, error_of, has_new_nan, worst_first
 from .folding import fold
 from .model_map import Mark
 from .page import cut, filled
-from .problems import error_of, has_new_nan, problems, worst_first
 from .schemes import scheme_texts
 from .terminal_figures import figures, token_text
 from .text import number
@@ -70,19 +71,24 @@ def _card(entry: Entry, picture: Picture) -> dict[str, Any]:
     }
 
 
-def render(report: Report) -> str:
+def _is_a_modules_input(key: str) -> bool:
+    call = Call.of_key(key)
+    return bool(call and call.module and call.role == "input" and not call.is_gradient)
+
+
+def render(report: Comparison) -> str:
     entries, places = (
         {e.key: e for e in report.entries},
         {e.key: n for n, e in enumerate(report.entries)},
     )
-    found, is_ordered = list(problems(report)), bool(report.trace and report.trace.ordered)
+    found, is_ordered = list(cards(report)), bool(report.trace and report.trace.ordered)
     diverged = {each.key for each in report.divergences}
     # Inputs mostly repeat outputs, and what one side lacks by design has no error.
     marks = [
         Mark(e.key, error_of(e), e.failed)
         for e in report.entries
         if not describe.is_plain(e) and (e.failed or e.stats)
-        if e.key in diverged or not (report.trace and re.search(r"\.input(/|$)", e.key))
+        if e.key in diverged or not (report.trace and _is_a_modules_input(e.key))
     ]
     grid = model_map.by_layer(marks)
     # What a link leads to must be in the table, whatever else is not.

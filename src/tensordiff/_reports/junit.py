@@ -1,12 +1,14 @@
-"""JUnit XML: a test case for each entry."""
+"""JUnit XML: a test case for each entry, and for each problem that has none."""
 
 from __future__ import annotations
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from tensordiff._model.results import Entry, Report
+from tensordiff._model.comparison import Comparison
+from tensordiff._model.results import Entry
 
 from . import describe, summary
+from .problems import Problem, Topic, problems
 from .text import safe
 
 
@@ -27,25 +29,28 @@ def _add_case(suite: Element, entry: Entry) -> None:
     SubElement(case, tag, message=message, type=entry.status).text = "\n".join(texts)
 
 
-def render(report: Report) -> str:
+def _add_problem(suite: Element, problem: Problem) -> None:
+    case = SubElement(suite, "testcase", classname="tensordiff", name=problem.title)
+    tag = "error" if problem.topic is Topic.UNREADABLE else "failure"
+    texts = list(map(safe, problem.texts))
+    SubElement(case, tag, message=texts[0], type=problem.topic.name.lower()).text = "\n".join(texts)
+
+
+def render(report: Comparison) -> str:
     root = Element("testsuites", name="tensordiff")
     suite = SubElement(root, "testsuite", name=safe(f"{report.expected} against {report.actual}"))
     for entry in report.entries:
         _add_case(suite, entry)
-    if report.trouble and not report.summary["error"]:
-        _add_case(suite, Entry("comparison", "error", True, None, None, error=report.trouble))
-    if report.fails_strictly:
-        case = SubElement(suite, "testcase", classname="tensordiff", name="--strict")
-        failure = SubElement(case, "failure", message=safe(summary.verdict(report)), type="strict")
-        failure.text = "\n".join(map(safe, [*summary.side_file_texts(report), *report.warnings]))
+    found = problems(report)
+    for problem in found:
+        if problem.counts and not problem.entries:
+            _add_problem(suite, problem)
     for element in (root, suite):
         element.set("tests", str(len(suite)))
         for name, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
             element.set(name, str(len(suite.findall(f"testcase/{tag}"))))
-    first = [f"First divergence: {report.first_divergence.key}"] if report.first_divergence else []
     notes = [
-        *first,
-        *summary.side_file_texts(report),
+        *(line for problem in found if problem.texts for line in (problem.title, *problem.texts)),
         *summary.cautions(report),
         *summary.coverage(report),
         summary.verdict(report),

@@ -6,10 +6,12 @@ import re
 from collections.abc import Iterator
 
 from tensordiff._base.phrases import some
-from tensordiff._model.results import Entry, Report
+from tensordiff._model.comparison import Comparison
+from tensordiff._model.results import Entry
 
 from . import describe, summary
 from .groups import grouped, headline, ranked
+from .problems import Topic, problems
 from .schemes import scheme_texts
 from .text import number, safe, shell
 
@@ -55,15 +57,18 @@ def _listed(title: str, items: list[str]) -> list[str]:
     return [f"**{title}**", "", *(f"- {item}" for item in items[:_ITEMS]), *more] if items else []
 
 
-def _blocks(report: Report) -> Iterator[list[str]]:
+def _blocks(report: Comparison) -> Iterator[list[str]]:
     yield [f"### tensordiff {_text(summary.verdict(report))}"]
     yield [f"Expected {_code(report.expected)}, actual {_code(report.actual)}."]
-    if found := report.first_divergence:
-        yield [
-            f"**First divergence:** {_code(found.key)}",
-            "",
-            *map(_text, summary.divergence_text(report)),
-        ]
+    for problem in problems(report):
+        if problem.topic is Topic.DIVERGENCE and not (report.trace and report.trace.replayed):
+            yield [
+                f"**First divergence:** {_code(problem.entries[0].key)}",
+                "",
+                *map(_text, problem.texts),
+            ]
+        elif problem.topic is Topic.DIVERGENCE or not problem.entries:  # the table has the others
+            yield _listed(problem.title, [_text(text) for text in problem.texts])
     groups = grouped([entry for entry in report.entries if entry.findings])
     causes = [
         f"{_text(headline(group, report))} ({some([_code(p) for p in group.patterns], 2)})"
@@ -71,7 +76,7 @@ def _blocks(report: Report) -> Iterator[list[str]]:
     ]
     yield _listed("Causes", causes + [""] * (len(groups) - _ITEMS))
     failing = [entry for entry in report.entries if entry.failed]
-    if not found:
+    if not report.divergences:
         failing = sorted(ranked(failing), key=lambda e: not (e.error or describe.is_plain(e)))
     if failing:
         header = "| Key | Status | Type or value | Failing | Max abs | Rel L2 |"
@@ -83,12 +88,12 @@ def _blocks(report: Report) -> Iterator[list[str]]:
     ]
     yield _listed("Logits", with_logits)
     yield _listed("Within their quantization", [_text(text) for text in scheme_texts(report, 1)])
-    yield _listed("Side files", [_text(text) for text in summary.side_file_texts(report)])
+
     yield _listed("Notes", [_text(text) for text in summary.cautions(report)])
     for suggestion in report.suggestions:
         yield [f"Next, {_text(suggestion.text)}:", "", f"    {safe(shell(suggestion.args))[:4000]}"]
     yield [_text(text) for text in summary.coverage(report)]
 
 
-def render(report: Report) -> str:
+def render(report: Comparison) -> str:
     return "\n\n".join("\n".join(block) for block in _blocks(report) if block) + "\n"

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from tensordiff._base.phrases import counted
-from tensordiff._model.results import Report
+from tensordiff._model.comparison import Comparison
 
 from .text import number
 
 
-def scheme_texts(report: Report, most_hurt: int = 2) -> list[str]:
+def scheme_texts(report: Comparison, most_hurt: int = 2) -> list[str]:
     """A line for each scheme, the coarsest first. Tensors that fail have their own section."""
     errors: dict[str, list[tuple[float, str]]] = {}
     for entry in report.entries:

@@ -8,7 +8,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from tensordiff._base.phrases import counted, some
-from tensordiff._model.results import Change, Divergence, Report
+from tensordiff._model.calls import is_gradient_key
+from tensordiff._model.comparison import Comparison
+from tensordiff._model.results import Change, Divergence
+from tensordiff._outcome.notices import warning_texts
 
 from .describe import is_plain, origins
 from .text import percent
@@ -35,7 +38,7 @@ def replayed_text(found: Divergence) -> str:
     return ""
 
 
-def divergence_text(report: Report) -> list[str]:
+def divergence_text(report: Comparison) -> list[str]:
     """What the first divergence says about where to look."""
     found = report.first_divergence
     if found is None:
@@ -45,7 +48,7 @@ def divergence_text(report: Report) -> list[str]:
         hidden = some(found.unexposed, 2)
         where = module if found.module else "all of those"
         texts = [f"Actual does not expose {hidden}, which came just before, so look in {where}."]
-    elif found.key.endswith(".grad") and found.module is not None:
+    elif is_gradient_key(found.key) and found.module is not None:
         texts = [f"The forward pass agrees, so look in the backward pass of {module}."]
     elif found.input_ok:
         texts = [f"Its input was still good, so look in {module}."]
@@ -71,14 +74,14 @@ def divergence_text(report: Report) -> list[str]:
     return texts
 
 
-def cautions(report: Report) -> list[str]:
+def cautions(report: Comparison) -> list[str]:
     """Everything that limits what the verdict means."""
-    texts = list(report.warnings)
+    texts = list(warning_texts(report._outcome.remarks))
     if report.trace and not report.trace.ordered:
         texts.append(
             "the order of execution is unknown, so no entry is called the first; give --order FILE"
         )
-    if report.trace and report.ok and "16" in report.trace.precision and not report.trace.upcast:
+    if report.trace and report.ok and report.trace.is_half_precision and not report.trace.upcast:
         may = "may not" if report.trace.replayed else "cannot"
         texts.append(
             f"faults below {report.trace.precision} noise, such as a wrong norm eps or GELU"
@@ -87,8 +90,8 @@ def cautions(report: Report) -> list[str]:
     return texts
 
 
-def verdict(report: Report) -> str:
-    word = ("PASS", "FAIL", "ERROR")[report.exit_code]
+def verdict(report: Comparison) -> str:
+    word = report._outcome.verdict.upper()
     if not report.entries:
         return f"{word}: {report.trouble}"
     summary, parts = report.summary, []
@@ -121,7 +124,7 @@ def verdict(report: Report) -> str:
     return f"{word}: {'; '.join(clauses)}"
 
 
-def _what_was_judged(report: Report) -> Iterator[str]:
+def _what_was_judged(report: Comparison) -> Iterator[str]:
     shapes = (e.expected.shape for e in report.entries if e.expected and e.actual and not e.error)
     is_empty = Counter(0 in shape for shape in shapes if shape is not None)
     if is_empty[True] > is_empty[False]:
@@ -137,7 +140,7 @@ def _what_was_judged(report: Report) -> Iterator[str]:
         yield "judged " + ", ".join(f"{percent(s)} of {side}" for side, s in sides.items() if s < 1)
 
 
-def _side_file_counts(report: Report) -> Iterator[str]:
+def _side_file_counts(report: Comparison) -> Iterator[str]:
     counts = Counter(file.status for file in report.side_files)
     if counts["different"]:
         yield counted(counts["different"], "side file differs", "side files differ")
@@ -147,7 +150,7 @@ def _side_file_counts(report: Report) -> Iterator[str]:
         yield f"{counted(counts['unread'], 'side file')} unread"
 
 
-def side_file_texts(report: Report, most_changes: int = 3) -> list[str]:
+def side_file_texts(report: Comparison, most_changes: int = 3) -> list[str]:
     """A line for each JSON file that differs, and one for each other kind of difference."""
     texts = []
     for file in report.side_files:
@@ -170,7 +173,7 @@ def _change_text(change: Change) -> str:
     return f"{change.key} {before} -> {after}".strip()
 
 
-def coverage(report: Report) -> list[str]:
+def coverage(report: Comparison) -> list[str]:
     """How much was compared, and what was not."""
     entries = report.entries
     both = [entry for entry in entries if entry.expected and entry.actual and not entry.error]

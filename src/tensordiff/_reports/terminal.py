@@ -8,11 +8,13 @@ from dataclasses import dataclass
 
 from tensordiff._base import keys
 from tensordiff._base.phrases import counted, some
-from tensordiff._model.results import Entry, Report
+from tensordiff._model.comparison import Comparison
+from tensordiff._model.results import Entry
 
 from . import describe, summary, terminal_figures
 from .folding import fold
 from .groups import SORTS, Group, grouped, headline, ranked, rule_for
+from .problems import Problem, Topic, problems
 from .schemes import scheme_texts
 from .text import Line, number, prose, shell
 
@@ -34,7 +36,7 @@ class View:
     width: int = 80
 
 
-def render(report: Report, view: View) -> list[Line]:
+def render(report: Comparison, view: View) -> list[Line]:
     verdict = Line(summary.verdict(report), "bold green" if report.ok else "bold red")
     if view.quiet:
         return [verdict]
@@ -57,34 +59,19 @@ def _titled(title: str, lines: list[Line], style: str = "bold") -> list[Line]:
 
 
 class _Page:
-    def __init__(self, report: Report, view: View) -> None:
+    def __init__(self, report: Comparison, view: View) -> None:
         self._report, self._view = report, view
 
     def prose(self, text: str, indent: int = 0, style: str = "", hang: int = 2) -> list[Line]:
         return prose(text, self._view.width, indent, style, hang)
 
-    def _with(self, status: str) -> list[Entry]:
-        return [entry for entry in self._report.entries if entry.status == status]
-
     def sections(self) -> Iterator[list[Line]]:
         report, view = self._report, self._view
-        values = [entry for entry in self._with("different") if describe.is_plain(entry)]
-        tensors = [entry for entry in self._with("different") if not describe.is_plain(entry)]
-        yield _titled("Errors", self._errors(), "bold red")
-        causes = [line for text in report.causes for line in self.prose(text, 2, "yellow")]
-        yield _titled("Likely cause", causes, "bold red")
-        if not (report.first_divergence or view.everything):
-            yield _titled("Changed values", self._values(values))
-        yield self._divergence()
+        yield from map(self._problem, problems(report))
         if view.sort in SORTS:
             yield self._ranking(str(view.sort))
         elif view.everything:
             yield self._everything()
-        elif not report.first_divergence:
-            yield _titled("Different tensors", self._groups(tensors))
-        if not view.everything:
-            yield self._one_sided("missing", "Missing from actual")
-            yield self._one_sided("unexpected", "Unexpected in actual")
         if report.trace and not report.trace.replayed:
             yield terminal_figures.depth_chart(report, view.width)
         yield from self._logits()
@@ -92,16 +79,47 @@ class _Page:
         for entry in () if view.everything else itertools.islice(passing, 2):
             yield self._entry(entry, 0, lead="Within their limits: ")
         schemes = scheme_texts(report, most_hurt=10 if view.everything else 2)
-        yield _titled(
-            "Within their quantization", [line for text in schemes for line in self.prose(text, 2)]
-        )
-        yield self._side_files()
+        yield _titled("Within their quantization", self._texts(schemes, len(schemes)))
         yield _titled("Notes", self._notes(), "bold yellow")
         yield _titled("Next, add these arguments", self._suggestions())
 
-    def _errors(self) -> list[Line]:
+    def _problem(self, problem: Problem) -> list[Line]:
+        """With --all or --sort, a table takes the place of the entries that it lists."""
+        view, title, entries = self._view, problem.title, problem.entries
+        match problem.topic:
+            case Topic.UNREADABLE:  # trouble without an entry is told on standard error
+                return _titled(title, self._errors(entries), "bold red")
+            case Topic.DIVERGENCE:
+                is_replay = self._report.trace and self._report.trace.replayed
+                lines = self._faulty_modules(entries) if is_replay else self._divergence(problem)
+                return _titled(title, lines, "bold red")
+            case Topic.CHANGED_VALUES:
+                return [] if view.everything else _titled(title, self._values(entries))
+            case Topic.DIFFERENT_TENSORS:
+                return (
+                    []
+                    if view.everything or view.sort in SORTS
+                    else _titled(title, self._groups(entries))
+                )
+            case Topic.MISSING | Topic.UNEXPECTED:
+                return [] if view.everything else _titled(title, self._one_sided(problem))
+            case Topic.SIDE_FILES:
+                texts = summary.side_file_texts(
+                    self._report, most_changes=1000 if view.everything else 4
+                )
+                problem = problem._replace(texts=texts)
+        return _titled(
+            title, self._texts(problem.texts), "bold red" if problem.counts else "bold yellow"
+        )
+
+    def _texts(self, texts: Sequence[str], most: int = _LISTED) -> list[Line]:
+        shown = len(texts) if self._view.everything else most
+        lines = [line for text in texts[:shown] for line in self.prose(text, 2)]
+        return lines + _more(len(texts) - shown)
+
+    def _errors(self, entries: Sequence[Entry]) -> list[Line]:
         causes: dict[str, list[str]] = {}
-        for entry in self._with("error"):
+        for entry in entries:
             causes.setdefault(entry.error or "", []).append(entry.key)
         shown = len(causes) if self._view.everything else _LISTED
         lines = []
@@ -109,7 +127,7 @@ class _Page:
             lines += self.prose(f"{cause} (affects {some(list(fold(names)), 2)})", 2)
         return lines + _more(len(causes) - shown)
 
-    def _values(self, entries: list[Entry]) -> list[Line]:
+    def _values(self, entries: Sequence[Entry]) -> list[Line]:
         changes: dict[str, list[str]] = {}
         for entry in entries:
             findings = "".join(f"; {finding.text}" for finding in entry.findings)
@@ -154,7 +172,7 @@ class _Page:
         lines = [Line(f"      {text}", "cyan") for text in rule]
         return _titled("    if that is intended, accept it in a --config file:", lines, "")
 
-    def _groups(self, entries: list[Entry]) -> list[Line]:
+    def _groups(self, entries: Sequence[Entry]) -> list[Line]:
         groups, lines, opened = grouped(entries), list[Line](), 0
         for group in groups:
             crowded = len(groups) > 3 and opened and not group.findings
@@ -179,12 +197,8 @@ class _Page:
             )
         return lines + _more(sum(len(members) for _, members in patterns[_LISTED:]))
 
-    def _one_sided(self, status: str, title: str) -> list[Line]:
-        entries, report = self._with(status), self._report
-        if report.trace and report.trace.aligned:  # the others are counted at the end
-            first = report.first_divergence and report.first_divergence.key
-            entries = [entry for entry in entries if entry.failed and entry.key != first]
-        allowed = not any(entry.failed for entry in entries)
+    def _one_sided(self, problem: Problem) -> list[Line]:
+        entries, allowed = problem.entries, not problem.counts
         most = 2 if allowed or self._report.suggestions else _LISTED
         lines, shown = list[Line](), 0
         groups = sorted(
@@ -197,31 +211,20 @@ class _Page:
             lines += self.prose(group.cause, 4, "yellow")
             lines += [] if allowed or shown else self._rule(rule_for(group, self._report))
             shown += len(group.entries)
-        heading = f"{title}: {len(entries):,}{' (allowed)' if allowed else ''}"
-        return _titled(heading, lines + _more(len(entries) - shown))
+        return lines + _more(len(entries) - shown)
 
-    def _divergence(self) -> list[Line]:
-        found = self._report.first_divergence
-        if found is None:
-            return []
-        if self._report.trace and self._report.trace.replayed:
-            return self._faulty_modules()
-        entry = next(entry for entry in self._report.entries if entry.key == found.key)
-        lines = [Line(f"First divergence: {entry.key}", "bold red")]
+    def _divergence(self, problem: Problem) -> list[Line]:
+        (entry,), lines = problem.entries, []
         for text in (describe.types_text(entry), *describe.details(entry, with_advice=False)):
             lines += self.prose(text, 2)
         lines += self.prose("; ".join(finding.text for finding in entry.findings), 2, "yellow")
-        for text in summary.divergence_text(self._report):
-            lines += self.prose(text, 2)
-        return lines
+        return lines + self._texts(problem.texts, len(problem.texts))
 
-    def _faulty_modules(self) -> list[Line]:
-        found, entries = self._report.divergences, {e.key: e for e in self._report.entries}
+    def _faulty_modules(self, entries: Sequence[Entry]) -> list[Line]:
+        found = self._report.divergences
         shown = len(found) if self._view.everything else 3
-        title = f"Fed the same inputs, {counted(len(found), 'module differs', 'modules differ')}"
-        lines = [Line(title, "bold red")]
-        for each in found[:shown]:
-            entry = entries[each.key]
+        lines = []
+        for each, entry in zip(found[:shown], entries, strict=False):
             lines += self.prose(summary.module_name(each), 2, "red")
             lines += self.prose("; ".join(finding.text for finding in each.findings), 4, "yellow")
             figures = (
@@ -276,16 +279,6 @@ class _Page:
             brief = self._report.trace is not None and not self._view.everything
             lines = terminal_figures.logits(entry, self._view.width, brief, self._view.everything)
             yield lines + _more(len(entries) - shown, " with logits")
-
-    def _side_files(self) -> list[Line]:
-        everything, strict = self._view.everything, self._report.strict
-        texts = summary.side_file_texts(self._report, most_changes=1000 if everything else 4)
-        shown = len(texts) if everything else _LISTED
-        lines = [line for text in texts[:shown] for line in self.prose(text, 2)]
-        title = "Side files" if strict else "Side files (these fail only with --strict)"
-        return _titled(
-            title, lines + _more(len(texts) - shown), "bold red" if strict else "bold yellow"
-        )
 
     def _notes(self) -> list[Line]:
         report, texts = self._report, []

@@ -6,7 +6,8 @@ import math
 from collections.abc import Mapping, Sequence
 
 from tensordiff._base.phrases import counted
-from tensordiff._model.results import Entry, Prediction, Report, Token
+from tensordiff._model.comparison import Comparison
+from tensordiff._model.results import Entry, Prediction, Token
 
 from . import describe
 from .text import Line, distinct, number, prose, safe
@@ -45,7 +46,7 @@ def ranking(entries: Sequence[Entry], styles: Mapping[str, str]) -> list[Line]:
     return lines
 
 
-def depth_chart(report: Report, width: int) -> list[Line]:
+def depth_chart(report: Comparison, width: int) -> list[Line]:
     """Each column is the largest median row error in a run of entries, on a log scale."""
     traced = [(entry, entry.trace.error) for entry in report.entries if entry.trace]
     errors = [error for _, error in traced if 0 < error < math.inf]

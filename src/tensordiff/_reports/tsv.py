@@ -1,11 +1,13 @@
-"""One row for each entry, for spreadsheets and `sort`."""
+"""One row for each entry, and for each problem that has none; for spreadsheets and `sort`."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
+from tensordiff._base import keys
+from tensordiff._model.comparison import Comparison
 from tensordiff._model.results import Entry, Side
 
+from .groups import ranked
+from .problems import Problem, Topic, problems
 from .text import safe
 
 _FIGURES = (
@@ -50,8 +52,24 @@ def _row(entry: Entry) -> list[str]:
     ]
 
 
-def render(entries: Sequence[Entry], trouble: str | None) -> str:
+def _problem_row(problem: Problem, text: str) -> list[str]:
+    cells = {"key": f"({problem.title})", "reasons": problem.topic.name.lower()}
+    if problem.topic is Topic.UNREADABLE:
+        cells |= {"status": "error", "error": _cell(text)}
+    else:
+        status = "undecided" if problem.topic is Topic.UNDECIDED else "different"
+        cells |= {"status": status, "findings": _cell(text)}
+    return [cells.get(column, "") for column in COLUMNS]
+
+
+def render(report: Comparison, sort: str | None) -> str:
+    entries = list(report.entries)
+    if sort == "key":
+        entries.sort(key=lambda entry: keys.natural(entry.key))
+    elif sort:
+        entries = ranked(entries, sort)
     rows = [list(COLUMNS), *map(_row, entries)]
-    if trouble and not any(entry.error for entry in entries):
-        rows.append(_row(Entry("", "error", True, None, None, error=trouble)))
+    for problem in problems(report):
+        if problem.counts and not problem.entries:
+            rows += [_problem_row(problem, text) for text in problem.texts]
     return "".join("\t".join(row) + "\n" for row in rows)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Self, TypeVar
 
 from tensordiff._kernel.native import Values
-from tensordiff._kernel.tally import Bounds, Tally
+from tensordiff._kernel.tally import Bounds, Distance, Tally
 from tensordiff._tensor.boxes import Box, Shape, ravel
 
 
@@ -50,6 +50,18 @@ Kind = TypeVar("Kind", bound=Accumulator)
 class Measured(NamedTuple):
     tally: Tally
     accumulators: tuple[Accumulator, ...] = ()
+    estimate: Distance | None = None  # from a fingerprint, whose tally has no moments
+
+    @property
+    def distance(self) -> Distance:
+        if self.estimate:
+            return self.estimate
+        moments, agree = self.tally.moments, not self.tally.nonfinite.mismatched
+        return (
+            Distance(moments.rel_l2, moments.similarity, agree)
+            if moments
+            else Distance(0.0, 1.0, agree)
+        )
 
     def of(self, kind: type[Kind]) -> Kind | None:
         return next((found for found in self.accumulators if isinstance(found, kind)), None)

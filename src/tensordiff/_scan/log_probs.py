@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import math
-import re
 from typing import Self
 
 import numpy as np
 
+from tensordiff._conventions.tokens import LOG_PROBS
 from tensordiff._model.results import LogProbs
 from tensordiff._tensor.tensor import Tensor
 
 from .chunk import Accumulator, Chunk
 from .masks import RowMask
 
-_NAME = re.compile(r"(log_?p(rob(abilitie)?)?s?)(/\d+)?$", re.IGNORECASE)
 _ROWS_PROBED, _MOST_PROBED = 8, 1 << 19
 _PADDING = (0.0, 1.0)  # where both sides hold it
 
 
 def is_named_like_log_probs(key: str) -> bool:
-    return _NAME.search(key) is not None
+    return LOG_PROBS.search(key) is not None
 
 
 def are_per_token(key: str, *tensors: Tensor) -> bool:

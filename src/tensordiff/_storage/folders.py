@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tensordiff._outcome.codes import Code
 from tensordiff._tensor.source import Source
 
 HIDDEN = "a hidden folder, not entered"
 
 
 class Found(NamedTuple):
-    """A file, or why it cannot be opened. `harmless` means that no data can hide behind it."""
+    """A file, or why it cannot be opened. With a `code`, that is no error."""
 
     relative: str
     source: Source | None
     problem: str = ""
-    harmless: bool = False
+    code: Code | None = None
 
 
 class Located(NamedTuple):

@@ -13,6 +13,7 @@ import numpy as np
 
 from tensordiff._base import keys, limits
 from tensordiff._base.errors import FormatError, cause_of
+from tensordiff._outcome.codes import Code
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.source import Fill, Source, WholeFile
 
@@ -99,7 +100,7 @@ class _Walk:
         status = os.stat(folder)
         identity = status.st_dev, status.st_ino
         if identity in above:
-            yield Found(relative, None, "a link back to a folder above it", harmless=True)
+            yield Found(relative, None, "a link back to a folder above it", Code.NO_DATA)
             return
         self._visits[identity] += 1
         if self._visits[identity] > limits.FOLDER_VISITS or len(above) > limits.NESTING:
@@ -112,7 +113,7 @@ class _Walk:
                 if not entry.is_dir():
                     yield self._file(entry.path, path)
                 elif entry.name.startswith("."):
-                    yield Found(path, None, HIDDEN, harmless=True)
+                    yield Found(path, None, HIDDEN, Code.HIDDEN_FOLDER)
                 else:
                     yield from self.folder(entry.path, path, (*above, identity))
             except OSError as error:
@@ -122,4 +123,5 @@ class _Walk:
         try:
             return Found(relative, FileSource(path, self._inputs))
         except FormatError as error:
-            return Found(relative, None, str(error), harmless=isinstance(error, NotAFileError))
+            code = Code.NO_DATA if isinstance(error, NotAFileError) else None
+            return Found(relative, None, str(error), code)

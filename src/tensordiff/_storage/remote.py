@@ -9,6 +9,7 @@ from typing import Any
 
 from tensordiff._base import urls
 from tensordiff._base.errors import FormatError, TensorDiffError, cause_of
+from tensordiff._outcome.codes import Code
 from tensordiff._tensor.source import Fill, Source, WholeFile
 
 from .backends import CHANGED, Backend, Version
@@ -86,7 +87,9 @@ class Store:
         with ThreadPoolExecutor(_CONCURRENT_LOOKUPS) as pool:
             found = list(pool.map(lambda pair: self._found(*pair), visible))
         return found + [
-            Found(folder, None, HIDDEN, True) for folder in set(hidden.values()) if folder
+            Found(folder, None, HIDDEN, Code.HIDDEN_FOLDER)
+            for folder in set(hidden.values())
+            if folder
         ]
 
     def _found(self, relative: str, version: Version | None) -> Found:

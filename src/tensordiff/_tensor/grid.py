@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 from .dtypes import Array
 
@@ -35,6 +36,12 @@ class Grid:
     @property
     def coarseness(self) -> float:
         return self.of_group + self.of_value / 3
+
+    def widened(self, rtol: float, atol: float) -> Grid:
+        """With the rounding of an earlier step, such as a merge, as one more part."""
+        return replace(
+            self, of_value=math.hypot(self.of_value, rtol), least=math.hypot(self.least, atol)
+        )
 
 
 def integer_grid(name: str, bits: int, group: int | None) -> Grid:

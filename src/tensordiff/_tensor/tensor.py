@@ -23,6 +23,8 @@ from .strides import Strided, read_strided
 
 # Elements handled at once. Fixed, because the order of summation decides the last digit.
 CHUNK = 1 << 17
+# Up to this many elements, a tensor that is slow to pick from is read whole instead.
+_SMALL = 1 << 20
 
 
 def checked_shape(shape: Sequence[int]) -> Shape:
@@ -90,6 +92,13 @@ class Tensor(ABC):
     def read_runs(self, starts: Array, length: int) -> Array:
         """As `read`, for equally long ranges: the rows of one array."""
         return np.stack([self.read(start, start + length) for start in starts.tolist()])
+
+    def take(self, positions: Array) -> Array:
+        """As `read`, for single elements at these flat positions."""
+        return self.read(0, self.size)[positions] if self.size <= _SMALL else self._each(positions)
+
+    def _each(self, positions: Array) -> Array:
+        return self.read_runs(positions, 1).reshape(-1)
 
     def read_pieces(self, start: int, lengths: Sequence[int]) -> Iterator[Array]:
         """As `read`, for ranges that follow each other. Each is valid until the next is taken."""
@@ -183,6 +192,12 @@ class StoredTensor(Tensor):
                     start += length
         except (OSError, FormatError) as error:
             raise self._named(error) from error
+
+    def take(self, positions: Array) -> Array:
+        is_few = 2 * len(positions) < self.size and self.element_type.bits >= 8
+        if is_few and self.seek_cost < SLOW_SEEK and self.extent():
+            return self._each(positions)
+        return super().take(positions)
 
     def extent(self) -> Extent | None:
         return self._source.extent(self._offset, self._offset + self.nbytes)

@@ -10,7 +10,8 @@ from typing import Any
 
 from tensordiff._base import keys
 from tensordiff._base.errors import FormatError
-from tensordiff._outcome.notices import LeftOut
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice
 from tensordiff._tensor import dtypes, views
 from tensordiff._tensor.tensor import Tensor
 
@@ -110,7 +111,9 @@ class _Checkpoint:
             rebuild.put_replicas(keys.join(self._prefix, name), copies, self._file)
         self._put_optimizer(groups)
         if not self._is_stage_3:
-            rebuild.notices.append(LeftOut("working copies of ZeRO's masters", len(names)))
+            rebuild.notices.append(
+                Notice(Code.NOT_JUDGED, "working copies of ZeRO's masters", count=len(names))
+            )
 
     def _put(self, key: str, leaf: Any, extra: str | None = None) -> None:
         self._rebuild.put(keys.join(self._prefix, key), leaf, self._file, extra)
@@ -132,7 +135,7 @@ class _Checkpoint:
         states = [below(rank, "state") for rank in ranks]
         if not states[0] and any(isinstance(leaf, Tensor) for leaf in ranks[0].values()):
             self._rebuild.notices.append(
-                LeftOut("optimizer state in an unknown layout", len(ranks[0]))
+                Notice(Code.NOT_JUDGED, "optimizer state in an unknown layout", count=len(ranks[0]))
             )
         for field in dict.fromkeys(key.partition("/")[2] for key in states[0]):
             buffers = [

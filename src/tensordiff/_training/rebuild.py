@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensordiff._base.errors import FormatError
+from tensordiff._conventions.training import SHARED_COUNTER
 from tensordiff._model.dump import Dump, Fault, Item, Leaf
-from tensordiff._outcome.notices import Caution, Notice
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.inventory import Kind
+from tensordiff._outcome.notices import Notice
 from tensordiff._tensor.tensor import Tensor
 
 Fields = dict[str, Any]  # a file's leaves, by their keys within it
-_COUNTER = re.compile(r"(^|/)(global_)?(steps?|iteration|epoch|last_epoch|_step_count)$")
 
 
 class Rebuild:
@@ -43,10 +44,11 @@ class Rebuild:
             del self.dump.items[item.key]
         name = self.name_of(relative)
         self.dump.notices = [
-            n
-            for n in self.dump.notices
-            if not (isinstance(n, Caution) and name in n.files and "one rank's shard" in n.text)
+            n for n in self.dump.notices if not (n.code is Code.ONE_SHARD and name in n.files)
         ]
+        self.notices.append(
+            Notice(Code.DROPPED, settles=self.dump.things_in(self._items[relative]))
+        )
         self.dump.ordered = False
         return self.files.pop(relative)
 
@@ -57,6 +59,7 @@ class Rebuild:
                 f"{key} is in {self.dump.items[key].file} too; give only the ranks' folder"
             )
         self.dump.items[key] = Item(key, leaf, self.name_of(relative), key)
+        self.dump.inventory.add(Kind.KEY, [key])
         if extra:
             self.dump.extras[key] = extra
 
@@ -65,7 +68,7 @@ class Rebuild:
     ) -> None:
         """The first stands for all. A comparison checks the others."""
         first, *others = copies.values()
-        if _COUNTER.search(key):
+        if SHARED_COUNTER.search(key):
             counts = {rank: _as_number(leaf) for rank, leaf in copies.items()}
             if len(set(map(repr, counts.values()))) > 1:
                 each = ", ".join(
@@ -74,6 +77,7 @@ class Rebuild:
                 raise FormatError(f"the ranks are from different steps: {key} is {each}")
         elif others:
             self.dump.replicas[key] = {f"rank{rank}": leaf for rank, leaf in copies.items()}
+            self.dump.inventory.add(Kind.REPLICAS, [key])
         self.put(key, first, relative, extra)
 
 

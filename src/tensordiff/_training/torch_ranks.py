@@ -10,17 +10,21 @@ from typing import Any
 
 from tensordiff._base import keys
 from tensordiff._base.errors import FormatError
+from tensordiff._conventions.files import MODEL_FILES, SHARD_OFFSETS
+from tensordiff._conventions.training import NOT_OF_THE_MODEL
 from tensordiff._formats.interface import parse_json
 from tensordiff._formats.pickles.torch_types import ShardedTensor
 from tensordiff._formats.torch.distributed import check_tiling
-from tensordiff._outcome.notices import Caution
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.inventory import Kind
+from tensordiff._outcome.notices import Notice
 from tensordiff._tensor import views
 from tensordiff._tensor.boxes import Shape
 from tensordiff._tensor.tensor import Tensor
 
 from .rebuild import Fields, Rebuild, below, check_ranks
 
-_LOCAL, _OFFSETS = "/_local_tensor", "DCP_SHARDING_INFO"
+_LOCAL = "/_local_tensor"
 _RANK = re.compile(
     r"(?:[_.-]?world_size_\d+)?[_.-]*(?:rank|shard)[_-]?(\d+)(?:-of-\d+)?", re.IGNORECASE
 )
@@ -44,7 +48,7 @@ def consolidate(rebuild: Rebuild) -> None:
         if found or relative in holders:
             name = prefix[: found.start()] + prefix[found.end() :] if found else prefix
             parts = (part.strip("_.-") for part in name.split("/"))
-            family = "/".join(part for part in parts if part not in ("", "model", "pytorch_model"))
+            family = "/".join(part for part in parts if part not in ("", *MODEL_FILES))
             if (
                 families.setdefault(family, {}).setdefault(int(found[1]) if found else 0, relative)
                 != relative
@@ -73,9 +77,7 @@ def _join(rebuild: Rebuild, family: str, ranks: dict[int, Fields], file: str) ->
             copies = {
                 0: _mosaic(name, first.shape, [p for each in copies.values() for p in each.pieces])
             }
-        is_of_model = not re.search(
-            r"(^|/)(optim|extra_state|rng|lr_sched)", keys.join(family, name)
-        )
+        is_of_model = not NOT_OF_THE_MODEL.search(keys.join(family, name))
         rebuild.put_replicas(
             keys.join(family, name), copies, file, None if is_of_model else "training state"
         )
@@ -146,10 +148,13 @@ def _join_safetensors(rebuild: Rebuild) -> None:
     numbers: dict[str, dict[int, str]] = {}
     for relative in list(rebuild.files):
         prefix, folder = rebuild.prefix_of(relative), posixpath.dirname(relative)
-        if keys.join(prefix, _OFFSETS) in metadata:
-            offsets = parse_json(metadata[keys.join(prefix, _OFFSETS)])
-            for field in (_OFFSETS, "DCP_VERSION", "format"):
-                metadata.pop(keys.join(prefix, field), None)
+        if keys.join(prefix, SHARD_OFFSETS) in metadata:
+            offsets = parse_json(metadata[keys.join(prefix, SHARD_OFFSETS)])
+            fields = [keys.join(prefix, name) for name in (SHARD_OFFSETS, "DCP_VERSION", "format")]
+            for field in fields:
+                metadata.pop(field, None)
+            used = rebuild.dump.inventory.things(Kind.METADATA, fields)
+            rebuild.notices.append(Notice(Code.LAYOUT, settles=(used,)))
             found = re.match(r"shard-(\d+)", posixpath.basename(relative))
             numbers.setdefault(folder, {})[int(found[1]) - 1 if found else 0] = relative
             for name, piece in rebuild.take(relative).items():
@@ -163,4 +168,4 @@ def _join_safetensors(rebuild: Rebuild) -> None:
             shape = tuple(map(max, zip(*ends, strict=True))) or pieces[0][1].shape
             rebuild.put(keys.join(folder, name), _mosaic(name, shape, pieces), ranks[0])
         text = f"joined {len(ranks)} shards; a lost last one would show only in the shapes"
-        rebuild.notices.append(Caution(text, (rebuild.dump.name,)))
+        rebuild.notices.append(Notice(Code.NOTE, text, (rebuild.dump.name,)))

@@ -6,29 +6,35 @@ import bisect
 
 
 class Anchors:
-    def __init__(self, pairs: list[tuple[int, int]], end: int) -> None:
-        """`pairs` rise in their first halves. `end` is the number of actual's values."""
-        self._chain, self._end = _rising(pairs), end
+    def __init__(self, pairs: list[tuple[int, int]], actual_count: int) -> None:
+        """`pairs` are places in expected and in actual, sorted by the first."""
+        self._chain, self._actual_count = _longest_rising(pairs), actual_count
 
-    def gap(self, at: int, slack: int = 0) -> range:
-        """The values of actual between the partners of the anchors around this one of expected."""
-        before = bisect.bisect_left(self._chain, (at, -1)) - 1 - slack
-        after = bisect.bisect_left(self._chain, (at + 1, -1)) + slack
+    def gap(self, in_expected: int, slack: int = 0) -> range:
+        """The values of actual between the partners of the anchors around this value of expected.
+
+        With `slack`, that many more anchors on either side are passed over.
+        """
+        before = bisect.bisect_left(self._chain, (in_expected, -1)) - 1 - slack
+        after = bisect.bisect_left(self._chain, (in_expected + 1, -1)) + slack
         first = self._chain[before][1] + 1 if before >= 0 else 0
-        return range(first, self._chain[after][1] if after < len(self._chain) else self._end)
+        stop = self._chain[after][1] if after < len(self._chain) else self._actual_count
+        return range(first, stop)
 
 
-def _rising(pairs: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    """The longest chain of them whose second halves rise too."""
-    ends: list[int] = []  # for each length, the least partner that a chain can end in
-    lasts: list[int] = []
-    earlier: list[int] = []
-    for at, (_, theirs) in enumerate(pairs):
-        length = bisect.bisect_right(ends, theirs)
-        ends[length : length + 1], lasts[length : length + 1] = [theirs], [at]
-        earlier.append(lasts[length - 1] if length else -1)
-    chain, at = [], lasts[-1] if lasts else -1
-    while at >= 0:
-        chain.append(pairs[at])
-        at = earlier[at]
+def _longest_rising(pairs: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The longest chain of them whose places in actual rise too."""
+    # For each length: the least place in actual that a chain can end in, and that pair's number.
+    least_ends: list[int] = []
+    last_pairs: list[int] = []
+    predecessors: list[int] = []
+    for number, (_, in_actual) in enumerate(pairs):
+        length = bisect.bisect_right(least_ends, in_actual)
+        least_ends[length : length + 1] = [in_actual]
+        last_pairs[length : length + 1] = [number]
+        predecessors.append(last_pairs[length - 1] if length else -1)
+    chain, number = [], last_pairs[-1] if last_pairs else -1
+    while number >= 0:
+        chain.append(pairs[number])
+        number = predecessors[number]
     return chain[::-1]

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from tensordiff._base.phrases import counted
-from tensordiff._model.dump import Transform
-from tensordiff._outcome.notices import Caution, Notice, Staged
-from tensordiff._tensor import views
-from tensordiff._tensor.boxes import Shape
+from tensordiff._model.dump import Transform, origins_of
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice, Staged
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.tensor import Tensor
 
+from .matrices import PickedRows, likeliest_logits, matrix_of
 from .sequences import SLOT, STEP, Common, Step, common_tokens, steps_of, with_masks_of
 from .values import Value
 
@@ -27,87 +26,11 @@ class LinedUp(NamedTuple):
     lacking: int = 0  # tokens of expected that actual never saw
 
 
-class _Picked(views.BoxedTensor):
-    """Row `i` is row `rows[i]` of the matrix `pieces[sources[i]]`."""
+class _Places(Tensor):
+    """Each element is its own flat position."""
 
-    def __init__(self, pieces: Sequence[Tensor], sources: Array, rows: Array) -> None:
-        super().__init__((len(rows), pieces[0].shape[1]), pieces[0].element_type)
-        self._pieces, self.sources, self.rows = pieces, sources, rows
-        self.seek_cost = pieces[0].seek_cost
-
-    def read_box(self, first: Shape, extents: Shape) -> Array:
-        wanted = slice(first[0], first[0] + extents[0])
-        sources, rows = self.sources[wanted], self.rows[wanted]
-        cuts = np.flatnonzero((np.diff(sources) != 0) | (np.diff(rows) != 1)) + 1
-        return np.concatenate(
-            [
-                self._pieces[sources[start]].read_box(
-                    (int(rows[start]), first[1]), (stop - start, extents[1])
-                )
-                for start, stop in itertools.pairwise([0, *cuts.tolist(), len(rows)])
-            ]
-        )
-
-
-class _Numbers(Tensor):
     def read(self, start: int, stop: int) -> Array:
         return np.arange(start, stop, dtype=np.int64)
-
-
-class _Matrix(NamedTuple):
-    """A step's value with a row for each slot, or only for the slots listed."""
-
-    tensor: Tensor
-    slots: Array | None = None
-
-
-def _matrix(tensor: Tensor, step: Step) -> _Matrix | None:
-    """None where the token axis is in doubt."""
-    shape, batch, length = tensor.shape, step.batch, step.length
-    count = batch * length
-
-    def rows(source: Tensor, number: int) -> Tensor:
-        return views.reshape(source, (number, source.size // number))
-
-    if len(shape) >= 4 and length > 1 and shape[1:-1].count(length) > 1:
-        return None
-    if len(shape) == 4 and shape[0] == batch and shape[2] == length != shape[1]:
-        if shape[3] == length > 1:
-            return None  # attention weights, whose columns are tokens too
-        return _Matrix(rows(views.permute(tensor, (0, 2, 1, 3)), count))
-    if shape[:2] in ((batch, length), (1, count)) or (shape[:1] == (count,) and len(shape) <= 3):
-        return _Matrix(rows(tensor, count))
-    if len(shape) == 3 and shape[:2] == (length, batch):
-        return _Matrix(rows(views.permute(tensor, (1, 0, 2)), count))
-    if len(shape) == 3 and (shape[0], shape[2]) == (batch, length) and shape[1] > 1:
-        return _Matrix(rows(views.transpose(tensor), count))
-    return None
-
-
-def _of_last_tokens(tensor: Tensor, step: Step) -> _Matrix | None:
-    """A value with one row for each sequence, as when an engine makes only the last logits."""
-    ends = np.arange(1, step.batch + 1) * step.length - 1
-    if step.batch == 1 and step.positions is not None:
-        ends = np.append(np.flatnonzero(np.diff(step.positions[0]) != 1), ends)
-    if tensor.shape[:-1] not in ((len(ends),), (len(ends), 1)):
-        return _of_several_last_tokens(tensor, step)
-    if step.kept is not None and len(ends) == step.batch:
-        ends = ends - step.kept[:, ::-1].argmax(axis=1)
-    return _Matrix(views.reshape(tensor, (len(ends), tensor.shape[-1])), ends)
-
-
-def _of_several_last_tokens(tensor: Tensor, step: Step) -> _Matrix | None:
-    if len(tensor.shape) != 3 or tensor.shape[0] != step.batch or tensor.shape[1] >= step.length:
-        return None
-    count, last = tensor.shape[1], step.values.get(_last_float(step.values) or "")
-    if (
-        last is None
-        or last.tensor.shape != tensor.shape
-        or (step.kept is not None and not step.kept[:, -count:].all())
-    ):
-        return None
-    slots = np.arange(step.batch * step.length).reshape(step.batch, -1)[:, -count:].ravel()
-    return _Matrix(views.reshape(tensor, (len(slots), tensor.shape[-1])), slots)
 
 
 class _Merged(NamedTuple):
@@ -124,10 +47,11 @@ class _Merged(NamedTuple):
 
 
 def _merged(key: str, steps: list[Step], tokens: Array, by_step: list[Array]) -> _Merged | None:
+    """`by_step` lists, for each step, which of the common `tokens` it has."""
     merged = _Merged([], [], np.full(len(tokens), -1), np.zeros(len(tokens), np.int64))
     for step, its_tokens in zip(steps, by_step, strict=True):
         if value := step.values.get(key):
-            matrix = _matrix(value.tensor, step) or _of_last_tokens(value.tensor, step)
+            matrix = matrix_of(value.tensor, step)
             if matrix is None:
                 return None
             rows = tokens[its_tokens, SLOT]
@@ -142,8 +66,11 @@ def _merged(key: str, steps: list[Step], tokens: Array, by_step: list[Array]) ->
 
 
 class _Side:
+    """One run's values, each merged over its steps. Keys of one tensor share the work."""
+
     def __init__(self, steps: list[Step], tokens: Array) -> None:
         self._steps = steps
+        self.slots = sum(step.batch * step.length for step in steps)
         by_step = [np.flatnonzero(tokens[:, STEP] == number) for number in range(len(steps))]
         keys = dict.fromkeys(key for step in steps for key in step.values)
 
@@ -155,7 +82,7 @@ class _Side:
                 self._by_identity[identity] = _merged(key, steps, tokens, by_step)
             self._identities[key] = identity
         self.last = self._by_identity.get(
-            self._identities.get(_last_float(steps[0].values) or "", ())
+            self._identities.get(likeliest_logits(steps[0].values) or "", ())
         )
         self.covered: dict[int, Array] = {}  # for each width, the most tokens that a value has
         for merged in filter(None, self._by_identity.values()):
@@ -169,24 +96,24 @@ class _Side:
             return other.last.sources >= 0
         return other.covered.get(merged.width, merged.sources >= 0)
 
-    def _places(self, key: str, picked: _Picked) -> Tensor | None:
+    def _places(self, key: str, picked: PickedRows) -> Tensor | None:
         """Where its elements lie in the value that was recorded, if there is just one."""
         step, *later = self._steps
         if later:
             return None
-        numbers = _Numbers(step.values[key].tensor.shape, "int64")
-        matrix = _matrix(numbers, step) or _of_last_tokens(numbers, step)
-        return matrix and _Picked([matrix.tensor], picked.sources, picked.rows)
+        numbers = _Places(step.values[key].tensor.shape, "int64")
+        matrix = matrix_of(numbers, step)
+        return matrix and PickedRows([matrix.tensor], picked.sources, picked.rows)
 
     def values(self, other: _Side) -> list[Value]:
         """Each is cut to the tokens for which the other side has a value of its width."""
-        picked: dict[tuple[int, ...], _Picked] = {}
+        picked: dict[tuple[int, ...], PickedRows] = {}
         for identity, merged in self._by_identity.items():
             if merged:
                 own = merged.sources >= 0
                 has = own & self.offered(merged, other)
                 has = has if has.any() else own
-                picked[identity] = _Picked(merged.pieces, merged.sources[has], merged.rows[has])
+                picked[identity] = PickedRows(merged.pieces, merged.sources[has], merged.rows[has])
         values = []
         for key, identity in self._identities.items():
             parts = [step.values[key] for step in self._steps if key in step.values]
@@ -194,10 +121,11 @@ class _Side:
                 steps = f" of {len(parts)} steps" if len(parts) > 1 else ""
                 how = Transform("part", f"{counted(tensor.shape[0], 'token')}{steps} lined up")
                 call = parts[0].call and parts[0].call._replace(step=None)
-                item = parts[0].item._replace(call=call).after(how, tensor)
+                made_from = origins_of(part.item for part in parts)
+                item = parts[0].item._replace(call=call, made_from=made_from).after(how, tensor)
                 by_name = parts[0].by_name._replace(picked=self._places(key, tensor))
                 parts = [Value(key, item, tensor, call, by_name)]
-            elif not (parts[0].is_result or key == _last_float(self._steps[0].values)):
+            elif not (parts[0].is_result or key == likeliest_logits(self._steps[0].values)):
                 parts = [part._replace(is_stray=True) for part in parts]
             values += parts
         return values
@@ -215,54 +143,55 @@ def _needs_nothing(expected: list[Step], actual: list[Step], common: Common) -> 
         return False
     if not np.array_equal(common.expected[:, STEP], common.actual[:, STEP]):
         return False
-    ours, theirs = (_last_float(side[0].values) for side in (expected, actual))
-    if ours is None or theirs is None:
+    expected_key, actual_key = (likeliest_logits(side[0].values) for side in (expected, actual))
+    if expected_key is None or actual_key is None:
         return True
-    first, second = expected[0].values[ours].tensor, actual[0].values[theirs].tensor
+    # One side may have logits for its last tokens only.
+    first, second = expected[0].values[expected_key].tensor, actual[0].values[actual_key].tensor
     return first.size == second.size or first.shape[-1] != second.shape[-1]
 
 
-def _last_float(values: dict[str, Value]) -> str | None:
-    """The key of what is likeliest to be the logits."""
-    keys = [key for key, v in values.items() if v.is_float and len(v.tensor.shape) in (2, 3)]
-    return next((key for key in keys if values[key].is_result), keys[-1] if keys else None)
-
-
 def _as_they_are(expected: list[Value], actual: list[Value]) -> Staged[LinedUp]:
-    ours, theirs = ({value.group for value in side} for side in (expected, actual))
+    call_counts = {len({value.model_call for value in side}) for side in (expected, actual)}
     text = "the runs have other steps, and their tokens cannot be lined up; call both models alike"
-    return Staged(LinedUp(expected, actual), [Caution(text)] if len(ours) != len(theirs) else [])
+    return Staged(
+        LinedUp(expected, actual), [Notice(Code.NOTE, text)] if len(call_counts) > 1 else []
+    )
 
 
 def line_up(expected: list[Value], actual: list[Value]) -> Staged[LinedUp]:
-    ours, theirs = steps_of(expected), steps_of(actual)
-    if not (ours and theirs):
+    """Where the tokens cannot be told, or already line up, the values stay as they are."""
+    expected_steps, actual_steps = steps_of(expected), steps_of(actual)
+    if not (expected_steps and actual_steps):
         return _as_they_are(expected, actual)
-    theirs = with_masks_of(theirs, ours)
-    if all(step.ids is None for step in ours):  # or a port's wrong mask would hide real tokens
-        ours = with_masks_of(ours, theirs)
-    common = common_tokens(ours, theirs)
+    actual_steps = with_masks_of(actual_steps, expected_steps)
+    # With ids, the reference knows its tokens, and a port's wrong mask must not hide real ones.
+    if all(step.ids is None for step in expected_steps):
+        expected_steps = with_masks_of(expected_steps, actual_steps)
+    common = common_tokens(expected_steps, actual_steps)
     if not (common and len(common.positions)):
         return _as_they_are(expected, actual)
-    if _needs_nothing(ours, theirs, common):
+    if _needs_nothing(expected_steps, actual_steps, common):
         return Staged(LinedUp(expected, actual))
-    first, second = _Side(ours, common.expected), _Side(theirs, common.actual)
-    lined = LinedUp(first.values(second), second.values(first), common.positions, common.lacking)
-    return Staged(lined, _notices(ours, theirs, common, first, second))
+    reference, port = _Side(expected_steps, common.expected), _Side(actual_steps, common.actual)
+    lined = LinedUp(
+        reference.values(port), port.values(reference), common.positions, common.lacking
+    )
+    return Staged(
+        lined, [Notice(Code.INFERRED, text) for text in _what_was_done(common, reference, port)]
+    )
 
 
-def _notices(
-    ours: list[Step], theirs: list[Step], common: Common, first: _Side, second: _Side
-) -> list[Notice]:
+def _what_was_done(common: Common, expected: _Side, actual: _Side) -> Iterator[str]:
     count = len(common.positions)
     text = f"--align lined up {counted(count, 'token')}"
-    spare = [sum(step.batch * step.length for step in side) - count for side in (ours, theirs)]
+    spare = [side.slots - count for side in (expected, actual)]
     if any(spare):
         text += f"; padding and lone tokens are left out ({spare[0]:,} and {spare[1]:,})"
-    texts = [text]
+    yield text
     if common.final:
-        texts.append("the last token of a sequence was never fed to actual, as in generation")
-    if first.last and (shared := int(first.offered(first.last, second).sum())) < count:
-        if shared < (first.last.sources >= 0).sum():
-            texts.append(f"actual has its last result for only {shared:,} of those tokens")
-    return list(map(Caution, texts))
+        yield "the last token of a sequence was never fed to actual, as in generation"
+    if expected.last:
+        shared = int(expected.offered(expected.last, actual).sum())
+        if shared < (expected.last.sources >= 0).sum():
+            yield f"actual has its last result for only {shared:,} of those tokens"

@@ -1,112 +1,142 @@
-"""An alignment as the pairs of a plan, and what the report must say of it."""
+"""A matching as the pairs of a plan, and what the report must say of it."""
 
 from __future__ import annotations
 
-import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 import numpy as np
 
 from tensordiff._base.phrases import counted, some
-from tensordiff._model.dump import Item, Transform
+from tensordiff._model.dump import Dump, Item, Transform
 from tensordiff._model.pair import Pair
-from tensordiff._outcome.notices import Caution, Discrepancy, LeftOut, Notice
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice
 from tensordiff._tensor import views
-from tensordiff._tensor.boxes import Shape
+from tensordiff._tensor.tensor import Tensor
 
-from .alignment import Alignment
+from .proposal import BY_PLACE, Matching, Runs
 from .samples import Likeness
+from .settle import Alignment
 from .values import Value
 
 
-def _laid_out(value: Value, likeness: Likeness, shape: Shape, is_namesake: bool) -> Item:
-    """Actual's value in the shape of expected's."""
-    tensor, axes = value.tensor, likeness.actual_axes or likeness.expected_axes
-    if likeness.actual_axes:
-        tensor = views.permute(tensor, axes)
-    elif axes:
-        tensor = views.reshape(tensor, [shape[axis] for axis in axes])
-        tensor = views.permute(tensor, np.argsort(axes).tolist())
-    texts = ["paired by its place"] if math.isinf(likeness.distance) and not is_namesake else []
-    if axes or tensor.shape != shape:
-        texts.append(f"{'permuted' if axes else 'reshaped'} from {list(value.tensor.shape)}")
-    if not texts:
-        return value.item
-    tensor = tensor if tensor.shape == shape else views.reshape(tensor, shape)
-    return value.item.after(Transform("inferred axes", ", ".join(texts)), tensor)
+class Layouts:
+    """Actual's values in the shapes of their partners.
+
+    Each is made once, so that a pair that is judged again is known by its tensors.
+    """
+
+    def __init__(self, runs: Runs) -> None:
+        self._runs = runs
+        self._made: dict[Likeness, Tensor] = {}
+
+    def item(self, pair: Likeness, value: Value) -> Item:
+        """`value` is the pair's value of actual, or a copy of it."""
+        if pair not in self._made:
+            self._made[pair] = self._rearranged(pair)
+        tensor, texts = self._made[pair], []
+        if pair.distance == BY_PLACE and not self._runs.has_same_name(pair):
+            texts.append("paired by its place")
+        if pair.is_turned or tensor.shape != value.tensor.shape:
+            how = "permuted" if pair.is_turned else "reshaped"
+            texts.append(f"{how} from {list(value.tensor.shape)}")
+        if not texts:
+            return value.item._replace(leaf=tensor)
+        return value.item.after(Transform("inferred axes", ", ".join(texts)), tensor)
+
+    def _rearranged(self, pair: Likeness) -> Tensor:
+        tensor = self._runs.actual[pair.actual].tensor
+        shape = self._runs.expected[pair.expected].tensor.shape
+        if pair.actual_axes:
+            tensor = views.permute(tensor, pair.actual_axes)
+        elif pair.expected_axes:
+            tensor = views.reshape(tensor, [shape[axis] for axis in pair.expected_axes])
+            tensor = views.permute(tensor, np.argsort(pair.expected_axes).tolist())
+        return tensor if tensor.shape == shape else views.reshape(tensor, shape)
 
 
-def expected_pairs(alignment: Alignment) -> Iterator[Pair]:
+def pairs_of_expected(
+    matching: Matching, layouts: Layouts, required: Container[int] = ()
+) -> Iterator[Pair]:
     """One for each value of the reference, in its order. Copies share their original's partner."""
-    unclaimed = Counter(alignment.theirs.originals)
-    named = {value.key: at for at, value in enumerate(alignment.actual)}
-    for at, value in enumerate(alignment.expected):
-        pair = value.by_name._replace(key=value.key, expected=value.item, actual=None)
-        if likeness := alignment.pairs.get(alignment.ours.originals[at]):
-            theirs = named.get(value.key, likeness.actual)
-            if alignment.theirs.originals[theirs] != likeness.actual:
-                theirs = likeness.actual
-            size = value.tensor.size
-            yield pair._replace(
-                actual=_laid_out(
-                    alignment.actual[theirs],
-                    likeness,
-                    value.tensor.shape,
-                    likeness[1:3] in alignment.namesakes,
-                ),
-                stands_for=(size, size * unclaimed.pop(likeness.actual, 0)),
-            )
-        else:
-            yield pair.as_required() if at in alignment.required else pair
+    expected, actual = matching.runs.expected, matching.runs.actual
+    uncounted_copies = Counter(actual.originals)
+    named = {value.key: at for at, value in enumerate(actual.values)}
+    for at, value in enumerate(expected.values):
+        original = expected.originals[at]
+        # A copy gets the very tensor of its original, so that the two are read once.
+        item = value.item._replace(leaf=expected[original].tensor)
+        pair = value.by_name._replace(key=value.key, expected=item, actual=None)
+        if (likeness := matching.pairs.get(original)) is None:
+            yield pair.as_required() if at in required else pair
+            continue
+        # Among the partner's copies, the report shows the one of the same name.
+        shown = named.get(value.key, likeness.actual)
+        if actual.originals[shown] != likeness.actual:
+            shown = likeness.actual
+        size, copies = value.tensor.size, uncounted_copies.pop(likeness.actual, 0)
+        yield pair._replace(
+            actual=layouts.item(likeness, actual[shown]), stands_for=(size, size * copies)
+        )
 
 
-def actual_pairs(alignment: Alignment) -> Iterator[Pair]:
+def pairs_of_actual(matching: Matching) -> Iterator[Pair]:
     """One for each value that only actual has."""
-    keys, taken = {value.key for value in alignment.expected}, alignment.taken
-    for at in alignment.theirs.samples:
+    runs, taken = matching.runs, matching.taken
+    names = {value.key for value in runs.expected.values}
+    for at in runs.actual.samples:
         if at not in taken:
-            value = alignment.actual[at]
-            key = f"{value.key} (actual)" if value.key in keys else value.key
+            value = runs.actual[at]
+            key = f"{value.key} (actual)" if value.key in names else value.key
             yield value.by_name._replace(key=key, expected=None, actual=value.item)
 
 
-def notices(alignment: Alignment) -> Iterator[Notice]:
-    expected, actual = alignment.expected, alignment.actual
-    pairs = alignment.pairs.values()
-    if repeated := len(actual) - len(alignment.theirs.samples):
-        yield LeftOut("copies in actual", repeated)
-    if turned := [expected[p.expected].key for p in pairs if p.is_turned]:
-        yield Caution(
-            f"--align reordered the axes of {counted(len(turned), 'value')}: {some(turned, 2)}"
+def notices_of(alignment: Alignment, actual_dump: Dump) -> Iterator[Notice]:
+    runs, pairs = alignment.matching
+    expected, actual = runs.expected, runs.actual
+    if copied := {original for at, original in enumerate(actual.originals) if original != at}:
+        groups = (
+            value.item
+            for value, first in zip(actual.values, actual.originals, strict=True)
+            if first in copied
         )
+        count = len(actual) - len(actual.samples)
+        yield Notice(
+            Code.COPY, "copies in actual", count=count, settles=actual_dump.things_in(groups)
+        )
+    if turned := [expected[pair.expected].key for pair in pairs.values() if pair.is_turned]:
+        text = f"--align reordered the axes of {counted(len(turned), 'value')}: {some(turned, 2)}"
+        yield Notice(Code.INFERRED, text)
     if names := [expected[at].key for at in alignment.dismissed]:
-        yield Caution(
+        yield Notice(
+            Code.INFERRED,
             "taken for other quantities than the values of actual that look or are named alike,"
-            f" since what follows agrees: {some(names, 2)}"
+            f" since what follows agrees: {some(names, 2)}",
         )
-    first = alignment.pairs.get(alignment.first_failure or -1)
-    if (
-        first
-        and first.distance < math.inf
-        and first.actual in (gap := alignment.anchors.gap(first.expected))
-    ):
-        before = sorted(
-            set(range(gap.start, first.actual)) & alignment.theirs.telling - alignment.taken
-        )
-        if before:
-            names = [actual[at].key for at in before]
-            yield Caution(
-                f"between the last good pair and the first bad one, actual has {some(names, 2)}"
-            )
-    for end in alignment.unreached:
-        copies = zip(expected, alignment.ours.originals, strict=True)
-        key = [value.key for value, original in copies if original == end][-1]
+    if names := _lone_just_before_the_failure(alignment):
+        text = f"between the last good pair and the first bad one, actual has {some(names, 2)}"
+        yield Notice(Code.NOTE, text)
+    for last in alignment.not_returned:
+        copies = zip(expected.values, expected.originals, strict=True)
+        key = [value.key for value, original in copies if original == last][-1]
         text = f"all that actual returns agrees, but nothing in it stands for {key}"
-        yield Discrepancy(text, label="a result of expected is not in actual")
-    last = max(alignment.taken, default=len(actual))
-    later = [actual[at].key for at in sorted(alignment.theirs.telling) if at > last]
+        yield Notice(Code.RESULT_NOT_RETURNED, text, label="a result of expected is not in actual")
+    last_paired = max(alignment.matching.taken, default=len(actual))
+    later = [actual[at].key for at in sorted(actual.distinctive) if at > last_paired]
     if later and not alignment.required:
-        yield Caution(
-            f"actual goes on past the last pair, and that is not judged: {some(later, 2)}"
-        )
+        text = f"actual goes on past the last pair, and that is not judged: {some(later, 2)}"
+        yield Notice(Code.NOTE, text)
+
+
+def _lone_just_before_the_failure(alignment: Alignment) -> list[str]:
+    """The keys of actual's values in which the fault may have begun."""
+    runs, pairs = alignment.matching
+    first = pairs.get(alignment.first_failure or -1)
+    if first is None or first.distance == BY_PLACE:
+        return []
+    gap = alignment.anchors.gap(first.expected)
+    if first.actual not in gap:
+        return []
+    before = set(range(gap.start, first.actual)) & runs.actual.distinctive
+    return [runs.actual[at].key for at in sorted(before - alignment.matching.taken)]

@@ -3,121 +3,142 @@
 from __future__ import annotations
 
 import math
-import re
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from .samples import Likeness, Run, likenesses
+from .samples import Likeness, Run, likenesses, likenesses_among
 from .values import Value
 
 BY_PLACE = math.inf  # the distance of a pair that its name or place alone has made
-_AS_NEAR, _TO_TURN = 1.5, 1.2
+_COST_OF_TURNING = 1.2  # factor on the distance, so that the stored order of axes wins a close race
+# A value may share a partner that is taken, as after a cast, if it is about as near to it.
+_AS_NEAR = 1.5  # factor over the nearest value's distance
+_FARTHEST_TO_SHARE = 0.05  # relative distance
+_LEAST_EQUAL_INTEGERS = 0.75  # share of the sample
 
 
-class Proposal:
-    """Values are known by their place in their run; copies by that of the first."""
+class Runs:
+    """Both runs, and what is known of their values without judging any."""
 
-    def __init__(self, expected: list[Value], actual: list[Value]) -> None:
-        self.expected, self.actual = expected, actual
-        self.ours, self.theirs = (Run([v.tensor for v in side]) for side in (expected, actual))
-        self.pairs: dict[int, Likeness] = {}  # by expected's value
-        self.results, self.declared = _results(expected, self.ours), _results(actual, self.theirs)
-        self.ends = self._ends()
-        named = {value.key: self.theirs.originals[at] for at, value in enumerate(actual)}
-        self.namesakes = {
-            (self.ours.originals[at], named[value.key])
+    def __init__(self, expected: Sequence[Value], actual: Sequence[Value]) -> None:
+        self.expected, self.actual = Run(expected), Run(actual)
+        named = {value.key: self.actual.originals[at] for at, value in enumerate(actual)}
+        # The places, in expected and in actual, of the values that both have under one key.
+        self.same_names = {
+            (self.expected.originals[at], named[value.key])
             for at, value in enumerate(expected)
             if value.key in named
         }
-        self._pair_the_nearest()
-        self._pair_namesakes()
-        self._pair_results()
+        self.last_results = self._last_results()
+
+    def _last_results(self) -> set[int]:
+        """What each call of the reference made last. A scalar counts only if it is all."""
+        calls: dict[object, list[int]] = {}
+        with_gradients = any(value.is_gradient for value in self.actual.values)
+        for at, value in enumerate(self.expected.values):
+            is_of_a_merged_step = value.is_stray and value.model_call
+            if (with_gradients or not value.is_gradient) and not is_of_a_merged_step:
+                calls.setdefault((value.model_call, value.is_gradient), []).append(at)
+        last = set()
+        for members in calls.values():
+            returned = [at for at in members if self.expected[at].is_result]
+            floats = [at for at in members if self.expected[at].is_float]
+            originals = (self.expected.originals[at] for at in returned or floats or members)
+            last.add(max(originals, key=lambda at: (self.expected[at].tensor.size > 1, at)))
+        return last
+
+    def is_result(self, in_expected: int) -> bool:
+        return in_expected in self.last_results or in_expected in self.expected.results
+
+    def has_same_name(self, pair: Likeness) -> bool:
+        return (pair.expected, pair.actual) in self.same_names
+
+    def could_pair(self, in_expected: int, in_actual: int) -> bool:
+        expected, actual = self.expected[in_expected], self.actual[in_actual]
+        return expected.tensor.size == actual.tensor.size and expected.is_float == actual.is_float
+
+
+class Matching(NamedTuple):
+    """Which value of actual stands for which of expected."""
+
+    runs: Runs
+    pairs: dict[int, Likeness]  # by the place in expected
 
     @property
     def taken(self) -> set[int]:
+        """The values of actual that have a partner."""
         return {pair.actual for pair in self.pairs.values()}
 
-    def fit(self, ours: int, theirs: int) -> bool:
-        first, second = self.expected[ours], self.actual[theirs]
-        return first.tensor.size == second.tensor.size and first.is_float == second.is_float
 
-    def _ends(self) -> set[int]:
-        """What each call of the model made last; a scalar, such as the loss, only if it is all."""
-        groups: dict[object, list[int]] = {}
-        with_gradients = any(value.is_gradient for value in self.actual)
-        for at, value in enumerate(self.expected):
-            if (with_gradients or not value.is_gradient) and not (value.is_stray and value.group):
-                groups.setdefault((value.group, value.is_gradient), []).append(at)
-        ends = set()
-        for members in groups.values():
-            returned = [at for at in members if self.expected[at].is_result]
-            floats = [at for at in members if self.expected[at].is_float]
-            originals = (self.ours.originals[at] for at in returned or floats or members)
-            ends.add(max(originals, key=lambda at: (self.expected[at].tensor.size > 1, at)))
-        return ends
-
-    def _pair_the_nearest(self) -> None:
-        """The nearest first, each value once. Then a value that is as near may share a partner."""
-
-        def rank(each: Likeness) -> tuple[object, ...]:
-            # A last result is the last of the values that look alike.
-            place = -each.actual if each.expected in self.ends else each.actual
-            is_stranger = each[1:3] not in self.namesakes
-            distance = each.distance * (_TO_TURN if each.is_turned else 1)
-            return round(distance, 9), is_stranger, each.is_turned, each.expected, place
-
-        taken: dict[int, float] = {}
-        for offer in sorted(
-            filter(self._is_plausible, likenesses(self.ours, self.theirs)), key=rank
-        ):
-            if offer.expected not in self.pairs:
-                best = taken.get(offer.actual)
-                if best is None or offer.distance <= _AS_NEAR * best + 1e-7 < 0.05:
-                    self.pairs[offer.expected] = offer
-                    taken.setdefault(offer.actual, offer.distance)
-
-    def _is_plausible(self, offer: Likeness) -> bool:
-        _, ours, theirs, *_ = offer
-        if ours in self.ends or ours in self.results or (ours, theirs) in self.namesakes:
-            # In the same shape, other axes are a fault: a view where a permute was meant.
-            same_shape = self.expected[ours].tensor.shape == self.actual[theirs].tensor.shape
-            return not (same_shape and offer.is_turned)
-        if not self.expected[ours].is_float:
-            same = self.ours.samples[ours] == self.theirs.samples[theirs]
-            return ours in self.ours.telling and same.mean() >= 0.75
-        return ours in self.ours.telling
-
-    def _pair_namesakes(self) -> None:
-        """However unlike they are. Only a result leaves a better partner for its namesake."""
-        taken = self.taken
-        for ours, theirs in sorted(self.namesakes):
-            if theirs not in taken and self.fit(ours, theirs):
-                if ours not in self.pairs or ours in self.ends or ours in self.results:
-                    self.pairs[ours] = self.likeness(ours, theirs)
-                    taken.add(theirs)
-
-    def _pair_results(self) -> None:
-        """What a model returns counts, not a value within it that happens to be right."""
-        used = {pair.actual for at, pair in self.pairs.items() if at in self.results}
-        for theirs in (at for at in self.declared if at not in used):
-            for ours in self.results:
-                pair = self.pairs.get(ours)
-                is_like = (
-                    self.fit(ours, theirs)
-                    and self.expected[ours].group == self.actual[theirs].group
-                )
-                if is_like and not (pair and pair.actual in self.declared):
-                    self.pairs[ours] = self.likeness(ours, theirs)
-                    break
-
-    def likeness(self, ours: int, theirs: int) -> Likeness:
-        runs = Run([self.expected[ours].tensor]), Run([self.actual[theirs].tensor])
-        offers = (each._replace(expected=ours, actual=theirs) for each in likenesses(*runs))
-        return min(filter(self._is_plausible, offers), default=Likeness(BY_PLACE, ours, theirs))
+def propose(expected: Sequence[Value], actual: Sequence[Value]) -> Matching:
+    runs = Runs(expected, actual)
+    matching = Matching(runs, _nearest_first(runs))
+    _pair_same_names(matching)
+    _pair_results(matching)
+    return matching
 
 
-def pattern_of(value: Value) -> str:
-    """The same in every layer."""
-    return re.sub(r"\d+", "#", value.key.removeprefix(value.group), count=1)
+def _nearest_first(runs: Runs) -> dict[int, Likeness]:
+    def rank(offer: Likeness) -> tuple[object, ...]:
+        distance = offer.distance * (_COST_OF_TURNING if offer.is_turned else 1)
+        # A last result is the last of the values that look alike, and any other the first.
+        place = -offer.actual if offer.expected in runs.last_results else offer.actual
+        has_other_name = not runs.has_same_name(offer)
+        return round(distance, 9), has_other_name, offer.is_turned, offer.expected, place
+
+    offers = (each for each in likenesses(runs.expected, runs.actual) if _is_plausible(runs, each))
+    pairs: dict[int, Likeness] = {}
+    nearest: dict[int, float] = {}  # for each value of actual that is taken
+    for offer in sorted(offers, key=rank):
+        if offer.expected in pairs:
+            continue
+        best = nearest.get(offer.actual)
+        if best is None or offer.distance <= _AS_NEAR * best + 1e-7 < _FARTHEST_TO_SHARE:
+            pairs[offer.expected] = offer
+            nearest.setdefault(offer.actual, offer.distance)
+    return pairs
 
 
-def _results(values: list[Value], run: Run) -> list[int]:
-    return list(dict.fromkeys(run.originals[at] for at, v in enumerate(values) if v.is_result))
+def _is_plausible(runs: Runs, offer: Likeness) -> bool:
+    expected, actual = runs.expected[offer.expected], runs.actual[offer.actual]
+    if runs.is_result(offer.expected) or runs.has_same_name(offer):
+        # In the same shape, other axes are a fault: a view where a permute was meant.
+        return not (offer.is_turned and expected.tensor.shape == actual.tensor.shape)
+    if offer.expected not in runs.expected.distinctive:
+        return False
+    if expected.is_float:
+        return True
+    are_equal = runs.expected.samples[offer.expected] == runs.actual.samples[offer.actual]
+    return bool(are_equal.mean() >= _LEAST_EQUAL_INTEGERS)
+
+
+def _pair_same_names(matching: Matching) -> None:
+    """However unlike they are. Only a result gives up a nearer partner for the one of its name."""
+    runs, taken = matching.runs, matching.taken
+    for in_expected, in_actual in sorted(runs.same_names):
+        is_free = in_expected not in matching.pairs or runs.is_result(in_expected)
+        if is_free and in_actual not in taken and runs.could_pair(in_expected, in_actual):
+            matching.pairs[in_expected] = _forced_pair(runs, in_expected, in_actual)
+            taken.add(in_actual)
+
+
+def _pair_results(matching: Matching) -> None:
+    """What actual returns counts, and not a value within it that happens to be right."""
+    runs, pairs = matching
+    used = {pairs[at].actual for at in runs.expected.results if at in pairs}
+    for in_actual in runs.actual.results:
+        if in_actual in used:
+            continue
+        for in_expected in runs.expected.results:
+            has_a_result = in_expected in pairs and pairs[in_expected].actual in runs.actual.results
+            same_call = runs.expected[in_expected].model_call == runs.actual[in_actual].model_call
+            if same_call and not has_a_result and runs.could_pair(in_expected, in_actual):
+                pairs[in_expected] = _forced_pair(runs, in_expected, in_actual)
+                break
+
+
+def _forced_pair(runs: Runs, in_expected: int, in_actual: int) -> Likeness:
+    """In the order of axes in which they are most alike, if there is one."""
+    offers = likenesses_among(runs.expected, [in_expected], runs.actual, [in_actual])
+    plausible = (offer for offer in offers if _is_plausible(runs, offer))
+    return min(plausible, default=Likeness(BY_PLACE, in_expected, in_actual))

@@ -9,14 +9,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensordiff._conventions.tokens import (
+    ATTENTION_MASK,
+    DECODER_IDS,
+    IDS,
+    OTHER_IDS,
+    PLAIN_MASK,
+    POSITIONS,
+    SEQUENCE_STARTS,
+)
+from tensordiff._model.calls import split_key
 from tensordiff._tensor.dtypes import Array
 
 from .values import Value
 
-_STEP = re.compile(r"(\d+)/(.*)", re.DOTALL)
-_IDS = re.compile(r"(^|[./_])(input|ids|tokens)$")
-_NOT_IDS = re.compile(r"pos|type|mask|label|seq|expert|segment")
-_MOST_TOKENS = 1 << 22
+_MOST_TOKENS = 1 << 22  # in one step; ids and masks are held in memory
 STEP, SLOT, ID = range(3)  # the columns of a sequence, which has a row for each token
 
 
@@ -46,28 +53,31 @@ def steps_of(values: Sequence[Value]) -> list[Step] | None:
     """None where the run has no clear tokens."""
     groups: dict[int, dict[str, Value]] = {}
     for value in values:
-        found = _STEP.fullmatch(value.key)
-        number, key = (int(found[1]), found[2]) if found else (0, value.key)
-        if groups.setdefault(number, {}).setdefault(key, value) is not value:
+        scope, number, key = split_key(value.key)
+        if scope:  # ranks run side by side, and not one after another
+            number, key = 0, value.key
+        if groups.setdefault(number or 0, {}).setdefault(key, value) is not value:
             return None
     steps = [_step(group) for _, group in sorted(groups.items())]
     return [step for step in steps if step] if steps and all(steps) else None
 
 
-def _small(values: dict[str, Value], pattern: str) -> Iterator[Array]:
+def _grids_named(values: dict[str, Value], pattern: re.Pattern[str]) -> Iterator[Array]:
+    """The small values whose own name matches, each as [batch, length]."""
     for key, value in values.items():
         tensor = value.tensor
-        if len(tensor.shape) in (1, 2) and tensor.size <= _MOST_TOKENS:
-            if re.search(pattern, key.rpartition("/")[2]):
-                yield np.atleast_2d(tensor.values(0, tensor.size).reshape(tensor.shape))
+        is_small = len(tensor.shape) in (1, 2) and tensor.size <= _MOST_TOKENS
+        if is_small and pattern.search(key.rpartition("/")[2]):
+            yield np.atleast_2d(tensor.values(0, tensor.size).reshape(tensor.shape))
 
 
 def _step(values: dict[str, Value]) -> Step | None:
-    whole = {key: value for key, value in values.items() if not value.is_float}
-    if any(re.search(r"decoder_\w*ids$", key) for key in whole):
+    """Its batch and length come from its ids, or else from its first float matrix."""
+    integers = {key: value for key, value in values.items() if not value.is_float}
+    if any(DECODER_IDS.search(key) for key in integers):
         return None  # two streams of tokens, and no telling which a value belongs to
-    named = {k: v for k, v in whole.items() if not _NOT_IDS.search(k.rpartition("/")[2])}
-    ids = next(_small(named, _IDS.pattern), None)
+    could_be_ids = {k: v for k, v in integers.items() if not OTHER_IDS.search(k.rpartition("/")[2])}
+    ids = next(_grids_named(could_be_ids, IDS), None)
     first = next((v.tensor for v in values.values() if v.is_float and v.tensor.shape[1:]), None)
     if ids is not None:
         batch, length = ids.shape
@@ -75,27 +85,32 @@ def _step(values: dict[str, Value]) -> Step | None:
         batch, length = (1, *first.shape[:-1])[-2:]
     else:
         return None
-    kept = _kept(values, batch, length, ids)
-    return Step(values, batch, length, ids, kept, _positions(whole, batch, length))
+    kept = _real_tokens(values, batch, length, ids)
+    return Step(values, batch, length, ids, kept, _positions(integers, batch, length))
 
 
-def _kept(values: dict[str, Value], batch: int, length: int, ids: Array | None) -> Array | None:
-    for pattern in (r"att(entio)?n_mask$", r"(^|\.|input_|token_)mask$"):
-        for mask in _small(values, pattern):
-            if len(mask) == batch and mask.shape[1] >= length and np.isin(mask, (0, 1)).all():
-                kept = mask[:, -length:] != 0
-                # A plain `mask` may just as well be true for padding.
-                drops_one_id = ids is not None and len(np.unique(ids[~kept])) == 1
-                if kept.any() and ("att" in pattern or kept.all(axis=1).any() or drops_one_id):
-                    return kept
+def _real_tokens(
+    values: dict[str, Value], batch: int, length: int, ids: Array | None
+) -> Array | None:
+    """False for each slot that a mask shows to be padding. With a cache, a mask is longer."""
+    for pattern in (ATTENTION_MASK, PLAIN_MASK):
+        for mask in _grids_named(values, pattern):
+            if len(mask) != batch or mask.shape[1] < length or not np.isin(mask, (0, 1)).all():
+                continue
+            kept = mask[:, -length:] != 0
+            # A plain `mask` may be true for padding, unless the batch shows that it is not.
+            drops_one_id = ids is not None and len(np.unique(ids[~kept])) == 1
+            if kept.any() and (pattern is ATTENTION_MASK or kept.all(axis=1).any() or drops_one_id):
+                return kept
     return None
 
 
 def _positions(values: dict[str, Value], batch: int, length: int) -> Array | None:
-    for given in _small(values, r"(^|[._])pos(ition)?(s|_ids)?$"):
+    """Each slot's place in its sequence, as given or from where packed sequences start."""
+    for given in _grids_named(values, POSITIONS):
         if given.size in (length, batch * length):
             return np.broadcast_to(given.reshape(-1, length), (batch, length)).astype(np.int64)
-    for edges in _small(values, "cu_seq|start_loc"):
+    for edges in _grids_named(values, SEQUENCE_STARTS):
         lengths = np.diff(edges.ravel().astype(np.int64))
         if batch == 1 and lengths.sum() == length and (lengths > 0).all():
             return np.concatenate([np.arange(n) for n in lengths])[None]
@@ -160,37 +175,45 @@ def _shared_length(first: Array, second: Array) -> int:
 
 
 def _by_ids(expected: list[Array], actual: list[Array]) -> Common:
-    free: dict[int, list[Array]] = {}
+    """Gives each sequence of expected the one of actual that goes on like it for longest."""
+    by_first_id: dict[int, list[Array]] = {}
     for sequence in actual:
-        free.setdefault(int(sequence[0, ID]), []).append(sequence)
-    pieces, final, lacking = {}, 0, 0
+        by_first_id.setdefault(int(sequence[0, ID]), []).append(sequence)
+    shared, final, lacking = {}, 0, 0
     # The longest choose first, so that a sequence is not taken by one that only begins like it.
-    for number, ours in sorted(enumerate(expected), key=lambda each: -len(each[1])):
-        offers = free.get(int(ours[0, ID]), [])
-        ranks = [(_shared_length(ours, theirs), -len(theirs)) for theirs in offers]
+    for number, sequence in sorted(enumerate(expected), key=lambda each: -len(each[1])):
+        offers = by_first_id.get(int(sequence[0, ID]), [])
+        ranks = [(_shared_length(sequence, offer), -len(offer)) for offer in offers]
         length = max(ranks)[0] if ranks else 0
-        theirs = offers.pop(ranks.index(max(ranks))) if ranks else ours[:0]
-        pieces[number] = ours[:length], theirs[:length], np.arange(length)
-        if length == len(theirs) == len(ours) - 1 and theirs[:, STEP].any():
+        partner = offers.pop(ranks.index(max(ranks))) if ranks else sequence[:0]
+        shared[number] = sequence[:length], partner[:length], np.arange(length)
+        was_generated = partner[:, STEP].any()
+        if was_generated and length == len(partner) == len(sequence) - 1:
             final += 1
         else:
-            lacking += len(ours) - length
-    columns = zip(*(pieces[number] for number in sorted(pieces)), strict=True)
-    tokens, others, positions = map(np.concatenate, columns)
-    return Common(tokens, others, positions, final, lacking)
+            lacking += len(sequence) - length
+    columns = zip(*(shared[number] for number in sorted(shared)), strict=True)
+    in_expected, in_actual, positions = map(np.concatenate, columns)
+    return Common(in_expected, in_actual, positions, final, lacking)
 
 
 def _in_order(expected: list[Array], actual: list[Array]) -> Common | None:
     """One after another, where the ids agree or are unknown and the count is the same."""
-    ours, theirs = np.concatenate(expected), np.concatenate(actual)
-    if len(ours) != len(theirs):
+    in_expected, in_actual = np.concatenate(expected), np.concatenate(actual)
+    if len(in_expected) != len(in_actual):
         return None
-    if ((ours[:, ID] != theirs[:, ID]) & (ours[:, ID] >= 0) & (theirs[:, ID] >= 0)).any():
+    if (
+        (in_expected[:, ID] != in_actual[:, ID])
+        & (in_expected[:, ID] >= 0)
+        & (in_actual[:, ID] >= 0)
+    ).any():
         return None
     lengths = [[len(sequence) for sequence in side] for side in (expected, actual)]
     if lengths[0] != lengths[1] and min(map(len, lengths)) > 1:
         return None
-    return Common(ours, theirs, np.concatenate([np.arange(n) for n in max(lengths, key=len)]))
+    return Common(
+        in_expected, in_actual, np.concatenate([np.arange(n) for n in max(lengths, key=len)])
+    )
 
 
 def common_tokens(expected: list[Step], actual: list[Step]) -> Common | None:

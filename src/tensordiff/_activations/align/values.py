@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from tensordiff._model.calls import Call
+from tensordiff._base import keys
+from tensordiff._model.calls import Call, is_gradient_key, split_key
 from tensordiff._model.dump import Item
 from tensordiff._model.pair import Pair
 from tensordiff._tensor.tensor import Tensor
-
-_GROUP = re.compile(r"(rank[_-]?\d+/)?(\d+/)?")
 
 
 class Value(NamedTuple):
@@ -27,14 +25,18 @@ class Value(NamedTuple):
         return self.tensor.element_type.inexact
 
     @property
-    def group(self) -> str:
-        """The rank and step that its key begins with."""
-        found = _GROUP.match(self.key)
-        return found[0] if found else ""
+    def model_call(self) -> str:
+        """Which call of the model it belongs to: the rank and step that its key begins with."""
+        return self.key.removesuffix(split_key(self.key).rest)
+
+    @property
+    def pattern(self) -> str:
+        """Its key without the layer's number, and so the same in every layer."""
+        return keys.DIGITS.sub("#", split_key(self.key).rest, count=1)
 
     @property
     def is_gradient(self) -> bool:
-        return self.key.endswith(".grad")
+        return is_gradient_key(self.key)
 
     @property
     def is_of_a_parameter(self) -> bool:
@@ -42,20 +44,25 @@ class Value(NamedTuple):
 
     @property
     def is_further_argument(self) -> bool:
-        return "input/" in self.key
+        return self.call is not None and self.call.is_further_argument(self.key)
 
     @property
     def is_result(self) -> bool:
         return self.call is not None and self.call.is_result
 
 
-def values_of(pairs: Sequence[Pair], side: str, order: Sequence[str]) -> list[Value]:
-    """Its numeric tensors. Those that `order` does not list come last."""
+def is_a_value(item: Item) -> bool:
+    """Only numbers can be paired by their content."""
+    leaf = item.leaf
+    return isinstance(leaf, Tensor) and leaf.element_type.numeric and leaf.size > 0
+
+
+def values_of(items: Iterable[tuple[Pair, Item | None]], order: Iterable[str]) -> list[Value]:
+    """From one side's item of each pair. Those that `order` does not list come last."""
     places = {key: at for at, key in enumerate(order)}
-    values = []
-    for pair in pairs:
-        item: Item | None = getattr(pair, side)
-        if item and isinstance(item.leaf, Tensor) and item.leaf.element_type.numeric:
-            if item.leaf.size:
-                values.append(Value(pair.key, item, item.leaf, pair.call_of(item), pair))
+    values = [
+        Value(pair.key, item, item.leaf, pair.call_of(item), pair)
+        for pair, item in items
+        if item and isinstance(item.leaf, Tensor) and is_a_value(item)
+    ]
     return sorted(values, key=lambda value: places.get(value.item.key, len(places)))

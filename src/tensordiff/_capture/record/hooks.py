@@ -11,6 +11,7 @@ from typing import Any
 
 from tensordiff._base.errors import require
 from tensordiff._base.phrases import some
+from tensordiff._conventions.modules import ROUND_ONCE
 from tensordiff._model.calls import Call
 
 from .call_log import CallLog, Choice
@@ -20,9 +21,6 @@ from .writer import writing
 _RAN_EAGERLY = (
     "compiled code ran eagerly while it was recorded, so the compiler's faults cannot show"
 )
-
-
-_ROUND_ONCE = ("LayerNorm", "GELU", "SiLU", "ReLU", "Tanh", "Sigmoid")
 
 
 def named_modules(model: Any) -> dict[str, Any]:
@@ -48,7 +46,7 @@ def _weight_types(model: Any) -> dict[str, str]:
 def _is_native(module: Any) -> bool:
     kind = type(module)
     is_torch_s = kind.__module__.startswith("torch.nn.") and "forward" not in vars(module)
-    return is_torch_s and kind.__name__ in _ROUND_ONCE
+    return is_torch_s and kind.__name__ in ROUND_ONCE
 
 
 def _plain_name(name: str) -> str:

@@ -18,7 +18,8 @@ from tensordiff._formats import recording
 from tensordiff._loading.load import dump_of_object
 from tensordiff._model.calls import Call
 from tensordiff._model.dump import Fault
-from tensordiff._outcome.notices import Caution, of_kind
+from tensordiff._outcome.codes import Code, Form
+from tensordiff._outcome.notices import in_form
 from tensordiff._storage.local import FileSource
 from tensordiff._storage.output import file_name_for
 from tensordiff._tensor.tensor import Tensor
@@ -125,9 +126,9 @@ class Writer:
                 raise TensorDiffError(
                     f"{self._folder}: an earlier run recorded {item.key} there; {_ADVICE}"
                 )
-        for caution in of_kind(Caution, dump.notices):
-            if call is None or not caution.text.startswith("attributes of tensors"):
-                self.warn(caution.text)
+        for notice in in_form(Form.WARNING, dump.notices):
+            if call is None or notice.code is not Code.ATTRIBUTES_LEFT_OUT:
+                self.warn(notice.text)
         with _lock:
             for item in items:
                 key = item.key

@@ -20,9 +20,9 @@ def causes(expected: Any, actual: Any) -> list[Finding]:
 
 
 def _of_code(expected: Any, actual: Any) -> Iterator[Finding]:
-    ours, theirs = type(expected).__name__, type(actual).__name__
-    if ours != theirs:
-        yield Finding("setting", f"it is a {ours} in expected, and a {theirs} in actual")
+    wanted, found = type(expected).__name__, type(actual).__name__
+    if wanted != found:
+        yield Finding("setting", f"it is a {wanted} in expected, and a {found} in actual")
     for name, value in vars(expected).items():
         other = vars(actual).get(name, value)
         are_plain = isinstance(value, int | float | str) and isinstance(other, int | float | str)
@@ -35,11 +35,12 @@ def _own_weights(module: Any) -> dict[str, torch.Tensor]:
 
 
 def _of_weights(expected: Any, actual: Any) -> Iterator[Finding]:
-    theirs = _own_weights(actual)
+    of_actual = _own_weights(actual)
     for name, weight in _own_weights(expected).items():
-        if name in theirs:
+        if name in of_actual:
             sides = (
-                {name: each.detach()} for each in (weight.to(theirs[name].dtype), theirs[name])
+                {name: each.detach()}
+                for each in (weight.to(of_actual[name].dtype), of_actual[name])
             )
             for entry in run_comparison(next(sides), next(sides), {}).entries:
                 if entry.failed and not entry.findings:

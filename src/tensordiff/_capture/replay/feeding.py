@@ -51,19 +51,19 @@ class Feeding(Hooks):
 
 def _in_place_of(value: torch.Tensor, partner: Partner) -> torch.Tensor | None:
     """The partner, in the value's own dtype, device and strides. None if it does not fit."""
-    theirs, picked = partner.item.leaf, partner.picked
+    stored, picked = partner.item.leaf, partner.picked
     if partner.item.error:
         raise TensorDiffError(partner.item.error)
     shape = tuple(value.shape) if picked is None else picked.shape
-    if not isinstance(theirs, Tensor) or theirs.shape != shape:
+    if not isinstance(stored, Tensor) or stored.shape != shape:
         return None
     if (
-        theirs.element_type.kind != _kind_of(value)
+        stored.element_type.kind != _kind_of(value)
         or value.layout != torch.strided
         or value.is_meta
     ):
         return None
-    values = torch.from_numpy(np.require(theirs.values(0, theirs.size), requirements="W"))
+    values = torch.from_numpy(np.require(stored.values(0, stored.size), requirements="W"))
     with torch.inference_mode(False), torch.no_grad():
         if picked is not None:
             places = torch.from_numpy(picked.read(0, picked.size))

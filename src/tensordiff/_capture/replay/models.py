@@ -5,7 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,11 @@ import torch
 from tensordiff._base.errors import TensorDiffError, cause_of
 from tensordiff._capture.record.call_log import Choice
 from tensordiff._capture.record.hooks import named_modules, named_weights, recording
-from tensordiff._commands.compare import run_comparison
-from tensordiff._model.results import Report
+from tensordiff._commands.compare import Examination, examine
+from tensordiff._model.comparison import Comparison
+from tensordiff._model.results import Side
+from tensordiff._outcome.codes import Code, Form
+from tensordiff._outcome.notices import Notice
 
 from .causes import causes
 from .precision import HALVES, in_float32, without_tf32
@@ -26,14 +29,35 @@ from .untouched import check_model, copied, same_random_state
 _PAIRING = ("align", "auto_pair", "rename", "config", "include", "exclude", "attributes")
 
 
-class _Comparison:
+def compare_models(
+    expected: Any, actual: Any, given: Any, keywords: Mapping[str, Any]
+) -> Comparison:
+    check_model(expected, "expected")
+    check_model(actual, "actual")
+    dtype, own = _dtype_of(actual), _dtype_of(expected)
+    if own in HALVES and own != dtype:
+        raise TensorDiffError(
+            f"expected has {own} weights, and actual {dtype}; give the finer as expected"
+        )
+    models = _Models(expected, actual, given, keywords)
+    found = models.examine(dtype, _as_it_is(dtype))
+    if found.trace and found.trace.is_half_precision:
+        found = models.with_run_in_float32(found)
+    return _without_files(_with_causes(found, expected, actual), expected, actual).concluded()
+
+
+def _as_it_is(dtype: torch.dtype) -> AbstractContextManager[None]:
+    return nullcontext() if dtype in HALVES else without_tf32()
+
+
+class _Models:
     def __init__(self, expected: Any, actual: Any, given: Any, keywords: Mapping[str, Any]) -> None:
         self._expected, self._actual, self._given = expected, actual, given
         self._pairing = {name: keywords[name] for name in _PAIRING if keywords.get(name)}
         self._judging = {name: value for name, value in keywords.items() if name not in _PAIRING}
-        ours, theirs = named_modules(expected).keys(), named_modules(actual).keys()
         is_told = self._pairing.keys() & {"rename", "config", "auto_pair"} or "align" in keywords
-        if not is_told and 2 * len((ours & theirs) - {""}) < len(ours) - 1:
+        names = named_modules(expected).keys() - {""}
+        if not is_told and 2 * len(names & named_modules(actual).keys()) < len(names):
             self._pairing["align"] = True
 
     def _call(self, model: Any, dtype: torch.dtype, rounded_to: torch.dtype) -> None:
@@ -49,35 +73,36 @@ class _Comparison:
         with same_random_state(), torch.no_grad():
             model(*args, **kwargs)
 
-    def judge(self, dtype: torch.dtype, is_upcast: bool) -> Report:
+    def examine(self, dtype: torch.dtype, arithmetic: AbstractContextManager[None]) -> Examination:
+        """Records actual with inputs of that dtype, and replays expected on its values."""
         wide = torch.promote_types(_dtype_of(self._expected), torch.float32)
         with tempfile.TemporaryDirectory(prefix="tensordiff-") as folder:
             run, replayed = Path(folder, "actual"), Path(folder, "expected")
-            with (
-                recording(self._actual, run, Choice(), gradients=False),
-                in_float32({})
-                if is_upcast
-                else without_tf32()
-                if dtype not in HALVES
-                else nullcontext(),
-            ):
+            with recording(self._actual, run, Choice(), gradients=False), arithmetic:
                 self._call(self._actual, dtype, dtype)
             with replaying(self._expected, run, replayed, self._pairing):
                 self._call(self._expected, wide, dtype)
-            report = run_comparison(
-                replayed, run, {**self._judging, "trace": True}, with_pictures=True
-            )
-            if report.trouble:
-                raise TensorDiffError(report.trouble)
-        return _renamed(report, self._expected, self._actual)
+            found = examine(replayed, run, {**self._judging, "trace": True}, with_pictures=True)
+        for notice in found.notices:
+            if notice.code is Code.TROUBLE:
+                raise TensorDiffError(notice.text)
+        return found
 
-    def why_not_upcast(self) -> str | None:
-        sizes = {
-            sum(p.numel() for p in model.parameters()) for model in (self._expected, self._actual)
-        }
+    def with_run_in_float32(self, plain: Examination) -> Examination:
+        sizes = {sum(p.numel() for p in m.parameters()) for m in (self._expected, self._actual)}
         if len(sizes) > 1 and self._pairing.get("align"):
-            return "its weights are folded or padded, so those of expected cannot be rounded alike"
-        return None
+            why_not = (
+                "its weights are folded or padded, so those of expected cannot be rounded alike"
+            )
+        else:
+            try:
+                return _merged(plain, self.examine(torch.float32, in_float32({})))
+            except TensorDiffError:
+                raise
+            except Exception as error:  # the model's own code may insist on its dtype
+                why_not = cause_of(error)
+        notice = Notice(Code.NOTE, f"actual was not run again in float32: {why_not}")
+        return replace(plain, notices=[*plain.notices, notice])
 
 
 def _dtype_of(model: Any) -> torch.dtype:
@@ -88,95 +113,60 @@ def _dtype_of(model: Any) -> torch.dtype:
     return max(sizes, key=sizes.__getitem__, default=torch.get_default_dtype())
 
 
-def _renamed(report: Report, expected: Any, actual: Any) -> Report:
-    """With no word of the folder, which is about to go."""
-
-    texts = (text.rpartition("tensordiff.jsonl: ")[2] for text in report.warnings)
-    entries = (
-        replace(
-            e,
-            expected=e.expected and replace(e.expected, file=None),
-            actual=e.actual and replace(e.actual, file=None),
-        )
-        for e in report.entries
-    )
-    names = type(expected).__name__, type(actual).__name__
-    return replace(
-        report, expected=names[0], actual=names[1], warnings=tuple(texts), entries=tuple(entries)
-    )
-
-
-def _merged(plain: Report, upcast: Report) -> Report:
+def _merged(plain: Examination, upcast: Examination) -> Examination:
     """Each entry as it is, unless only the run in float32 shows its fault."""
     sharper = {entry.key: entry for entry in upcast.entries if entry.failed}
-    entries = [e if e.failed else sharper.get(e.key, e) for e in plain.entries]
-    known = {entry.key for entry in entries}
-    entries += [entry for key, entry in sharper.items() if key not in known]
-    places = {entry.key: at for at, entry in enumerate(entries)}
+    entries = {e.key: e if e.failed else sharper.get(e.key, e) for e in plain.entries}
+    entries |= {key: entry for key, entry in sharper.items() if key not in entries}
+    places = {key: at for at, key in enumerate(entries)}
     by_module = {found.module: found for found in (*upcast.divergences, *plain.divergences)}
-    divergences = tuple(sorted(by_module.values(), key=lambda found: places[found.key]))
-    # What was too noisy in half precision has now been decided.
-    warnings = [text for text in plain.warnings if not text.startswith("too noisy")]
+    failed_plainly = {entry.key for entry in plain.entries if entry.failed}
+    pictures = {k: p for k, p in plain.pictures.items() if k not in sharper or k in failed_plainly}
+    # What was too noisy in half precision has now been decided. Both runs leave the same out.
+    notices = [notice for notice in plain.notices if notice.code is not Code.TOO_NOISY]
+    notices += [replace(notice, count=0) for notice in upcast.notices]
     assert plain.trace
     return replace(
         plain,
-        entries=tuple(entries),
-        divergences=divergences,
-        first_divergence=divergences[0] if divergences else None,
-        warnings=tuple(dict.fromkeys((*warnings, *upcast.warnings))),
-        discrepancies=upcast.discrepancies,
+        inventories=plain.inventories + upcast.inventories,
+        notices=notices,
+        entries=tuple(entries.values()),
+        divergences=tuple(sorted(by_module.values(), key=lambda found: places[found.key])),
         trace=replace(plain.trace, upcast=True),
-        _pictures={
-            **upcast._pictures,
-            **{
-                k: p
-                for k, p in plain._pictures.items()
-                if k not in sharper or k in {d.key for d in plain.divergences}
-            },
-        },
+        pictures={**upcast.pictures, **pictures},
     )
 
 
-def _with_causes(report: Report, expected: Any, actual: Any) -> Report:
-    ours, theirs = named_modules(expected), named_modules(actual)
-    found = []
-    for each in report.divergences:
-        if each.module in ours and each.module in theirs and each.actual_key == each.key:
-            each = replace(
-                each, findings=(*causes(ours[each.module], theirs[each.module]), *each.findings)
-            )
-        found.append(each)
-    findings = {each.key: each.findings for each in found}
+def _with_causes(found: Examination, expected: Any, actual: Any) -> Examination:
+    """Where both models have a faulty module, its settings and weights may say why."""
+    in_expected, in_actual = named_modules(expected), named_modules(actual)
+    divergences = []
+    for each in found.divergences:
+        if each.module in in_expected and each.module in in_actual and each.actual_key == each.key:
+            live = causes(in_expected[each.module], in_actual[each.module])
+            each = replace(each, findings=(*live, *each.findings))
+        divergences.append(each)
+    findings = {each.key: each.findings for each in divergences}
+    entries = (replace(e, findings=findings.get(e.key, e.findings)) for e in found.entries)
+    return replace(found, entries=tuple(entries), divergences=tuple(divergences))
+
+
+def _without_files(found: Examination, expected: Any, actual: Any) -> Examination:
+    """With no word of the temporary folders, which are gone."""
+
+    def in_memory(side: Side | None) -> Side | None:
+        return side and replace(side, file=None)
+
     entries = (
-        replace(e, findings=findings[e.key]) if e.key in findings else e for e in report.entries
+        replace(e, expected=in_memory(e.expected), actual=in_memory(e.actual))
+        for e in found.entries
     )
     return replace(
-        report,
+        found,
+        names=(type(expected).__name__, type(actual).__name__),
         entries=tuple(entries),
-        divergences=tuple(found),
-        first_divergence=found[0] if found else None,
+        notices=[
+            replace(notice, files=()) if notice.code.form is Form.WARNING else notice
+            for notice in found.notices
+        ],
     )
-
-
-def compare_models(expected: Any, actual: Any, given: Any, keywords: Mapping[str, Any]) -> Report:
-    check_model(expected, "expected")
-    check_model(actual, "actual")
-    comparison, dtype = _Comparison(expected, actual, given, keywords), _dtype_of(actual)
-    if (own := _dtype_of(expected)) in HALVES and own != dtype:
-        raise TensorDiffError(
-            f"expected has {own} weights, and actual {dtype}; give the finer as expected"
-        )
-    report = comparison.judge(dtype, is_upcast=False)
-    if report.trace and "16" in report.trace.precision:
-        why_not = comparison.why_not_upcast()
-        if why_not is None:
-            try:
-                report = _merged(report, comparison.judge(torch.float32, is_upcast=True))
-            except TensorDiffError:
-                raise
-            except Exception as error:  # the model's own code may insist on its dtype
-                why_not = cause_of(error)
-        if why_not:
-            text = f"actual was not run again in float32: {why_not}"
-            report = replace(report, warnings=(*report.warnings, text))
-    return _with_causes(report, expected, actual)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -11,8 +10,10 @@ from typing import Any, NamedTuple
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._commands.compare import plan_of
 from tensordiff._loading.load import load_dump
+from tensordiff._model.calls import split_key
 from tensordiff._model.dump import Dump, Item
-from tensordiff._outcome.notices import Caution, of_kind
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice
 from tensordiff._pairing.plan import Plan
 from tensordiff._tensor.tensor import Tensor
 
@@ -34,7 +35,7 @@ class Partners:
         self.needs_a_first_run = bool(keywords)
         self.found = {} if keywords else {key: Partner(item) for key, item in other.items.items()}
         self.left_out: set[str] = set()  # by the user's choice
-        self.cautions: list[Caution] = []
+        self.notices: list[Notice] = []
 
     def learn(self, step: int | None, run: TrialRun) -> None:
         """For the call that is about to be replayed.
@@ -56,8 +57,10 @@ class Partners:
             keys = list(found)
             settled = {key: found[key] for key in keys[: keys.index(fault) + 1]} | settled
         if fault is not None:
-            self.cautions.append(Caution(f"past {fault} the pairs are unsure, and so is the blame"))
-        self.cautions += of_kind(Caution, notices)
+            self.notices.append(
+                Notice(Code.NOTE, f"past {fault} the pairs are unsure, and so is the blame")
+            )
+        self.notices += notices
         prefix, chosen = f"{step}/" if step else "", {name for p in plan.pairs for name in p.names}
         self.found |= {prefix + key: partner for key, partner in (found | settled).items()}
         self.left_out |= {prefix + key for key in own.items.keys() - chosen}
@@ -79,7 +82,7 @@ class Partners:
 
 
 def _of_step(dump: Dump, step: int) -> Dump:
-    parts = (
-        (re.fullmatch(r"(?:(\d+)/)?(.*)", key, re.DOTALL), item) for key, item in dump.items.items()
-    )
-    return replace(dump, items={m[2]: item for m, item in parts if m and int(m[1] or 0) == step})
+    """Under the keys that they would have in the first step."""
+    parts = ((split_key(key), item) for key, item in dump.items.items())
+    items = {key.scope + key.rest: item for key, item in parts if (key.step or 0) == step}
+    return replace(dump, items=items)

@@ -37,7 +37,7 @@ class _Replay(Feeding):
         super().__init__(log, cleanup, search.found)
         self._other, self._search = other, search
         # For each running call, how many results have gone into it without being overwritten.
-        self._unfed = [0]
+        self._unexposed = [0]
         self._is_paused = False
         self.has_fed = self.has_copies = False
 
@@ -50,14 +50,14 @@ class _Replay(Feeding):
             return None
         if not name and self._search.needs_a_first_run:
             self._find_partners(module, args, kwargs)
-        self._unfed.append(0)
+        self._unexposed.append(0)
         return super().before(name, module, args, kwargs)
 
     def after(self, name: str, module: Any, args: Any, output: Any) -> Any:
         if self.is_idle:
             return None
         result = super().after(name, module, args, output)
-        self._unfed.pop()
+        self._unexposed.pop()
         return result
 
     def _find_partners(self, model: Any, args: Any, kwargs: Any) -> None:
@@ -76,13 +76,13 @@ class _Replay(Feeding):
 
     def write(self, call: Call, key: str, value: Any, fed: torch.Tensor | None) -> None:
         is_tensor, partner = isinstance(value, torch.Tensor), self.partners.get(key)
-        unfed = self._unfed[-2 if call.role == "input" else -1]
+        unexposed = self._unexposed[-2 if call.role == "input" else -1]
         if is_tensor and value.is_floating_point():
             self.has_fed |= fed is not None
             if fed is None and call.role == "input":
-                self._unfed[-1] = max(self._unfed[-1], unfed + 1)
+                self._unexposed[-1] = max(self._unexposed[-1], unexposed + 1)
             elif fed is None and key in (call.key, f"{call.key}/0"):
-                self._unfed[-2] = max(self._unfed[-2], unfed) + 1
+                self._unexposed[-2] = max(self._unexposed[-2], unexposed) + 1
         if key in self._search.left_out:
             return
         link: dict[str, Any] = {}
@@ -93,7 +93,7 @@ class _Replay(Feeding):
         ):
             if is_given and not _is_same_input(value, fed, partner):
                 raise TensorDiffError(f"{self._other.name} is a run on other inputs: {key} differs")
-            link = {"partner": partner.item.key, "unfed": unfed}
+            link = {"partner": partner.item.key, "unfed": unexposed}
             stored = self._other.items.get(partner.item.key)
             if fed is not None and (stored is None or stored.leaf is not partner.item.leaf):
                 link["fed"] = self._stored_aside(key, fed, partner)
@@ -117,12 +117,8 @@ def _is_same_input(value: torch.Tensor, fed: torch.Tensor | None, partner: Partn
     return bool((near | (fed.real < _A_FILL) & (value.real < _A_FILL)).all())
 
 
-def _tensors(dump: Dump) -> Iterator[Tensor]:
-    return (item.leaf for item in dump.items.values() if isinstance(item.leaf, Tensor))
-
-
 def _precision_of(other: Dump) -> str:
-    types = (t.element_type for t in _tensors(other) if t.element_type.bits >= 16)
+    types = (t.element_type for t in other.tensors if t.element_type.bits >= 16)
     return max(types, key=lambda kind: kind.eps, default=dtypes.named("float32")).name
 
 
@@ -148,10 +144,10 @@ def replaying(
         with in_float32(rounding):
             yield
         _check_use(hooks, other, search.is_aligned)
-        for text in warning_texts(search.cautions):
+        for text in warning_texts(search.notices):
             writer.warn(text)
         if hooks.has_copies:
-            writer.append({"digest": digest_of_tensors(_tensors(other))})
+            writer.append({"digest": digest_of_tensors(other.tensors)})
 
 
 def _check_use(hooks: _Replay, other: Dump, is_aligned: bool) -> None:

@@ -6,44 +6,45 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tensordiff._activations.baseline import Baseline
-from tensordiff._activations.tokens import Tokens
+from tensordiff._activations.padding import row_mask
 from tensordiff._kernel.tally import Bounds, Tally
-from tensordiff._model.dump import Replay
 from tensordiff._model.pair import Pair
-from tensordiff._model.results import Drift, Finding, NormLimits, Quantization, Tolerance
+from tensordiff._model.results import Basis, Drift, Finding, NormLimits, Quantization, Tolerance
 from tensordiff._options.options import Options
 from tensordiff._outcome.notices import Notice
 from tensordiff._scan.chunk import Maker, Measured
-from tensordiff._scan.masks import RowMask, row_mask
+from tensordiff._scan.masks import RowMask
 from tensordiff._tensor.boxes import Shape
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.tensor import Tensor
 
+from .budget import Budget
+
+
+class Treatment(NamedTuple):
+    """What a pair's values stand for, beyond being numbers."""
+
+    as_logits: bool = False
+    as_log_probs: bool = False  # one for each token
+    is_gated: bool = False  # --max-kl or --min-top1 takes the place of the tolerance
+
 
 class Subject(NamedTuple):
-    """Two tensors of one shape, whose values are to be judged."""
+    """Two tensors whose values are to be judged."""
 
     pair: Pair
     expected: Tensor
     actual: Tensor
+    budget: Budget
     bounds: Bounds  # the element tolerance
-    are_logits: bool
-    are_log_probs: bool = False  # one for each token
-    is_gated: bool = False  # --max-kl or --min-top1 takes the place of the tolerance
+    treatment: Treatment
 
 
 class Setting(NamedTuple):
     """What holds for the whole run."""
 
     options: Options
-    ordered: bool
-    mask: Array | None
-    baseline: Baseline | None
-    tokens: Tokens
-    is_trial: bool = False  # of pairs that --align has only proposed, so a failure may mean nothing
-    replay: Replay | None = None
-    actual_is_torch: bool = False
+    mask: Array | None = None  # false for padding
 
     def mask_of(self, subject: Subject) -> RowMask | None:
         return row_mask(self.mask, subject.pair.key, subject.expected.shape)
@@ -54,11 +55,12 @@ class Setting(NamedTuple):
         return 1.0 if mask is None else float(mask.aligned.mean())
 
 
-class Verdict(NamedTuple):
-    """On the values alone; shape and dtype are judged apart."""
+class Ruling(NamedTuple):
+    """On a pair's values alone; shape and dtype are judged apart."""
 
     passes: bool
-    tolerance: Tolerance | None = None  # where elements were judged
+    basis: Basis = "elements"
+    tolerance: Tolerance | None = None
     drift: Drift | None = None
     quantization: Quantization | None = None
     norm_limits: NormLimits | None = None
@@ -84,10 +86,6 @@ class Criterion(ABC):
         """Shown all that it took, before the scan."""
         return
 
-    def bounds(self, subject: Subject) -> Bounds:
-        """By which the elements are tallied."""
-        return subject.bounds
-
     def axes(self, subject: Subject) -> Shape | None:
         """The order of axes in which its measurements want the tensors, if not their own."""
         return None
@@ -97,8 +95,8 @@ class Criterion(ABC):
         return ()
 
     @abstractmethod
-    def verdict(self, subject: Subject, measured: Measured) -> Verdict: ...
+    def rule_on(self, subject: Subject, measured: Measured) -> Ruling: ...
 
     def notices(self) -> Sequence[Notice]:
-        """Asked for after the last verdict."""
+        """Asked for after the last ruling."""
         return ()

@@ -1,30 +1,46 @@
-"""--max-rel-l2 and --min-cosine: a float tensor is judged as a whole."""
+"""A float tensor is judged as a whole, from its values or from its fingerprint."""
 
 from __future__ import annotations
 
 from tensordiff._model.results import NormLimits
 from tensordiff._scan.chunk import Measured
 
-from .criterion import Criterion, Subject, Verdict
+from .criterion import Criterion, Ruling, Subject
+
+
+def _has_gates(subject: Subject) -> bool:
+    are_floats = subject.expected.element_type.inexact and subject.actual.element_type.inexact
+    return subject.pair.policy.has_norm_gates and are_floats
 
 
 class NormGates(Criterion):
-    def takes(self, subject: Subject) -> bool:
-        types = subject.expected.element_type, subject.actual.element_type
-        return subject.pair.policy.has_norm_gates and all(element.inexact for element in types)
+    """--max-rel-l2 and --min-cosine."""
 
-    def verdict(self, subject: Subject, measured: Measured) -> Verdict:
-        policy, tally = subject.pair.policy, measured.tally
-        passes = not tally.nonfinite.mismatched
-        if tally.moments and policy.max_rel_l2 is not None:
-            passes &= tally.moments.rel_l2 <= policy.max_rel_l2
-        if tally.moments and policy.min_cosine is not None:
-            passes &= tally.moments.similarity >= policy.min_cosine
-        return Verdict(passes, norm_limits=NormLimits(policy.max_rel_l2, policy.min_cosine))
+    def takes(self, subject: Subject) -> bool:
+        return _has_gates(subject)
+
+    def rule_on(self, subject: Subject, measured: Measured) -> Ruling:
+        policy, distance = subject.pair.policy, measured.distance
+        passes = distance.nonfinite_agree
+        if policy.max_rel_l2 is not None:
+            passes &= distance.rel_l2 <= policy.max_rel_l2
+        if policy.min_cosine is not None:
+            passes &= distance.cosine >= policy.min_cosine
+        return Ruling(passes, "norms", norm_limits=NormLimits(policy.max_rel_l2, policy.min_cosine))
 
 
 class OwnNormGates(NormGates):
     """A rule that gives a key these gates outranks every flag."""
 
     def takes(self, subject: Subject) -> bool:
-        return subject.pair.has_own_tolerance and super().takes(subject)
+        return subject.pair.has_own_tolerance and _has_gates(subject)
+
+
+class SameBits(Criterion):
+    """A fingerprint has no elements to hold to a tolerance."""
+
+    def takes(self, subject: Subject) -> bool:
+        return subject.pair.has_fingerprint and not _has_gates(subject)
+
+    def rule_on(self, subject: Subject, measured: Measured) -> Ruling:
+        return Ruling(measured.tally.equal and measured.distance.nonfinite_agree, "bits")

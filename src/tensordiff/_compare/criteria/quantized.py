@@ -6,33 +6,26 @@ import math
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from tensordiff._base.phrases import counted, some
-from tensordiff._kernel.tally import Bounds, Tally
+from tensordiff._kernel.error_shape import error_by_gain, is_mostly_gain
+from tensordiff._kernel.tally import Tally
 from tensordiff._model.results import Finding, Quantization
-from tensordiff._outcome.notices import Caution, Notice
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice
 from tensordiff._scan.chunk import Maker, Measured
-from tensordiff._tensor import dtypes
 from tensordiff._tensor.boxes import Shape, unravel
 
-from .criterion import Criterion, Setting, Subject, Verdict
-from .elements import by_elements
+from .criterion import Criterion, Ruling, Setting, Subject
 from .steps import StepErrors, Window
 
 # Root mean square errors in steps. Rounding to the nearest gives 0.29, and at most 0.5.
-_OVERALL, _IN_A_GROUP = 0.6, 0.8
-_CALIBRATED_OVERALL, _IN_A_CALIBRATED_GROUP = 1.0, 2.0
+_OVERALL = 0.6
+_IN_A_GROUP = 0.8
+_CALIBRATED_OVERALL = 1.0
+_IN_A_CALIBRATED_GROUP = 2.0
 # Noise shrinks or grows a tensor only a little. With wrong scales, gain is most of the error.
-_GAIN_SHARE, _LEAST_GAIN, _ENOUGH_FOR_A_GAIN = 0.75, 2.0**-7, 256
-
-
-def _needs_no_tolerance(criterion: Criterion, subject: Subject) -> bool:
-    """A tolerance that the user gave is the one that holds."""
-    policy = subject.pair.policy
-    is_wanted = criterion.setting.options.dequantize and policy.rtol is None and policy.atol is None
-    kinds = subject.expected.element_type.kind, subject.actual.element_type.kind
-    return is_wanted and kinds == ("float", "float") and subject.expected.size > 0
+_LEAST_GAIN = 2.0**-7  # relative; the eps of a scale in bfloat16
+_ENOUGH_FOR_A_GAIN = 256  # elements
 
 
 class Steps(Criterion):
@@ -41,8 +34,7 @@ class Steps(Criterion):
         self._calibrated, self._excused = 0, list[str]()
 
     def takes(self, subject: Subject) -> bool:
-        is_quantized = subject.expected.grid or subject.actual.grid
-        return bool(is_quantized and subject.expected.shape) and _needs_no_tolerance(self, subject)
+        return subject.budget.is_quantized
 
     def axes(self, subject: Subject) -> Shape | None:
         grid, count = subject.actual.grid or subject.expected.grid, len(subject.expected.shape)
@@ -51,13 +43,18 @@ class Steps(Criterion):
         return None if along == count - 1 else (*(a for a in range(count) if a != along), along)
 
     def needs(self, subject: Subject) -> tuple[Maker, ...]:
-        grids = [subject.expected.grid, subject.actual.grid]
-        if grids[0] and grids[1] and grids[0].axis != grids[1].axis:
-            grids[0] = replace(grids[0], group=None, order=None)
+        of_expected, of_actual = subject.budget.grids
+        if of_expected and of_actual and of_expected.axis != of_actual.axis:
+            of_expected = replace(of_expected, group=None, order=None)
+        if rounding := subject.budget.rounding:
+            if of_actual:
+                of_actual = of_actual.widened(*rounding)
+            elif of_expected:
+                of_expected = of_expected.widened(*rounding)
         line = subject.expected.shape[(self.axes(subject) or [-1])[-1]]
-        return (partial(StepErrors, (grids[0], grids[1]), line, _IN_A_GROUP),)
+        return (partial(StepErrors, (of_expected, of_actual), line, _IN_A_GROUP),)
 
-    def verdict(self, subject: Subject, measured: Measured) -> Verdict:
+    def rule_on(self, subject: Subject, measured: Measured) -> Ruling:
         errors, tally = measured.needed(StepErrors), measured.tally
         limit, group_limit, (worst, window) = _OVERALL, _IN_A_GROUP, errors.worst
         if errors.looks_calibrated and math.isfinite(worst):
@@ -83,8 +80,9 @@ class Steps(Criterion):
                     f"sound but for some groups, the worst at {self._place(subject, window)}",
                 ),
             )
-        return Verdict(
+        return Ruling(
             passes=is_sound_overall and worst <= group_limit and not tally.nonfinite.mismatched,
+            basis="steps",
             quantization=figures,
             findings=findings,
         )
@@ -99,7 +97,7 @@ class Steps(Criterion):
                 "some whole rows or columns are far off, which calibration does on purpose and"
                 f" the weights alone cannot tell from a fault: {some(self._excused)}"
             )
-        return list(map(Caution, texts))
+        return [Notice(Code.NOTE, text) for text in texts]
 
     def _place(self, subject: Subject, window: Window) -> str:
         shape = subject.expected.shape
@@ -120,31 +118,4 @@ def _has_a_gain(tally: Tally) -> bool:
     moments = tally.moments
     if not (moments and moments.expected_rms) or moments.pairs < _ENOUGH_FOR_A_GAIN:
         return False
-    gain = abs(moments.cosine * moments.actual_rms / moments.expected_rms - 1)
-    return gain > max(_GAIN_SHARE * moments.error_rms / moments.expected_rms, _LEAST_GAIN)
-
-
-class Cast(Criterion):
-    """A plain cast is a scheme too: each element is within half a step of the coarser type."""
-
-    def takes(self, subject: Subject) -> bool:
-        return subject.expected.dtype != subject.actual.dtype and _needs_no_tolerance(self, subject)
-
-    def bounds(self, subject: Subject) -> Bounds:
-        types = subject.expected.element_type, subject.actual.element_type
-        eps = dtypes.coarser(*types).eps
-        # Half a step of either side's value, and a little for a cast that went through float32.
-        return subject.bounds._replace(
-            rtol=eps / 2 * (1.01 + eps), atol=max(map(_least_value, types))
-        )
-
-    def verdict(self, subject: Subject, measured: Measured) -> Verdict:
-        scheme = f"{subject.expected.dtype} to {subject.actual.dtype}"
-        verdict = by_elements(measured.tally, self.bounds(subject))
-        return verdict._replace(quantization=Quantization(scheme), findings=())
-
-
-def _least_value(element: dtypes.DType) -> float:
-    return float(
-        element.decode(np.ones(1, f"u{element.storage.itemsize}").view(element.storage))[0]
-    )
+    return is_mostly_gain(moments) and error_by_gain(moments) > _LEAST_GAIN * moments.expected_rms

@@ -9,31 +9,27 @@ from tensordiff._outcome.notices import Notice
 from .criterion import Criterion, Setting, Subject
 from .elements import Elements, OwnTolerance
 from .logits import LogitsGates
-from .merge import Merge
-from .noise import Noise
-from .norms import NormGates, OwnNormGates
-from .quantized import Cast, Steps
-from .replayed import Replayed
+from .norms import NormGates, OwnNormGates, SameBits
+from .quantized import Steps
 
-# The first that takes a pair judges it. The last takes any.
-PRECEDENCE: tuple[type[Criterion], ...] = (
+# The first that takes a pair judges it. A mode's own criterion comes between these two.
+ASKED_FOR: tuple[type[Criterion], ...] = (
+    SameBits,
     OwnNormGates,
     OwnTolerance,
     LogitsGates,
     NormGates,
-    Replayed,
-    Noise,
-    Merge,
-    Steps,
-    Cast,
-    Elements,
 )
+BY_DEFAULT: tuple[type[Criterion], ...] = (Steps, Elements)
 
 
 class Criteria:
-    def __init__(self, setting: Setting) -> None:
-        self._all = [kind(setting) for kind in PRECEDENCE]
-        self._of_traces = Replayed if setting.replay else Noise
+    def __init__(self, setting: Setting, of_the_mode: Criterion | None) -> None:
+        self._all = [
+            *(kind(setting) for kind in ASKED_FOR),
+            *([of_the_mode] if of_the_mode else []),
+            *(kind(setting) for kind in BY_DEFAULT),
+        ]
 
     def assign(self, subjects: Sequence[Subject]) -> list[Criterion]:
         """Each subject's criterion."""
@@ -51,7 +47,3 @@ class Criteria:
 
     def notices(self) -> list[Notice]:
         return [notice for criterion in self._all for notice in criterion.notices()]
-
-    @property
-    def noise(self) -> Noise:
-        return next(c for c in self._all if isinstance(c, Noise) and type(c) is self._of_traces)

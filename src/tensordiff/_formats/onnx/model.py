@@ -11,6 +11,8 @@ from tensordiff._base import limits
 from tensordiff._base.errors import FormatError
 from tensordiff._formats.interface import Contents, Reader
 from tensordiff._model.dump import Annotated, Node, Symbol
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice
 from tensordiff._tensor.source import Source
 
 from .protobuf import VARINT, Field, Wire
@@ -127,12 +129,11 @@ def _read_model(source: Source) -> Contents:
             model.node(node, f"{wire.text(function.get(_FUNCTION_NAME))}/", 1)
     also = " and training graphs" if _MODEL_TRAINING in fields else ""
     warning = f"only initializers and constants are read, not the operators{also}"
-    warnings = [warning]
+    notices = [Notice(Code.PROGRAM_NOT_READ, warning)]
     if any(isinstance(value, Symbol) for value in model.found.values()):
-        warnings.append(
-            "the values of its external data are not compared here; see that file's own diff"
-        )
-    return Contents(model.found, claims=model.claims, warnings=warnings, _nodes=model.nodes)
+        text = "the values of its external data are not compared here; see that file's own diff"
+        notices.append(Notice(Code.PARTLY_READ, text))
+    return Contents(model.found, claims=model.claims, _notices=notices, _nodes=model.nodes)
 
 
 def _read_tensor_file(source: Source) -> Contents:

@@ -8,6 +8,7 @@ from typing import Any
 from tensordiff._base.errors import FormatError, LimitError, cause_of
 from tensordiff._model.dump import Annotated, Fault, Symbol
 from tensordiff._model.nest import Simplifier, is_plain
+from tensordiff._outcome.notices import Notice
 
 from .machine import Call, Global, checked_pairs, fields_of
 
@@ -28,7 +29,7 @@ class Interpreter(Simplifier):
     ) -> None:
         super().__init__()
         self._builders, self.resolve = builders, resolve
-        self.warnings: list[str] = []
+        self.notices: list[Notice] = []
 
     def octets(self, value: Any) -> bytes:
         """Bytes in any of their pickled forms; Python 2 wrote them as text."""

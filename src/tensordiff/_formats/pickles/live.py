@@ -12,6 +12,8 @@ import numpy as np
 from tensordiff._base.errors import TensorDiffError, cause_of
 from tensordiff._base.phrases import some
 from tensordiff._model.dump import Annotated, Fault, Symbol
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.source import SLOW_SEEK
 from tensordiff._tensor.tensor import ArrayTensor, Tensor
@@ -85,13 +87,14 @@ class LiveObjects(Interpreter):
         given = vars(tensor) if self._with_attributes else {}
         attributes = self.mapping({name: v for name, v in given.items() if not callable(v)})
         attributes = {name: v for name, v in attributes.items() if not isinstance(v, Fault)}
-        self._leave_out("attributes of tensors", [n for n in vars(tensor) if n not in attributes])
+        others = [name for name in vars(tensor) if name not in attributes]
+        self._leave_out("attributes of tensors", others, Code.ATTRIBUTES_LEFT_OUT)
         data = self.simplify(_from_torch(torch, tensor))
         return Annotated(data, attributes, "tensor") if attributes else data
 
-    def _leave_out(self, what: str, names: Iterable[str]) -> None:
+    def _leave_out(self, what: str, names: Iterable[str], code: Code = Code.PARTLY_READ) -> None:
         if names := list(names):
-            self.warnings.append(f"{what} are left out: {some(names)}")
+            self.notices.append(Notice(code, f"{what} are left out: {some(names)}"))
 
 
 def _plain_tensors(torch: Any, model: Any) -> Iterator[str]:

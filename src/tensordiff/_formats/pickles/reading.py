@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from tensordiff._base import limits
@@ -49,7 +49,6 @@ def contents_of(
     source: Source,
     value: Any,
     resolve: Callable[[Any], Any] | None = None,
-    warnings: Sequence[str] = (),
 ) -> Contents:
     """What an unpickled value means. `resolve` looks up its persistent ids."""
     interpreter = Interpreter(BUILDERS, resolve)
@@ -59,4 +58,4 @@ def contents_of(
     elements = sum(tensor.size for tensor in tensors if not isinstance(tensor, HollowTensor))
     if elements > limits.REPEATED_ELEMENTS + limits.INFLATION * source.size:
         raise FormatError(f"its views repeat its data into {elements:,} elements, past the limit")
-    return Contents(root, ordered=True, warnings=[*warnings, *dict.fromkeys(interpreter.warnings)])
+    return Contents(root, ordered=True, _notices=list(dict.fromkeys(interpreter.notices)))

@@ -10,6 +10,8 @@ import numpy as np
 
 from tensordiff._base.errors import FormatError
 from tensordiff._model.dump import Annotated
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice
 from tensordiff._tensor.dtypes import Array, DType
 from tensordiff._tensor.source import BytesSource, Source, Window
 from tensordiff._tensor.tensor import HollowTensor, StoredTensor, Tensor, checked_shape
@@ -177,7 +179,9 @@ def _subclass(pickle: Interpreter, call: Call) -> Any:
     if not any(isinstance(field, Tensor | Annotated) for field in fields.values()):
         return _wrapper(pickle, Call(function.name, args))
     if label == "DTensor":
-        pickle.warnings.append("a DTensor holds one rank's shard; only that shard is compared")
+        pickle.notices.append(
+            Notice(Code.ONE_SHARD, "a DTensor holds one rank's shard; only that shard is compared")
+        )
     size, dtype = pickle.simplify(args[2]), pickle.simplify(args[1])
     return torch_types.wrapper_parts(kind.name, size, dtype, fields)
 
@@ -188,7 +192,7 @@ def _sharded(pickle: Interpreter, args: Any, state: Any) -> Tensor:
     for fields in (fields_of(shard.state) for shard in shards):
         corner = fields_of(fields["metadata"].state)["shard_offsets"]
         pieces.append((checked_shape(corner), pickle.simplify(fields["tensor"])))
-    pickle.warnings.append("a ShardedTensor holds one rank's shard")
+    pickle.notices.append(Notice(Code.ONE_SHARD, "a ShardedTensor holds one rank's shard"))
     element, world = (
         torch_types.element_type(args[1].name),
         fields_of(group.state)["local_world_size"],
@@ -230,7 +234,9 @@ def _jagged(pickle: Interpreter, call: Call) -> Any:
 def _device_tensor(pickle: Interpreter, call: Call) -> Any:
     tensor, dtype = pickle.simplify(call.args[0]), call.args[1].name.removeprefix("torch.")
     if tensor.dtype != dtype:
-        pickle.warnings.append(f"a {dtype} device tensor is read as saved, in {tensor.dtype}")
+        pickle.notices.append(
+            Notice(Code.NOTE, f"a {dtype} device tensor is read as saved, in {tensor.dtype}")
+        )
     return tensor
 
 

@@ -13,6 +13,8 @@ from tensordiff._formats.pickles.reading import contents_of, looks_like_a_pickle
 from tensordiff._formats.pickles.torch_tensors import Storage, describe_storage
 from tensordiff._formats.raw import RawTensor
 from tensordiff._model.dump import Annotated
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice
 from tensordiff._storage import archive
 from tensordiff._tensor.source import Source, Window
 
@@ -69,7 +71,10 @@ def read_saved(source: Source, members: Members) -> Contents:
     return replace(
         contents,
         root=Annotated(data | added, module.attributes, module.label),
-        warnings=["TorchScript code is not compared", *contents.warnings],
+        _notices=[
+            Notice(Code.PROGRAM_NOT_READ, "TorchScript code is not compared"),
+            *contents._notices,
+        ],
         metadata={
             name: f"{extra.size:,} bytes, CRC32 {extra.crc32():08x}"
             for name, extra in extras.items()
@@ -82,7 +87,7 @@ def read_package(source: Source, members: Members) -> Contents:
     marker = next(name for name in members if name.endswith(PACKAGE_MARKER))
     inside = below(members, marker.removesuffix(PACKAGE_MARKER) + "/")
     root: dict[str, Any] = {}
-    warnings = ["the package's source code is not compared"]
+    notices = [Notice(Code.PROGRAM_NOT_READ, "the package's source code is not compared")]
     for name, member in inside.items():
         is_scripted = name.startswith(".data/ts_code/") and name.endswith(".pkl")
         if (
@@ -98,5 +103,5 @@ def read_package(source: Source, members: Members) -> Contents:
         contents = _unpickled(source, inside, name, ".data/{}.storage", ".data/{}")
         stem = name.removeprefix(".data/").removesuffix(".pkl")
         root[name if stem in inside or stem in root else stem] = contents.root
-        warnings += contents.warnings
-    return Contents(root, warnings=list(dict.fromkeys(warnings)))
+        notices += contents._notices
+    return Contents(root, _notices=list(dict.fromkeys(notices)))

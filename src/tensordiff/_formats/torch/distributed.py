@@ -17,6 +17,8 @@ from tensordiff._formats.interface import Contents, Reader
 from tensordiff._formats.pickles import machine, torch_types
 from tensordiff._formats.pickles.machine import fields_of
 from tensordiff._model.dump import Fault
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice
 from tensordiff._tensor.boxes import Shape
 from tensordiff._tensor.source import Source, Window
 from tensordiff._tensor.tensor import ArrayTensor, Tensor, checked_shape
@@ -141,8 +143,8 @@ def _read(source: Source) -> Contents:
         except (FormatError, OSError) as error:
             root[key] = Fault(cause_of(error))
     repeats = "ranks saved their own copies of some keys, which are kept as KEY#rankN"
-    warnings = [repeats] if len(root) > len(described) else []
-    return Contents(root, claims=list(claims), name="", warnings=warnings)
+    notices = [Notice(Code.NOTE, repeats)] if len(root) > len(described) else []
+    return Contents(root, claims=list(claims), name="", _notices=notices)
 
 
 def _read_stray_shard(source: Source) -> Contents:

@@ -12,6 +12,8 @@ from tensordiff._formats.interface import Contents, parse_json, read_header
 from tensordiff._formats.pickles.torch_tensors import Storage
 from tensordiff._formats.raw import RawTensor
 from tensordiff._model.dump import Fault
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice
 from tensordiff._storage import archive
 from tensordiff._tensor.source import Source
 from tensordiff._tensor.tensor import HollowTensor, checked_shape
@@ -84,7 +86,8 @@ def read(members: Members, read_saved: ReadSaved) -> Contents:
     # Compiled code holds its weights in its own way, so what is left is compared as bytes.
     for name in sorted(inside.keys() - accounted):
         add(None, name, RawTensor(inside[name]))
-    return Contents(root, warnings=["only weights and constants are read, not the program"])
+    text = "only weights and constants are read, not the program"
+    return Contents(root, _notices=[Notice(Code.PROGRAM_NOT_READ, text)])
 
 
 def _payload(members: Members, path: str, fields: dict[str, Any], read_saved: ReadSaved) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -18,12 +18,12 @@ from tensordiff._tensor.boxes import Box, Shape, whole
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.tensor import Tensor
 
+from .search import nearest_rows
+
 NEAR = 0.25  # relative L2 distance of samples; 4-bit quantization is at about 0.1
 MARGIN = 3.0  # the runner-up must be this many times as far
 _PATCH = 64
 _READ_WHOLE = 1 << 14
-_NEAREST = 4
-_DISTANCES_AT_ONCE = 1 << 20
 _PLACES = (0.0, 0.29, 0.61, 0.97)
 
 
@@ -83,7 +83,7 @@ def orientations(shape: Shape) -> list[Shape]:
     return list(distinct.values())
 
 
-class Match(NamedTuple):
+class Resemblance(NamedTuple):
     distance: float
     expected: str
     actual: str
@@ -92,23 +92,29 @@ class Match(NamedTuple):
 
 def _near_matches(
     expected: Mapping[str, Tensor], actual: Mapping[str, Tensor], turning: bool = True
-) -> list[Match]:
+) -> list[Resemblance]:
     """For each actual tensor and orientation, its few nearest of the same shape."""
     wanted = {tuple(sorted(leaf.shape)) for leaf in actual.values()}
     groups: dict[Shape, dict[str, Array]] = {}
     for key, leaf in expected.items():
         if tuple(sorted(leaf.shape)) in wanted and (values := sample(leaf)) is not None:
             groups.setdefault(leaf.shape, {})[key] = values
-    tables = {shape: _Table(samples) for shape, samples in groups.items()}
-    matches: list[Match] = []
+    askers: dict[Shape, list[tuple[str, Shape]]] = {}
     for key, leaf in actual.items():
         for axes in orientations(leaf.shape)[: None if turning else 1]:
-            table = tables.get(tuple(leaf.shape[axis] for axis in axes))
-            if table and (values := sample(leaf, axes)) is not None:
-                matches += table.ask(key, axes, values)
-    for table in tables.values():
-        matches += table.answer()
-    return sorted(matches, key=lambda match: match.distance)
+            askers.setdefault(tuple(leaf.shape[axis] for axis in axes), []).append((key, axes))
+    matches = []
+    for shape, samples in groups.items():
+        names, table = list(samples), np.stack(list(samples.values()))
+        # A handful of values can be near by chance.
+        farthest = NEAR * MARGIN if table.shape[1] >= 16 else 1e-2
+        sampled = (((key, axes), sample(actual[key], axes)) for key, axes in askers.get(shape, ()))
+        asked = ((label, values) for label, values in sampled if values is not None)
+        energies = (table**2).sum(axis=1) + 1e-200
+        for (key, axes), row, distance in nearest_rows(table, energies, asked, farthest):
+            matches.append(Resemblance(distance, names[row], key, axes))
+    # Of orders that fit equally well, the stored one sorts first.
+    return sorted(matches, key=lambda match: (match.distance, match.axes))
 
 
 def nearest(expected: Mapping[str, Tensor], actual: Mapping[str, Tensor]) -> dict[str, list[str]]:
@@ -119,51 +125,17 @@ def nearest(expected: Mapping[str, Tensor], actual: Mapping[str, Tensor]) -> dic
     return found
 
 
-class _Table:
-    """The samples of the expected tensors of one shape. It is searched for many at a time."""
-
-    def __init__(self, samples: dict[str, Array]) -> None:
-        self._names, self._rows = list(samples), np.stack(list(samples.values()))
-        self._energies = (self._rows**2).sum(axis=1) + 1e-200
-        # A handful of values can be near by chance.
-        self._farthest = NEAR * MARGIN if self._rows.shape[1] >= 16 else 1e-2
-        self._asked: list[tuple[str, Shape, Array]] = []
-
-    def ask(self, key: str, axes: Shape, values: Array) -> Iterator[Match]:
-        self._asked.append((key, axes, values))
-        if len(self._asked) * len(self._names) >= _DISTANCES_AT_ONCE or len(self._asked) >= 1024:
-            yield from self.answer()
-
-    def answer(self) -> Iterator[Match]:
-        asked, self._asked = self._asked, []
-        if not asked:
-            return
-        samples = np.stack([values for _, _, values in asked])
-        # |e - a|² / |e|² - 1, by one matrix product. Rounding makes it rough where it is small.
-        rough = (-2 * samples) @ self._rows.T
-        rough += (samples**2).sum(axis=1, keepdims=True)
-        with np.errstate(over="ignore"):
-            rough /= self._energies
-        rough[:, self._energies <= 1e-200] -= 1  # zeros are at no distance from zeros
-        for (key, axes, values), row in zip(asked, rough, strict=True):
-            near = np.flatnonzero(row <= self._farthest**2 - 1 + 1e-9)
-            if len(near) > _NEAREST:
-                near = near[row[near] <= np.partition(row[near], _NEAREST)[_NEAREST]]
-            for at in near[np.argsort(row[near], kind="stable")][:_NEAREST].tolist():
-                distance = math.sqrt(((self._rows[at] - values) ** 2).sum() / self._energies[at])
-                if distance <= self._farthest:
-                    yield Match(distance, self._names[at], key, axes)
-
-
-def pair_by_content(expected: Members, actual: Members) -> tuple[list[Match], dict[str, list[str]]]:
+def pair_by_content(
+    expected: Members, actual: Members
+) -> tuple[list[Resemblance], dict[str, list[str]]]:
     """The clear matches; and for each key left in doubt, those on the other side it resembles."""
-    by_expected: dict[str, dict[str, Match]] = {}
-    by_actual: dict[str, dict[str, Match]] = {}
+    by_expected: dict[str, dict[str, Resemblance]] = {}
+    by_actual: dict[str, dict[str, Resemblance]] = {}
     for match in _near_matches(tensors_in(expected), tensors_in(actual)):
         by_expected.setdefault(match.expected, {}).setdefault(match.actual, match)
         by_actual.setdefault(match.actual, {}).setdefault(match.expected, match)
 
-    def contenders(matches: dict[str, Match]) -> list[str]:
+    def contenders(matches: dict[str, Resemblance]) -> list[str]:
         best = next(iter(matches.values())).distance
         return [
             key for key, m in matches.items() if best <= NEAR and m.distance <= MARGIN * best + 1e-7

@@ -12,40 +12,19 @@ import numpy as np
 
 from tensordiff._base.errors import require
 from tensordiff._base.phrases import counted, some
+from tensordiff._conventions import llama_cpp
+from tensordiff._conventions.modules import SAME_MODULE
 from tensordiff._model.dump import Dump, Item, Transform
-from tensordiff._outcome.notices import Caution, LeftOut, Notice, Staged
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice, Staged
 from tensordiff._pairing.members import Members, Sides
 from tensordiff._pairing.request import Request
 from tensordiff._quantized.configs import Configs
 from tensordiff._tensor import dtypes, views
 from tensordiff._tensor.tensor import ArrayTensor, Tensor
 
-_ARCHITECTURE = "general.architecture"
-# By GGUF's name for the architecture. Mistral and Mixtral are `llama` there.
-_INTERLEAVES_Q_AND_K = ("llama",)
-_ADDS_1_TO_NORMS = ("gemma", "gemma2", "gemma3")
-_TRANSPOSES_CONV1D = ("gpt2",)
-_CHANGES_NOTHING = ("qwen2", "qwen2moe", "qwen3", "qwen3moe")
-_CHECKED = (*_INTERLEAVES_Q_AND_K, *_ADDS_1_TO_NORMS, *_TRANSPOSES_CONV1D, *_CHANGES_NOTHING)
-# GGUF's fields after the architecture's name, and the keys of config.json that they must equal.
-_FIELDS = {
-    "rope.freq_base": ("rope_theta",),
-    "attention.layer_norm_rms_epsilon": ("rms_norm_eps",),
-    "attention.layer_norm_epsilon": ("layer_norm_epsilon", "layer_norm_eps"),
-    "attention.head_count": ("num_attention_heads", "n_head"),
-    "attention.head_count_kv": ("num_key_value_heads",),
-    "block_count": ("num_hidden_layers", "n_layer"),
-    "expert_used_count": ("num_experts_per_tok",),
-}
-_EXPERT = re.compile(r"(.*)\.(?:mlp|block_sparse_moe)\.experts\.(?:(\d+)\.)?(\w+?)(?:\.weight)?")
-_EXPERT_ROLES = {"w1": "gate_proj", "w3": "up_proj", "w2": "down_proj"}
-_NOT_SAVED = re.compile(r"\.(attn\.(masked_)?bias|rotary_emb\.inv_freq)$")
-_ABOUT_THE_QUANTIZATION = re.compile(
-    r"(^|/)(general\.(file_type|quantization_version)$|quantize\.)"
-)
 
-
-def _fields_of(members: Members, dump: Dump) -> dict[str, Item]:
+def gguf_fields(members: Members, dump: Dump) -> dict[str, Item]:
     """The plain values of a side's GGUF files."""
     files = {name for name, file in dump.files.items() if file.format == "GGUF"}
     return {
@@ -57,27 +36,19 @@ def _fields_of(members: Members, dump: Dump) -> dict[str, Item]:
 
 
 def pair_gguf(sides: Sides, request: Request) -> Staged[Sides]:
-    options = request.options
-    if not (options.auto_pair or options.dequantize):
+    if not request.options.auto_pair:
         return Staged(sides)
-    members = [dict(sides.expected), dict(sides.actual)]
-    fields = [_fields_of(*side) for side in zip(members, request[:2], strict=True)]
-    notices: list[Notice] = []
-    checked: set[str] = set()
-    if options.auto_pair and bool(fields[0]) != bool(fields[1]):
-        own = 0 if fields[0] else 1
-        conversion = _Conversion(members[own], members[1 - own], request[:2][1 - own], fields[own])
-        notices += conversion.run()
-        checked = conversion.checked_fields
-    if options.dequantize:
-        left_out = 0
-        for side, own_fields, others in zip(members, fields, fields[::-1], strict=True):
-            for key in own_fields.keys() - checked:
-                if not others or _ABOUT_THE_QUANTIZATION.search(key):
-                    left_out += side.pop(key, None) is not None
-        if left_out:
-            notices.append(LeftOut("GGUF's own fields", left_out))
-    return Staged(replace(sides, expected=members[0], actual=members[1]), notices)
+    in_expected = gguf_fields(sides.expected, request.expected)
+    in_actual = gguf_fields(sides.actual, request.actual)
+    if bool(in_expected) == bool(in_actual):
+        return Staged(sides)
+    expected, actual = dict(sides.expected), dict(sides.actual)
+    if in_expected:
+        conversion = _Conversion(expected, actual, request.actual, in_expected)
+    else:
+        conversion = _Conversion(actual, expected, request.expected, in_actual)
+    notices = list(conversion.run())
+    return Staged(replace(sides, expected=expected, actual=actual), notices)
 
 
 class _Conversion:
@@ -87,8 +58,8 @@ class _Conversion:
         self, gguf: Members, source: Members, dump: Dump, fields: Mapping[str, Item]
     ) -> None:
         self._gguf, self._source, self._fields = gguf, source, fields
-        named = [key for key, item in fields.items() if item.inner == _ARCHITECTURE]
-        self._prefix = named[0].removesuffix(_ARCHITECTURE) if len(named) == 1 else ""
+        named = [key for key, item in fields.items() if item.inner == llama_cpp.ARCHITECTURE]
+        self._prefix = named[0].removesuffix(llama_cpp.ARCHITECTURE) if len(named) == 1 else ""
         self._architecture = str(fields[named[0]].leaf) if len(named) == 1 else ""
         self._file = next(iter(dump.files), None)
         config = Configs(dump).beside(self._file)
@@ -96,26 +67,30 @@ class _Conversion:
         rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
         self._rope = rope.get("full_attention", rope)
         self._config = {**config, **self._rope}
-        self.checked_fields: set[str] = set()
 
     def run(self) -> Iterator[Notice]:
         gguf, architecture = require("gguf", "gguf"), self._architecture
         known = {name: number for number, name in gguf.MODEL_ARCH_NAMES.items()}
         if architecture not in known:
-            yield Caution(f"the gguf package has no names for the architecture {architecture!r}")
+            yield Notice(
+                Code.UNKNOWN_CONVERSION,
+                f"the gguf package has no names for the architecture {architecture!r}",
+            )
             return
         layers = {n for key in self._gguf for n in re.findall(r"blk\.(\d{1,4})\.", key)}
         table = gguf.get_tensor_name_map(known[architecture], max(map(int, layers), default=0) + 1)
         yield from self._pair_tensors(table)
-        if architecture not in _CHECKED:
-            yield Caution(
-                f"the transforms that llama.cpp needs for {architecture} were not checked"
+        if architecture not in llama_cpp.CHECKED:
+            yield Notice(
+                Code.UNKNOWN_CONVERSION,
+                f"the transforms that llama.cpp needs for {architecture} were not checked",
             )
         if self._config:
             yield from self._pair_fields()
         else:
-            yield Caution(
-                "there is no config.json, so rope base, norm eps and heads were not checked"
+            yield Notice(
+                Code.UNKNOWN_CONVERSION,
+                "there is no config.json, so rope base, norm eps and heads were not checked",
             )
 
     def _pair_tensors(self, table: Any) -> Iterator[Notice]:
@@ -125,7 +100,7 @@ class _Conversion:
                     return self._prefix + found
             return None
 
-        stored, paired, dropped = dict(self._gguf), 0, 0
+        stored, paired = dict(self._gguf), 0
         experts: dict[str, set[int]] = {}
         for key, item in list(self._source.items()):
             if (
@@ -134,10 +109,6 @@ class _Conversion:
             ):
                 continue
             name = item.inner or key
-            if key == item.key and _NOT_SAVED.search(name) and name_of(name) not in stored:
-                del self._source[key]
-                dropped += 1
-                continue
             name = name if key == item.key else key  # a rename of the user's
             for its_key, part, target, index in _parts_of(key, name, item, name_of):
                 found = stored.get(target or "")
@@ -164,11 +135,10 @@ class _Conversion:
                 paired += 1
         for target, taken in experts.items():
             self._keep_other_experts(target, stored[target], taken)
-        yield Caution(
-            f"--auto-pair paired {counted(paired, 'tensor')} by GGUF's {self._architecture} names"
+        yield Notice(
+            Code.INFERRED,
+            f"--auto-pair paired {counted(paired, 'tensor')} by GGUF's {self._architecture} names",
         )
-        if dropped:
-            yield LeftOut("buffers that GGUF does not keep", dropped)
 
     def _split_source(
         self, key: str, item: Item, name: str, name_of: Callable[[str], str | None]
@@ -190,7 +160,9 @@ class _Conversion:
         tensor, architecture = item.leaf, self._architecture
         if not isinstance(tensor, Tensor) or not tensor.shape:
             return item
-        if architecture in _INTERLEAVES_Q_AND_K and (role := re.search(r"\.attn_([qk])\.", target)):
+        if architecture in llama_cpp.INTERLEAVES_Q_AND_K and (
+            role := re.search(r"\.attn_([qk])\.", target)
+        ):
             heads = self._heads(role[1])
             # Meta's own checkpoints, with `wq` and `wk`, are interleaved already.
             if heads and tensor.shape[0] % (2 * heads) == 0 and "_proj" in item.key:
@@ -199,10 +171,10 @@ class _Conversion:
                     Transform("required", "interleaved, as llama.cpp needs"),
                     views.Reordered(tensor, 0, order),
                 )
-        if architecture in _ADDS_1_TO_NORMS and item.key.endswith("norm.weight"):
+        if architecture in llama_cpp.ADDS_1_TO_NORMS and item.key.endswith("norm.weight"):
             plus_1 = views.recast(tensor, dtypes.named("float32"), offset=1.0)
             return item.after(Transform("required", "plus 1, as llama.cpp needs"), plus_1)
-        if architecture in _TRANSPOSES_CONV1D and re.search(
+        if architecture in llama_cpp.TRANSPOSES_CONV1D and re.search(
             r"\.c_(attn|proj|fc)\.weight$", item.key
         ):
             return item.after(
@@ -228,7 +200,7 @@ class _Conversion:
             "attention.head_count_kv": self._field("attention.head_count"),
         }
         gguf_file, absent = next(iter(self._fields.values())).file, []
-        for field, names in _FIELDS.items():
+        for field, names in llama_cpp.FIELDS.items():
             name = next(
                 (name for name in names if type(self._config.get(name)) in (int, float)), None
             )
@@ -245,9 +217,12 @@ class _Conversion:
             if isinstance(item, Item) and type(item.leaf) is float:
                 value = item.leaf if np.float32(value) == np.float32(item.leaf) else float(value)
             self._source[key] = Item(f"config.json: {name}", value, self._file)
-            self.checked_fields.add(key)
+
         if absent:
-            yield Caution(f"the GGUF has no field to check against the config's {some(absent)}")
+            yield Notice(
+                Code.UNKNOWN_CONVERSION,
+                f"the GGUF has no field to check against the config's {some(absent)}",
+            )
         if self._architecture == "llama" and self._config.get("rope_type") == "llama3":
             key = f"{self._prefix}rope_freqs.weight"
             self._source[key] = Item(
@@ -259,13 +234,13 @@ def _parts_of(
     key: str, name: str, item: Item, name_of: Callable[[str], str | None]
 ) -> Iterator[tuple[str, Item, str | None, int | None]]:
     """Each part's key and item, GGUF's name for it, and its place among stacked experts."""
-    if not (expert := _EXPERT.fullmatch(name)):
+    if not (expert := llama_cpp.EXPERT.fullmatch(name)):
         yield key, item, name_of(name), None
         return
     layer, index, role = (
         expert[1],
         expert[2] and int(expert[2]),
-        _EXPERT_ROLES.get(expert[3], expert[3]),
+        SAME_MODULE.get(expert[3], expert[3]),
     )
     if role != "gate_up_proj" or not (isinstance(item.leaf, Tensor) and len(item.leaf.shape) == 3):
         yield (

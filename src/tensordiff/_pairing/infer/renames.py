@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 
 from tensordiff._base import keys
+from tensordiff._conventions.modules import SAME_PARAMETER
 from tensordiff._model.dump import Item, UnreadableFile
 from tensordiff._pairing.members import Member, Members, first_item
 from tensordiff._pairing.rules.rename import Rename
@@ -19,7 +20,6 @@ _ATTEMPTS = 100
 _MOST_CANDIDATES = 300
 _SEGMENTS = re.compile(r"[^./]*[./]|[^./]+$")
 _NUMBERS = re.compile(r"(?<![^./])[0-9]+(?![^./])")
-_SYNONYMS = {"gamma": "weight", "kernel": "weight", "scale": "weight", "beta": "bias"}
 
 
 def leftovers(own: Members, other: Members) -> Members:
@@ -33,7 +33,7 @@ def leftovers(own: Members, other: Members) -> Members:
 
 
 def _words(key: str) -> list[str]:
-    return [_SYNONYMS.get(word, word) for word in re.split(r"[./]", key)]
+    return [SAME_PARAMETER.get(word, word) for word in re.split(r"[./]", key)]
 
 
 def _could_pair(first: Member, second: Member) -> bool:

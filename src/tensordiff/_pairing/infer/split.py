@@ -13,8 +13,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tensordiff._base.phrases import counted
+from tensordiff._conventions.modules import FUSIONS, SAME_MODULE
 from tensordiff._model.dump import Item, Transform
-from tensordiff._outcome.notices import Caution, Staged
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice, Staged
 from tensordiff._pairing.members import Members, Sides
 from tensordiff._pairing.request import Request
 from tensordiff._tensor import views
@@ -23,34 +25,6 @@ from tensordiff._tensor.tensor import Tensor
 from .content import tensors_in
 from .renames import leftovers
 
-_FUSED_ATTENTION = (
-    "qkv_proj",
-    "qkv",
-    "wqkv",
-    "Wqkv",
-    "W_pack",
-    "in_proj",
-    "to_qkv",
-    "query_key_value",
-)
-_FUSED_MLP = ("gate_up_proj", "w13", "w13_weight", "gate_up", "linear_fc1")
-# The names of a fused tensor, and those of its parts in their order.
-_FUSIONS = (
-    (_FUSED_ATTENTION, ("q_proj", "k_proj", "v_proj")),
-    (_FUSED_ATTENTION, ("query", "key", "value")),
-    (_FUSED_ATTENTION, ("wq", "wk", "wv")),
-    (_FUSED_ATTENTION, ("to_q", "to_k", "to_v")),
-    (_FUSED_ATTENTION, ("q", "k", "v")),
-    (_FUSED_MLP, ("gate_proj", "up_proj")),
-    (_FUSED_MLP, ("w1", "w3")),
-)
-_SAME_ROLE = {
-    "w2": "down_proj",
-    "w2_weight": "down_proj",
-    "w1": "gate_proj",
-    "w3": "up_proj",
-    "block_sparse_moe": "mlp",
-}
 _WORD = re.compile(r"[^./]+")
 Words = tuple[str, ...]
 
@@ -67,14 +41,14 @@ def _words(key: str) -> Words:
     """A stacked tensor is often a bare parameter, without `.weight`."""
     words = _WORD.findall(key)
     return tuple(
-        _SAME_ROLE.get(word, word) for word in (words[:-1] if words[-1:] == ["weight"] else words)
+        SAME_MODULE.get(word, word) for word in (words[:-1] if words[-1:] == ["weight"] else words)
     )
 
 
 def split_wholes(sides: Sides, request: Request) -> Staged[Sides]:
     if not request.options.auto_pair:
         return Staged(sides)
-    expected, actual, cautions = dict(sides.expected), dict(sides.actual), []
+    expected, actual, notices = dict(sides.expected), dict(sides.actual), []
     for side, own, other in (("actual", actual, expected), ("expected", expected, actual)):
         examples: dict[str, _Whole] = {}
         for whole, parts in _Search(own, other).wholes():
@@ -83,8 +57,12 @@ def split_wholes(sides: Sides, request: Request) -> Staged[Sides]:
             pattern = re.sub(r"\d+", "*", whole.key)
             examples.setdefault(pattern, whole)
         for pattern, whole in examples.items():
-            cautions.append(Caution(f"--auto-pair cut {side}'s {pattern} into {_described(whole)}"))
-    return Staged(replace(sides, expected=expected, actual=actual), cautions)
+            notices.append(
+                Notice(
+                    Code.INFERRED, f"--auto-pair cut {side}'s {pattern} into {_described(whole)}"
+                )
+            )
+    return Staged(replace(sides, expected=expected, actual=actual), notices)
 
 
 def _described(whole: _Whole) -> str:
@@ -126,7 +104,7 @@ class _Search:
     def _readings(self, key: str) -> Iterator[_Whole]:
         words = _words(key)
         spellings = [[words]]
-        for (fused, parts), (at, word) in itertools.product(_FUSIONS, enumerate(words)):
+        for (fused, parts), (at, word) in itertools.product(FUSIONS, enumerate(words)):
             for name, ending in (
                 (word, ()),
                 (word.removesuffix("_weight"), ()),
@@ -135,7 +113,7 @@ class _Search:
                 if name in fused and (name != word or not ending):
                     spellings.append(
                         [
-                            (*words[:at], _SAME_ROLE.get(p, p), *ending, *words[at + 1 :])
+                            (*words[:at], SAME_MODULE.get(p, p), *ending, *words[at + 1 :])
                             for p in parts
                         ]
                     )

@@ -18,7 +18,8 @@ from tensordiff._base.phrases import counted
 from tensordiff._model.dump import Transform
 from tensordiff._model.pair import Pair
 from tensordiff._options.options import Options
-from tensordiff._outcome.notices import Caution, Staged
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice, Staged
 from tensordiff._tensor import views
 from tensordiff._tensor.boxes import Shape, tiles
 from tensordiff._tensor.dtypes import Array
@@ -172,4 +173,4 @@ def undo_rescaling(pairs: list[Pair], options: Options) -> Staged[list[Pair]]:
             )
         result.append(pair)
     text = f"the channels of {counted(len(found), 'tensor')} were rescaled by factors that cancel"
-    return Staged(result, [Caution(text)])
+    return Staged(result, [Notice(Code.INFERRED, text)])

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensordiff._model.dump import Fault, Item, Transform
-from tensordiff._model.pair import SIDES, Pair, RankMap
+from tensordiff._model.dump import Fault, Item, Transform, origins_of
+from tensordiff._model.pair import Pair, RankMap
 from tensordiff._model.results import Finding
+from tensordiff._options.options import SIDES
 from tensordiff._pairing.members import (
     Fused,
     Match,
@@ -98,7 +99,7 @@ def _combined(
         whole = combine(tensors)
     except ValueError as error:
         return with_leaf(member, Fault(f"{place}: {error}"))
-    return parts[0]._replace(key=member.key).after(transform, whole)
+    return parts[0]._replace(key=member.key, made_from=origins_of(parts)).after(transform, whole)
 
 
 def _filled(like: Tensor, number: int) -> Tensor:
@@ -193,7 +194,7 @@ def assemble(
         for member, layout in zip((match.expected, match.actual), layouts, strict=True)
     ]
     if not all(sides):
-        expected, actual = (side[0].copies[0][1] if side else None for side in sides)
+        expected, actual = (_for_all_copies(side[0]) if side else None for side in sides)
         return Assembled(pair._replace(expected=expected, actual=actual))
     choices = list(itertools.product(*sides))
     fitting = [choice for choice in choices if _fit(*choice)]
@@ -216,6 +217,12 @@ def assemble(
         return Assembled(whole, copies=(len(chosen[0].copies), len(chosen[1].copies)))
     misfit = Finding("shards", "its shards join into the other side's shape on no axis")
     return Assembled(whole._replace(notes=(*pair.notes, misfit)), fits=False)
+
+
+def _for_all_copies(reading: Reading) -> Item:
+    """A key that the other side lacks is reported once, however many ranks hold it."""
+    items = [item for _, item in reading.copies]
+    return items[0]._replace(made_from=origins_of(items)) if items[1:] else items[0]
 
 
 def _by_rank(pair: Pair, expected: Reading, actual: Reading) -> Iterator[tuple[str, Pair]]:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import itertools
 import posixpath
-import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,7 +12,8 @@ from tensordiff._base import keys
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.phrases import some
 from tensordiff._model.dump import Item, Transform, UnreadableFile
-from tensordiff._outcome.notices import Caution, Discrepancy, LooksSharded, Staged
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice, Staged
 from tensordiff._pairing.members import Member, Members, Pieces, Sides, first_item
 from tensordiff._pairing.request import Request
 
@@ -34,10 +33,10 @@ def gather_shards(sides: Sides, request: Request) -> Staged[Sides]:
         actual=actual.members,
         may_lack_rank_0=expected.from_one or actual.from_one,
     )
-    return Staged(sides, expected.cautions + actual.cautions)
+    return Staged(sides, expected.notices + actual.notices)
 
 
-def _path_length(item: Item) -> int:
+def path_length(item: Item) -> int:
     """How many leading parts of the key come from the file's path. In memory, any may."""
     inside = item.inner.count("/") + 1 if item.inner and item.file else 0
     return item.key.count("/") + 1 - inside
@@ -46,7 +45,7 @@ def _path_length(item: Item) -> int:
 def _rank_parts(item: Item, parts: list[str], globs: Sequence[str]) -> dict[int, str]:
     """The glob that each rank part matches, by the part's place. A file may keep its suffix."""
     filename, found = posixpath.basename(item.file or ""), {}
-    for place, part in enumerate(parts[: _path_length(item)]):
+    for place, part in enumerate(parts[: path_length(item)]):
         names = (part, filename) if filename.startswith(f"{part}.") else (part,)
         for glob in globs:
             if any(keys.matches(glob, name) for name in names):
@@ -60,7 +59,7 @@ class _Gathered(NamedTuple):
     members: Members
     globs: set[str]  # those that matched
     from_one: bool  # the numbering starts at 1, so rank 0 may be lost
-    cautions: list[Caution]
+    notices: list[Notice]
 
 
 def _gather(name: str, members: Members, globs: Sequence[str]) -> _Gathered:
@@ -86,14 +85,14 @@ def _gather(name: str, members: Members, globs: Sequence[str]) -> _Gathered:
     axes, from_one = _check_numbering(name, ranks)
     gathered = {key: _gathered(shown[key], group) for key, group in groups.items()}
     holders = {key: {label for label, _ in group} for key, group in groups.items() if group[0][0]}
-    cautions: list[Caution] = []
+    notices: list[Notice] = []
     if partial := _lacked_by_a_peer(holders, ranks, axes):
         text = f"on some ranks but not on all: {some(partial)}"
-        cautions.append(Discrepancy(text, (name,), label="a rank lacks keys"))
+        notices.append(Notice(Code.RANK_LACKS_KEYS, text, (name,), label="a rank lacks keys"))
     if from_one:
         text = f"the ranks start at {ranks[0]}; there is no rank 0"
-        cautions.append(Discrepancy(text, (name,), label="no rank 0"))
-    return _Gathered(gathered | unreadable, used, from_one, cautions)
+        notices.append(Notice(Code.NO_RANK_0, text, (name,), label="no rank 0"))
+    return _Gathered(gathered | unreadable, used, from_one, notices)
 
 
 def _lacked_by_a_peer(holders: dict[str, set[str]], ranks: list[str], axes: int) -> list[str]:
@@ -156,29 +155,3 @@ def _check_numbering(name: str, ranks: list[str]) -> tuple[int, bool]:
         axes = max(axes, len(varying))
         from_one |= not counts_itself and any(column[0] == 1 for column in varying)
     return axes, from_one
-
-
-_RANK_WORD = re.compile(r"rank|shard|(\b|_)(tp|mp|pp)(\b|_|\d)|consolidated")
-
-
-def suggest_shards(members: Members, other: Members) -> LooksSharded | None:
-    """When one side's leftover keys differ from each other only in a numbered part of the path."""
-    own = {key: first_item(member) for key, member in members.items()}
-    votes: Counter[str] = Counter()
-    leftovers = (item for key, item in own.items() if key not in other and item.file)
-    for item in itertools.islice(leftovers, 20_000):
-        parts = item.key.split("/")
-        for place, part in enumerate(parts[: _path_length(item)]):
-            rest = "/".join(parts[:place] + parts[place + 1 :])
-            if keys.DIGITS.search(part) and (rest in other or _RANK_WORD.search(part)):
-                glob = "?" * len(part) if part.isdigit() else keys.DIGITS.sub("*", part)
-                votes[glob] += 1
-    for glob, _ in votes.most_common(1):
-        names = {
-            part for item in own.values() for part in item.key.split("/")[: _path_length(item)]
-        }
-        ranks = sorted((name for name in names if keys.matches(glob, name)), key=keys.natural)
-        if len(ranks) > 1:
-            text = f"{some(ranks)} look like ranks; to join their pieces"
-            return LooksSharded(text, ("--shards", glob))
-    return None

@@ -9,17 +9,18 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
-from ._base import keys
-from ._base.errors import TensorDiffError, require
-from ._commands.compare import run_comparison
-from ._loading.load import load_dump
-from ._model.dump import Dump
-from ._model.results import Report
-from ._options import keywords as _keywords
-from ._options.checks import checked_options
-from ._options.keywords import Keywords
-from ._options.options import Options
-from ._outcome.notices import Skipped, of_kind, warning_texts
+from tensordiff._base import keys
+from tensordiff._base.errors import TensorDiffError, require
+from tensordiff._commands.compare import run_comparison
+from tensordiff._loading.load import load_dump
+from tensordiff._model.dump import Dump
+from tensordiff._options import keywords as _keywords
+from tensordiff._options.checks import checked_options
+from tensordiff._options.keywords import Keywords
+from tensordiff._options.options import Options
+from tensordiff._outcome.notices import skipped_files, warning_texts
+
+from .report import Report
 
 Folder = str | os.PathLike[str]
 Globs = str | Sequence[str]
@@ -31,7 +32,7 @@ def compare(*, expected: Any, actual: Any, **options: Unpack[Keywords]) -> Repor
     Options carry the names of the flags: `rtol=1e-3`, `exclude=["*.bias"]`, `trace=True`.
     Differences are returned; trouble raises TensorDiffError.
     """
-    report = run_comparison(expected, actual, options)
+    report = Report._of(run_comparison(expected, actual, options))
     if report.trouble:
         error = TensorDiffError(report.trouble)
         error.report = report
@@ -48,7 +49,7 @@ class Loaded(Mapping[str, Any]):
     def __init__(self, dump: Dump) -> None:
         self._name, self._items = dump.name, dump.items
         self._keys = {key: None for key, item in dump.items.items() if item.owner is None}
-        self.skipped, self.warnings = of_kind(Skipped, dump.notices), warning_texts(dump.notices)
+        self.skipped, self.warnings = skipped_files(dump.notices), warning_texts(dump.notices)
 
     def __getitem__(self, key: str) -> Any:
         item = self._items[key]
@@ -92,8 +93,8 @@ def record(
 
     `include` and `exclude` are globs over module names. The directory must be new or empty.
     """
-    from ._capture.record import hooks, jax
-    from ._capture.record.call_log import Choice
+    from tensordiff._capture.record import hooks, jax
+    from tensordiff._capture.record.call_log import Choice
 
     choice = Choice(**checked_options({"include": include, "exclude": exclude}))
     if jax.is_flax_module(model):
@@ -117,7 +118,7 @@ def replay(
     every faulty module. Where names differ, give pairing options such as `align=True`.
     """
     require("torch", "torch")
-    from ._capture.replay.replay import replaying
+    from tensordiff._capture.replay.replay import replaying
 
     return replaying(model, recording, out, options)
 
@@ -136,11 +137,12 @@ def compare_models(
     dtype and moved to its device. The models are not changed. Options are those of `compare`.
     """
     require("torch", "torch")
-    from ._capture.replay import models
+    from tensordiff._capture.replay import models
 
     if not isinstance(args, list | tuple):
         raise TensorDiffError(f"args must be a tuple, such as (x,), not a {type(args).__name__}")
-    return models.compare_models(expected, actual, (tuple(args), dict(kwargs or {})), options)
+    given = tuple(args), dict(kwargs or {})
+    return Report._of(models.compare_models(expected, actual, given, options))
 
 
 def dump(
@@ -152,8 +154,8 @@ def dump(
     format: Literal["safetensors", "npy"] = "safetensors",
 ) -> None:
     """Add a tensor, a nest or a module's parameters to a recording, under the key `step/name`."""
-    from ._capture.record.jax import when_known
-    from ._capture.record.writer import writing
+    from tensordiff._capture.record.jax import when_known
+    from tensordiff._capture.record.writer import writing
 
     def write(known: Any) -> None:
         with writing(directory, fresh=False) as writer:
@@ -178,7 +180,7 @@ def fingerprint(
 
     `value` is a path, a module, a nest, or (name, tensor) pairs. `dtype` rounds its floats first.
     """
-    from ._commands.fingerprint import write_fingerprint
+    from tensordiff._commands.fingerprint import write_fingerprint
 
     given = {
         "include": include,
@@ -202,7 +204,7 @@ def hist(
     dequantize: bool = False,
 ) -> dict[str, Path]:
     """Write a PNG histogram of each tensor of a path, module or nest; returns the files by key."""
-    from ._commands.histograms import draw_histograms
+    from tensordiff._commands.histograms import draw_histograms
 
     globs = {"attributes": attributes, "include": include, "exclude": exclude, "raw": raw}
     selection = {**globs, "dequantize": dequantize}

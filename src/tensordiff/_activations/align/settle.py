@@ -1,0 +1,261 @@
+"""Once the proposed pairs are judged, settles which of them stand, and where the port went wrong.
+
+A pair that failed is either a fault or two different quantities, such as a product before and after
+its bias. What tells them apart is whether later values that depend on it are good. The constants
+were set on the ports of benchmarks/ports.py.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from tensordiff._tensor.boxes import Shape
+
+from .anchors import Anchors
+from .flow import Flow
+from .proposal import BY_PLACE, Matching
+from .samples import Likeness
+from .trial import Trial
+
+# A later value that is this many times as exact as a miss cannot have been computed from it.
+_CLEARLY_BETTER = 30.0
+_ANOTHER_QUANTITY = 0.3  # median row error; a fault this large would not leave later values good
+_SLACK = 3  # good pairs that may lie on the wrong side of a value: k and v may come before q
+_USUALLY = 4  # times as many layers in which a value pairs as in which it does not
+_SHOWS_ALL = (
+    0.9  # values of the port for each of the reference's; with so many it hides next to none
+)
+
+
+class Alignment(NamedTuple):
+    """Values are given by their places in expected."""
+
+    matching: Matching
+    anchors: Anchors
+    first_failure: int | None
+    required: set[int]  # they fail though they have no partner
+    dismissed: list[int]  # they resemble a value, or share its name, and are another quantity
+    not_returned: list[int]  # last results that actual is not meant to have
+
+
+def settle(proposal: Matching, trials: Mapping[int, Trial]) -> Alignment:
+    return _Settling(proposal, trials).run()
+
+
+class _Settling:
+    def __init__(self, proposal: Matching, trials: Mapping[int, Trial]) -> None:
+        runs = self._runs = proposal.runs
+        self._expected, self._actual, self._trials = runs.expected, runs.actual, trials
+        self._pairs = dict(proposal.pairs)
+        self._matching = Matching(runs, self._pairs)
+        self._required: set[int] = set()
+        self._dismissed: list[int] = []
+        # The error of each pair that passed, and could not have by chance.
+        self._good = {
+            at: trial.worst
+            for at, trial in trials.items()
+            if trial.passed and at in self._expected.distinctive and self._expected[at].is_float
+        }
+        in_order = [(at, self._pairs[at].actual) for at in sorted(self._good)]
+        self._anchors = Anchors(in_order, len(self._actual))
+        self._check_plain_last_results()
+        self._flow = Flow(self._expected.values, self._expected.originals)
+        self._downstream = self._flow.downstream_errors(self._good)
+        # By the patterns of both keys: one good pair, and in how many layers they passed.
+        self._example = {self._patterns(self._pairs[at]): self._pairs[at] for at in self._good}
+        self._passed = Counter(self._patterns(self._pairs[at]) for at in self._good)
+
+    def _check_plain_last_results(self) -> None:
+        """One with few distinct values may agree by chance, so its partner must be in its place."""
+        for at in (self._runs.last_results & self._pairs.keys()) - self._good.keys():
+            pair, trial = self._pairs[at], self._trials[at]
+            if not trial.passed:
+                continue
+            is_in_place = (
+                pair.actual in self._anchors.gap(at) or pair.actual in self._actual.results
+            )
+            if is_in_place or self._runs.has_same_name(pair):
+                self._good[at] = trial.worst
+            else:
+                del self._pairs[at]
+
+    def _patterns(self, pair: Likeness) -> tuple[str, str]:
+        return self._expected[pair.expected].pattern, self._actual[pair.actual].pattern
+
+    def run(self) -> Alignment:
+        failures = self._keep_only_faults()
+        unpaired = sorted(self._expected.distinctive - self._pairs.keys())
+        lone = [at for at in unpaired if self._expected[at].is_float]
+        # By pattern, how many values have no partner though what follows them is good.
+        unexposed = Counter(self._expected[at].pattern for at in lone if at in self._downstream)
+        failures += self._pair_as_in_other_layers(lone, unexposed)
+        not_returned = []
+        for at in sorted(self._runs.last_results - self._pairs.keys()):
+            if not failures and self._is_left_out_by_design(at):
+                not_returned.append(at)
+            else:
+                self._require(at)
+                failures.append(at)
+        first = None
+        if failures:
+            first = self._where_pairs_stopped(min(failures), lone, unexposed)
+            self._require(first)
+        return Alignment(
+            self._matching, self._anchors, first, self._required, self._dismissed, not_returned
+        )
+
+    def _keep_only_faults(self) -> list[int]:
+        """Parts the pairs that failed and are different quantities. Returns the others."""
+        failed = [at for at in sorted(self._pairs) if not self._trials[at].passed]
+        missed = Counter(self._patterns(self._pairs[at]) for at in failed if at in self._downstream)
+        for at in failed:
+            if not self._is_a_fault(self._pairs[at], missed[self._patterns(self._pairs[at])]):
+                del self._pairs[at]
+        return [at for at in failed if at in self._pairs]
+
+    def _is_a_fault(self, pair: Likeness, misses: int) -> bool:
+        """`misses` counts the layers in which such a pair failed, and what followed was good."""
+        at, passes = pair.expected, self._passed[self._patterns(pair)]
+        if self._runs.is_result(at):
+            return True
+        if self._runs.has_same_name(pair):
+            if at not in self._downstream:
+                return True
+            if at not in self._expected.distinctive and self._expected[at].is_further_argument:
+                return False  # two spellings of a mask
+            is_an_exception = misses <= max(passes, 1)
+            return self._trials[at].is_nonfinite or is_an_exception or self._is_only_diluted(pair)
+        if pair.actual not in self._anchors.gap(at, _SLACK):
+            return False
+        if at not in self._downstream or not self._expected[at].is_float:
+            return True
+        if passes >= misses or self._is_its_last_node(pair):
+            return True
+        return pair.actual in self._anchors.gap(at) and self._is_only_diluted(pair)
+
+    def _is_only_diluted(self, pair: Likeness) -> bool:
+        """Whether the good values after a miss may still hold its error."""
+        trial, later_error = self._trials[pair.expected], self._downstream[pair.expected]
+        if trial.median <= _ANOTHER_QUANTITY and trial.worst < _CLEARLY_BETTER * later_error:
+            return True
+        if self._runs.has_same_name(pair) or trial.worst < _CLEARLY_BETTER**2 * later_error:
+            self._dismissed.append(pair.expected)  # near enough to be worth a note
+        return False
+
+    def _is_its_node(self, in_expected: int, in_actual: int) -> bool:
+        """Whether an exporter made that value of the module that returned this one."""
+        call, node = self._expected[in_expected].call, self._actual[in_actual].call
+        if not (call and node and call.module and (call.role, node.role) == ("output", "inner")):
+            return False
+        return f".{node.module}".endswith(f".{call.module}")
+
+    def _is_its_last_node(self, pair: Likeness) -> bool:
+        is_sole_result = self._expected[pair.expected].key.endswith("output")
+        if not (is_sole_result and self._is_its_node(pair.expected, pair.actual)):
+            return False
+        following = pair.actual + 1
+        return following == len(self._actual) or not self._is_its_node(pair.expected, following)
+
+    def _free_partners(self, at: int, taken: set[int], slack: int = 0) -> Iterator[int]:
+        """The values of actual that could be its partner, those in its own gap first."""
+        gap = self._anchors.gap(at)
+        around = (other for other in self._anchors.gap(at, slack) if other not in gap)
+        for other in itertools.chain(gap, around if slack else ()):
+            is_free = other in self._actual.samples and other not in taken
+            if is_free and self._runs.could_pair(at, other):
+                yield other
+
+    def _pair_by_place(self, in_expected: int, in_actual: int) -> None:
+        """With the order of axes that the like values of other layers have."""
+        pair = Likeness(BY_PLACE, in_expected, in_actual)
+        example = self._example.get(self._patterns(pair))
+        if example and self._shapes(example) == self._shapes(pair):
+            pair = pair._replace(
+                expected_axes=example.expected_axes, actual_axes=example.actual_axes
+            )
+        self._pairs[in_expected] = pair
+
+    def _shapes(self, pair: Likeness) -> tuple[Shape, Shape]:
+        return self._expected[pair.expected].tensor.shape, self._actual[pair.actual].tensor.shape
+
+    def _pair_as_in_other_layers(self, lone: list[int], unexposed: Counter[str]) -> list[int]:
+        """A value that pairs in the other layers has a partner here too, however unlike."""
+        usual_partners = {
+            pattern: partner
+            for (pattern, partner), layers in reversed(self._passed.most_common())
+            if layers >= max(2, _USUALLY * (unexposed[pattern] - 1) + 2)
+        }
+        taken, paired = self._matching.taken, []
+        for at in lone:
+            if wanted := usual_partners.get(self._expected[at].pattern):
+                other = next(self._free_partners(at, taken), None)
+                if other is not None and self._actual[other].pattern == wanted:
+                    self._pair_by_place(at, other)
+                    taken.add(other)
+                    paired.append(at)
+        return paired
+
+    def _is_left_out_by_design(self, last: int) -> bool:
+        """Actual returned all that it meant to, and the reference's first result is among that."""
+        results, call = self._expected.results, self._expected[last].model_call
+        of_its_call = (at for at in results if self._expected[at].model_call == call)
+        main = next((at for at in of_its_call if self._expected[at].tensor.size > 1), None)
+        reached = {self._pairs[at].actual for at in results if at in self._pairs}
+        all_returned_pair = bool(self._actual.results) and set(self._actual.results) <= reached
+        has_a_candidate = next(self._free_partners(last, self._matching.taken), None) is not None
+        return all_returned_pair and main in self._good and not has_a_candidate
+
+    def _where_pairs_stopped(self, failure: int, lone: list[int], unexposed: Counter[str]) -> int:
+        """After a gross fault values stop pairing, so it may lie before the first pair that failed.
+
+        It is at the first value without a partner that the port would have shown.
+        """
+        # What passes after a failure does so by dilution, and clears nothing.
+        earlier = {at: error for at, error in self._good.items() if at < failure}
+        cleared, call = self._flow.downstream_errors(earlier), self._expected[failure].model_call
+        suspects = [
+            at
+            for at in lone
+            if at < failure and at not in cleared and self._expected[at].model_call == call
+        ]
+        hidden = unexposed.copy()
+        hidden.subtract(self._expected[at].pattern for at in suspects if at in self._downstream)
+        shown, taken = (
+            Counter(self._expected[at].pattern for at in self._pairs),
+            self._matching.taken,
+        )
+        shows_all = len(self._actual.distinctive) >= _SHOWS_ALL * len(self._expected.distinctive)
+        for at in suspects:
+            pattern = self._expected[at].pattern
+            if shown[pattern] > hidden[pattern]:
+                return at
+            if shows_all and not hidden[pattern]:
+                if next(self._free_partners(at, taken, _SLACK), None) is not None:
+                    return at
+        return failure
+
+    def _require(self, at: int) -> None:
+        """Pairs it with the likeliest value in its place, so that the report names both sides."""
+        if at in self._pairs:
+            return
+        value, is_last = self._expected[at], at in self._runs.last_results
+        free = [
+            other
+            for other in self._free_partners(at, self._matching.taken, 0 if is_last else _SLACK)
+            if self._actual[other].model_call in (value.model_call, "")
+        ]
+
+        def rank(other: int) -> tuple[bool, int, bool]:
+            has_other_name = (at, other) not in self._runs.same_names
+            # A module's result is the last of the nodes that an exporter made of it.
+            lateness = other if is_last or self._is_its_node(at, other) else 0
+            is_unusual = not self._passed[value.pattern, self._actual[other].pattern]
+            return has_other_name, -lateness, is_unusual
+
+        if free and at in self._expected.distinctive:
+            self._pair_by_place(at, min(free, key=rank))
+        else:
+            self._required.add(at)

@@ -1,0 +1,80 @@
+"""What became of the keys that the judge was given, as notices for the verdict."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from tensordiff._base.phrases import counted
+from tensordiff._model.dump import Dump, Item
+from tensordiff._model.pair import Pair
+from tensordiff._model.results import Entry, Side
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice
+from tensordiff._pairing.request import Request
+
+from .case import Case
+
+
+class Accounts:
+    def __init__(self, request: Request) -> None:
+        self._dumps = request.dumps
+        self._items: dict[tuple[Code, str], tuple[list[Item], list[Item]]] = {}
+        self._counts: Counter[tuple[Code, str]] = Counter()
+        self.elements_judged = [0.0, 0.0]  # of each side, as its files hold them
+
+    def add(self, pair: Pair, case: Case) -> None:
+        """`case` is that of the pair's worst copy."""
+        self.set_aside(pair, _code_of(case))
+        if (ruling := case.ruling) and (tensors := pair.tensors):
+            in_expected, in_actual = pair.stands_for or (tensors[0].size, tensors[0].size)
+            self.elements_judged[0] += in_expected * ruling.share
+            self.elements_judged[1] += in_actual * ruling.share
+
+    def set_aside(self, pair: Pair, code: Code, why: str = "") -> None:
+        self._counts[code, why] += 1
+        in_expected, in_actual = self._items.setdefault((code, why), ([], []))
+        for each in pair.copies:
+            if each.expected:
+                in_expected.append(each.expected)
+            if each.actual:
+                in_actual.append(each.actual)
+
+    def notices(self) -> Iterator[Notice]:
+        for (code, why), sides in self._items.items():
+            keys, results = zip(*map(Dump.things_in, self._dumps, sides), strict=True)
+            if code is Code.LONE_VALUE:  # that a value may be absent does not hold for a result
+                yield Notice(code, settles=keys)
+                yield Notice(Code.LONE_RESULT, settles=results)
+            else:
+                yield Notice(code, why, count=self._counts[code, why], settles=(*keys, *results))
+
+
+def _code_of(case: Case) -> Code:
+    if case.error:
+        return Code.UNREADABLE
+    if case.failed:
+        return Code.DIFFERS
+    if case.status in ("equal", "close"):
+        return Code.AGREES
+    return Code.ALLOWED if case.pair.is_allowed_alone else Code.LONE_VALUE
+
+
+def trouble_in(entries: Sequence[Entry], both_hold_tensors: bool) -> list[Notice]:
+    """An unreadable entry, or a comparison that has compared nothing."""
+    if causes := list(dict.fromkeys(entry.error for entry in entries if entry.error)):
+        more = f" (and {counted(len(causes) - 1, 'more error')})" if causes[1:] else ""
+        return [Notice(Code.TROUBLE, causes[0] + more)]
+    if any(entry.failed for entry in entries):
+        return []
+    if not any(entry.expected and entry.actual for entry in entries):
+        return [Notice(Code.TROUBLE, "nothing to compare: no selected key is on both sides")]
+    tensors = [e for e in entries if _has_elements(e.expected) or _has_elements(e.actual)]
+    if both_hold_tensors and tensors and not any(e.expected and e.actual for e in tensors):
+        text = "no tensor was compared: both sides hold some, but none under the same key"
+        return [Notice(Code.TROUBLE, text)]
+    return []
+
+
+def _has_elements(side: Side | None) -> bool:
+    return side is not None and side.shape is not None and 0 not in side.shape

@@ -1,0 +1,29 @@
+"""The one place that asks which kind of comparison this is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from tensordiff._pairing.request import Request
+
+from .weights import Means, Mode
+
+
+@contextmanager
+def mode_for(request: Request, means: Means) -> Iterator[Mode]:
+    mode = _kind_for(request)(request, means)
+    with closing(mode.measurer):
+        yield mode
+
+
+def _kind_for(request: Request) -> type[Mode]:
+    options = request.options
+    if not options.trace:
+        return Mode
+    from .activations import Aligned, Replays, Traces
+
+    if request.expected.replay and not request.actual.replay:
+        return Replays
+    # --align cannot join shards, so with them --auto-pair pairs as it does for weights.
+    return Aligned if options.align or (options.auto_pair and not options.shards) else Traces

@@ -1,0 +1,74 @@
+"""The plain comparison, on which the other modes build."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from tensordiff._compare.case import Case
+from tensordiff._compare.criteria.criterion import Setting
+from tensordiff._compare.judge import Judge
+from tensordiff._compare.logits import LogitsFinder
+from tensordiff._compare.measure import Measurer
+from tensordiff._model.dump import Dump
+from tensordiff._model.results import Divergence, Trace
+from tensordiff._outcome.notices import Staged
+from tensordiff._pairing.plan import Plan, pair_by_name
+from tensordiff._pairing.request import Request
+from tensordiff._scan.jobs import Workers
+from tensordiff._scan.scan import Progress, no_progress
+from tensordiff._storage.inputs import Inputs
+from tensordiff._tensor.dtypes import Array
+
+if TYPE_CHECKING:
+    from tensordiff._compare.criteria.noise import Noise
+
+
+class Means(NamedTuple):
+    """What a comparison works with, beside its request."""
+
+    inputs: Inputs
+    workers: Workers
+    progress: Progress = no_progress
+    with_pictures: bool = False
+    baseline: Dump | None = None
+
+
+class Mode:
+    """Pairs by name, each held to a tolerance. No pair is blamed for another."""
+
+    # Whether the pairs after the first failure only echo it.
+    errors_travel = False
+
+    def __init__(self, request: Request, means: Means) -> None:
+        self.request, self._means = request, means
+        self.measurer = Measurer(means.workers, means.progress)
+
+    def plan(self) -> Staged[Plan]:
+        return pair_by_name(self.request)
+
+    def judge_of(self, plan: Plan, is_trial: bool = False) -> Judge:
+        setting = Setting(self.request.options, self._mask)
+        logits = LogitsFinder(setting.options, plan.pairs, setting.mask, self._means.inputs)
+        if is_trial:
+            logits = logits.without_gates()
+        noise = self._limits(setting, plan, is_trial)
+        return Judge(self.request, setting, logits, noise, self._means.with_pictures)
+
+    @cached_property
+    def _mask(self) -> Array | None:
+        return None
+
+    def _limits(self, setting: Setting, plan: Plan, is_trial: bool) -> Noise | None:
+        return None
+
+    def may_have_relatives(self, cases: Sequence[Case], plan: Plan) -> Sequence[Case]:
+        """The cases for which a swap or a tie with another key would mean something."""
+        return cases
+
+    def divergences(self, cases: Sequence[Case], plan: Plan) -> tuple[Divergence, ...]:
+        return ()
+
+    def described(self, judge: Judge, plan: Plan) -> Trace | None:
+        return None

@@ -1,0 +1,22 @@
+"""What writers call their files, their ranks, and the parts of a quantized weight."""
+
+from __future__ import annotations
+
+import re
+
+# Files of these names hold the model itself, so they add nothing to their keys.
+MODEL_FILES = ("model", "pytorch_model")
+MODEL_FILES_IN_ARCHIVES = ("model.weights", "model_weights")  # of Keras and NeMo
+
+RANK_WORD = re.compile(r"rank|shard|(\b|_)(tp|mp|pp)(\b|_|\d)|consolidated")
+ZERO_RANK = "zero_pp_rank_"
+# The metadata in which HuggingFaceStorageWriter says where a rank's pieces belong.
+SHARD_OFFSETS = "DCP_SHARDING_INFO"
+
+PART_OF_A_QUANTIZED_WEIGHT = re.compile(
+    r"(weight_packed|weight_scale|_scale_inv|qweight|\.absmax|SCB|qdata|\.scales|_scales|_quantized)$"
+)
+SCALE_OF_ACTIVATIONS = re.compile(
+    r"(^|[./])(input|output|activation|[qkv]|kv|prob)_(global_)?(scale|zero_point)(_ub)?$"
+    r"|_activation_scale$"
+)

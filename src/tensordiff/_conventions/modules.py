@@ -1,0 +1,47 @@
+"""What frameworks and model families call their modules and parameters."""
+
+from __future__ import annotations
+
+import re
+
+# The query, key and value projections, in the order in which a fused tensor holds them.
+QKV = (
+    ("q_proj", "k_proj", "v_proj"),
+    ("query", "key", "value"),
+    ("wq", "wk", "wv"),
+    ("to_q", "to_k", "to_v"),
+    ("q", "k", "v"),
+    ("q_lin", "k_lin", "v_lin"),
+)
+FUSED_QKV = ("qkv_proj", "qkv", "wqkv", "Wqkv", "W_pack", "to_qkv", "query_key_value", "c_attn")
+GATE_AND_UP = (("gate_proj", "up_proj"), ("w1", "w3"))
+FUSED_GATE_AND_UP = ("gate_up_proj", "w13", "w13_weight", "gate_up", "linear_fc1")
+# The names of a fused tensor, and those of its parts. torch's MultiheadAttention has `in_proj`,
+# which is not among FUSED_QKV since Mamba's holds other things.
+FUSIONS = (
+    *(((*FUSED_QKV, "in_proj"), parts) for parts in QKV),
+    *((FUSED_GATE_AND_UP, parts) for parts in GATE_AND_UP),
+)
+# Modules whose output is what an attention's scores are made of.
+QUERIES = frozenset({*(query for query, _, _ in QKV), "q_norm"})
+KEYS = frozenset({*(key for _, key, _ in QKV), "k_norm"})
+ATTENTION = re.compile(r"att(entio)?n(\.self)?(#\d+)?$", re.IGNORECASE)
+EXPERTS = "experts"
+
+# Meta's and Mixtral's names, with those of transformers.
+SAME_MODULE = {
+    "w1": "gate_proj",
+    "w2": "down_proj",
+    "w2_weight": "down_proj",
+    "w3": "up_proj",
+    "block_sparse_moe": "mlp",
+}
+# TensorFlow's and Flax's names, with those of torch.
+SAME_PARAMETER = {"gamma": "weight", "kernel": "weight", "scale": "weight", "beta": "bias"}
+PARAMETER = re.compile(r"(^|[./])(weight|bias|kernel|\w+_proj)$")
+PARAMETER_OR_ITS_GRADIENT = re.compile(r"(weight|bias|kernel)(\.grad)?$")
+# A model makes these again from its config, so some releases save them and others do not.
+DERIVED_BUFFER = re.compile(r"(^|[./])(inv_freq|masked_bias|position_ids|num_batches_tracked)$")
+ADAPTER_WEIGHT = re.compile(r"(^|[./])lora_")
+# torch's own modules that compute in float32 and round their result once.
+ROUND_ONCE = ("LayerNorm", "GELU", "SiLU", "ReLU", "Tanh", "Sigmoid")

@@ -1,0 +1,104 @@
+"""The one function that decides whether a command passes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from tensordiff._base.phrases import counted, some
+
+from .codes import Code, Fate
+from .inventory import Inventory, Kind
+from .notices import Notice
+
+
+class Verdict(StrEnum):
+    PASS = "pass"
+    UNDECIDED = "undecided"
+    FAIL = "fail"
+    ERROR = "error"
+
+
+_EXIT_CODES = {Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.ERROR: 2, Verdict.UNDECIDED: 3}
+FAIL_UNDER_STRICT = frozenset({Fate.HARMLESS_DIFFERENCE, Fate.TOLERATED})
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """Only `decide` makes one."""
+
+    verdict: Verdict
+    notices: tuple[Notice, ...]
+    strict: bool
+
+    @property
+    def exit_code(self) -> int:
+        return _EXIT_CODES[self.verdict]
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0
+
+    @property
+    def trouble(self) -> str | None:
+        return next((notice.text for notice in self.notices if notice.code is Code.TROUBLE), None)
+
+    def with_fate(self, *fates: Fate) -> list[Notice]:
+        return list(dict.fromkeys(each for each in self.notices if each.code.fate in fates))
+
+    @property
+    def failing(self) -> list[Notice]:
+        return self.with_fate(Fate.DIFFERS, *(FAIL_UNDER_STRICT if self.strict else ()))
+
+    @property
+    def remarks(self) -> list[Notice]:
+        """The notices that do not stand against a pass."""
+        against = {*self.failing, *self.with_fate(Fate.ERROR, Fate.UNDECIDED)}
+        return [notice for notice in self.notices if notice not in against]
+
+    def with_trouble(self, cause: str) -> Outcome:
+        return decide((), [Notice(Code.TROUBLE, cause), *self.notices], self.strict)
+
+
+def decide(
+    inventories: Iterable[Inventory], notices: Sequence[Notice], strict: bool = False
+) -> Outcome:
+    """The worst fate of anything in the inputs. What no notice settles is undecided."""
+    notices = [*notices, *_unaccounted(inventories, notices)]
+    fates = {notice.code.fate for notice in notices}
+    if Fate.ERROR in fates:
+        verdict = Verdict.ERROR
+    elif Fate.DIFFERS in fates or (strict and fates & FAIL_UNDER_STRICT):
+        verdict = Verdict.FAIL
+    elif Fate.UNDECIDED in fates:
+        verdict = Verdict.UNDECIDED
+    else:
+        verdict = Verdict.PASS
+    # A report must not keep the inventories alive.
+    return Outcome(verdict, tuple(replace(notice, settles=()) for notice in notices), strict)
+
+
+def trouble(cause: str) -> Outcome:
+    """Of a command that could not run."""
+    return decide((), [Notice(Code.TROUBLE, cause)])
+
+
+def _unaccounted(inventories: Iterable[Inventory], notices: Sequence[Notice]) -> Iterator[Notice]:
+    settled: dict[tuple[Inventory, Kind], list[Collection[str]]] = {}
+    for notice in notices:
+        if notice.code.fate is not None:
+            for things in notice.settles:
+                settled.setdefault((things.inventory, things.kind), []).append(things.names)
+    for inventory in inventories:
+        for kind, names in inventory.listed.items():
+            known = set[str]().union(*settled.get((inventory, kind), ()))
+            if left := [name for name in names if name not in known]:
+                how_many = counted(len(left), kind.value)
+                yield Notice(
+                    Code.UNACCOUNTED,
+                    f"tensordiff did not judge {how_many}: {some(left)}",
+                    files=(inventory.name,),
+                    keys=tuple(left),
+                    label=f"{how_many} not judged",
+                )
