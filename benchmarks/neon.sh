@@ -28,7 +28,7 @@ build() {
 build _kernel/c/module.c _kernel/_kernel.abi3.so
 build _core/moves.c _core/_moves.abi3.so
 
-cp "$project/tests/test_kernel_loops.py" .
+cp "$project/tests/kernel/test_kernel_loops.py" .
 python=(qemu-aarch64 -L root -E PYTHONPATH=site root/usr/bin/python3.11)
 "${python[@]}" -c 'from tensordiff._kernel import native; assert native.IN_USE == "neon"'
 "${python[@]}" -m pytest -q -k 'neon or portable' test_kernel_loops.py

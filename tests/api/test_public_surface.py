@@ -154,3 +154,10 @@ def test_the_fields_of_a_history(cli):
         *("/first_anomaly/checkpoint", "/first_anomaly/key", "/first_anomaly/kind"),
         *("/moved_though_frozen", "/still_though_trained"),
     }
+
+
+@pytest.mark.parametrize("name", ["equal_nan", "explain"])
+def test_opposed_keywords_are_an_error(name):
+    with pytest.raises(tensordiff.TensorDiffError, match="contradict"):
+        compare([1.0], [1.0], **{name: True, f"no_{name}": True})
+    assert compare([1.0], [1.0], **{name: False, f"no_{name}": True}).ok

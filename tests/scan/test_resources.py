@@ -69,3 +69,20 @@ def test_many_files_with_few_descriptors():
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32)),
     )
     assert done.stdout == "PASS: 300 equal\n"
+
+
+def bytes_read():
+    with open("/proc/self/io") as counts:
+        return int(counts.readline().split()[1])
+
+
+@pytest.mark.parametrize("name", ["recording", "npz"])
+def test_aligning_reads_little_more_than_a_trace(cli, name):
+    run = {f"layers.{n}.output": random(2, 40, 512, seed=n) for n in range(24)}
+    noisy = {key: value * (1 + 1e-7 * random(*value.shape, seed=99)) for key, value in run.items()}
+    paths, counts = (FORMATS[name][0](run, "a"), FORMATS[name][0](noisy, "b")), {}
+    for flag in ("--align", "--trace", "--align"):  # the first also imports
+        before = bytes_read()
+        assert cli("compare", *paths, flag).code == 0
+        counts[flag] = bytes_read() - before
+    assert counts["--align"] < 1.2 * counts["--trace"]

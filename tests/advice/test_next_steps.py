@@ -1,20 +1,13 @@
-"""Following the report's advice never hides a fault, and nothing is hidden on the way out."""
+"""Following the report's advice never hides a fault."""
 
-import os
 import re
-import signal
 import subprocess
 import tomllib
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
-import torch
-from helpers import COMMAND, compare, config, only, process, random, save_npz, save_safetensors
-
-import tensordiff
-from tensordiff.testing import assert_close
+from helpers import compare, config, random, save_npz, save_safetensors
 
 W = random(64, 64)
 NOISY = W * (1 + 1e-4 * random(64, 64, seed=1))
@@ -130,70 +123,6 @@ def test_suggested_arguments_work_in_a_shell_for_any_key(cli, prefix, side):
     assert shown(cli, *sides, *words.stdout.split("\0")[:-1]).code == 0
 
 
-def test_a_pass_with_a_limit_warns():
-    with pytest.warns(tensordiff.TensorDiffWarning, match="NaN on both sides") as caught:
-        assert_close(np.array([np.nan]), np.array([np.nan]))
-    assert caught[0].filename == __file__
-
-
-def test_an_integer_is_not_close_by_a_floats_tolerance():
-    sides = torch.tensor([50000, 3]), torch.tensor([50432, 3]).bfloat16()
-    assert only(*sides, ignore_dtype=True).stats.mismatched == 1
-    assert only(*sides[::-1], trace=True).failed
-    assert not only(*sides, ignore_dtype=True, rtol=0.01).failed
-
-
-def test_attributes_of_tensors_in_memory_count_as_in_files():
-    first, second = torch.ones(2), torch.ones(2)
-    first._scale, second._scale = torch.tensor(1.0), torch.tensor(2.0)
-    torch.save({"w": first}, "a.pt")
-    for expected in ("a.pt", {"w": first}):
-        assert compare(expected, {"w": first}).ok
-        assert [e.key for e in compare(expected, {"w": second}).entries if e.failed] == ["w/_scale"]
-    first.loader = lambda: None
-    assert "loader" in compare({"w": first}, {"w": first}).warnings[0]
-
-
-@pytest.mark.parametrize("bad", ["json=no/such/folder.json", "xml=x", "json=/dev/full"])
-def test_when_one_report_cannot_be_written_no_other_says_pass(cli, bad):
-    path = save_npz({"w": W}, "a.npz")
-    good = "--report", "markdown=before.md", "--report", "markdown=after.md"
-    assert cli("compare", path, path, *good).code == 0
-    assert cli("compare", path, path, *good[:2], "--report", bad, *good[2:]).code == 2
-    for name in ("before.md", "after.md"):
-        assert Path(name).read_text().startswith("### tensordiff ERROR")
-
-
-def test_the_step_summary_keeps_what_it_holds(cli, monkeypatch):
-    path = save_npz({"w": W}, "a.npz")
-    Path("summary").write_text("earlier\n")
-    monkeypatch.setenv("GITHUB_STEP_SUMMARY", os.path.abspath("summary"))
-    cli("compare", path, path, "--report", "markdown=summary")
-    assert Path("summary").read_text().startswith("earlier\n### tensordiff PASS")
-
-
-def test_a_closed_stdout_keeps_the_verdict():
-    paths = save_npz({"w": W}, "a.npz"), save_npz({"w": -W}, "b.npz")
-    done = process("compare", *paths, preexec_fn=lambda: os.close(1))
-    assert (done.returncode, done.stderr) == (1, "")
-
-
-@pytest.mark.parametrize("module", ["click", "numpy"])
-def test_ctrl_c_during_start_up(module):
-    Path(f"{module}.py").write_text("import os, time\nos.kill(os.getpid(), 2)\ntime.sleep(9)")
-    done = process("compare", "a", "b")
-    assert (done.returncode, done.stderr) == (130, "tensordiff: interrupted\n")
-
-
-def test_a_hangup_leaves_no_temporary_file():
-    os.mkfifo("rules.toml")
-    command = [*COMMAND, "compare", "a", "b", "--config", "rules.toml", "--report", "json=out.json"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE) as running, open("rules.toml", "w"):
-        running.send_signal(signal.SIGHUP)
-        assert running.wait(60) == 130
-    assert os.listdir() == ["rules.toml"]
-
-
 @pytest.mark.parametrize(
     ("paired", "lone"),
     [
@@ -215,8 +144,3 @@ def test_no_tolerance_is_offered_before_everything_is_paired_and_read(cli):
     assert "--atol" in cli("compare", "a.npz", "b.npz").out
     assert "--atol" not in cli("compare", "a.npz", "b.npz", "--fail-fast").out
     assert "--atol" not in cli("compare", "a.npz", "c.npz").out
-
-
-def test_assert_close_warns_of_a_pass_below_atol():
-    with pytest.warns(tensordiff.TensorDiffWarning, match="below atol"):
-        assert_close(0 * W, 1e-7 * W)

@@ -155,3 +155,21 @@ def test_damage_is_trouble_and_a_failed_run_keeps_the_old_file(cli):
         assert cli("compare", "a.tdfp", "b.tdfp").code == 2
     assert cli("fingerprint", "b.tdfp", "--out", "a.tdfp").code == 2
     assert Path("a.tdfp").read_bytes() == data
+
+
+def test_a_cosine_of_zero_is_a_gate_too():
+    weight = random(64, 64)
+    tensordiff.fingerprint({"w": weight}, "w.tdfp")
+    assert not compare("w.tdfp", {"w": -weight}, min_cosine=0).ok
+    assert compare("w.tdfp", {"w": weight + random(64, 64, seed=1)}, min_cosine=0).ok
+
+
+@pytest.mark.parametrize("field", ["rtol", "atol"])
+def test_a_rule_s_tolerance_is_refused_as_the_flag_is(field):
+    weights = {"w": random(8)}
+    tensordiff.fingerprint(weights, "w.tdfp")
+    rule = '[[rule]]\nmatch = "w"\n'
+    for options in ({field: 0.1}, {"config": config(f"{rule}{field} = 0.1")}):
+        with pytest.raises(tensordiff.TensorDiffError, match="needs the values"):
+            compare("w.tdfp", weights, **options)
+    assert compare("w.tdfp", weights, config=config(f"{rule}exact = true")).ok

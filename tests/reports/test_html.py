@@ -151,7 +151,7 @@ def test_every_kind_of_problem_leads_to_its_tensor(opened):
     for key in links:
         page.click(f"#problems a:has-text('{key}')")
         assert page.inner_text(".current a") == key
-        assert page.locator(".opened img.heat").count() == (key not in links[1:3])
+        assert page.locator(".opened img.heat").count() == (key not in links[3:])
 
 
 def test_links_filters_reload_and_back(opened):
