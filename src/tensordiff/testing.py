@@ -26,8 +26,9 @@ def assert_close(actual: Any, expected: Any, **options: Unpack[Keywords]) -> Non
     if not report.ok:
         hint = "Here a flag is a keyword: --allow-missing is allow_missing=True.\n"
         text = as_text(terminal.render(report, terminal.View()))
-        raise AssertionError(f"tensors differ\n{hint if report.suggestions else ''}{text}")
-    texts = [*summary.cautions(report), *summary.side_file_texts(report)]
+        lead = "tensors differ" if report.verdict == "fail" else "the comparison is undecided"
+        raise AssertionError(f"{lead}\n{hint if report.suggestions else ''}{text}")
+    texts = [*summary.cautions(report), *dict.fromkeys(each.text for each in report.undecided)]
     if tiny := [e.key for e in report.entries if any(f.kind == "below_atol" for f in e.findings)]:
         texts.append(f"these pass only because their values are below atol: {some(tiny)}")
     for text in texts:

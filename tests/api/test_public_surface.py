@@ -19,7 +19,7 @@ STORED = ROOT / "tests/version_1"
 SELECT = "--attributes --include --exclude --tensors-only --raw --dequantize --consolidate"
 FLAGS = {
     "compare": f"""{SELECT} --rtol --atol --exact --int-atol --no-equal-nan --ignore-dtype
-        --allow-missing --allow-unexpected --strict --max-rel-l2 --min-cosine
+        --allow-missing --allow-unexpected --allow-undecided --strict --max-rel-l2 --min-cosine
         --min-top1 --max-kl --structure-only --fail-fast --config
         --rename --rename-expected --auto-pair --adapter
         --shards --logits --top-k --tokenizer --no-explain

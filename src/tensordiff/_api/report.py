@@ -35,4 +35,4 @@ class Report(Comparison):
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{count} {status}" for status, count in self.summary.items() if count)
-        return f"<Report ok={self.ok}: {counts or 'no entries'}>"
+        return f"<Report {self.verdict}, ok={self.ok}: {counts or 'no entries'}>"

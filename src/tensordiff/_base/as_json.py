@@ -19,5 +19,6 @@ def as_json(value: Any) -> Any:
     if isinstance(value, dict):
         return {str(key): as_json(child) for key, child in value.items()}
     if hasattr(kind, "__dataclass_fields__"):
-        return {name: as_json(getattr(value, name)) for name in kind.__dataclass_fields__}
+        names = (name for name in kind.__dataclass_fields__ if not name.startswith("_"))
+        return {name: as_json(getattr(value, name)) for name in names}
     return repr(value) if isinstance(value, bytes) else str(value)

@@ -63,7 +63,7 @@ def command(
 ) -> int:
     """Compare two files, folders or URLs. EXPECTED is the reference.
 
-    Exits 0 if every entry passes, 1 on differences, 2 on trouble.
+    Exits 0 if they agree, 1 if they differ, 2 on trouble, 3 if it cannot be decided.
     """
     from tensordiff._commands.compare import run_comparison
     from tensordiff._reports import terminal

@@ -59,7 +59,7 @@ class _Group(ExamplesFirst, click.Group):
     help="Show the version and the kernel in use.",
 )
 def cli() -> None:
-    """The diff for tensor dumps. Exits 0 if they match, 1 if they differ, 2 on trouble."""
+    """The diff for tensor dumps. Exits 0 pass, 1 fail, 2 trouble, 3 undecided."""
 
 
 def main(args: Sequence[str], was_interrupted: Callable[[], bool] = bool) -> int:

@@ -12,15 +12,19 @@ from tensordiff._advice.resume import explain_resume
 from tensordiff._advice.tolerance import mark_tolerance_offers
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.phrases import some
-from tensordiff._compare import beside, explain
+from tensordiff._beside.doubts import without_settled_doubts
+from tensordiff._beside.metadata import compare_metadata
+from tensordiff._beside.programs import compare_programs
+from tensordiff._beside.side_files import compare_side_files
+from tensordiff._compare import explain
 from tensordiff._compare.accounts import trouble_in
 from tensordiff._compare.case import Case, entry_of
 from tensordiff._compare.foreign import settle_foreign_weights
 from tensordiff._compare.judge import Judged
 from tensordiff._compare.modes.choice import mode_for
 from tensordiff._compare.modes.weights import Means, Mode
+from tensordiff._compare.nonfinite import NonFinitePairs, shares_nan
 from tensordiff._compare.pictures import pictures
-from tensordiff._compare.side_files import compare_side_files
 from tensordiff._loading.load import load_dump
 from tensordiff._model.comparison import Comparison
 from tensordiff._model.dump import Dump
@@ -57,7 +61,9 @@ class Examination:
     def concluded(self) -> Comparison:
         return Comparison(
             *self.names,
-            _outcome=decide(self.inventories, self.notices, self.options.strict),
+            _outcome=decide(
+                self.inventories, self.notices, self.options.strict, self.options.allow_undecided
+            ),
             entries=self.entries,
             side_files=self.side_files,
             coverage=self.coverage,
@@ -145,12 +151,15 @@ def _examined(mode: Mode, means: Means, notices: list[Notice]) -> Examination:
     if not options.fail_fast:
         mark_tolerance_offers(cases)
 
-    entries, causes = explain_resume(tuple(_entries(cases)), expected, actual)
-    side_files, of_side_files = compare_side_files(expected, actual, options, workers)
-    notices += [*causes, *beside.shared_nan(entries), *beside.zeroed_moments(entries)]
-    notices += [*beside.compare_metadata(expected, actual), *of_side_files]
+    nonfinite = NonFinitePairs()
+    entries, causes = explain_resume(tuple(_entries(cases, nonfinite)), expected, actual)
+    side_files, of_side_files = compare_side_files(request, workers)
+    notices = without_settled_doubts(notices, request)
+    notices += [*causes, *nonfinite.notices(), *of_side_files]
+    notices += [*compare_metadata(request), *compare_programs(request)]
     totals = expected.tensor_elements, actual.tensor_elements
-    notices += trouble_in(entries, both_hold_tensors=all(totals))
+    if entries or not side_files:  # the user may have selected settings alone
+        notices += trouble_in(entries, both_hold_tensors=all(totals))
     notices += next_steps(entries, notices, request, trace, plan.ordered)
     return Examination(
         names=(expected.name, actual.name),
@@ -186,14 +195,17 @@ def _is_worth_a_line(judged: Judged) -> bool:
     first = case.pair.expected or case.pair.actual
     if first is None or first.owner is None or case.status != "equal":
         return True
-    return beside.shares_nan(entry_of(case))
+    return shares_nan(entry_of(case))
 
 
-def _entries(cases: list[Case]) -> Iterator[Entry]:
+def _entries(cases: list[Case], nonfinite: NonFinitePairs) -> Iterator[Entry]:
     """Empties the list as it goes, so that the two never take memory together."""
     cases.reverse()
     while cases:
-        yield entry_of(cases.pop())
+        case = cases.pop()
+        entry = entry_of(case)
+        nonfinite.look_at(case, entry)
+        yield entry
 
 
 def _share(part: float, whole: int) -> float:

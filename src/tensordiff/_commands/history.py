@@ -105,7 +105,7 @@ class _Run:
         items, _ = readable_items(dump, self._options)
         everything = tuple(dump.inventory.all_of(kind) for kind in Kind)
         self.inventories.append(dump.inventory)
-        self.notices += [*dump.notices, Notice(Code.DROPPED, settles=everything)]
+        self.notices += [*dump.notices, Notice(Code.NOT_A_WEIGHT, settles=everything)]
         tensors = {
             i.key: i.leaf
             for i in items
@@ -208,7 +208,7 @@ def history_of(
     if beside:
         notices.append(
             Notice(
-                Code.PARTLY_READ,
+                Code.NOTE,
                 f"not taken for checkpoints: {counted(len(beside), 'name')}, {some(beside)}",
             )
         )

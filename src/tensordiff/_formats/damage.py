@@ -41,7 +41,7 @@ def is_apple_double(source: Source) -> bool:
 
 def explained(reader: Reader, source: Source) -> Contents:
     try:
-        return replace(reader.read(source), _format=reader.name)
+        return replace(reader.read(source), _format=reader.name, _source=source)
     except Exception as error:
         raise _as_damage(error, reader, source) from None
 

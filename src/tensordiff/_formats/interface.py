@@ -10,7 +10,7 @@ from typing import Any
 from tensordiff._base import limits
 from tensordiff._base.errors import FormatError
 from tensordiff._model.calls import Call
-from tensordiff._model.dump import Node, Replay
+from tensordiff._model.dump import Node, Program, Replay
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
 from tensordiff._tensor.source import Source
@@ -24,8 +24,8 @@ class Contents:
     ordered: the order of `root` is the order in which its tensors were made.
     claims: other files that belong to this one, relative to its folder.
     name: what the file adds to its keys, when that is not its name less the suffix.
-    warnings: anything left out or guessed, for the report to say.
-    metadata: text that describes the file; shown when it differs.
+    warnings: anything left out. The verdict is then undecided, unless both files are the same.
+    metadata: text that describes the file; it is compared too.
     arbitrary_order: the format chose the order of the keys, so `peek` sorts them.
     """
 
@@ -39,6 +39,8 @@ class Contents:
     # Not part of the plugin interface:
     _format: str = ""  # the name of the reader
     _notices: Sequence[Notice] = ()
+    _source: Source | None = None
+    _program: Program | None = None
     _nodes: Sequence[Node] = ()
     _calls: Mapping[str, Call] = field(default_factory=dict)  # by key
     _replay: Replay | None = None
@@ -47,7 +49,13 @@ class Contents:
     @property
     def _all_notices(self) -> list[Notice]:
         """A plugin's warnings have no code, so each is taken to say that something was left out."""
-        return [*self._notices, *(Notice(Code.PARTLY_READ, text) for text in self.warnings)]
+        return [
+            *self._notices,
+            *(
+                Notice(Code.PARTLY_READ, text, label="a file was only partly read")
+                for text in self.warnings
+            ),
+        ]
 
 
 @dataclass(frozen=True)

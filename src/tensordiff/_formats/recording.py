@@ -103,10 +103,14 @@ def _read(source: Source) -> Contents:
             calls[key] = _decode_call(event, scope)
     if not all(manifest.is_complete for manifest in manifests.values()):
         text = "the recording is incomplete: the run stopped before its end"
-        notices.append(Notice(Code.INCOMPLETE_RECORDING, text))
+        notices.append(Notice(Code.INCOMPLETE_RECORDING, text, label="a recording is incomplete"))
     if ranks and (absent := [str(r) for r in range(first.header["world"]) if r not in ranks]):
         notices.append(
-            Notice(Code.INCOMPLETE_RECORDING, f"these ranks recorded nothing: {some(absent)}")
+            Notice(
+                Code.INCOMPLETE_RECORDING,
+                f"these ranks recorded nothing: {some(absent)}",
+                label="a recording is incomplete",
+            )
         )
     claims = [*tensors, *map(manifest_of_rank, ranks)]
     return Contents(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tensordiff._base.errors import FormatError, cause_of
+from tensordiff._base.phrases import some
 from tensordiff._model.dump import Fault
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
@@ -38,8 +39,14 @@ def _read(source: Source) -> Contents:
             unlisted = [name for name in shard.root if weight_map.get(name) != file]
             root.update({f"{n}#{file}" if n in root else n: shard.root[n] for n in unlisted})
             if unlisted:
-                text = f"{file} holds {len(unlisted)} entries not listed for it; all are kept"
-                notices.append(Notice(Code.NOT_IN_THE_INDEX, text))
+                text = (
+                    f"it does not list {some(list(map(str, unlisted)))} for {file}, so a"
+                    " loader will not find that; write the index again, or --exclude those keys"
+                )
+                label = "an index omits keys"
+                notices.append(
+                    Notice(Code.NOT_IN_THE_INDEX, text, keys=tuple(map(str, unlisted)), label=label)
+                )
     return Contents(root, claims=files, metadata=metadata, _notices=notices)
 
 

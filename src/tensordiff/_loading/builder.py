@@ -8,7 +8,7 @@ from tensordiff._base import keys, limits
 from tensordiff._base.errors import FormatError
 from tensordiff._formats.interface import Contents
 from tensordiff._model.calls import RANK_FOLDER
-from tensordiff._model.dump import Dump, Item, ReadFile
+from tensordiff._model.dump import Dump, Item, Packaging, ReadFile
 from tensordiff._model.nest import Path, Simplifier, flatten
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.inventory import Kind
@@ -62,7 +62,8 @@ class DumpBuilder:
         if len(self._leaves) + len(leaves) > limits.ENTRIES:
             raise FormatError(f"more than {limits.ENTRIES:,} entries, past the limit")
         if file:
-            dump.files[file] = ReadFile(relative, contents._format, contents._nodes)
+            source = None if contents.claims else contents._source
+            dump.files[file] = ReadFile(relative, contents._format, contents._nodes, source)
             if not leaves:
                 dump.notices.append(Notice(Code.NO_DATA, "it holds no entries", (file,)))
             if contents.arbitrary_order:
@@ -71,7 +72,10 @@ class DumpBuilder:
         self._ordered.append(contents.ordered)
         dump.roots[relative] = root
         dump.metadata.update({keys.join(prefix, k): v for k, v in contents.metadata.items()})
+        if contents._program:
+            dump.programs[prefix] = contents._program
         for notice in contents._all_notices:
+            notice = replace(notice, keys=tuple(keys.join(prefix, key) for key in notice.keys))
             self._files_by_notice.setdefault(notice, []).append(file or dump.name)
 
     def finish(self) -> Dump:
@@ -87,6 +91,7 @@ class DumpBuilder:
         if len(dump.items) < len(self._leaves) or not dump.items.keys().isdisjoint(dump.unreadable):
             self._separate_clashes()
         self._list_contents()
+        dump.packaging = _packaging_of(dump)
         return dump
 
     def _list_contents(self) -> None:
@@ -94,6 +99,7 @@ class DumpBuilder:
         dump = self.dump
         dump.inventory.add(Kind.KEY, [*dump.items, *dump.unreadable, *dump.foreign])
         dump.inventory.add(Kind.METADATA, dump.metadata)
+        dump.inventory.add(Kind.PROGRAM, dump.programs)
         results = (key for key, item in dump.items.items() if item.call and item.call.is_result)
         dump.inventory.add(Kind.RESULT, results)
 
@@ -119,3 +125,11 @@ class DumpBuilder:
             f" such as {renamed[0].key} from {renamed[0].file or 'memory'}"
         )
         dump.notices.append(Notice(Code.NOTE, text, (dump.name,)))
+
+
+def _packaging_of(dump: Dump) -> Packaging:
+    files = dump.files.values()
+    is_a_folder = dump.only_file is None or bool(dump.side_files)  # an archive stands for one
+    # A checkpoint in shards is packaged as one in a single file is.
+    formats = ("safetensors" if ".safetensors." in file.relative else file.format for file in files)
+    return Packaging(frozenset(f.relative for f in files if is_a_folder), frozenset(formats))

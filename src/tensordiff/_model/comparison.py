@@ -18,7 +18,7 @@ from tensordiff._outcome.notices import (
     suggestions_in,
     warning_texts,
 )
-from tensordiff._outcome.verdict import FAIL_UNDER_STRICT, Outcome
+from tensordiff._outcome.verdict import Outcome, Undecided
 
 from .results import STATUSES, Coverage, Divergence, Entry, Picture, SideFile, Trace
 
@@ -27,6 +27,7 @@ _JSON_FIELDS = (
     *("skipped", "suggestions", "first_divergence", "trace"),
     *("warnings", "left_out", "structure_only", "trouble"),
     *("coverage", "side_files", "discrepancies", "strict", "divergences", "causes"),
+    "undecided",
 )
 
 
@@ -42,6 +43,15 @@ class Comparison:
     trace: Trace | None = None
     divergences: tuple[Divergence, ...] = ()  # every fault that stands alone
     _pictures: Mapping[str, Picture] = field(default_factory=dict)
+
+    @property
+    def verdict(self) -> str:
+        """`pass`, `fail`, `undecided` or `error`."""
+        return self._outcome.verdict.value
+
+    @property
+    def undecided(self) -> tuple[Undecided, ...]:
+        return self._outcome.undecided
 
     @property
     def exit_code(self) -> int:
@@ -91,8 +101,7 @@ class Comparison:
     @property
     def discrepancies(self) -> tuple[str, ...]:
         """In short, the differences that are neither entries nor side files."""
-        notices = self._outcome.with_fate(Fate.DIFFERS, *FAIL_UNDER_STRICT)
-        return tuple(dict.fromkeys(notice.label for notice in notices if notice.label))
+        return self._outcome.labels(Fate.DIFFERS, Fate.HARMLESS_DIFFERENCE)
 
     @property
     def causes(self) -> tuple[str, ...]:
@@ -104,6 +113,7 @@ class Comparison:
         return {
             "schema_version": SCHEMA_VERSION,
             "ok": self.ok,
+            "verdict": self.verdict,
             "expected": self.expected,
             "actual": self.actual,
             "summary": self.summary,

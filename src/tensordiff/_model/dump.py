@@ -112,6 +112,33 @@ class ReadFile(NamedTuple):
     relative: str  # its path from the dump's folder
     format: str
     nodes: Sequence[Node] = ()
+    source: Source | None = None  # where it is one file that names no other
+
+
+class FilePrint(NamedTuple):
+    """What a fingerprint keeps of a side file."""
+
+    size: int
+    digest: str
+    document: Any = None  # of a JSON file or a chat template, with its long parts abridged
+
+
+SideSource: TypeAlias = Source | FilePrint | None  # None for a file that cannot be opened
+
+
+class Program(NamedTuple):
+    """The graph or code that a file holds beside its weights."""
+
+    kind: str  # such as `ONNX graph`
+    steps: Callable[[], Sequence[str]] | None  # its operators or lines; read only when asked for
+    digest: str | None = None  # of the steps, where a fingerprint stands in for them
+
+
+class Packaging(NamedTuple):
+    """How a dump was saved. What lies beside the weights is required only of like packaging."""
+
+    weight_files: frozenset[str] = frozenset()  # by their paths; empty unless it is a folder
+    formats: frozenset[str] = frozenset()
 
 
 class ForeignWeights(NamedTuple):
@@ -143,13 +170,16 @@ class Dump:
     foreign: dict[str, ForeignWeights] = field(default_factory=dict)
     # The files that hold no tensors, by relative path; None for one that cannot be opened.
     side_files: dict[str, Source | None] = field(default_factory=dict)
+    file_prints: dict[str, FilePrint] = field(default_factory=dict)
+    programs: dict[str, Program] = field(default_factory=dict)  # by the prefix of their files' keys
+    packaging: Packaging = field(default_factory=Packaging)
     notices: list[Notice] = field(default_factory=list)
     files: dict[str, ReadFile] = field(default_factory=dict)  # by the name that items give
     only_file: Source | None = None  # where a file was given, not a folder
     raw_globs: set[str] = field(default_factory=set)  # those of --raw that matched something
     ordered: bool = False  # the items are in the order in which they were made
     unordered_files: set[str] = field(default_factory=set)  # their writer chose the keys' order
-    metadata: dict[str, str] = field(default_factory=dict)  # shown when it differs
+    metadata: dict[str, str] = field(default_factory=dict)
     branches: dict[str, str] = field(default_factory=dict)  # what kind of container a key is
     roots: dict[str, Any] = field(default_factory=dict)  # each file's nested contents
     is_per_rank: bool = False  # --consolidate would join some of its files
@@ -173,6 +203,10 @@ class Dump:
     def left_out(self, code: Code, why: str, items: Sequence[Item]) -> Notice:
         """The notice that a stage owes for taking these items out."""
         return Notice(code, why, count=len(items), settles=self.things_in(items))
+
+    @property
+    def all_side_files(self) -> dict[str, SideSource]:
+        return {**self.side_files, **self.file_prints}
 
     @property
     def is_empty(self) -> bool:

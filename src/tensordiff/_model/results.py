@@ -271,6 +271,8 @@ class Change:
     expected: Any
     actual: Any
     absent: Literal["expected", "actual"] | None = None
+    failed: bool = True
+    _table: str | None = None  # the key of the long list or table that holds it
 
 
 @dataclass(frozen=True, slots=True)
@@ -281,3 +283,4 @@ class SideFile:
     status: Literal["equal", "different", "missing", "unexpected", "unread"]
     changes: tuple[Change, ...] = ()
     more_changes: int = 0
+    failed: bool = False

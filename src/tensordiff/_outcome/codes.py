@@ -19,7 +19,7 @@ class Fate(Enum):
     EXCUSED = auto()  # by a flag or a rule of the user's
     HARMLESS = auto()  # it holds nothing to judge
     HARMLESS_DIFFERENCE = auto()  # it fails only under --strict
-    TOLERATED = auto()  # it may matter, and fails only under --strict
+
     OVERLOOKED = auto()  # it may matter, and passes
 
 
@@ -47,57 +47,60 @@ class Code(StrEnum):
 
     # Judged.
     AGREES = "agrees", Fate.AGREES, Form.SILENT
-    DIFFERS = "differs", Fate.DIFFERS, Form.SILENT
     SAME_BYTES = "same_bytes", Fate.AGREES
     COPY = "copy", Fate.AGREES, Form.LEFT_OUT
+    DIFFERS = "differs", Fate.DIFFERS, Form.SILENT
+    METADATA_DIFFERS = "metadata_differs", Fate.DIFFERS
+    RESULT_NOT_RETURNED = "result_not_returned", Fate.DIFFERS
     AFTER_A_FAILURE = "after_a_failure", Fate.DIFFERS, Form.LEFT_OUT
     TROUBLE = "trouble", Fate.ERROR, Form.SILENT
     UNREADABLE = "unreadable", Fate.ERROR, Form.SILENT
 
-    # Excused by the user: directly, or by a flag that accepts another format.
+    # Excused by the user: directly, or by comparing with another format.
     ALLOWED = "allowed", Fate.EXCUSED, Form.SILENT
     NOT_SELECTED = "not_selected", Fate.EXCUSED, Form.LEFT_OUT
     NOT_IN_THIS_FORMAT = "not_in_this_format", Fate.EXCUSED, Form.LEFT_OUT
+    PROGRAM_CONVERTED = "program_converted", Fate.EXCUSED
 
-    # Harmless.
+    # Harmless. `_conventions/harmless.py` lists the files and values that are.
     NO_DATA = "no_data", Fate.HARMLESS, Form.SKIPPED
     LAYOUT = "layout", Fate.HARMLESS, Form.SILENT
     LONE_VALUE = "lone_value", Fate.HARMLESS, Form.SILENT
     WITHIN_EXPERTS = "within_experts", Fate.HARMLESS, Form.LEFT_OUT
+    HARMLESS_DIFFERENCE = "harmless_difference", Fate.HARMLESS_DIFFERENCE, Form.SILENT
 
-    # Not judged.
+    # Undecided.
     UNACCOUNTED = "unaccounted", Fate.UNDECIDED
+    NO_FINITE_VALUES = "no_finite_values", Fate.UNDECIDED
+    PARTLY_READ = "partly_read", Fate.UNDECIDED
+    SIDE_FILE_UNREAD = "side_file_unread", Fate.UNDECIDED
+
+    PROGRAMS_DIFFER = "programs_differ", Fate.UNDECIDED
+    NOT_IN_THE_INDEX = "not_in_the_index", Fate.UNDECIDED
+    RANK_LACKS_KEYS = "rank_lacks_keys", Fate.UNDECIDED
+    RANK_MAY_BE_LOST = "rank_may_be_lost", Fate.UNDECIDED
+    ESTIMATE_UNSURE = "estimate_unsure", Fate.UNDECIDED
     UPDATE_TOO_SMALL = "update_too_small", Fate.UNDECIDED
+    INCOMPLETE_RECORDING = "incomplete_recording", Fate.UNDECIDED
+    TOO_NOISY = "too_noisy", Fate.UNDECIDED
+    MOSTLY_REROUTED = "mostly_rerouted", Fate.UNDECIDED
 
-    # Differences that pass unless --strict is given.
-    SIDE_FILE_DIFFERS = "side_file_differs", Fate.TOLERATED, Form.SILENT
-    METADATA_DIFFERS = "metadata_differs", Fate.TOLERATED
-    REPLICAS_DIFFER = "replicas_differ", Fate.TOLERATED
-    RANK_LACKS_KEYS = "rank_lacks_keys", Fate.TOLERATED
-    NO_RANK_0 = "no_rank_0", Fate.TOLERATED
-    UNEVEN_REPLICAS = "uneven_replicas", Fate.TOLERATED
-    ZEROED_MOMENTS = "zeroed_moments", Fate.TOLERATED
-    TOO_NOISY = "too_noisy", Fate.TOLERATED
-    MOSTLY_REROUTED = "mostly_rerouted", Fate.TOLERATED
-    RESULT_NOT_RETURNED = "result_not_returned", Fate.TOLERATED
+    # Of a training run.
+    ANOMALY = "anomaly", Fate.DIFFERS, Form.SILENT
+    TOO_LITTLE_PAST = "too_little_past", Fate.UNDECIDED
+    NOT_A_CHECKPOINT = "not_a_checkpoint", Fate.UNDECIDED
+    NOT_A_WEIGHT = "not_a_weight", Fate.HARMLESS, Form.SILENT
 
-    # What passes without having been judged.
-    HIDDEN_FOLDER = "hidden_folder", Fate.OVERLOOKED, Form.SKIPPED
-    PARTLY_READ = "partly_read", Fate.OVERLOOKED
-    PROGRAM_NOT_READ = "program_not_read", Fate.OVERLOOKED
-    ONE_SHARD = "one_shard", Fate.OVERLOOKED
-    NOT_IN_THE_INDEX = "not_in_the_index", Fate.OVERLOOKED
-    INCOMPLETE_RECORDING = "incomplete_recording", Fate.OVERLOOKED
+    # What still passes without having been judged.
     NOT_RECORDED = "not_recorded", Fate.OVERLOOKED
-    NAN_ON_BOTH_SIDES = "nan_on_both_sides", Fate.OVERLOOKED
     UNKNOWN_CONVERSION = "unknown_conversion", Fate.OVERLOOKED
     LONE_RESULT = "lone_result", Fate.OVERLOOKED, Form.SILENT
     NOT_JUDGED = "not_judged", Fate.OVERLOOKED, Form.LEFT_OUT
-    DROPPED = "dropped", Fate.OVERLOOKED, Form.SILENT
 
     # For information.
     NO_TENSORS = "no_tensors", None, Form.SKIPPED
     NOTE = "note", None
+    ONE_SHARD = "one_shard", None
     ATTRIBUTES_LEFT_OUT = "attributes_left_out", None
     IDLE_OPTION = "idle_option", None
     INFERRED = "inferred", None

@@ -11,6 +11,7 @@ class Kind(Enum):
     FILE = "file"
     KEY = "key"
     METADATA = "metadata key"
+    PROGRAM = "program"
     REPLICAS = "replicated key"  # its copies on the other ranks
     RESULT = "result"  # a key under which a recorded model returned a value
 

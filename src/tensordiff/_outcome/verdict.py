@@ -10,7 +10,7 @@ from tensordiff._base.phrases import counted, some
 
 from .codes import Code, Fate
 from .inventory import Inventory, Kind
-from .notices import Notice
+from .notices import Notice, sentences
 
 
 class Verdict(StrEnum):
@@ -21,7 +21,18 @@ class Verdict(StrEnum):
 
 
 _EXIT_CODES = {Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.ERROR: 2, Verdict.UNDECIDED: 3}
-FAIL_UNDER_STRICT = frozenset({Fate.HARMLESS_DIFFERENCE, Fate.TOLERATED})
+
+
+_MOST_KEYS = 1000  # that a report lists for one notice
+
+
+@dataclass(frozen=True, slots=True)
+class Undecided:
+    """Something that matters and could not be judged. The text says what would decide it."""
+
+    code: str
+    key: str | None
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,10 +42,12 @@ class Outcome:
     verdict: Verdict
     notices: tuple[Notice, ...]
     strict: bool
+    allows_undecided: bool
 
     @property
     def exit_code(self) -> int:
-        return _EXIT_CODES[self.verdict]
+        is_allowed = self.verdict is Verdict.UNDECIDED and self.allows_undecided
+        return 0 if is_allowed else _EXIT_CODES[self.verdict]
 
     @property
     def ok(self) -> bool:
@@ -48,35 +61,48 @@ class Outcome:
         return list(dict.fromkeys(each for each in self.notices if each.code.fate in fates))
 
     @property
-    def failing(self) -> list[Notice]:
-        return self.with_fate(Fate.DIFFERS, *(FAIL_UNDER_STRICT if self.strict else ()))
+    def remarks(self) -> list[Notice]:
+        """The notices that tell of no problem."""
+        of_problems = Fate.ERROR, Fate.DIFFERS, Fate.UNDECIDED, Fate.HARMLESS_DIFFERENCE
+        return [notice for notice in self.notices if notice.code.fate not in of_problems]
 
     @property
-    def remarks(self) -> list[Notice]:
-        """The notices that do not stand against a pass."""
-        against = {*self.failing, *self.with_fate(Fate.ERROR, Fate.UNDECIDED)}
-        return [notice for notice in self.notices if notice not in against]
+    def undecided(self) -> tuple[Undecided, ...]:
+        found = self.with_fate(Fate.UNDECIDED)
+        return tuple(
+            Undecided(notice.code.value, key, *sentences([notice]))
+            for notice in found
+            for key in notice.keys[:_MOST_KEYS] or [None]
+        )
+
+    def labels(self, *fates: Fate) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(each.label for each in self.with_fate(*fates) if each.label))
 
     def with_trouble(self, cause: str) -> Outcome:
         return decide((), [Notice(Code.TROUBLE, cause), *self.notices], self.strict)
 
 
 def decide(
-    inventories: Iterable[Inventory], notices: Sequence[Notice], strict: bool = False
+    inventories: Iterable[Inventory],
+    notices: Sequence[Notice],
+    strict: bool = False,
+    allow_undecided: bool = False,
 ) -> Outcome:
     """The worst fate of anything in the inputs. What no notice settles is undecided."""
     notices = [*notices, *_unaccounted(inventories, notices)]
     fates = {notice.code.fate for notice in notices}
     if Fate.ERROR in fates:
         verdict = Verdict.ERROR
-    elif Fate.DIFFERS in fates or (strict and fates & FAIL_UNDER_STRICT):
+    elif Fate.DIFFERS in fates or (strict and Fate.HARMLESS_DIFFERENCE in fates):
         verdict = Verdict.FAIL
     elif Fate.UNDECIDED in fates:
         verdict = Verdict.UNDECIDED
     else:
         verdict = Verdict.PASS
     # A report must not keep the inventories alive.
-    return Outcome(verdict, tuple(replace(notice, settles=()) for notice in notices), strict)
+    return Outcome(
+        verdict, tuple(replace(notice, settles=()) for notice in notices), strict, allow_undecided
+    )
 
 
 def trouble(cause: str) -> Outcome:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.glob_index import GlobIndex
-from tensordiff._base.phrases import some
+from tensordiff._loading.documents import names_beside
 from tensordiff._model.dump import Item
 from tensordiff._model.pair import Pair
 from tensordiff._options.config import Rule
@@ -21,7 +21,7 @@ from .rules.layout import layout_of
 from .shards.assemble import SHARD_FIELDS, assemble
 
 
-class _RuleBook:
+class RuleBook:
     def __init__(self, rules: Sequence[Rule]) -> None:
         self._rules = rules
         self._numbers = [number for number, rule in enumerate(rules) for _ in rule.globs]
@@ -33,9 +33,9 @@ class _RuleBook:
 
 
 def apply_rules(matches: list[Match], sides: Sides, request: Request) -> Staged[list[Pair]]:
-    book, usual_policy = _RuleBook(request.rules), request.options.policy
+    book, usual_policy = RuleBook(request.rules), request.options.policy
     pairs, ignored, used = [], [], set[str]()
-    uneven: dict[tuple[int, int], list[str]] = {}
+    uneven: dict[tuple[int, int], None] = {}  # how many replicas each side has
     for match in matches:
         key, expected, actual = match
         notes = (sides.notes[key],) if key in sides.notes else ()
@@ -64,18 +64,26 @@ def apply_rules(matches: list[Match], sides: Sides, request: Request) -> Staged[
                 f"a gap in the ranks: without rank 0, the pieces of {key} do not add up"
             )
         if min(copies) < max(copies) and (min(copies) > 1 or _is_on_one_rank(match)):
-            uneven.setdefault(copies, []).append(key)
+            uneven[copies] = None
         pairs.append(pair)
     notices = [request.left_out(Code.NOT_SELECTED, "ignored by a rule", ignored)] if ignored else []
-    for (in_expected, in_actual), names in uneven.items():
-        label = f"{in_expected} replicas against {in_actual}"
-        text = f"{label}, each checked: {some(names)}"
-        notices.append(Notice(Code.UNEVEN_REPLICAS, text, label=label))
-    return Staged(pairs, notices + _idle_rules(request.rules, used, book, sides))
+    if not any(pair.rank_maps for pair in pairs):  # pieces that add up show that no rank is lost
+        notices += _ranks_that_may_be_lost(uneven, sides)
+    return Staged(pairs, notices + _idle_rules(request, used, book, sides))
 
 
 _TOLERANCES = {"rtol", "atol", "max_rel_l2", "min_cosine"}
 _AS_IT_IS = (Item, type(None))
+
+
+def _ranks_that_may_be_lost(uneven: Iterable[tuple[int, int]], sides: Sides) -> Iterator[Notice]:
+    advice = "no sharded tensor shows whether a rank is lost; compare as many ranks on each side"
+    for in_expected, in_actual in uneven:
+        label = f"{in_expected} replicas against {in_actual}"
+        yield Notice(Code.RANK_MAY_BE_LOST, f"{label}, and {advice}", label=label)
+    if sides.may_lack_rank_0:
+        text = f"the ranks of one side start at 1, and {advice}"
+        yield Notice(Code.RANK_MAY_BE_LOST, text, label="no rank 0")
 
 
 def _is_on_one_rank(match: Match) -> bool:
@@ -84,15 +92,17 @@ def _is_on_one_rank(match: Match) -> bool:
     return any(step.kind == "ranks" for item in items for step in item.transforms)
 
 
-def _idle_rules(
-    rules: Sequence[Rule], used: set[str], book: _RuleBook, sides: Sides
-) -> list[Notice]:
+def _idle_rules(request: Request, used: set[str], book: RuleBook, sides: Sides) -> list[Notice]:
     """A rule for keys that are not selected is not idle. Renames and concats report their own."""
     places = [
-        rule.place for rule in rules if not {"rename", "concat", "stack"} & rule.fields.keys()
+        rule.place
+        for rule in request.rules
+        if not {"rename", "concat", "stack"} & rule.fields.keys()
     ]
     if not used.issuperset(places):
         for members in (sides.expected, sides.actual):
             for key, member in members.items():
                 used.update(rule.place for rule in book.matching({key, member.key}))
-    return list(idle(places, used))
+    if not used.issuperset(places):
+        used.update(rule.place for rule in book.matching(names_beside(request.dumps)))
+    return idle(places, used)

@@ -19,6 +19,7 @@ from .rules import concat, rename, stack
 from .rules.rescaled import undo_rescaling
 from .select import select
 from .shards import consolidated, ranks
+from .stamps import without_harmless_values
 from .unreadable import blame_unreadable_files, without_repeated_causes
 
 # Each takes the two sides as the one before left them, and gives keys new names or members.
@@ -59,6 +60,7 @@ def pair_by_name(request: Request) -> Staged[Plan]:
         sides, more = stage(sides, request)
         notices += more
     matches, of_selection = select(_matched(sides, request), request)
+    matches, of_stamps = without_harmless_values(matches, request)
     pairs, of_rules = apply_rules(blame_unreadable_files(matches), sides, request)
     pairs, of_rescaling = undo_rescaling(without_repeated_causes(pairs, request), request.options)
     plan = Plan(
@@ -66,7 +68,7 @@ def pair_by_name(request: Request) -> Staged[Plan]:
         ordered=request.expected.ordered or request.actual.ordered,
         unpaired=sides if any(map(_is_unwanted_leftover, pairs)) else None,
     )
-    return Staged(plan, [*notices, *of_selection, *of_rules, *of_rescaling])
+    return Staged(plan, [*notices, *of_selection, *of_stamps, *of_rules, *of_rescaling])
 
 
 def _matched(sides: Sides, request: Request) -> list[Match]:

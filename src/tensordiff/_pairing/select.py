@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tensordiff._base import keys
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.glob_index import GlobIndex
+from tensordiff._loading.documents import names_beside
 from tensordiff._loading.untyped import RawRules
 from tensordiff._model.dump import Dump, Fault, Item, UnreadableFile
 from tensordiff._options.options import Selecting
@@ -65,9 +66,24 @@ class Selector:
         self._used_attributes |= found
         return bool(found)
 
+    def _has_idle_selectors(self) -> bool:
+        options = self._options
+        return not (
+            self._include.used.issuperset(options.include)
+            and self._exclude.used.issuperset(options.exclude)
+            and self._used_attributes.issuperset(options.attributes)
+        )
+
     def finish(self, dumps: Sequence[Dump]) -> list[Notice]:
         """Refuse a selector that matched nothing. An idle --exclude hides nothing, so it warns."""
         options = self._options
+        if self._has_idle_selectors():
+            beside = names_beside(dumps)
+            self._include.match(beside)
+            self._exclude.match(beside)
+            self._used_attributes |= {
+                each for each in options.attributes if each.rstrip("/") in beside
+            }
         for glob in RawRules(options.raw).globs:
             if not any(glob in dump.raw_globs for dump in dumps):
                 raise TensorDiffError(f"--raw {glob} matches no file or untyped array")
@@ -79,7 +95,6 @@ class Selector:
                 if selector not in used:
                     hint = _hint(selector, dumps)
                     raise TensorDiffError(f"{flag} {selector} matches no key{hint}")
-        self._exclude.match({name for dump in dumps for name in (*dump.side_files, *dump.foreign)})
         used = {f"--exclude {glob}" for glob in self._exclude.used}
         return idle([f"--exclude {glob}" for glob in options.exclude], used)
 

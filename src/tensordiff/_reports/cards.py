@@ -17,7 +17,7 @@ from .problems import Topic, problems
 
 _CAUSES = 6  # cards for one problem
 _LINKS = 3  # on one card
-_TEXTS = 6
+_TEXTS = 200
 
 
 class Card(NamedTuple):

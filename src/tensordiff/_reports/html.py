@@ -107,9 +107,9 @@ def render(report: Comparison) -> str:
     return filled(
         "report.html",
         report=report,
-        ok=report.ok,
+        outcome=report.verdict,
         verdict=summary.verdict(report),
-        coverage=summary.coverage(report),
+        coverage=[*summary.coverage(report), summary.harmless(report, 200)],
         problems=found,
         schemes=scheme_texts(report, most_hurt=4),
         notes=summary.cautions(report),
@@ -186,7 +186,7 @@ def render_history(run: History) -> str:
     return filled(
         "history.html",
         run=run,
-        ok=run.ok,
+        outcome=run.outcome.verdict.value,
         verdict=history.verdict(run),
         findings=list(history.findings(run)),
         steps=model_map.grid(by_step, labels) if by_step else None,

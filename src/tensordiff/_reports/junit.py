@@ -53,6 +53,7 @@ def render(report: Comparison) -> str:
         *(line for problem in found if problem.texts for line in (problem.title, *problem.texts)),
         *summary.cautions(report),
         *summary.coverage(report),
+        *filter(None, [summary.harmless(report, 200)]),
         summary.verdict(report),
     ]
     SubElement(suite, "system-out").text = "\n".join(map(safe, notes))

@@ -16,7 +16,7 @@ from .schemes import scheme_texts
 from .text import number, safe, shell
 
 # With every text cut at 200 characters, these keep the whole below GitHub's 65,536.
-_ROWS, _ITEMS, _CHARACTERS = 25, 8, 200
+_ROWS, _ITEMS, _SETTINGS, _CHARACTERS = 25, 8, 30, 200
 
 
 def _cut(text: str) -> str:
@@ -52,9 +52,9 @@ def _row(entry: Entry) -> str:
     return f"| {' | '.join([_code(entry.key), entry.status, what, *figures])} |"
 
 
-def _listed(title: str, items: list[str]) -> list[str]:
-    more = [f"- and {len(items) - _ITEMS:,} more"] if len(items) > _ITEMS else []
-    return [f"**{title}**", "", *(f"- {item}" for item in items[:_ITEMS]), *more] if items else []
+def _listed(title: str, items: list[str], most: int = _ITEMS) -> list[str]:
+    more = [f"- and {len(items) - most:,} more"] if len(items) > most else []
+    return [f"**{title}**", "", *(f"- {item}" for item in items[:most]), *more] if items else []
 
 
 def _blocks(report: Comparison) -> Iterator[list[str]]:
@@ -68,7 +68,8 @@ def _blocks(report: Comparison) -> Iterator[list[str]]:
                 *map(_text, problem.texts),
             ]
         elif problem.topic is Topic.DIVERGENCE or not problem.entries:  # the table has the others
-            yield _listed(problem.title, [_text(text) for text in problem.texts])
+            most = _SETTINGS if problem.topic is Topic.SIDE_FILES else _ITEMS
+            yield _listed(problem.title, [_text(text) for text in problem.texts], most)
     groups = grouped([entry for entry in report.entries if entry.findings])
     causes = [
         f"{_text(headline(group, report))} ({some([_code(p) for p in group.patterns], 2)})"
@@ -92,7 +93,8 @@ def _blocks(report: Comparison) -> Iterator[list[str]]:
     yield _listed("Notes", [_text(text) for text in summary.cautions(report)])
     for suggestion in report.suggestions:
         yield [f"Next, {_text(suggestion.text)}:", "", f"    {safe(shell(suggestion.args))[:4000]}"]
-    yield [_text(text) for text in summary.coverage(report)]
+    closing = [*summary.coverage(report), summary.harmless(report, _CHARACTERS)]
+    yield [_text(text) for text in closing if text]
 
 
 def render(report: Comparison) -> str:

@@ -17,6 +17,7 @@ from tensordiff._outcome.codes import Fate
 from tensordiff._outcome.notices import sentences, warning_texts
 
 from . import describe, summary
+from .side_files import side_file_texts
 
 
 class Topic(Enum):
@@ -30,6 +31,7 @@ class Topic(Enum):
     SIDE_FILES = auto()
     OTHER_DIFFERENCES = auto()
     UNDECIDED = auto()
+    HARMLESS = auto()
 
 
 class Problem(NamedTuple):
@@ -92,13 +94,18 @@ def _one_sided(report: Comparison, topic: Topic, title: str, entries: list[Entry
 def _beside_entries(report: Comparison) -> Iterator[Problem]:
     outcome = report._outcome
     yield Problem(Topic.CAUSE, "Likely cause", texts=report.causes)
-    title = "Side files" if report.strict else "Side files (these fail only with --strict)"
+    yield Problem(Topic.SIDE_FILES, "Side files that differ", texts=side_file_texts(report))
     yield Problem(
-        Topic.SIDE_FILES, title, texts=summary.side_file_texts(report), counts=report.strict
+        Topic.OTHER_DIFFERENCES,
+        "Other differences",
+        texts=warning_texts(outcome.with_fate(Fate.DIFFERS)),
     )
     yield Problem(
-        Topic.OTHER_DIFFERENCES, "Other differences", texts=warning_texts(outcome.failing)
+        Topic.UNDECIDED,
+        "Could not be judged",
+        texts=sentences(outcome.with_fate(Fate.UNDECIDED)),
+        counts=not outcome.allows_undecided,
     )
-    yield Problem(
-        Topic.UNDECIDED, "Could not be judged", texts=sentences(outcome.with_fate(Fate.UNDECIDED))
-    )
+    if report.strict:
+        harmless = sentences(outcome.with_fate(Fate.HARMLESS_DIFFERENCE))
+        yield Problem(Topic.HARMLESS, "Harmless differences, which --strict fails", texts=harmless)

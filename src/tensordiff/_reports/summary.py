@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import posixpath
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,18 +9,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from tensordiff._base.phrases import counted, some
 from tensordiff._model.calls import is_gradient_key
 from tensordiff._model.comparison import Comparison
-from tensordiff._model.results import Change, Divergence
+from tensordiff._model.results import Divergence
+from tensordiff._outcome.codes import Fate
 from tensordiff._outcome.notices import warning_texts
 
 from .describe import is_plain, origins
 from .text import percent
-
-_SIDE_FILE_LEADS = {
-    "different": "other bytes",
-    "missing": "only in expected",
-    "unexpected": "only in actual",
-    "unread": "not read (too large without --strict, or unreadable)",
-}
 
 
 def module_name(found: Divergence) -> str:
@@ -92,7 +85,7 @@ def cautions(report: Comparison) -> list[str]:
 
 def verdict(report: Comparison) -> str:
     word = report._outcome.verdict.upper()
-    if not report.entries:
+    if report.trouble and not report.entries:
         return f"{word}: {report.trouble}"
     summary, parts = report.summary, []
     for status in ("error", "different", "missing", "unexpected", "close", "equal"):
@@ -119,9 +112,31 @@ def verdict(report: Comparison) -> str:
     elif report.first_divergence:
         clauses.append(f"first at {report.first_divergence.key}")
     clauses += _what_was_judged(report)
-    if beside := [*_side_file_counts(report), *report.discrepancies]:
-        clauses.append(", ".join(beside) + (" (--strict)" if report.strict else ""))
-    return f"{word}: {'; '.join(clauses)}"
+    reasons = _reasons_beside_entries(report)
+    # Where no entry is at fault, the line begins with what is.
+    has_failed_entry = any(entry.failed for entry in report.entries)
+    clauses = [*clauses, *reasons] if has_failed_entry else [*reasons, *clauses]
+    return f"{word}: {'; '.join(filter(None, clauses))}"
+
+
+def _reasons_beside_entries(report: Comparison) -> list[str]:
+    outcome = report._outcome
+    reasons = list(outcome.labels(Fate.DIFFERS, Fate.UNDECIDED))
+    if report.strict and outcome.with_fate(Fate.HARMLESS_DIFFERENCE):
+        reasons.append("harmless differences fail under --strict")
+    return reasons
+
+
+def harmless(report: Comparison, width: int) -> str:
+    """One line for all that differs and does not matter. Under --strict it is a problem."""
+    notices = [] if report.strict else report._outcome.with_fate(Fate.HARMLESS_DIFFERENCE)
+    names = list(dict.fromkeys(name for notice in notices for name in notice.keys))
+    if not names:
+        return ""
+    lines = (f"Harmless differences: {some(names, most)}." for most in range(len(names[:6]), 0, -1))
+    return next(
+        (line for line in lines if len(line) <= width), f"Harmless differences: {len(names):,}."
+    )
 
 
 def _what_was_judged(report: Comparison) -> Iterator[str]:
@@ -138,39 +153,6 @@ def _what_was_judged(report: Comparison) -> Iterator[str]:
     else:
         sides = {"expected": expected, "actual": actual}
         yield "judged " + ", ".join(f"{percent(s)} of {side}" for side, s in sides.items() if s < 1)
-
-
-def _side_file_counts(report: Comparison) -> Iterator[str]:
-    counts = Counter(file.status for file in report.side_files)
-    if counts["different"]:
-        yield counted(counts["different"], "side file differs", "side files differ")
-    if lone := counts["missing"] + counts["unexpected"]:
-        yield f"{counted(lone, 'side file')} on one side"
-    if counts["unread"]:
-        yield f"{counted(counts['unread'], 'side file')} unread"
-
-
-def side_file_texts(report: Comparison, most_changes: int = 3) -> list[str]:
-    """A line for each JSON file that differs, and one for each other kind of difference."""
-    texts = []
-    for file in report.side_files:
-        if file.changes:
-            changes = "; ".join(map(_change_text, file.changes[:most_changes]))
-            more = len(file.changes[most_changes:]) + file.more_changes
-            texts.append(f"{file.file}: {changes}" + (f"; and {more:,} more" if more else ""))
-    for status, lead in _SIDE_FILE_LEADS.items():
-        if names := [f.file for f in report.side_files if f.status == status and not f.changes]:
-            texts.append(f"{lead}: {some(names, most_changes)}")
-    return texts
-
-
-def _change_text(change: Change) -> str:
-    def shown(side: str, value: object) -> str:
-        text = "(absent)" if change.absent == side else json.dumps(value, ensure_ascii=False)
-        return text if len(text) <= 40 else f"{text[:37]}..."
-
-    before, after = shown("expected", change.expected), shown("actual", change.actual)
-    return f"{change.key} {before} -> {after}".strip()
 
 
 def coverage(report: Comparison) -> list[str]:

@@ -10,13 +10,16 @@ from tensordiff._base import keys
 from tensordiff._base.phrases import counted, some
 from tensordiff._model.comparison import Comparison
 from tensordiff._model.results import Entry
+from tensordiff._outcome.codes import Fate
+from tensordiff._outcome.notices import sentences
 
 from . import describe, summary, terminal_figures
 from .folding import fold
 from .groups import SORTS, Group, grouped, headline, ranked, rule_for
 from .problems import Problem, Topic, problems
 from .schemes import scheme_texts
-from .text import Line, number, prose, shell
+from .side_files import first_exclusion
+from .text import VERDICT_STYLES, Line, number, prose, shell
 
 _STYLES = {"equal": "green", "close": "green", "different": "red", "error": "bold red"}
 _DETAILED_LINES = 20  # no further group is opened past this
@@ -37,7 +40,7 @@ class View:
 
 
 def render(report: Comparison, view: View) -> list[Line]:
-    verdict = Line(summary.verdict(report), "bold green" if report.ok else "bold red")
+    verdict = Line(summary.verdict(report), VERDICT_STYLES[report.verdict])
     if view.quiet:
         return [verdict]
     page = _Page(report, view)
@@ -46,6 +49,8 @@ def render(report: Comparison, view: View) -> list[Line]:
         if section:
             lines += [Line(), *section]
     coverage = page.prose(" ".join(summary.coverage(report)), hang=0)
+    if harmless := summary.harmless(report, view.width):
+        coverage.append(Line(harmless, "dim"))
     return [*lines, Line(), *coverage, verdict]  # never wrapped, so that `tail -1` has it whole
 
 
@@ -103,11 +108,10 @@ class _Page:
                 )
             case Topic.MISSING | Topic.UNEXPECTED:
                 return [] if view.everything else _titled(title, self._one_sided(problem))
-            case Topic.SIDE_FILES:
-                texts = summary.side_file_texts(
-                    self._report, most_changes=1000 if view.everything else 4
-                )
-                problem = problem._replace(texts=texts)
+            case Topic.SIDE_FILES:  # no changed setting may hide behind "and 8 more"
+                lines = self._texts(problem.texts, len(problem.texts))
+                hint = f"if one is intended, leave it out, as by {first_exclusion(self._report)}"
+                return _titled(title, lines + self.prose(hint, 2, "dim"), "bold red")
         return _titled(
             title, self._texts(problem.texts), "bold red" if problem.counts else "bold yellow"
         )
@@ -288,6 +292,8 @@ class _Page:
         shown = len(cautions) if self._view.everything else _LISTED
         texts += cautions[:shown]
         if self._view.everything:
+            if not report.strict:
+                texts += sentences(report._outcome.with_fate(Fate.HARMLESS_DIFFERENCE))
             texts += [f"skipped {skipped.file}: {skipped.why}" for skipped in report.skipped]
         lines = [line for text in texts for line in self.prose(text, 2)]
         return lines + _more(len(cautions) - shown)

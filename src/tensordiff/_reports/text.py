@@ -10,6 +10,13 @@ from typing import Any, NamedTuple
 from tensordiff._base.phrases import shell_word
 from tensordiff._model.results import Side
 
+VERDICT_STYLES = {
+    "pass": "bold green",
+    "undecided": "bold yellow",
+    "fail": "bold red",
+    "error": "bold red",
+}
+
 
 class Line(NamedTuple):
     text: str = ""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tensordiff._outcome.codes import Code
 from tensordiff._tensor.source import Source
 
-HIDDEN = "a hidden folder, not entered"
+NOT_ENTERED = "a folder of git or a cache, not entered"
 
 
 class Found(NamedTuple):

@@ -8,6 +8,7 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from tensordiff._base import limits
 from tensordiff._base.errors import FormatError
+from tensordiff._conventions import harmless
 
 from .backends import CHANGED, Backend, Version
 from .requests import Requests
@@ -49,8 +50,8 @@ class HttpBackend(Backend):
                 raise FormatError(f"its folders are nested past the limit of {limits.NESTING}")
             for name in _names_below(*self._requests.get_page(self.below(url, folder))):
                 path = folder + name
-                if not name.endswith("/") or name.startswith("."):
-                    files[path] = None  # a hidden folder is reported, and not entered
+                if not name.endswith("/") or name.removesuffix("/") in harmless.FOLDERS:
+                    files[path] = None  # such a folder is reported, and not entered
                 elif path not in seen:
                     seen.add(path)
                     folders.append(path)

@@ -13,12 +13,13 @@ import numpy as np
 
 from tensordiff._base import keys, limits
 from tensordiff._base.errors import FormatError, cause_of
+from tensordiff._conventions import harmless
 from tensordiff._outcome.codes import Code
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.source import Fill, Source, WholeFile
 
 from . import system
-from .folders import HIDDEN, Found
+from .folders import NOT_ENTERED, Found
 from .inputs import Inputs
 
 _Identity = tuple[int, int]  # device and inode
@@ -112,8 +113,8 @@ class _Walk:
             try:
                 if not entry.is_dir():
                     yield self._file(entry.path, path)
-                elif entry.name.startswith("."):
-                    yield Found(path, None, HIDDEN, Code.HIDDEN_FOLDER)
+                elif entry.name in harmless.FOLDERS:
+                    yield Found(path, None, NOT_ENTERED, Code.NO_DATA)
                 else:
                     yield from self.folder(entry.path, path, (*above, identity))
             except OSError as error:

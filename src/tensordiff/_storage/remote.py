@@ -9,11 +9,12 @@ from typing import Any
 
 from tensordiff._base import urls
 from tensordiff._base.errors import FormatError, TensorDiffError, cause_of
+from tensordiff._conventions import harmless
 from tensordiff._outcome.codes import Code
 from tensordiff._tensor.source import Fill, Source, WholeFile
 
 from .backends import CHANGED, Backend, Version
-from .folders import HIDDEN, Found
+from .folders import NOT_ENTERED, Found
 
 _HEAD_BYTES = 16 << 10
 _CONCURRENT_LOOKUPS = 8
@@ -82,12 +83,12 @@ class Store:
         if version := self._version(self._url):
             return self.source(self._url, version)
         listed = self._backend.patience.retried(lambda: self._backend.files_below(self._url))
-        hidden = {path: _hidden_folder(path) for path in listed}
+        hidden = {path: _folder_not_entered(path) for path in listed}
         visible = [(path, version) for path, version in listed.items() if not hidden[path]]
         with ThreadPoolExecutor(_CONCURRENT_LOOKUPS) as pool:
             found = list(pool.map(lambda pair: self._found(*pair), visible))
         return found + [
-            Found(folder, None, HIDDEN, Code.HIDDEN_FOLDER)
+            Found(folder, None, NOT_ENTERED, Code.NO_DATA)
             for folder in set(hidden.values())
             if folder
         ]
@@ -112,7 +113,7 @@ class Store:
             list(pool.map(check, self._sources.values()))
 
 
-def _hidden_folder(path: str) -> str | None:
+def _folder_not_entered(path: str) -> str | None:
     folders = path.split("/")[:-1]
-    depth = next((at for at, name in enumerate(folders) if name.startswith(".")), None)
+    depth = next((at for at, name in enumerate(folders) if name in harmless.FOLDERS), None)
     return None if depth is None else "/".join(folders[: depth + 1])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable
 
+from .source import Source
 from .tensor import CHUNK, Tensor
 
 
@@ -14,3 +15,8 @@ def digest_of_tensors(tensors: Iterable[Tensor]) -> str:
         for start in range(0, tensor.size, 8 * CHUNK):
             digest.update(tensor.read(start, min(start + 8 * CHUNK, tensor.size)).tobytes())
     return digest.hexdigest()
+
+
+def digest_of_file(source: Source) -> str:
+    with source.open() as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -46,9 +46,7 @@ class Rebuild:
         self.dump.notices = [
             n for n in self.dump.notices if not (n.code is Code.ONE_SHARD and name in n.files)
         ]
-        self.notices.append(
-            Notice(Code.DROPPED, settles=self.dump.things_in(self._items[relative]))
-        )
+        self.notices.append(Notice(Code.LAYOUT, settles=self.dump.things_in(self._items[relative])))
         self.dump.ordered = False
         return self.files.pop(relative)
 

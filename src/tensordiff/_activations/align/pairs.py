@@ -8,10 +8,11 @@ from collections.abc import Container, Iterator
 import numpy as np
 
 from tensordiff._base.phrases import counted, some
-from tensordiff._model.dump import Dump, Item, Transform
+from tensordiff._model.dump import Item, Transform
 from tensordiff._model.pair import Pair
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
+from tensordiff._pairing.request import Request
 from tensordiff._tensor import views
 from tensordiff._tensor.tensor import Tensor
 
@@ -92,7 +93,7 @@ def pairs_of_actual(matching: Matching) -> Iterator[Pair]:
             yield value.by_name._replace(key=key, expected=None, actual=value.item)
 
 
-def notices_of(alignment: Alignment, actual_dump: Dump) -> Iterator[Notice]:
+def notices_of(alignment: Alignment, request: Request) -> Iterator[Notice]:
     runs, pairs = alignment.matching
     expected, actual = runs.expected, runs.actual
     if copied := {original for at, original in enumerate(actual.originals) if original != at}:
@@ -103,7 +104,7 @@ def notices_of(alignment: Alignment, actual_dump: Dump) -> Iterator[Notice]:
         )
         count = len(actual) - len(actual.samples)
         yield Notice(
-            Code.COPY, "copies in actual", count=count, settles=actual_dump.things_in(groups)
+            Code.COPY, "copies in actual", count=count, settles=request.actual.things_in(groups)
         )
     if turned := [expected[pair.expected].key for pair in pairs.values() if pair.is_turned]:
         text = f"--align reordered the axes of {counted(len(turned), 'value')}: {some(turned, 2)}"
@@ -121,7 +122,13 @@ def notices_of(alignment: Alignment, actual_dump: Dump) -> Iterator[Notice]:
         copies = zip(expected.values, expected.originals, strict=True)
         key = [value.key for value, original in copies if original == last][-1]
         text = f"all that actual returns agrees, but nothing in it stands for {key}"
-        yield Notice(Code.RESULT_NOT_RETURNED, text, label="a result of expected is not in actual")
+        if request.options.allow_missing:
+            yield Notice(Code.NOTE, text)
+        else:
+            text += "; if it is not needed, give --allow-missing"
+            yield Notice(
+                Code.RESULT_NOT_RETURNED, text, label="a result of expected is not in actual"
+            )
     last_paired = max(alignment.matching.taken, default=len(actual))
     later = [actual[at].key for at in sorted(actual.distinctive) if at > last_paired]
     if later and not alignment.required:

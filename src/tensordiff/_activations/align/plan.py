@@ -56,7 +56,7 @@ class Proposal:
         first = alignment.first_failure
         first_key = None if first is None else self._lined.expected[first].item.key
         plan = self.on_trial._replace(pairs=final, first_failure=first_key)
-        return Staged(plan, [*self._notices, *pairs.notices_of(alignment, self._request.actual)])
+        return Staged(plan, [*self._notices, *pairs.notices_of(alignment, self._request)])
 
 
 def _values(by_name: Plan, request: Request) -> tuple[list[Value], list[Value]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,24 +11,17 @@ import numpy as np
 from tensordiff._base import limits
 from tensordiff._base.errors import FormatError
 from tensordiff._formats.interface import Contents, Reader
-from tensordiff._model.dump import Annotated, Node, Symbol
+from tensordiff._model.dump import Annotated, Node, Program, Symbol
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
 from tensordiff._tensor.source import Source
 
+from . import schema
+from .program import steps_of
 from .protobuf import VARINT, Field, Wire
 from .tensor import DATA_TYPE, read_tensor
 
-# Field numbers from onnx.proto.
-_MODEL_GRAPH, _MODEL_OPSETS, _MODEL_TRAINING, _MODEL_FUNCTIONS = 7, 8, 20, 25
-_GRAPH_NODES, _GRAPH_INITIALIZERS, _GRAPH_SPARSE = 1, 5, 15
-_FUNCTION_NAME, _FUNCTION_NODES = 1, 7
-_NODE_OUTPUTS, _NODE_NAME, _NODE_OP, _NODE_ATTRIBUTES, _NODE_DOMAIN = 2, 3, 4, 5, 7
-_ATTRIBUTE_NAME, _FLOAT, _INT, _TEXT, _FLOATS, _INTS, _TEXTS = 1, 2, 3, 4, 7, 8, 9
-_TENSORS, _GRAPHS, _SPARSE = (5, 10), (6, 11), (22, 23)
-_NODE_INPUTS = 1
 _MOST_AXES = 16  # a longer list of a custom operator's integers is a table
-_SEQUENCE_TENSORS = 3
 _QUANTIZED_OPERATOR = re.compile("[Qq]uantize|^QLinear|^QGemm|^QAttention|Integer|NBits")
 
 
@@ -49,10 +43,10 @@ class _Model:
         if depth > limits.NESTING:
             raise FormatError(f"its graphs are nested past the limit of {limits.NESTING} levels")
         for field in self.wire.fields(message):
-            if field.number == _GRAPH_NODES:
+            if field.number == schema.GRAPH_NODES:
                 self.node(field, scope, depth)
-            elif field.number in (_GRAPH_INITIALIZERS, _GRAPH_SPARSE):
-                name, tensor = self._tensor(field, field.number == _GRAPH_SPARSE)
+            elif field.number in (schema.GRAPH_INITIALIZERS, schema.GRAPH_SPARSE):
+                name, tensor = self._tensor(field, field.number == schema.GRAPH_SPARSE)
                 self.add(scope + name, tensor)
 
     def _tensor(self, message: Field, sparse: bool) -> tuple[str, Any]:
@@ -68,72 +62,86 @@ class _Model:
         wire = self.wire
         node = wire.grouped(message)
         name = scope + (
-            wire.text(node.get(_NODE_OUTPUTS, [])[:1]) or wire.text(node.get(_NODE_NAME))
+            wire.text(node.get(schema.NODE_OUTPUTS, [])[:1])
+            or wire.text(node.get(schema.NODE_NAME))
         )
-        operator = wire.text(node.get(_NODE_OP))
+        operator = wire.text(node.get(schema.NODE_OP))
         constant = operator == "Constant"
         if _QUANTIZED_OPERATOR.search(operator):
             self._note(operator, node, scope)
         # The operators of ONNX-ML hold their trees and coefficients in attributes.
-        domain = wire.text(node.get(_NODE_DOMAIN))
+        domain = wire.text(node.get(schema.NODE_DOMAIN))
         all_are_data = constant or domain == "ai.onnx.ml"
-        for attribute in map(wire.grouped, node.get(_NODE_ATTRIBUTES, ())):
-            key = name if constant else f"{name}/{wire.text(attribute.get(_ATTRIBUTE_NAME))}"
+        for attribute in map(wire.grouped, node.get(schema.NODE_ATTRIBUTES, ())):
+            key = name if constant else f"{name}/{wire.text(attribute.get(schema.ATTRIBUTE_NAME))}"
             for number, fields in attribute.items():
-                if number in _GRAPHS:
+                if number in schema.GRAPHS:
                     for field in fields:
                         self.graph(field, f"{key}/", depth + 1)
-                elif number in _TENSORS + _SPARSE:
+                elif number in schema.TENSORS + schema.SPARSE:
                     for field in fields:
-                        self.add(key, self._tensor(field, number in _SPARSE)[1])
-                elif number == _TEXT and key.endswith("/ep_cache_context"):  # a compiled model
+                        self.add(key, self._tensor(field, number in schema.SPARSE)[1])
+                elif number == schema.TEXT and key.endswith(
+                    "/ep_cache_context"
+                ):  # a compiled model
                     self.add(key, np.frombuffer(wire.octets(fields[-1]), np.uint8))
-                elif number == _INTS and domain and not all_are_data:
+                elif number == schema.INTS and domain and not all_are_data:
                     if len(table := self._literal(number, fields)) > _MOST_AXES:
                         self.add(key, table)
-                elif all_are_data or number == _FLOATS:
+                elif all_are_data or number == schema.FLOATS:
                     if (literal := self._literal(number, fields)) is not None:
                         self.add(key, literal)
 
     def _note(self, operator: str, node: dict[int, list[Field]], scope: str) -> None:
         wire = self.wire
-        inputs = [wire.text([field]) for field in node.get(_NODE_INPUTS, ())]
+        inputs = [wire.text([field]) for field in node.get(schema.NODE_INPUTS, ())]
         numbers = {
-            wire.text(attribute.get(_ATTRIBUTE_NAME)): wire.integers(attribute[_INT])[-1]
-            for attribute in map(wire.grouped, node.get(_NODE_ATTRIBUTES, ()))
-            if _INT in attribute
+            wire.text(attribute.get(schema.ATTRIBUTE_NAME)): wire.integers(attribute[schema.INT])[
+                -1
+            ]
+            for attribute in map(wire.grouped, node.get(schema.NODE_ATTRIBUTES, ()))
+            if schema.INT in attribute
         }
         self.nodes.append(Node(operator, [name and scope + name for name in inputs], numbers))
 
     def _literal(self, number: int, fields: list[Field]) -> Any:
-        if number in (_FLOAT, _FLOATS):
+        if number in (schema.FLOAT, schema.FLOATS):
             values: Any = np.frombuffer(b"".join(map(self.wire.octets, fields)), "<f4")
-        elif number in (_INT, _INTS):
+        elif number in (schema.INT, schema.INTS):
             values = np.array(self.wire.integers(fields), np.int64)
-        elif number in (_TEXT, _TEXTS):
+        elif number in (schema.TEXT, schema.TEXTS):
             values = np.array([self.wire.text([field]) for field in fields], object)
         else:
             return None
-        return values.reshape(()) if number in (_FLOAT, _INT, _TEXT) else values
+        return values.reshape(()) if number in (schema.FLOAT, schema.INT, schema.TEXT) else values
 
 
 def _read_model(source: Source) -> Contents:
     wire = Wire(source)
     fields, model = wire.grouped(wire.whole), _Model(wire)
-    if _MODEL_GRAPH not in fields or _MODEL_OPSETS not in fields:
+    if schema.MODEL_GRAPH not in fields or schema.MODEL_OPSETS not in fields:
         raise FormatError("cut short, or not an ONNX model: it lacks a graph or an opset")
-    for graph in fields[_MODEL_GRAPH]:
+    for graph in fields[schema.MODEL_GRAPH]:
         model.graph(graph, "", 0)
-    for function in map(wire.grouped, fields.get(_MODEL_FUNCTIONS, ())):
-        for node in function.get(_FUNCTION_NODES, ()):
-            model.node(node, f"{wire.text(function.get(_FUNCTION_NAME))}/", 1)
-    also = " and training graphs" if _MODEL_TRAINING in fields else ""
-    warning = f"only initializers and constants are read, not the operators{also}"
-    notices = [Notice(Code.PROGRAM_NOT_READ, warning)]
+    for function in map(wire.grouped, fields.get(schema.MODEL_FUNCTIONS, ())):
+        for node in function.get(schema.FUNCTION_NODES, ()):
+            model.node(node, f"{wire.text(function.get(schema.FUNCTION_NAME))}/", 1)
+    notices = []
     if any(isinstance(value, Symbol) for value in model.found.values()):
         text = "the values of its external data are not compared here; see that file's own diff"
         notices.append(Notice(Code.PARTLY_READ, text))
-    return Contents(model.found, claims=model.claims, _notices=notices, _nodes=model.nodes)
+    notes = map(wire.grouped, fields.get(schema.MODEL_METADATA, ()))
+    return Contents(
+        model.found,
+        claims=model.claims,
+        metadata={
+            wire.text(n.get(schema.METADATA_KEY)): wire.text(n.get(schema.METADATA_VALUE))
+            for n in notes
+        },
+        _notices=notices,
+        _nodes=model.nodes,
+        _program=Program("ONNX graph", partial(steps_of, source)),
+    )
 
 
 def _read_tensor_file(source: Source) -> Contents:
@@ -141,10 +149,10 @@ def _read_tensor_file(source: Source) -> Contents:
     fields = wire.grouped(wire.whole)
     # Tensors and sequences have their element type where a model has its producer's name.
     typed = DATA_TYPE in fields and fields[DATA_TYPE][0].wire_type == VARINT
-    if not typed and _MODEL_GRAPH in fields:
+    if not typed and schema.MODEL_GRAPH in fields:
         return _read_model(source)
-    if typed and max(fields) == _SEQUENCE_TENSORS:
-        tensors = [read_tensor(wire, field, claims)[1] for field in fields[_SEQUENCE_TENSORS]]
+    if typed and max(fields) == schema.SEQUENCE_TENSORS:
+        tensors = [read_tensor(wire, field, claims)[1] for field in fields[schema.SEQUENCE_TENSORS]]
         return Contents(tensors, claims=claims)
     return Contents(read_tensor(wire, wire.whole, claims)[1], claims=claims)
 

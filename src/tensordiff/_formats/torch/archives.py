@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from tensordiff._base.errors import FormatError
@@ -12,8 +14,7 @@ from tensordiff._formats.pickles import machine
 from tensordiff._formats.pickles.reading import contents_of, looks_like_a_pickle
 from tensordiff._formats.pickles.torch_tensors import Storage, describe_storage
 from tensordiff._formats.raw import RawTensor
-from tensordiff._model.dump import Annotated
-from tensordiff._outcome.codes import Code
+from tensordiff._model.dump import Annotated, Program
 from tensordiff._outcome.notices import Notice
 from tensordiff._storage import archive
 from tensordiff._tensor.source import Source, Window
@@ -71,10 +72,7 @@ def read_saved(source: Source, members: Members) -> Contents:
     return replace(
         contents,
         root=Annotated(data | added, module.attributes, module.label),
-        _notices=[
-            Notice(Code.PROGRAM_NOT_READ, "TorchScript code is not compared"),
-            *contents._notices,
-        ],
+        _program=Program("TorchScript code", partial(_lines_of_code, inside)),
         metadata={
             name: f"{extra.size:,} bytes, CRC32 {extra.crc32():08x}"
             for name, extra in extras.items()
@@ -87,7 +85,7 @@ def read_package(source: Source, members: Members) -> Contents:
     marker = next(name for name in members if name.endswith(PACKAGE_MARKER))
     inside = below(members, marker.removesuffix(PACKAGE_MARKER) + "/")
     root: dict[str, Any] = {}
-    notices = [Notice(Code.PROGRAM_NOT_READ, "the package's source code is not compared")]
+    notices: list[Notice] = []
     for name, member in inside.items():
         is_scripted = name.startswith(".data/ts_code/") and name.endswith(".pkl")
         if (
@@ -104,4 +102,18 @@ def read_package(source: Source, members: Members) -> Contents:
         stem = name.removeprefix(".data/").removesuffix(".pkl")
         root[name if stem in inside or stem in root else stem] = contents.root
         notices += contents._notices
-    return Contents(root, _notices=list(dict.fromkeys(notices)))
+    program = Program("source code", partial(_lines_of_code, inside))
+    return Contents(root, _notices=list(dict.fromkeys(notices)), _program=program)
+
+
+def _lines_of_code(members: Members) -> list[str]:
+    """Less the numbers with which one process told its like-named classes apart."""
+    files = []
+    for name, member in members.items():
+        if name.endswith(".py"):
+            archive.check_fits_memory(member)
+            code = read_header(member, 0, member.size).decode(errors="backslashreplace")
+            files.append(re.sub(r"\.?___torch_mangle_\d+", "", code))
+    # Like classes share a file or get one each, so they are put in an order of their own.
+    classes = {part for code in files for part in re.split(r"(?m)^(?=class )", code)}
+    return [line for part in sorted(classes) for line in part.splitlines() if line.strip()]

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import json
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from tensordiff._base.errors import FormatError
 from tensordiff._formats.interface import Contents, parse_json, read_header
 from tensordiff._formats.pickles.torch_tensors import Storage
 from tensordiff._formats.raw import RawTensor
-from tensordiff._model.dump import Fault
-from tensordiff._outcome.codes import Code
-from tensordiff._outcome.notices import Notice
+from tensordiff._model.dump import Fault, Program
 from tensordiff._storage import archive
 from tensordiff._tensor.source import Source
 from tensordiff._tensor.tensor import HollowTensor, checked_shape
@@ -56,6 +56,9 @@ _HOLDS_NO_WEIGHTS = re.compile(
     r"archive_format|archive_version|byteorder|version|\.data/.*|models/.*\.json"
     r"|data/sample_inputs/.*|serialized_exported_program\.json|serialized_example_inputs\.pt"
 )
+_GRAPH = re.compile(r"models/.*\.json|serialized_exported_program\.json")
+_NOTES = ("metadata", "torch_version", "schema_version")
+
 ReadSaved = Callable[[Source], Contents]
 
 
@@ -86,8 +89,24 @@ def read(members: Members, read_saved: ReadSaved) -> Contents:
     # Compiled code holds its weights in its own way, so what is left is compared as bytes.
     for name in sorted(inside.keys() - accounted):
         add(None, name, RawTensor(inside[name]))
-    text = "only weights and constants are read, not the program"
-    return Contents(root, _notices=[Notice(Code.PROGRAM_NOT_READ, text)])
+    graphs = [member for name, member in sorted(inside.items()) if _GRAPH.fullmatch(name)]
+    return Contents(root, _program=Program("exported graph", partial(_steps_of, graphs)))
+
+
+def _steps_of(graphs: Sequence[Source]) -> list[str]:
+    """Each node, and then all else, less the stack traces and release stamps."""
+
+    def without_notes(fields: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in fields.items() if name not in _NOTES}
+
+    steps = []
+    for member in graphs:
+        archive.check_fits_memory(member)
+        program = json.loads(read_header(member, 0, member.size), object_hook=without_notes)
+        for node in program["graph_module"]["graph"].pop("nodes"):
+            steps.append(f"{node.pop('target')} {json.dumps(node)}")
+        steps.append(json.dumps(program))
+    return steps
 
 
 def _payload(members: Members, path: str, fields: dict[str, Any], read_saved: ReadSaved) -> Any:

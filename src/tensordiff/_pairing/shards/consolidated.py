@@ -45,6 +45,6 @@ def _with_unequal_replicas(members: Members, dump: Dump) -> Staged[Members]:
     # From here on, each replica shares the fate of its key.
     notices = [Notice(Code.LAYOUT, settles=(dump.inventory.all_of(Kind.REPLICAS),))]
     if differing:
-        text = f"replicas differ from each other: {some(differing)}"
-        notices.append(Notice(Code.REPLICAS_DIFFER, text, (dump.name,), label="replicas differ"))
+        text = f"replicas differ from each other, so each is judged: {some(differing)}"
+        notices.append(Notice(Code.NOTE, text, (dump.name,)))
     return Staged(members, notices)

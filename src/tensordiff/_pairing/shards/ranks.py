@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -31,9 +31,24 @@ def gather_shards(sides: Sides, request: Request) -> Staged[Sides]:
         sides,
         expected=expected.members,
         actual=actual.members,
-        may_lack_rank_0=expected.from_one or actual.from_one,
+        may_lack_rank_0=expected.from_one != actual.from_one,
     )
-    return Staged(sides, expected.notices + actual.notices)
+    doubts = [
+        *_keys_on_some_ranks(request.expected.name, expected, actual),
+        *_keys_on_some_ranks(request.actual.name, actual, expected),
+    ]
+    return Staged(sides, doubts)
+
+
+def _keys_on_some_ranks(name: str, own: _Gathered, other: _Gathered) -> Iterator[Notice]:
+    """It may be by design, as with a bias that one rank adds. Then the other side has it alike."""
+    partial = [
+        key for key, ranks in own.on_some_ranks.items() if other.on_some_ranks.get(key) != ranks
+    ]
+    if partial:
+        text = f"some ranks lack what their peers have: {some(partial)}"
+        text += "; if that is by design, give those keys a rule with allow_missing = true"
+        yield Notice(Code.RANK_LACKS_KEYS, text, (name,), tuple(partial), label="a rank lacks keys")
 
 
 def path_length(item: Item) -> int:
@@ -59,7 +74,7 @@ class _Gathered(NamedTuple):
     members: Members
     globs: set[str]  # those that matched
     from_one: bool  # the numbering starts at 1, so rank 0 may be lost
-    notices: list[Notice]
+    on_some_ranks: dict[str, set[str]]  # the keys that a rank lacks, with the ranks that have them
 
 
 def _gather(name: str, members: Members, globs: Sequence[str]) -> _Gathered:
@@ -85,14 +100,8 @@ def _gather(name: str, members: Members, globs: Sequence[str]) -> _Gathered:
     axes, from_one = _check_numbering(name, ranks)
     gathered = {key: _gathered(shown[key], group) for key, group in groups.items()}
     holders = {key: {label for label, _ in group} for key, group in groups.items() if group[0][0]}
-    notices: list[Notice] = []
-    if partial := _lacked_by_a_peer(holders, ranks, axes):
-        text = f"on some ranks but not on all: {some(partial)}"
-        notices.append(Notice(Code.RANK_LACKS_KEYS, text, (name,), label="a rank lacks keys"))
-    if from_one:
-        text = f"the ranks start at {ranks[0]}; there is no rank 0"
-        notices.append(Notice(Code.NO_RANK_0, text, (name,), label="no rank 0"))
-    return _Gathered(gathered | unreadable, used, from_one, notices)
+    partial = {key: holders[key] for key in _lacked_by_a_peer(holders, ranks, axes)}
+    return _Gathered(gathered | unreadable, used, from_one, partial)
 
 
 def _lacked_by_a_peer(holders: dict[str, set[str]], ranks: list[str], axes: int) -> list[str]:

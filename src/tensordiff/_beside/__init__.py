@@ -1,0 +1,1 @@
+"""What lies beside the weights: configs and other side files, metadata and programs."""

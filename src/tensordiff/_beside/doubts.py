@@ -1,0 +1,49 @@
+"""Lifts the doubts of loading and pairing that the user or the other side has settled."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from tensordiff._model.dump import Dump
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice
+from tensordiff._pairing.request import Request
+from tensordiff._tensor.source import same_bytes
+
+from .choices import Choices
+
+_OF_KEYS = (Code.NOT_IN_THE_INDEX, Code.RANK_LACKS_KEYS)
+
+
+def without_settled_doubts(notices: Iterable[Notice], request: Request) -> list[Notice]:
+    choices, kept = Choices(request), []
+
+    def is_excused(key: str) -> bool:
+        return not choices.is_selected_key(key) or choices.allows_absence("actual", key)
+
+    for notice in notices:
+        if notice.code in _OF_KEYS and all(is_excused(key) for key in notice.keys):
+            continue
+        if notice.code is Code.PARTLY_READ and _have_same_bytes(notice.files, request):
+            notice = replace(notice, code=Code.SAME_BYTES, label="")
+        kept.append(notice)
+    return kept
+
+
+def _have_same_bytes(names: Sequence[str], request: Request) -> bool:
+    """Whether each of these files has a twin on the other side, so that nothing unread differs."""
+
+    def has_a_twin(name: str, own: Dump, other: Dump) -> bool:
+        file = own.files.get(name)
+        if file is None or file.source is None:
+            return False
+        twins = (
+            f.source for f in other.files.values() if f.relative == file.relative or other.only_file
+        )
+        return any(twin and same_bytes(file.source, twin) for twin in twins)
+
+    expected, actual = request.dumps
+    return bool(names) and all(
+        has_a_twin(n, expected, actual) or has_a_twin(n, actual, expected) for n in names
+    )

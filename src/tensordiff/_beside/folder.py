@@ -1,0 +1,81 @@
+"""One side's side files, and the documents among them with what has moved between files."""
+
+from __future__ import annotations
+
+import posixpath
+from typing import Any, Literal
+
+from tensordiff._base import keys
+from tensordiff._conventions import configs
+from tensordiff._loading.documents import document_in
+from tensordiff._model.dump import Dump
+
+from .spelling import standardized
+
+
+class SideFolder:
+    def __init__(self, dump: Dump) -> None:
+        self.dump, self.files = dump, dump.all_side_files
+        self._documents: dict[str, Any] = {}
+
+    def document(self, path: str) -> Any:
+        if path not in self._documents:
+            found = document_in(path, self.files.get(path))
+            self._documents[path] = standardized(posixpath.basename(path), found)
+        return self._documents[path]
+
+    def forget(self, path: str) -> None:
+        """A tokenizer is large, and no other file refers to it."""
+        self._documents.pop(path, None)
+
+    def table(self, path: str) -> dict[str, Any]:
+        document = self.document(path)
+        return document if isinstance(document, dict) else {}
+
+    def release(self, path: str) -> tuple[int, ...] | None:
+        """That of the library which wrote a config, by its own stamp or by the model's config."""
+        for table in (self.table(path), self.table(beside(path, configs.CONFIG))):
+            for stamp in filter(None, map(table.get, configs.RELEASE_STAMPS)):
+                return tuple(int(part[:9]) for part in keys.DIGITS.findall(str(stamp))[:3])
+        return None
+
+    def companions(self, path: str, other: SideFolder) -> list[str]:
+        """The files that only this side has, and whose values the other keeps in this config."""
+        if posixpath.basename(path) != configs.TOKENIZER_CONFIG:
+            return []
+        paths = (beside(path, name) for name in (configs.SPECIAL_TOKENS, configs.CHAT_TEMPLATE))
+        return [
+            each for each in paths if each not in other.files and self.document(each) is not None
+        ]
+
+    def with_moved_values(self, path: str, other: SideFolder, others_path: str) -> Any:
+        """The document, with what the other side keeps in it and this side in another file."""
+        document = self.document(path)
+        if not isinstance(document, dict):
+            return document
+        moved: dict[str, Any] = {}
+        for companion in self.companions(path, other):
+            text = self.document(companion)
+            moved |= {"chat_template": text} if isinstance(text, str) else self.table(companion)
+        if posixpath.basename(path) == configs.CONFIG:
+            # Settings for generation have left the model's config, if this side has a new home.
+            generation = self.table(beside(path, configs.GENERATION_CONFIG))
+            in_other = other.table(others_path)
+            moved = {
+                k: v
+                for k, v in generation.items()
+                if k not in document and k in in_other and k in configs.SETTINGS
+            }
+        return document | moved
+
+
+def beside(path: str, name: str) -> str:
+    return posixpath.join(posixpath.dirname(path), name)
+
+
+def older_side(
+    expected: SideFolder, actual: SideFolder, expected_path: str, actual_path: str
+) -> Literal["expected", "actual"] | None:
+    """The earliest releases left no stamp."""
+    first, second = expected.release(expected_path) or (), actual.release(actual_path) or ()
+    return None if first == second else "expected" if first < second else "actual"

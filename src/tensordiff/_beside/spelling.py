@@ -1,0 +1,90 @@
+"""Brings two configs into one spelling, so that a value that only moved is no difference."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensordiff._conventions import configs
+from tensordiff._conventions.configs import Config
+
+
+def standardized(name: str, document: Any) -> Any:
+    """What needs no look at the other side: merges as pairs, and special tokens as their text."""
+    if not isinstance(document, dict):
+        return document
+    if name == configs.TOKENIZER:
+        return _tokenizer(document)
+    if name in (configs.TOKENIZER_CONFIG, configs.SPECIAL_TOKENS):
+        return {
+            key: _token_text(value) if "_token" in key else value for key, value in document.items()
+        }
+    return document
+
+
+def _tokenizer(document: dict[str, Any]) -> dict[str, Any]:
+    model = document.get("model")
+    if isinstance(model, dict) and isinstance(model.get("merges"), list):
+        merges = [each.split(" ", 1) if isinstance(each, str) else each for each in model["merges"]]
+        document = document | {"model": model | {"merges": merges}}
+    adds_nothing = document.get("post_processor") == configs.IDLE_POST_PROCESSOR
+    return document | {"post_processor": None} if adds_nothing else document
+
+
+def _token_text(value: Any) -> Any:
+    """How a token is matched is in tokenizer.json too."""
+    if isinstance(value, list):
+        return list(map(_token_text, value))
+    return value.get("content", value) if isinstance(value, dict) else value
+
+
+def spelled_like(config: Config, other: Config) -> dict[str, Any]:
+    """One level of a config, with the newer spellings that the other one uses."""
+    result = dict(config)
+    for old, new in configs.RENAMED.items():
+        if old in result and old not in other and new in other and not result.get(new):
+            result[new] = result.pop(old)
+    for key in configs.CLASS_NAMES:
+        if isinstance(result.get(key), str):
+            result[key] = (
+                result[key].removesuffix("Fast").replace("TokenizersBackend", "PreTrainedTokenizer")
+            )
+    for key in configs.SIZES:
+        if type(result.get(key)) is int and isinstance(other.get(key), dict):
+            result[key] = dict.fromkeys(other[key], result[key])
+    if isinstance(other.get("rope_parameters"), dict) and result.get("rope_parameters") is None:
+        result["rope_parameters"] = _rope_parameters(result, other)
+    for key in ("rope_parameters", "rope_scaling"):
+        if isinstance(result.get(key), dict):
+            result[key] = _with_rope_type(result[key])
+    return result
+
+
+def _rope_parameters(config: dict[str, Any], other: Config) -> Any:
+    """Takes the rotary settings out of an older config."""
+    scaling = config.pop("rope_scaling", None) or {}
+    if not isinstance(scaling, dict):
+        return scaling
+    newer = other["rope_parameters"]
+    moved = {
+        new: config[old]
+        for old, new in configs.MOVED_INTO_ROPE.items()
+        if config.get(old) is not None
+    }
+    for old in configs.MOVED_INTO_ROPE.keys() - other.keys():  # some are kept in both places
+        config.pop(old, None)
+    parameters = _with_rope_type(scaling | moved)
+    if not {"full_attention", "sliding_attention"} & newer.keys():
+        return parameters
+    local = [config.pop(key) for key in configs.LOCAL_ROPE_THETAS if key in config]
+    by_layer = {
+        "full_attention": parameters,
+        "sliding_attention": {"rope_theta": local[0]} if local else parameters,
+    }
+    return {kind: by_layer[kind] for kind in by_layer if kind in newer}
+
+
+def _with_rope_type(parameters: Config) -> dict[str, Any]:
+    result = dict(parameters)
+    if "type" in result and result.setdefault("rope_type", result["type"]) == result["type"]:
+        del result["type"]
+    return result

@@ -1,0 +1,66 @@
+"""The files and values that cannot change what a model computes. docs/comparing.md lists them.
+
+Whatever else differs beside the weights fails.
+"""
+
+from __future__ import annotations
+
+import re
+
+FOLDERS = (".git", ".cache", "__pycache__")  # they are not entered
+_FILE = re.compile(
+    r"(readme|licen[cs]e|notice|copying)([_-][\w-]+)?(\.(txt|rst|pdf))?"
+    r"|.*\.md"
+    r"|.*\.log(\.\d+)?(\.gz)?|logs?\.txt|nohup\.out|slurm-[\d_]+\.out|events\.out\.tfevents\..*"
+    r"|\.git|\.gitattributes|\.gitignore|\.ds_store",
+    re.IGNORECASE,
+)
+
+# These match the last part of a key.
+_LIBRARIES = "transformers|diffusers|peft|torch|pytorch|pytorch-lightning|ds|keras|sklearn"
+_STAMP = re.compile(rf"_?({_LIBRARIES})_version|_?commit_hash|date(_saved)?")
+_TIME = re.compile(r"timestamp|created_at")
+_SINCE_2001 = 1e9  # seconds; a smaller number under such a name may be a token's id
+_VERSION = re.compile(r"(.*[_.-])?version_*")
+_RELEASE = re.compile(r"v?\d+\.\d+.*")  # `4.57.0`, and not a choice such as `gemm` or `v2`
+_PATH = re.compile(
+    r"(.*_)?(dir|dirpath|path|file|folder)|best_model_checkpoint|resume_from_checkpoint"
+)
+_RUN_NAME = re.compile(r"(run|trial|exp|experiment)_(name|id)|hub_model_id")
+_TIMING = re.compile(r"(train|eval|test|predict)_(\w+_)?(runtime|per_second)")
+_SPEED_ONLY = ("use_cache", "gradient_checkpointing")
+
+# The safetensors metadata in which a framework signs its name.
+WRITER = "format"
+FRAMEWORKS = {"pt", "np", "tf", "flax", "mlx", "paddle", None}
+
+
+def is_harmless_file(path: str) -> bool:
+    return _FILE.fullmatch(path.rpartition("/")[2]) is not None
+
+
+def is_harmless_value(key: str, *values: object) -> bool:
+    """Whether it only says when, where or by what a file was written, or how fast a model runs."""
+    branch, _, last = key.rpartition("/")
+    name = last.rpartition(".")[2]  # a module's setting is `module.setting`
+    given = [value for value in values if value is not None]
+    if name in _SPEED_ONLY:
+        return all(isinstance(value, bool) for value in given)
+    if _TIMING.fullmatch(name):
+        return True
+    if _TIME.fullmatch(name):
+        return all(
+            isinstance(v, str) or (isinstance(v, int | float) and v > _SINCE_2001) for v in given
+        )
+    if not all(isinstance(value, str) for value in given):
+        return False
+    if _STAMP.fullmatch(name) or _PATH.fullmatch(name) or _RUN_NAME.fullmatch(name):
+        return True
+    is_a_version = bool(_VERSION.fullmatch(name)) or branch.endswith("__version__")
+    return is_a_version and all(_RELEASE.fullmatch(str(value)) for value in given)
+
+
+# What --dequantize accepts in a config and beside it, and what --ignore-dtype does.
+OF_QUANTIZATION = ("quantization_config", "compression_config", "quantization")
+QUANTIZER_FILES = ("quantize_config.json", "hf_quant_config.json", "recipe.yaml", "quant_log.csv")
+OF_DTYPE = ("dtype", "torch_dtype")
