@@ -25,10 +25,12 @@ def mark_tolerance_offers(cases: Sequence[Case]) -> None:
     offers, least_hiding = [], math.inf
     for case in cases:
         tally, ruling = case.tally, case.ruling
-        if not (tally and tally.moments and ruling and ruling.tolerance and tally.mismatched):
+        if not (tally and tally.moments and ruling and ruling.tolerance) or ruling.passes:
             continue
         if tally.nonfinite.mismatched:
             continue
+        if not tally.mismatched:
+            return  # it failed for a gain or an offset, which no tolerance of the user's looks for
         if _looks_like_rounding(case, tally.moments):
             offers.append((case, tally.moments.excess))
         else:

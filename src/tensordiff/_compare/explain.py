@@ -10,18 +10,21 @@ from tensordiff._explain import relatives
 from tensordiff._explain.diagnose import diagnose
 from tensordiff._explain.evidence import Evidence
 from tensordiff._explain.suspect import Suspect
+from tensordiff._kernel.native import Values
+from tensordiff._kernel.scale import ScaledBounds
+from tensordiff._kernel.tally import Bounds
 from tensordiff._model.dump import Fault
 from tensordiff._model.results import Finding
 from tensordiff._options.options import SIDES
-from tensordiff._scan.jobs import Job, Workers, job_on
+from tensordiff._scan.jobs import Job, Workers, attempt, job_on
 from tensordiff._scan.log_probs import is_named_like_log_probs
 from tensordiff._scan.profile import Spreads
 from tensordiff._scan.scan import scan
 from tensordiff._scan.task import Task
-from tensordiff._tensor.tensor import Tensor
+from tensordiff._tensor.tensor import Tensor, chunk_length
 
 from .case import Case
-from .criteria.budget import bounds_for
+from .criteria.budget import bounds_for, scaled_bounds_for
 from .judge import Judged
 
 _Findings = dict[str, Finding]  # by key
@@ -33,8 +36,7 @@ def _suspect(case: Case, evidence: tuple[Evidence, ...] = ()) -> Suspect | None:
     if (tensors := pair.tensors) is None or case.error or pair.has_fingerprint:
         return None
     expected, actual = tensors
-    bounds = case.ruling and case.ruling.cause_bounds
-    bounds = bounds or bounds_for(expected.element_type, actual.element_type, pair.policy)
+    bounds = (case.ruling and case.ruling.cause_bounds) or _element_bounds(case, expected, actual)
     figures = case.ruling and case.ruling.quantization
     is_quantized = bool(figures and figures.error is not None)
     is_named_so = is_named_like_log_probs(pair.key) and len(expected.shape) > 0
@@ -48,6 +50,22 @@ def _suspect(case: Case, evidence: tuple[Evidence, ...] = ()) -> Suspect | None:
         is_quantized,
         are_distributions=case.logits is not None or (is_named_so and not case.log_probs),
     )
+
+
+def _element_bounds(case: Case, expected: Tensor, actual: Tensor) -> Bounds:
+    """Those that would judge the pair, once a cause is undone."""
+    how = expected.element_type, actual.element_type, case.pair.policy
+    if not (scaled := scaled_bounds_for(*how)):
+        return bounds_for(*how)
+    if case.tally:
+        return scaled.fitted(case.tally)
+    guess = attempt(_guessed, scaled, expected)
+    return scaled.widest if isinstance(guess, Fault) else guess
+
+
+def _guessed(scaled: ScaledBounds, expected: Tensor) -> Bounds:
+    first = expected.read(0, min(expected.size, chunk_length(expected)))
+    return scaled.guessed(Values(expected.element_type, first))
 
 
 def diagnosed(

@@ -137,7 +137,7 @@ class Judge:
         makers += self._merges.needs(subject, expected)
         if self._with_pictures and expected.element_type.numeric and actual.element_type.numeric:
             makers += (partial(Spreads, sides=2),)
-        return Task((expected, actual), subject.bounds, makers)
+        return Task((expected, actual), subject.bounds, makers, criterion.scaled_bounds(subject))
 
     def _estimates(self, pairs: Sequence[Pair], measurer: Measurer) -> Iterator[Estimate | Fault]:
         if not pairs:
@@ -188,7 +188,7 @@ class Judge:
         if ruling.by_token is not None and not self._with_pictures:
             ruling = ruling._replace(by_token=None)
         case = self._case(subject, measured, ruling)
-        case.bounds, case.tally = subject.bounds, measured.tally
+        case.bounds, case.tally = measured.bounds, measured.tally
         if not measured.accumulators:
             return Judged(case)
         if subject.treatment.as_logits:

@@ -29,6 +29,13 @@ _PATH = re.compile(
 _RUN_NAME = re.compile(r"(run|trial|exp|experiment)_(name|id)|hub_model_id")
 _TIMING = re.compile(r"(train|eval|test|predict)_(\w+_)?(runtime|per_second)")
 _SPEED_ONLY = ("use_cache", "gradient_checkpointing")
+# What transformers and torch note on a module or a tensor as they load, run or compile it.
+_BOOKKEEPING = (
+    *("_is_hf_initialized", "_kernels_mode", "_use_kernels", "_output_capturing_hooks_installed"),
+    *("_torchdynamo_wrapper_id", "_is_buffer", "persistent"),
+)
+INPUT_GUARDS = "_guards_fn"  # the child of an exported module that only checks its inputs
+OBSERVING_HOOKS = "transformers.utils.output_capturing"  # its hooks change no value
 
 # The safetensors metadata in which a framework signs its name.
 WRITER = "format"
@@ -46,7 +53,7 @@ def is_harmless_value(key: str, *values: object) -> bool:
     given = [value for value in values if value is not None]
     if name in _SPEED_ONLY:
         return all(isinstance(value, bool) for value in given)
-    if _TIMING.fullmatch(name):
+    if name in _BOOKKEEPING or _TIMING.fullmatch(name):
         return True
     if _TIME.fullmatch(name):
         return all(

@@ -38,10 +38,17 @@ SAME_MODULE = {
 }
 # TensorFlow's and Flax's names, with those of torch.
 SAME_PARAMETER = {"gamma": "weight", "kernel": "weight", "scale": "weight", "beta": "bias"}
-PARAMETER = re.compile(r"(^|[./])(weight|bias|kernel|\w+_proj)$")
 PARAMETER_OR_ITS_GRADIENT = re.compile(r"(weight|bias|kernel)(\.grad)?$")
-# A model makes these again from its config, so some releases save them and others do not.
-DERIVED_BUFFER = re.compile(r"(^|[./])(inv_freq|masked_bias|position_ids|num_batches_tracked)$")
-ADAPTER_WEIGHT = re.compile(r"(^|[./])lora_")
+_DERIVED_BUFFER = re.compile(
+    r"(^|[./])(inv_freq|cos_cached|sin_cached|masked_bias|position_ids|token_type_ids"
+    r"|num_batches_tracked)$"
+)
+_CAUSAL_MASK = re.compile(r"att(entio)?n\.(bias|causal_mask)$")
 # torch's own modules that compute in float32 and round their result once.
 ROUND_ONCE = ("LayerNorm", "GELU", "SiLU", "ReLU", "Tanh", "Sigmoid")
+
+
+def is_derived_buffer(key: str, shape: tuple[int, ...]) -> bool:
+    """A model makes these again from its config, so some releases save them and others do not."""
+    is_one_square = len(shape) == 4 and shape[:2] == (1, 1) and shape[2] == shape[3]
+    return bool(_DERIVED_BUFFER.search(key) or (is_one_square and _CAUSAL_MASK.search(key)))

@@ -33,7 +33,7 @@ class Accumulator(ABC):
 
     # Its chunks must be runs of the tensor that come in C order.
     in_order = False
-    # Its chunks must also hold whole rows of the last axis.
+    # Its chunks must also hold whole rows, as `row_length` counts them.
     whole_rows = False
 
     @abstractmethod
@@ -51,6 +51,7 @@ class Measured(NamedTuple):
     tally: Tally
     accumulators: tuple[Accumulator, ...] = ()
     estimate: Distance | None = None  # from a fingerprint, whose tally has no moments
+    bounds: Bounds | None = None  # by which the tally counted; None if its regions differ in that
 
     @property
     def distance(self) -> Distance:
@@ -75,4 +76,5 @@ class Measured(NamedTuple):
     def merge(self, later: Measured) -> Measured:
         for mine, theirs in zip(self.accumulators, later.accumulators, strict=True):
             mine.merge(theirs)
-        return Measured(self.tally.merge(later.tally), self.accumulators)
+        bounds = self.bounds if self.bounds == later.bounds else None
+        return Measured(self.tally.merge(later.tally), self.accumulators, bounds=bounds)

@@ -9,6 +9,7 @@ import numpy as np
 
 from tensordiff._conventions.tokens import LOG_PROBS
 from tensordiff._model.results import LogProbs
+from tensordiff._tensor.boxes import row_length
 from tensordiff._tensor.tensor import Tensor
 
 from .chunk import Accumulator, Chunk
@@ -24,7 +25,7 @@ def is_named_like_log_probs(key: str) -> bool:
 
 def are_per_token(key: str, *tensors: Tensor) -> bool:
     """And not distributions over the last axis, whose probabilities add up to 1 on both sides."""
-    width = tensors[0].shape[-1]
+    width = row_length(tensors[0].shape)
     if not 2 <= width <= _MOST_PROBED or tensors[0].shape != tensors[1].shape:
         return is_named_like_log_probs(key)
     starts = (
@@ -50,7 +51,7 @@ class LogProbSums(Accumulator):
         self.nonfinite = 0
 
     def feed(self, chunk: Chunk) -> None:
-        width = chunk.shape[-1] if chunk.shape[-1] > 1 else chunk.box.size
+        width = row_length(chunk.shape)  # a row is a sequence
         expected, actual = (
             side.decoded().astype(np.float64).reshape(-1, width) for side in chunk.sides
         )

@@ -34,30 +34,38 @@ class _Sent(NamedTuple):
 
     size: int
     ends_a_task: bool
+    cut_from: Task | None  # if it is a region
 
 
 def scan(
     tasks: Sequence[Task], workers: Workers, progress: Progress = no_progress
 ) -> Iterator[Outcome]:
-    """Each task's outcome, in order. Every byte is read once."""
+    """Each task's outcome, in order. Every byte is read once, unless `Task.settled` asks again."""
     sent: deque[_Sent] = deque()
 
     def jobs() -> Iterator[Job[list[Outcome]]]:
-        for job, is_last in _jobs(tasks):
-            sent.append(_Sent(job.size, is_last))
+        for job, about in _jobs(tasks):
+            sent.append(about)
             yield job
 
     done, total = 0, sum(task.size for task in tasks)
     so_far: Outcome | None = None
     for result in workers.map(jobs()):
-        size, ends_a_task = sent.popleft()
+        size, ends_a_task, cut_from = sent.popleft()
         done += size
         progress(done, total)
         for outcome in [result] if isinstance(result, Fault) else result:
             so_far = _merged(so_far, outcome)
             if ends_a_task:
-                yield so_far
+                yield _settled(cut_from, so_far, workers) if cut_from else so_far
                 so_far = None
+
+
+def _settled(task: Task, outcome: Outcome, workers: Workers) -> Outcome:
+    found = outcome if isinstance(outcome, Fault) else task.settled(outcome)
+    if isinstance(found, Task):
+        [found] = scan([found], workers)
+    return found
 
 
 def _merged(earlier: Outcome | None, later: Outcome) -> Outcome:
@@ -66,16 +74,17 @@ def _merged(earlier: Outcome | None, later: Outcome) -> Outcome:
     return earlier if isinstance(earlier, Fault) else later
 
 
-def _jobs(tasks: Sequence[Task]) -> Iterator[tuple[Job[list[Outcome]], bool]]:
+def _jobs(tasks: Sequence[Task]) -> Iterator[tuple[Job[list[Outcome]], _Sent]]:
     for are_small, run in itertools.groupby(tasks, lambda task: task.is_one_chunk):
         if are_small:
-            yield from ((job, True) for job in _batches(run))
+            yield from ((job, _Sent(job.size, True, None)) for job in _batches(run))
             continue
         for task in run:
             remaining = task.size
             for region in task.regions():
                 remaining -= region.size
-                yield Job(_measure_region, (task, region), region.size), not remaining
+                job = Job(_measure_region, (task, region), region.size)
+                yield job, _Sent(region.size, not remaining, task)
 
 
 def _batches(tasks: Iterator[Task]) -> Iterator[Job[list[Outcome]]]:

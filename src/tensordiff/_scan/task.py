@@ -11,8 +11,9 @@ import numpy as np
 
 from tensordiff._kernel.native import Values
 from tensordiff._kernel.pairs import tally_of
+from tensordiff._kernel.scale import ScaledBounds, recounted
 from tensordiff._kernel.tally import Bounds, Tally
-from tensordiff._tensor.boxes import Box, Shape, ravel, tiles, unravel, whole
+from tensordiff._tensor.boxes import Box, Shape, ravel, row_length, tiles, unravel, whole
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.source import SLOW_SEEK
 from tensordiff._tensor.strides import in_c_order
@@ -34,6 +35,7 @@ class Task(NamedTuple):
     tensors: tuple[Tensor, ...]
     bounds: Bounds | None = None
     makers: tuple[Maker, ...] = ()
+    scaled: ScaledBounds | None = None  # they take the place of `bounds`
 
     @property
     def size(self) -> int:
@@ -60,26 +62,43 @@ class Task(NamedTuple):
         """All of it, on this thread."""
         if self.is_one_chunk:
             return self.measure_one_chunk()
-        return reduce(Measured.merge, map(self.measure_region, self.regions()))
+        found = self.settled(reduce(Measured.merge, map(self.measure_region, self.regions())))
+        return found.measure() if isinstance(found, Task) else found
+
+    def settled(self, measured: Measured) -> Measured | Task:
+        """The merged regions with their true bounds; or the task that must be done for that."""
+        if self.scaled is None:
+            return measured
+        bounds = self.scaled.fitted(measured.tally)
+        if (tally := recounted(measured.tally, measured.bounds, bounds)) is None:
+            return Task(self.tensors, bounds, self.makers)
+        return Measured(tally, measured.accumulators, bounds=bounds)
 
     def measure_one_chunk(self) -> Measured:
         """Most tensors are small, and for those the cutting would take longer than the work."""
         accumulators = tuple([make() for make in self.makers]) if self.makers else ()
+        bounds = self.bounds
         if not (size := self.size):
-            return Measured(_NO_TALLY, accumulators)
+            return Measured(_NO_TALLY, accumulators, bounds=bounds)
         sides = [Values(tensor.element_type, tensor.read(0, size)) for tensor in self.tensors]
-        tally = _NO_TALLY if self.bounds is None else tally_of(sides[0], sides[1], self.bounds)
+        tally = _NO_TALLY if bounds is None else tally_of(sides[0], sides[1], bounds)
+        if self.scaled:
+            bounds = self.scaled.fitted(tally)
+            tally = recounted(tally, self.bounds, bounds) or tally_of(sides[0], sides[1], bounds)
         if accumulators:
-            self._feed(whole(self.tensors[0].shape), sides, tally, accumulators)
-        return Measured(tally, accumulators)
+            self._feed(whole(self.tensors[0].shape), sides, bounds, tally, accumulators)
+        return Measured(tally, accumulators, bounds=bounds)
 
     def measure_region(self, region: Box) -> Measured:
         accumulators, tally = tuple(make() for make in self.makers), _NO_TALLY
+        bounds = self.bounds
         for box, sides in self._chunks(region, accumulators):
-            its_tally = self._tally(box, sides)
-            self._feed(box, sides, its_tally, accumulators)
+            if self.scaled and not tally.pairs:
+                bounds = self.scaled.guessed(sides[0])
+            its_tally = _NO_TALLY if bounds is None else self._tally(box, sides, bounds)
+            self._feed(box, sides, bounds, its_tally, accumulators)
             tally = tally.merge(its_tally)
-        return Measured(tally, accumulators)
+        return Measured(tally, accumulators, bounds=bounds)
 
     def _chunks(
         self, region: Box, accumulators: Sequence[Accumulator] = ()
@@ -94,18 +113,21 @@ class Task(NamedTuple):
         ]
         return zip(boxes, zip(*sides, strict=True), strict=True)
 
-    def _tally(self, box: Box, sides: Sequence[Values]) -> Tally:
+    def _tally(self, box: Box, sides: Sequence[Values], bounds: Bounds) -> Tally:
         shape = self.tensors[0].shape
-        if self.bounds is None:
-            return _NO_TALLY
         if box.is_one_run(shape):
-            return tally_of(sides[0], sides[1], self.bounds, ravel(box.first, shape))
-        return tally_of(sides[0], sides[1], self.bounds).moved(partial(_place, box, shape))
+            return tally_of(sides[0], sides[1], bounds, ravel(box.first, shape))
+        return tally_of(sides[0], sides[1], bounds).moved(partial(_place, box, shape))
 
     def _feed(
-        self, box: Box, sides: Sequence[Values], tally: Tally, accumulators: Sequence[Accumulator]
+        self,
+        box: Box,
+        sides: Sequence[Values],
+        bounds: Bounds | None,
+        tally: Tally,
+        accumulators: Sequence[Accumulator],
     ) -> None:
-        chunk = Chunk(self.tensors[0].shape, box, tuple(sides), self.bounds or _NO_BOUNDS, tally)
+        chunk = Chunk(self.tensors[0].shape, box, tuple(sides), bounds or _NO_BOUNDS, tally)
         for accumulator in accumulators:
             accumulator.feed(chunk)
 
@@ -130,7 +152,7 @@ def _place(box: Box, shape: Shape, position: int) -> int:
 
 
 def _at_least_a_row(most: int, shape: Shape, accumulators: Iterable[Accumulator]) -> int:
-    return max(most, shape[-1]) if any(a.whole_rows for a in accumulators) else most
+    return max(most, row_length(shape)) if any(a.whole_rows for a in accumulators) else most
 
 
 def _pieces(tensor: Tensor, region: Box, lengths: list[int]) -> Iterator[Array]:

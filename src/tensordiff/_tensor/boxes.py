@@ -84,3 +84,8 @@ def tiles(shape: Shape, most: int, order: Sequence[int] | None = None) -> Iterat
     starts = [range(0, extent, step or 1) for extent, step in zip(shape, steps, strict=True)]
     for first in itertools.product(*starts):
         yield Box(first, tuple(min(s, n - i) for s, n, i in zip(steps, shape, first, strict=True)))
+
+
+def row_length(shape: Shape) -> int:
+    """Of the last axis, not counting trailing axes of 1."""
+    return next((extent for extent in reversed(shape) if extent != 1), 1)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensordiff._kernel.scale import ScaledBounds
 from tensordiff._kernel.tally import Bounds
 from tensordiff._options.options import Options, Policy
 from tensordiff._tensor import dtypes, views
@@ -23,6 +24,7 @@ from tensordiff._training.adapter import Merged
 # torch.testing.assert_close.
 _BY_EPS = {2.0**-23: (1.3e-6, 1e-5), 2.0**-10: (1e-3, 1e-5), 2.0**-7: (1.6e-2, 1e-5)}
 _OF_FLOAT64 = (1e-7, 1e-7)
+_LEAST_FLOAT16 = 2.0**-24  # only this type's smallest step is large enough to matter
 _LEAST_EPS_OF_A_MERGE = 2.0**-21  # four float32 eps, for the sum within B @ A
 
 
@@ -76,7 +78,7 @@ def _of_merge(merged: Merged) -> Rounding:
     """The update and the sum may each have been rounded, in the coarsest of the types."""
     coarsest = dtypes.coarser(merged.element_type, merged.base.element_type)
     eps = max(coarsest.eps, _LEAST_EPS_OF_A_MERGE)
-    underflow = _least_value(merged.element_type) if merged.dtype == "float16" else 0.0
+    underflow = _LEAST_FLOAT16 if merged.dtype == "float16" else 0.0
     return Rounding(2 * eps, eps * merged.largest_change() + underflow)
 
 
@@ -95,7 +97,7 @@ def _least_value(element: DType) -> float:
 def bounds_for(
     expected: DType, actual: DType, policy: Policy, rounding: Rounding | None = None
 ) -> Bounds:
-    """The element tolerance: the user's, or else the budget's, or else the dtype's."""
+    """The element tolerance: the user's, or else the budget's, or else the dtype's widest."""
     if not (expected.numeric and actual.numeric):
         return Bounds(0.0, 0.0, policy.equal_nan)
     coarser = dtypes.coarser(expected, actual)
@@ -112,3 +114,13 @@ def bounds_for(
         atol if policy.atol is None else policy.atol,
         policy.equal_nan,
     )
+
+
+@lru_cache(maxsize=1024)
+def scaled_bounds_for(expected: DType, actual: DType, policy: Policy) -> ScaledBounds | None:
+    """The dtype's own atol shrinks with the tensor. None where atol is the user's, or is 0."""
+    bounds = bounds_for(expected, actual, policy)
+    if policy.atol is not None or not (expected.inexact and actual.inexact and bounds.atol):
+        return None
+    is_float16 = "float16" in (expected.name, actual.name)
+    return ScaledBounds(bounds, _LEAST_FLOAT16 if is_float16 else 0.0)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensordiff._activations.padding import row_mask
+from tensordiff._kernel.scale import ScaledBounds
 from tensordiff._kernel.tally import Bounds, Tally
 from tensordiff._model.pair import Pair
 from tensordiff._model.results import Basis, Drift, Finding, NormLimits, Quantization, Tolerance
@@ -36,7 +37,7 @@ class Subject(NamedTuple):
     expected: Tensor
     actual: Tensor
     budget: Budget
-    bounds: Bounds  # the element tolerance
+    bounds: Bounds  # the element tolerance, at its widest
     treatment: Treatment
 
 
@@ -88,6 +89,10 @@ class Criterion(ABC):
 
     def axes(self, subject: Subject) -> Shape | None:
         """The order of axes in which its measurements want the tensors, if not their own."""
+        return None
+
+    def scaled_bounds(self, subject: Subject) -> ScaledBounds | None:
+        """Those by which the tally must count, if not by the subject's."""
         return None
 
     def needs(self, subject: Subject) -> tuple[Maker, ...]:

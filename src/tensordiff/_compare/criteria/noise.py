@@ -26,7 +26,7 @@ from tensordiff._tensor.dtypes import Array, DType
 from .criterion import Criterion, Ruling, Setting, Subject
 from .elements import by_elements
 
-_SQUARES_VANISH = 1e-140  # a tensor this small keeps its element tolerance
+_SQUARES_VANISH = 1e-140  # a tensor this small has no row errors, and is held to rtol as a whole
 _NEARBY = 8  # entries on either side of a choice among which its scores are sought
 _NOISE_OF_SCORES = 16  # units of rounding, at most
 _MOST_LEFT_BY_A_CAUSE = 0.05  # relative error
@@ -77,7 +77,8 @@ class Noise(Criterion):
         if not subject.expected.element_type.inexact:
             return self._of_choices(subject, measured)
         if 0 < tally.peak < _SQUARES_VANISH:
-            return by_elements(tally, subject.bounds)
+            distance = measured.distance
+            return Ruling(distance.nonfinite_agree and distance.rel_l2 <= subject.bounds.rtol)
         errors = self._errors(subject, measured)
         drift = self.drift(subject, errors, max(self.precision.eps, coarser_type(subject).eps))
         passes = excess(drift) <= 1 and not errors.nonfinite

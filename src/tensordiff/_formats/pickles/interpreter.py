@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tensordiff._base.errors import FormatError, LimitError, cause_of
+from tensordiff._conventions import harmless
 from tensordiff._model.dump import Annotated, Fault, Symbol
 from tensordiff._model.nest import Simplifier, is_plain
 from tensordiff._outcome.notices import Notice
@@ -114,7 +115,11 @@ class Interpreter(Simplifier):
         members = [(name, child, False) for name, child in settings.items()]
         for part in _MODULE_PARTS[:3]:
             held = self.simplify(fields.get(part, {}))
-            members += [(name, child, name not in transient) for name, child in held.items()]
+            members += [
+                (name, child, name not in transient)
+                for name, child in held.items()
+                if name != harmless.INPUT_GUARDS
+            ]
         scripted = kind.startswith("__torch__.")
         for name, child, is_state in members:
             if (is_state or scripted) and isinstance(child, _Module):
@@ -142,7 +147,7 @@ class _GraphModule:
 def _with_hooks_renumbered(settings: dict[Any, Any]) -> dict[Any, Any]:
     """A hook's number comes from a counter of the process. Only their order means something."""
     tables = {
-        name: table
+        name: {number: hook for number, hook in table.items() if hook is not None}
         for name, table in settings.items()
         if "_hooks" in str(name) and type(table) is dict and all(type(n) is int for n in table)
     }

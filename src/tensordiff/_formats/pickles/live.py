@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import hashlib
+import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from types import BuiltinFunctionType, FunctionType
+import threading
+import weakref
+from collections.abc import Mapping
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from tensordiff._base.errors import TensorDiffError, cause_of
 from tensordiff._base.phrases import some
+from tensordiff._conventions import harmless
 from tensordiff._model.dump import Annotated, Fault, Symbol
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
@@ -24,6 +29,9 @@ from .machine import Call, Global
 from .reading import BUILDERS
 from .torch_tensors import Float4Pairs
 
+# Pickle refuses these, and they say nothing of what a model computes.
+_WITHOUT_CONTENTS = (type(threading.Lock()), type(threading.RLock()), weakref.ref)
+
 
 class LiveObjects(Interpreter):
     """An object without a meaning of its own here is taken as pickle would save it."""
@@ -31,6 +39,7 @@ class LiveObjects(Interpreter):
     def __init__(self, with_attributes: bool = True) -> None:
         super().__init__(BUILDERS)
         self._with_attributes = with_attributes
+        self._is_inside_a_module = False
 
     def foreign(self, value: Any) -> Any:
         if isinstance(value, Call | Global):
@@ -48,32 +57,77 @@ class LiveObjects(Interpreter):
         if torch and isinstance(value, torch.Tensor):
             return self._tensor(torch, value)
         if torch and isinstance(value, torch.nn.Module):
-            state = value.state_dict()
-            buffers = (name for name, _ in value.named_buffers() if name not in state)
-            self._leave_out("buffers outside state_dict()", buffers)
-            self._leave_out("tensors that are plain attributes", _plain_tensors(torch, value))
-            return self.mapping(state)
+            return self._live_module(torch, value)
         if isinstance(value, Mapping):
             fields = getattr(value, "__dict__", {}) if isinstance(value, dict) else {}
-            extra = (
-                name
+            extra = {
+                name: field
                 for name, field in fields.items()
                 if name not in value and name != "_metadata" and field is not None
-            )
-            self._leave_out("attributes of dicts", extra)
-            return self.mapping(value)
+            }
+            return self._described(self.mapping(value), extra, "dict")
         if isinstance(value, list | tuple):
             return self.sequence(value)
         if np.ma.isMaskedArray(value):
             return self.mapping({"data": value.filled(), "mask": np.ma.getmaskarray(value)})
-        if isinstance(value, np.ndarray):
-            names = getattr(value, "__dict__", {}) if type(value).__module__ != "numpy" else {}
-            self._leave_out("attributes of arrays", names)
         if hasattr(value, "__array__"):
             return self.simplify(np.asarray(value))
+        if isinstance(value, FunctionType) and value.__module__ == harmless.OBSERVING_HOOKS:
+            return None
+        if isinstance(value, FunctionType) and _is_anonymous(value):
+            return self._function(value)
+        if isinstance(value, _WITHOUT_CONTENTS):
+            return Symbol(_name_of(type(value)))
         if hasattr(value, "__dlpack__"):
             return self.simplify(np.from_dlpack(value))
         return self.simplify(_as_pickled(value))
+
+    def _live_module(self, torch: Any, module: Any) -> Any:
+        """Its `state_dict()`, with the settings and other buffers that `torch.save` would keep."""
+        if not self._with_attributes:
+            state = module.state_dict()
+            buffers = [name for name, _ in module.named_buffers() if name not in state]
+            self._leave_out("buffers outside state_dict()", buffers)
+            return self.mapping(state)
+        if self._is_inside_a_module:
+            return self._as_saved(torch, module)
+        self._is_inside_a_module = True
+        try:
+            saved = self._as_saved(torch, module)
+        finally:
+            self._is_inside_a_module = False
+        state = self.mapping(module.state_dict(keep_vars=True))
+        if not isinstance(saved, Annotated):
+            return Annotated(state, {"__class__": saved}, type(module).__name__)
+        # A module may keep some of its tensors out of its state_dict, or put settings into it.
+        held = set(map(id, state.values()))
+        attributes = {key: leaf for key, leaf in saved.data.items() if id(leaf) not in held}
+        attributes = {k: v for k, v in (saved.attributes | attributes).items() if k not in state}
+        return Annotated(state, attributes, saved.label)
+
+    def _as_saved(self, torch: Any, module: Any) -> Any:
+        if isinstance(module, torch.jit.ScriptModule):
+            return self._module(module.original_name, _fields_of_scripted(torch, module))
+        kind = torch.nn.utils.parametrize.type_before_parametrizations(module)
+        if kind is not type(module):  # with parametrizations, it refuses to be pickled
+            return self._module(_name_of(kind), vars(module))
+        return self.foreign(_as_pickled(module))
+
+    def _function(self, function: FunctionType) -> Annotated:
+        """A lambda or a closure has no name that says what it does, so its code stands for it."""
+        cells = [cell.cell_contents for cell in function.__closure__ or ()]
+        parts = {
+            "code": Symbol(hashlib.sha256(_code_of(function.__code__).encode()).hexdigest()[:16]),
+            **dict(zip(function.__code__.co_freevars, cells, strict=True)),
+            "defaults": [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()],
+        }
+        return Annotated(self.mapping(parts), {}, "function")
+
+    def _described(self, data: Any, fields: Mapping[str, Any], label: str) -> Any:
+        if not self._with_attributes:
+            self._leave_out(f"attributes of {label}s", list(fields))
+            return data
+        return Annotated(data, self.mapping(fields), label) if fields else data
 
     def _tensor(self, torch: Any, tensor: Any) -> Any:
         """With its attributes, as `torch.save` would keep them."""
@@ -84,32 +138,41 @@ class LiveObjects(Interpreter):
             return torch_types.wrapper_parts(
                 _name_of(type(tensor)), size, dtype, self.mapping(vars(tensor))
             )
-        given = vars(tensor) if self._with_attributes else {}
-        attributes = self.mapping({name: v for name, v in given.items() if not callable(v)})
-        attributes = {name: v for name, v in attributes.items() if not isinstance(v, Fault)}
-        others = [name for name in vars(tensor) if name not in attributes]
-        self._leave_out("attributes of tensors", others, Code.ATTRIBUTES_LEFT_OUT)
-        data = self.simplify(_from_torch(torch, tensor))
-        return Annotated(data, attributes, "tensor") if attributes else data
+        # An engine hangs its loaders on each weight, and they lead to the whole engine.
+        self._leave_out("methods of tensors", [k for k, v in vars(tensor).items() if callable(v)])
+        fields = {name: field for name, field in vars(tensor).items() if not callable(field)}
+        return self._described(self.simplify(_from_torch(torch, tensor)), fields, "tensor")
 
-    def _leave_out(self, what: str, names: Iterable[str], code: Code = Code.PARTLY_READ) -> None:
-        if names := list(names):
-            self.notices.append(Notice(code, f"{what} are left out: {some(names)}"))
+    def _leave_out(self, what: str, names: list[str]) -> None:
+        if names:
+            text = f"{what} are left out: {some(names)}"
+            self.notices.append(Notice(Code.ATTRIBUTES_LEFT_OUT, text))
 
 
-def _plain_tensors(torch: Any, model: Any) -> Iterator[str]:
-    """Those on a module or a parameter that `state_dict()` does not know of."""
-    known = set(map(id, (*model.parameters(), *model.buffers())))
-    for path, owner in (*model.named_modules(), *model.named_parameters()):
-        for name, field in vars(owner).items():
-            parts = field if isinstance(field, list | tuple) else [field]
-            if any(isinstance(p, torch.Tensor | np.ndarray) and id(p) not in known for p in parts):
-                yield f"{path}.{name}".removeprefix(".")
+def _fields_of_scripted(torch: Any, module: Any) -> dict[str, Any]:
+    """Its settings live in C++, or are constants of its code."""
+    settings = torch._C._jit_debug_module_iterators(module._c)["named_attributes"]
+    children = dict(module.named_children())
+    fields = {name: value for name, value in settings if name not in children}
+    methods = (module._c._get_method(name) for name in module._c._method_names())
+    code = "".join(method.code for method in methods)
+    return fields | {"code": re.sub(r"___torch_mangle_\d+\.", "", code), "_modules": children}
+
+
+def _is_anonymous(function: Any) -> bool:
+    return "<" in function.__qualname__ or bool(getattr(function, "__closure__", None))
+
+
+def _code_of(code: CodeType) -> str:
+    constants = (_code_of(c) if isinstance(c, CodeType) else repr(c) for c in code.co_consts)
+    return repr((code.co_code, code.co_names, *constants))
 
 
 def _as_pickled(value: Any) -> Any:
     if isinstance(value, type | FunctionType | BuiltinFunctionType):
         return Global(_name_of(value))
+    if isinstance(value, ModuleType):
+        return Global(value.__name__)
     reduced = value.__reduce_ex__(4)
     if isinstance(reduced, str):
         return Symbol(value if type(value).__module__ == "torch" else reduced)
@@ -123,8 +186,6 @@ def _as_pickled(value: Any) -> Any:
 
 
 def _name_of(function: Any) -> str:
-    if function.__name__ == "<lambda>" or getattr(function, "__closure__", None):
-        raise TypeError("its name does not say what it does")
     return f"{function.__module__}.{function.__qualname__}"
 
 
