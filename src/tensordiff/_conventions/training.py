@@ -17,6 +17,7 @@ RUN_STEP = re.compile(r"(.*/)?((global_|completed_)?steps?|iter(ation|_num)?|las
 SHARED_COUNTER = re.compile(r"(^|/)(global_)?(steps?|iteration|epoch|last_epoch|_step_count)$")
 RANDOM_STATE = re.compile(r"(.*[/_])?(rng|random)[^/]*(/.*)?")
 NOT_OF_THE_MODEL = re.compile(r"(^|/)(optim|extra_state|rng|lr_sched)")
+WORKING_COPIES = "half-precision copies of ZeRO's masters"  # ZeRO 3 saves none
 TRAINER_STATE = "trainer_state.json"
 
 _OPTIMIZER_BRANCH = re.compile(r"(.*/)?(optim(izer)?|opt_state)/")

@@ -14,6 +14,7 @@ from . import (
     flax,
     gguf,
     hdf5,
+    joblib,
     json_values,
     numpy,
     oneflow,
@@ -47,7 +48,7 @@ _BUILT_IN = (
     hdf5.READER,
     fingerprint.READER,
     flax.READER,
-    torch.JOBLIB,
+    joblib.READER,
 )
 
 

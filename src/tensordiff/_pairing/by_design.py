@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tensordiff._conventions import llama_cpp
+from tensordiff._conventions.training import WORKING_COPIES
 from tensordiff._model.calls import Call, is_gradient_key
 from tensordiff._model.dump import Dump, Item
 from tensordiff._options.options import Options
@@ -65,11 +66,10 @@ def leaving_out(find: Finder) -> Callable[[Sides, Request], Staged[Sides]]:
 
 def training_state(own: Holder, other: Holder, options: Options) -> Iterator[tuple[str, str]]:
     """What --consolidate found beside the weights, against an export that has none of its kind."""
-    if other.dump.extras:
-        return
     shared = {kind for key, kind in own.dump.extras.items() if key in other.members}
     for key, kind in own.dump.extras.items():
-        if kind not in shared and key in own.members:
+        may_be_absent = not other.dump.extras or kind == WORKING_COPIES
+        if may_be_absent and kind not in shared and key in own.members:
             yield key, f"{kind} on one side only"
 
 

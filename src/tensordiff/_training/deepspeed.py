@@ -10,8 +10,7 @@ from typing import Any
 
 from tensordiff._base import keys
 from tensordiff._base.errors import FormatError
-from tensordiff._outcome.codes import Code
-from tensordiff._outcome.notices import Notice
+from tensordiff._conventions.training import WORKING_COPIES
 from tensordiff._tensor import dtypes, views
 from tensordiff._tensor.tensor import Tensor
 
@@ -20,10 +19,19 @@ from .rebuild import Fields, Rebuild, below, check_ranks
 _OPTIMIZER_FILE = re.compile(r"(.*/)?\w*zero_pp_rank_(\d+)_mp_rank_(\d+)_optim_states\.pt")
 _MODEL_FILE = re.compile(r"(?:zero_pp_rank_(\d+)_)?mp_rank_\d+_model_states\.pt")
 _MOMENTS, _STATE, _TIED = "optimizer moments", "training state", "tied copies"
+# Fields that say how the rest is cut among the ranks, or that are joined into whole tensors.
 _LAYOUT = (
     *("module", "buffer_names", "param_shapes", "frozen_param_shapes", "frozen_param_fragments"),
-    *("shared_params", "optimizer", "ds_config", "ds_version", "dp_world_size", "mp_world_size"),
+    *("shared_params", "ds_version", "dp_world_size", "mp_world_size", "optimizer"),
     *("global_samples", "checkpoint_parallel_dimensions", "universal_checkpoint_info"),
+)
+_CONFIG_OF_THE_LAYOUT = re.compile(
+    r"ds_config/(zero_optimization|train_micro_batch_size_per_gpu|gradient_accumulation_steps)\b"
+)
+_OPTIMIZER_LAYOUT = (
+    *("zero_stage", "partition_count", "group_paddings", "param_alignment_paddings", "ds_version"),
+    *("fp32_flat_groups", "single_partition_of_fp32_groups", "param_slice_mappings"),
+    "clip_grad",  # only some stages copy it from the config
 )
 Shapes = dict[str, list[int]]
 
@@ -63,6 +71,7 @@ class _Checkpoint:
             list(files), counts[0] if isinstance(counts, list) else counts, folder or "the folder"
         )
         self._is_stage_3 = "3" in str(self._ranks[0]["zero_stage"])
+        self._inner = "optimizer_state_dict" if self._is_stage_3 else "base_optimizer_state"
         self._models = self._model_states()
         self._prefix = ""
 
@@ -99,44 +108,65 @@ class _Checkpoint:
         ]
         weights = dict(self._unflattened(masters, groups))
         weights |= dict(self._frozen())
+        known = {*weights, *below(model, "shared_params")}
+        # ZeRO 1 saves its frozen weights nowhere else.
+        weights |= {name: leaf for name, leaf in self._in_the_module().items() if name not in known}
         for name, tensor in weights.items():
             self._put(name, tensor)
         for name, source in below(model, "shared_params").items():
             if source in weights and name not in weights:
                 self._put(name, weights[source], _TIED)
+        for name, leaf in self._in_the_module().items():
+            if name in known:
+                self._put(f"working/{name}", leaf, WORKING_COPIES)
         for name in model["buffer_names"]:
             copies = {
                 rank: _in_float32(each[f"module/{name}"]) for rank, each in enumerate(self._models)
             }
             rebuild.put_replicas(keys.join(self._prefix, name), copies, self._file)
         self._put_optimizer(groups)
-        if not self._is_stage_3:
-            rebuild.notices.append(
-                Notice(Code.NOT_JUDGED, "working copies of ZeRO's masters", count=len(names))
-            )
+
+    def _in_the_module(self) -> Fields:
+        """What the model would load, less its buffers. ZeRO 3 leaves its parameters empty there."""
+        model = self._models[0]
+        return {
+            name: leaf
+            for name, leaf in below(model, "module").items()
+            if name not in model["buffer_names"] and (not isinstance(leaf, Tensor) or leaf.size)
+        }
 
     def _put(self, key: str, leaf: Any, extra: str | None = None) -> None:
         self._rebuild.put(keys.join(self._prefix, key), leaf, self._file, extra)
 
     def _put_state(self) -> None:
-        for key in self._models[0]:
-            if key.partition("/")[0] not in _LAYOUT and not key.endswith("__class__"):
-                copies = {rank: each.get(key) for rank, each in enumerate(self._models)}
-                self._rebuild.put_replicas(keys.join(self._prefix, key), copies, self._file, _STATE)
+        for key in _all_keys(self._models):
+            if key.partition("/")[0] not in _LAYOUT and not _CONFIG_OF_THE_LAYOUT.match(key):
+                self._put_of_each_rank(key, [model.get(key) for model in self._models])
+        for key in _all_keys(self._ranks):
+            is_joined = key.startswith((f"{self._inner}/state/", f"{self._inner}/param_groups/"))
+            if key.partition("/")[0] not in _OPTIMIZER_LAYOUT and not is_joined:
+                self._put_of_each_rank(f"optimizer/{key}", [rank.get(key) for rank in self._ranks])
+
+    def _put_of_each_rank(self, key: str, leaves: list[Any]) -> None:
+        """Copies of one value; or slices in a layout that is not known, each under its rank."""
+        if key.startswith("optimizer/") and any(
+            isinstance(leaf, Tensor) and leaf.shape for leaf in leaves
+        ):
+            for rank, leaf in enumerate(leaves):
+                self._put(f"{key}/rank{rank}", leaf, _MOMENTS)
+        elif not key.endswith("__class__"):
+            key = keys.join(self._prefix, key)
+            self._rebuild.put_replicas(key, dict(enumerate(leaves)), self._file, _STATE)
 
     def _put_optimizer(self, groups: dict[str, Shapes]) -> None:
-        inner = "optimizer_state_dict" if self._is_stage_3 else "base_optimizer_state"
-        ranks = [below(rank, inner) for rank in self._ranks]
-        for key in below(ranks[0], "param_groups"):
-            if not key.endswith("/params"):
-                copies = {n: rank.get(f"param_groups/{key}") for n, rank in enumerate(ranks)}
-                key = keys.join(self._prefix, f"optimizer/param_groups/{key}")
-                self._rebuild.put_replicas(key, copies, self._file, _STATE)
+        ranks = [below(rank, self._inner) for rank in self._ranks]
+        for key in _all_keys(ranks):
+            if key.startswith("param_groups/") and not key.endswith("/params"):
+                self._put_of_each_rank(f"optimizer/{key}", [rank.get(key) for rank in ranks])
         states = [below(rank, "state") for rank in ranks]
-        if not states[0] and any(isinstance(leaf, Tensor) for leaf in ranks[0].values()):
-            self._rebuild.notices.append(
-                Notice(Code.NOT_JUDGED, "optimizer state in an unknown layout", count=len(ranks[0]))
-            )
+        for key in _all_keys(states):
+            if lacking := [rank for rank, state in enumerate(states) if key not in state]:
+                raise FormatError(f"rank {lacking[0]}'s optimizer has no state/{key}, as others do")
         for field in dict.fromkeys(key.partition("/")[2] for key in states[0]):
             buffers = [
                 {k.partition("/")[0]: v for k, v in state.items() if k.partition("/")[2] == field}
@@ -180,6 +210,10 @@ class _Checkpoint:
         for name, shape in below(self._models[0], "frozen_param_shapes").items():
             pieces = [model[f"frozen_param_fragments/{name}"] for model in self._models]
             yield name, _whole(pieces, shape) if self._is_stage_3 else pieces[0]
+
+
+def _all_keys(ranks: Sequence[Fields]) -> list[str]:
+    return list(dict.fromkeys(key for rank in ranks for key in rank))
 
 
 def _slice(flat: Tensor, start: int, length: int) -> Tensor:

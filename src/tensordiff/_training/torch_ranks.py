@@ -2,34 +2,30 @@
 
 from __future__ import annotations
 
-import math
 import posixpath
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from tensordiff._base import keys
 from tensordiff._base.errors import FormatError
+from tensordiff._base.phrases import some
 from tensordiff._conventions.files import MODEL_FILES, SHARD_OFFSETS
 from tensordiff._conventions.training import NOT_OF_THE_MODEL
 from tensordiff._formats.interface import parse_json
 from tensordiff._formats.pickles.torch_types import ShardedTensor
-from tensordiff._formats.torch.distributed import check_tiling
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.inventory import Kind
 from tensordiff._outcome.notices import Notice
-from tensordiff._tensor import views
-from tensordiff._tensor.boxes import Shape
 from tensordiff._tensor.tensor import Tensor
 
-from .rebuild import Fields, Rebuild, below, check_ranks
+from .dtensors import Piece, mosaic, whole_dtensors
+from .rebuild import Fields, Rebuild, check_ranks
 
 _LOCAL = "/_local_tensor"
 _RANK = re.compile(
     r"(?:[_.-]?world_size_\d+)?[_.-]*(?:rank|shard)[_-]?(\d+)(?:-of-\d+)?", re.IGNORECASE
 )
 _LAST_NUMBER = re.compile(r"[_.-]*(\d+)(?=\D*$)")
-Piece = tuple[Shape, Tensor]  # with its first index
 
 
 def is_per_rank(fields: Fields) -> bool:
@@ -68,78 +64,32 @@ def _join(rebuild: Rebuild, family: str, ranks: dict[int, Fields], file: str) ->
             name = key.partition("/_spec/")[0] if "/_spec/" in key else key.rpartition("/")[0]
             name, field = (name, key[len(name) + 1 :]) if name in wrappers else (key, "")
             parts.setdefault(name, {}).setdefault(rank, {})[field] = leaf
+    on_some_ranks = []
     for name, by_rank in parts.items():
         copies: dict[int, Any] = {rank: fields.get("") for rank, fields in by_rank.items()}
         if name in wrappers:
-            copies = _of_dtensors(name, by_rank)
+            copies = whole_dtensors(name, by_rank)
         elif isinstance(first := next(iter(copies.values())), ShardedTensor):
             check_ranks(list(by_rank), first.world, f"the files of {name}")
             copies = {
-                0: _mosaic(name, first.shape, [p for each in copies.values() for p in each.pieces])
+                0: mosaic(name, first.shape, [p for each in copies.values() for p in each.pieces])
             }
         is_of_model = not NOT_OF_THE_MODEL.search(keys.join(family, name))
         rebuild.put_replicas(
             keys.join(family, name), copies, file, None if is_of_model else "training state"
         )
-
-
-def _mosaic(name: str, shape: Shape, pieces: list[Piece]) -> Tensor:
-    filled = [(corner, piece) for corner, piece in pieces if piece.size]
-    check_tiling(name, shape, filled)
-    return views.Mosaic(shape, filled) if len(filled) > 1 else (filled or pieces)[0][1]
-
-
-def _mesh_shape(mesh: Fields) -> list[int]:
-    if isinstance(mesh.get("mesh"), Tensor):
-        return list(mesh["mesh"].shape)
-    extents = [leaf for key, leaf in mesh.items() if re.fullmatch(r"_layout/axes/\d+/shape", key)]
-    return [math.prod(extent) for extent in extents] or list(mesh["_layout/shape"])
-
-
-def _sharded_axes(name: str, fields: Fields, count: int) -> Iterator[tuple[int, int]]:
-    """Each axis of the mesh that cuts an axis of the tensor, in the order of the cuts."""
-    listed, later = fields.get("_spec/placements"), []
-    for number in range(count):
-        at = f"_spec/placements/{number}"
-        kind = str(listed[number] if listed else fields.get(f"{at}/__class__") or fields[at])
-        if kind.endswith("._StridedShard"):  # FSDP cuts what tensor parallelism has left
-            later.append((number, fields[f"{at}/dim"]))
-        elif kind.endswith(".Shard"):
-            yield number, fields[f"{at}/dim"]
-        elif "Replicate" not in kind:
-            raise FormatError(
-                f"{name} has the placement {kind.rpartition('.')[2]}, which cannot be joined"
-            )
-    yield from later
-
-
-def _of_dtensors(name: str, by_rank: dict[int, Fields]) -> dict[int, Tensor]:
-    """The whole tensor from each set of replicas, under the first rank of the set."""
-    first = next(iter(by_rank.values()))
-    shape, mesh = tuple(first["size"]), _mesh_shape(below(first, "_spec/mesh"))
-    cuts = list(_sharded_axes(name, first, len(mesh)))
-    sets: dict[Shape, tuple[int, list[Piece]]] = {}
-    places = []
-    for rank, fields in by_rank.items():
-        place = fields["_spec/mesh/_coordinate_on_dim"]
-        places.append(sum(i * math.prod(mesh[axis + 1 :]) for axis, i in enumerate(place)))
-        corner, extents = [0] * len(shape), list(shape)
-        for number, axis in cuts:
-            share = -(-extents[axis] // mesh[number])
-            skipped = min(share * place[number], extents[axis])
-            corner[axis], extents[axis] = (
-                corner[axis] + skipped,
-                min(share, extents[axis] - skipped),
-            )
-        local = fields["_local_tensor"]
-        if local.shape != tuple(extents) and (local.size or math.prod(extents)):
-            raise FormatError(
-                f"rank {rank}'s piece of {name} is not the size that its placement gives"
-            )
-        replica = tuple(i for number, i in enumerate(place) if number not in dict(cuts))
-        sets.setdefault(replica, (rank, []))[1].append((tuple(corner), local))
-    check_ranks(places, math.prod(mesh), f"the files of {name}")
-    return {rank: _mosaic(name, shape, pieces) for rank, pieces in sets.values()}
+        if (
+            is_of_model
+            and len(by_rank) < len(ranks)
+            and any(isinstance(c, Tensor) for c in copies.values())
+        ):
+            on_some_ranks.append(keys.join(family, name))
+    is_a_pipeline = any(len(parts[name]) < len(ranks) for name in wrappers)
+    if on_some_ranks and not is_a_pipeline:
+        text = f"only some ranks hold {some(on_some_ranks)}; save every rank again"
+        rebuild.notices.append(
+            Notice(Code.RANK_LACKS_KEYS, text, keys=tuple(on_some_ranks), label="a rank lacks keys")
+        )
 
 
 def _join_safetensors(rebuild: Rebuild) -> None:
@@ -166,6 +116,6 @@ def _join_safetensors(rebuild: Rebuild) -> None:
         for name, pieces in tensors.items():
             ends = ([i + n for i, n in zip(c, p.shape, strict=True)] for c, p in pieces if p.size)
             shape = tuple(map(max, zip(*ends, strict=True))) or pieces[0][1].shape
-            rebuild.put(keys.join(folder, name), _mosaic(name, shape, pieces), ranks[0])
+            rebuild.put(keys.join(folder, name), mosaic(name, shape, pieces), ranks[0])
         text = f"joined {len(ranks)} shards; a lost last one would show only in the shapes"
         rebuild.notices.append(Notice(Code.NOTE, text, (rebuild.dump.name,)))

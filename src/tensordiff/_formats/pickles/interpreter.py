@@ -31,6 +31,7 @@ class Interpreter(Simplifier):
         super().__init__()
         self._builders, self.resolve = builders, resolve
         self.notices: list[Notice] = []
+        self.other_files: dict[str, int] = {}  # those that the pickle names, with their sizes
 
     def octets(self, value: Any) -> bytes:
         """Bytes in any of their pickled forms; Python 2 wrote them as text."""

@@ -250,6 +250,7 @@ def _global(module: Any, name: Any) -> Global:
     if not (isinstance(module, str) and isinstance(name, str)):
         raise TypeError("a name is not text")
     module = _RENAMED_MODULES.get(module, module).replace("numpy._core", "numpy.core")
+    module = module.removeprefix("sklearn.externals.")  # scikit-learn once held a copy of joblib
     return Global(_MANGLING.sub("", f"{module}.{name}"))
 
 

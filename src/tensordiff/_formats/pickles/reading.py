@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tensordiff._base import limits
@@ -14,7 +14,7 @@ from tensordiff._tensor.source import Source
 from tensordiff._tensor.tensor import HollowTensor, Tensor
 
 from . import machine, numpy_arrays, torch_tensors
-from .interpreter import Interpreter
+from .interpreter import Builder, Interpreter
 
 BUILDERS = numpy_arrays.BUILDERS | torch_tensors.BUILDERS
 # Unmistakable, so that even a pickle that is cut short is known.
@@ -23,13 +23,13 @@ _USUAL_START = re.compile(
 )
 
 
-def read_pickles(source: Source) -> Contents:
+def read_pickles(source: Source, builders: Mapping[str, Builder] = BUILDERS) -> Contents:
     """One plain pickle, or the list of several that were dumped into one file."""
     objects, offset = list[Any](), 0
     while not (objects and _only_blanks_follow(source, offset)):
         value, offset = machine.load(source, offset, inline=numpy_arrays.take_joblib_array)
         objects.append(value)
-    return contents_of(source, objects[0] if len(objects) == 1 else objects)
+    return contents_of(source, objects[0] if len(objects) == 1 else objects, builders=builders)
 
 
 def _only_blanks_follow(source: Source, offset: int) -> bool:
@@ -49,13 +49,16 @@ def contents_of(
     source: Source,
     value: Any,
     resolve: Callable[[Any], Any] | None = None,
+    builders: Mapping[str, Builder] = BUILDERS,
 ) -> Contents:
     """What an unpickled value means. `resolve` looks up its persistent ids."""
-    interpreter = Interpreter(BUILDERS, resolve)
+    interpreter = Interpreter(builders, resolve)
     root = interpreter.simplify(value)
     leaves = (item.leaf for item, _ in flatten(root, "", None, {}))
     tensors = (leaf for leaf in leaves if isinstance(leaf, Tensor))
     elements = sum(tensor.size for tensor in tensors if not isinstance(tensor, HollowTensor))
-    if elements > limits.REPEATED_ELEMENTS + limits.INFLATION * source.size:
+    stored = source.size + sum(interpreter.other_files.values())
+    if elements > limits.REPEATED_ELEMENTS + limits.INFLATION * stored:
         raise FormatError(f"its views repeat its data into {elements:,} elements, past the limit")
-    return Contents(root, ordered=True, _notices=list(dict.fromkeys(interpreter.notices)))
+    notices = list(dict.fromkeys(interpreter.notices))
+    return Contents(root, ordered=True, claims=list(interpreter.other_files), _notices=notices)

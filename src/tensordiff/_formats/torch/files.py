@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from tensordiff._base.errors import FormatError
+from tensordiff._formats import joblib
 from tensordiff._formats.interface import Contents, Reader
-from tensordiff._formats.pickles.reading import contents_of, looks_like_a_pickle, read_pickles
+from tensordiff._formats.pickles.reading import contents_of, looks_like_a_pickle
 from tensordiff._formats.pickles.torch_tensors import read_legacy
 from tensordiff._storage import archive
 from tensordiff._tensor.source import Source
@@ -39,8 +40,7 @@ def read(source: Source) -> Contents:
     is_named_so = source.name.lower().endswith((".pkl", ".pickle"))
     if not (head.startswith(b"\x80") or is_named_so or looks_like_a_pickle(source, head)):
         raise FormatError("not a torch file; give headerless data with --raw, or --exclude it")
-    return read_pickles(source)
+    return joblib.read(source)
 
 
 READER = Reader("torch", read, (".pt", ".pth", ".ckpt", ".bin", ".pkl", ".pickle", ".pt2"), _sniff)
-JOBLIB = Reader("joblib", read_pickles, (".joblib",))
