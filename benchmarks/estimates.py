@@ -31,6 +31,12 @@ def changes(weights, generator):
         "a ramp across the columns": zeros + np.linspace(-1, 1, columns),
         "an offset in a block": (abs(np.arange(rows) - first) <= rows // 8)[:, None]
         * (np.arange(columns) < columns // 4),
+        "a diagonal": np.eye(rows, columns, int(first) % 8),
+        "blocks along the diagonal": np.equal.outer(
+            np.arange(rows) // 16, np.arange(columns) // 16
+        ),
+        "a checkerboard of blocks": (-1.0)
+        ** np.add.outer(np.arange(rows) // 16, np.arange(columns) // 16),
     }
 
 

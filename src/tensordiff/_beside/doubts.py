@@ -1,12 +1,14 @@
-"""Lifts the doubts of loading and pairing that the user or the other side has settled."""
+"""The doubts of loading and pairing: those that are settled, and those that are left."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from tensordiff._base.phrases import some
 from tensordiff._model.dump import Dump
 from tensordiff._outcome.codes import Code
+from tensordiff._outcome.inventory import Kind
 from tensordiff._outcome.notices import Notice
 from tensordiff._pairing.request import Request
 from tensordiff._tensor.source import same_bytes
@@ -46,4 +48,29 @@ def _have_same_bytes(names: Sequence[str], request: Request) -> bool:
     expected, actual = request.dumps
     return bool(names) and all(
         has_a_twin(n, expected, actual) or has_a_twin(n, actual, expected) for n in names
+    )
+
+
+def unknown_to_an_old_fingerprint(notices: Iterable[Notice], request: Request) -> list[Notice]:
+    """Version 1 kept the keys alone, so what the other side has beside them is not judged."""
+    if all(dump.packaging.is_known for dump in request.dumps):
+        return []
+    attributes = {
+        item.key for dump in request.dumps for item in dump.items.values() if item.owner is not None
+    }
+    names = [
+        name or things.kind.value
+        for notice in notices
+        if notice.code in (Code.NOT_IN_THIS_FORMAT, Code.PROGRAM_CONVERTED)
+        for things in notice.settles
+        for name in things.names
+        if things.kind is not Kind.KEY or name in attributes
+    ]
+    text = (
+        "a fingerprint of version 1 holds no side files, metadata or settings, so nothing"
+        f" stands against {some(names)}; make the fingerprint again"
+    )
+    label = "the fingerprint is too old"
+    return (
+        [Notice(Code.NOT_IN_THE_FINGERPRINT, text, keys=tuple(names), label=label)] if names else []
     )

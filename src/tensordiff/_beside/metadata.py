@@ -12,7 +12,7 @@ from tensordiff._conventions import harmless
 from tensordiff._formats.interface import parse_json
 from tensordiff._loading.documents import METADATA
 from tensordiff._model.change_text import change_text
-from tensordiff._model.dump import Dump
+from tensordiff._model.dump import UNKNOWN_FORMAT, Dump
 from tensordiff._model.results import Change
 from tensordiff._options.options import Options
 from tensordiff._outcome.codes import Code
@@ -43,6 +43,15 @@ def compare_metadata(request: Request) -> Iterator[Notice]:
         elif not any(change.failed for change in changes):
             minor.append(key.rpartition("/")[2])
             yield Notice(Code.LAYOUT, settles=things)
+        elif is_lone and any(UNKNOWN_FORMAT in dump.packaging.formats for dump in request.dumps):
+            text = (
+                f"the fingerprint's source had no metadata to hold against {key};"
+                f" if that does not matter, --exclude {METADATA}/{key}"
+            )
+            label = "metadata is not in the fingerprint"
+            yield Notice(
+                Code.NOT_IN_THE_FINGERPRINT, text, keys=(key,), label=label, settles=things
+            )
         elif is_lone and not is_same_format:
             why = "metadata that the other format does not keep"
             yield Notice(Code.NOT_IN_THIS_FORMAT, why, count=1, settles=things)

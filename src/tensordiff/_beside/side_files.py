@@ -232,6 +232,8 @@ class _SideFiles:
             self._settle(
                 Code.HARMLESS_DIFFERENCE, *paths, text=f"only {side} has {path}", keys=(path,)
             )
+        elif not other.dump.packaging.is_known:
+            self._settle(Code.NOT_IN_THIS_FORMAT, *paths, text="side files", count=1)
         elif not self._is_a_copy and configs.FOR_LOADING.fullmatch(posixpath.basename(path)):
             why = "configs and tokenizer files that the other layout does without"
             self._settle(Code.NOT_IN_THIS_FORMAT, *paths, text=why, count=1)

@@ -36,11 +36,13 @@ def command(path: str, out: str, dtype: str | None, **flags: Any) -> int:
     from tensordiff._commands.fingerprint import write_fingerprint
     from tensordiff._options.checks import checked_options
     from tensordiff._options.options import Options
-    from tensordiff._reports import summary
     from tensordiff._reports.text import prose, size_text
 
     written = write_fingerprint(path, out, dtype, Options(**checked_options(given(flags))))
-    texts = [*written.warnings, *summary.not_compared((), [file.file for file in written.skipped])]
-    texts.append(f"Wrote {out}: {counted(written.tensors, 'tensor')}, {size_text(written.size)}.")
+    texts = [*written.warnings]
+    texts += [f"Left out: {count:,} {why}." for why, count in written.left_out.items()]
+    held = [counted(written.tensors, "tensor")]
+    held += [counted(written.side_files, "side file")] if written.side_files else []
+    texts.append(f"Wrote {out}: {', '.join(held)}, {size_text(written.size)}.")
     console.show([line for text in texts for line in prose(text, console.width())])
     return 0

@@ -12,7 +12,7 @@ from tensordiff._advice.resume import explain_resume
 from tensordiff._advice.tolerance import mark_tolerance_offers
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.phrases import some
-from tensordiff._beside.doubts import without_settled_doubts
+from tensordiff._beside.doubts import unknown_to_an_old_fingerprint, without_settled_doubts
 from tensordiff._beside.metadata import compare_metadata
 from tensordiff._beside.programs import compare_programs
 from tensordiff._beside.side_files import compare_side_files
@@ -157,6 +157,7 @@ def _examined(mode: Mode, means: Means, notices: list[Notice]) -> Examination:
     notices = without_settled_doubts(notices, request)
     notices += [*causes, *nonfinite.notices(), *of_side_files]
     notices += [*compare_metadata(request), *compare_programs(request)]
+    notices += unknown_to_an_old_fingerprint(notices, request)
     totals = expected.tensor_elements, actual.tensor_elements
     if entries or not side_files:  # the user may have selected settings alone
         notices += trouble_in(entries, both_hold_tensors=all(totals))

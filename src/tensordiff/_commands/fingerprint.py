@@ -3,18 +3,31 @@
 from __future__ import annotations
 
 import os
-from collections.abc import ItemsView, Iterator
+from collections.abc import ItemsView, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tensordiff._base import keys
 from tensordiff._base.errors import FormatError, TensorDiffError
+from tensordiff._beside.choices import Choices
+from tensordiff._beside.doubts import without_settled_doubts
+from tensordiff._beside.prints import print_of
+from tensordiff._beside.programs import digest_of_program
 from tensordiff._fingerprint.measure import marks_of
 from tensordiff._formats.fingerprint import encoded
+from tensordiff._loading.documents import METADATA
 from tensordiff._loading.load import dump_of_object, load_dump
-from tensordiff._model.dump import Dump, Fault, Leaf
+from tensordiff._model.abridged import abridged
+from tensordiff._model.dump import Dump, Fault, Leaf, Program
+from tensordiff._model.original import Original
 from tensordiff._options.options import Options
-from tensordiff._outcome.notices import Notice, Skipped, skipped_files, warning_texts
+from tensordiff._outcome.notices import (
+    Notice,
+    left_out_counts,
+    warning_texts,
+)
+from tensordiff._pairing.request import Request
 from tensordiff._pairing.select import readable_items
+from tensordiff._pairing.shards.consolidated import are_equal
 from tensordiff._scan.jobs import Workers
 from tensordiff._scan.workers import workers_for
 from tensordiff._storage.inputs import Inputs
@@ -26,9 +39,10 @@ from tensordiff._tensor.tensor import Tensor
 
 class Written(NamedTuple):
     tensors: int
+    side_files: int
     size: int
     warnings: tuple[str, ...]
-    skipped: tuple[Skipped, ...]
+    left_out: Mapping[str, int]
 
 
 def _is_named(pair: Any) -> bool:
@@ -72,20 +86,65 @@ def _float_type(dtype: Any) -> dtypes.DType | None:
     raise TensorDiffError(f"--dtype must be a float type, such as bfloat16, not {name}")
 
 
-def _leaves(
-    dump: Dump, element: dtypes.DType | None, options: Options, workers: Workers
-) -> Iterator[tuple[str, Leaf]]:
-    items, _ = readable_items(dump, options)
-    tensors = {i.key: _rounded(i.leaf, element) for i in items if isinstance(i.leaf, Tensor)}
-    yield from ((item.key, item.leaf) for item in items if item.key not in tensors)
-    for (key, tensor), marks in zip(
-        tensors.items(), marks_of(list(tensors.values()), workers), strict=True
-    ):
-        if isinstance(marks, Fault):
-            raise TensorDiffError(f"{key}: {marks.cause}")
-        yield key, Fingerprinted(tensor.shape, tensor.element_type, marks)
-    if dump.recheck:
-        dump.recheck()
+class _Gathering:
+    """The parts of a fingerprint, from one dump or from each of a stream."""
+
+    def __init__(self, element: dtypes.DType | None, options: Options, workers: Workers) -> None:
+        self._element, self._options, self._workers = element, options, workers
+        self.leaves: dict[str, Leaf] = {}
+        self.metadata: dict[str, str] = {}
+        self.original, self.notices = Original(), list[Notice]()
+
+    def add(self, dump: Dump) -> None:
+        items, of_selection = readable_items(dump, self._options, with_attributes=True)
+        if twice := [item.key for item in items if item.key in self.leaves]:
+            raise TensorDiffError(f"{twice[0]} is given twice")
+        self.leaves |= self._kept({item.key: item.leaf for item in items})
+        self.notices += [*without_settled_doubts(dump.notices, self._request(dump)), *of_selection]
+        original = self.original
+        original.owners |= {item.key: item.owner for item in items if item.owner is not None}
+        original.extras |= dump.extras
+        for key, copies in dump.replicas.items():
+            if key in self.leaves:
+                first, *others = (kept := self._kept(copies)).values()
+                if not all(are_equal(first, other) for other in others):
+                    original.replicas[key] = kept
+        self._add_what_is_beside(dump)
+        if dump.recheck:
+            dump.recheck()
+
+    def _request(self, dump: Dump) -> Request:
+        """So that the selection means what it means in a comparison."""
+        return Request(dump, Dump(""), self._options, (), None)
+
+    def _kept(self, leaves: Mapping[str, Leaf]) -> dict[str, Leaf]:
+        tensors = {
+            key: _rounded(leaf, self._element)
+            for key, leaf in leaves.items()
+            if isinstance(leaf, Tensor)
+        }
+        kept = {key: None if key in tensors else abridged(leaf) for key, leaf in leaves.items()}
+        all_marks = marks_of(list(tensors.values()), self._workers)
+        for (key, tensor), marks in zip(tensors.items(), all_marks, strict=True):
+            if isinstance(marks, Fault):
+                raise TensorDiffError(f"{key}: {marks.cause}")
+            kept[key] = Fingerprinted(tensor.shape, tensor.element_type, marks)
+        return kept
+
+    def _add_what_is_beside(self, dump: Dump) -> None:
+        original, choices = self.original, Choices(self._request(dump))
+        original.packaging = dump.packaging
+        self.metadata |= {
+            key: value
+            for key, value in dump.metadata.items()
+            if choices.is_selected(key, f"{METADATA}/{key}")
+        }
+        for key, program in dump.programs.items():
+            if choices.is_selected(f"{key}/" if key else ""):
+                original.programs[key] = Program(program.kind, None, digest_of_program(program))
+        for path, source in dump.all_side_files.items():
+            if choices.is_selected(path):
+                original.file_prints |= print_of(path, source, self._element)
 
 
 def write_fingerprint(value: Any, out: str, dtype: Any, options: Options) -> Written:
@@ -94,22 +153,20 @@ def write_fingerprint(value: Any, out: str, dtype: Any, options: Options) -> Wri
         raise TensorDiffError(f"{out}: the name of a fingerprint must end in .tdfp")
     refuse_inside(out, [os.fspath(value)] if is_path else [])
     os.makedirs(os.path.dirname(out) or ".", exist_ok=True)
-    leaves: dict[str, Leaf] = {}
-    notices: list[Notice] = []
+
     with (
         PendingFile(out, inputs) as file,
         workers_for(options, is_path and "://" in str(value)) as workers,
     ):
+        found = _Gathering(element, options, workers)
         for dump in _dumps(value, options, inputs):
-            notices += dump.notices
-            for key, leaf in _leaves(dump, element, options, workers):
-                if leaves.setdefault(key, leaf) is not leaf:
-                    raise TensorDiffError(f"{key} is given twice")
-        if not leaves:
+            found.add(dump)
+        if not found.leaves:
             raise TensorDiffError("there is nothing to fingerprint")
-        warnings = warning_texts(notices)
-        data = encoded({key: leaves[key] for key in sorted(leaves, key=keys.natural)}, warnings)
+        leaves = {key: found.leaves[key] for key in sorted(found.leaves, key=keys.natural)}
+        data = encoded(leaves, found.metadata, found.original, found.notices)
         file.write(data)
         file.commit()
     count = sum(isinstance(leaf, Tensor) for leaf in leaves.values())
-    return Written(count, len(data), warnings, skipped_files(notices))
+    side_files, notices = len(found.original.file_prints), found.notices
+    return Written(count, side_files, len(data), warning_texts(notices), left_out_counts(notices))

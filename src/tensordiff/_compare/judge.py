@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from tensordiff._base.errors import TensorDiffError
-from tensordiff._base.phrases import counted
+from tensordiff._base.phrases import counted, some
 from tensordiff._explain.diagnose import evidence_for
 from tensordiff._explain.evidence import Evidence
 from tensordiff._explain.places import rank_finding
@@ -65,7 +65,7 @@ class Judge:
         self._options, self._logits, self._with_pictures = setting.options, logits, with_pictures
         self.noise, self._criteria = noise, Criteria(setting, noise)
         self._merges, self.accounts = MergeCheck(), Accounts(request)
-        self._joined_fingerprints = 0
+        self._joined_fingerprints, self._unsure_estimates = 0, list[str]()
 
     def judge(self, pairs: Sequence[Pair], measurer: Measurer) -> Iterator[Judged]:
         """In order, each as soon as it is read. A pair with copies on ranks gets its worst."""
@@ -90,6 +90,14 @@ class Judge:
             joined = counted(self._joined_fingerprints, "joined or turned tensor")
             text = f"{joined}: judged by the sketch and its exact sums, not by the digest"
             notices.append(Notice(Code.NOTE, text))
+        if unsure := tuple(self._unsure_estimates):
+            text = (
+                f"the change to {some(unsure)} has a pattern, whose size a fingerprint cannot tell"
+                " if it is joined, transposed or of version 1; compare the values, or new"
+                " fingerprints of the whole tensors"
+            )
+            label = f"{counted(len(unsure), 'estimate')} may be too small"
+            notices.append(Notice(Code.ESTIMATE_UNSURE, text, keys=unsure, label=label))
         return notices
 
     def judge_each(self, pairs: Sequence[Pair], measurer: Measurer) -> Iterator[Judged]:
@@ -172,6 +180,8 @@ class Judge:
         if found.cause and {"values", "shape"} & set(case.reasons):
             case.findings += (found.cause,)
         self._joined_fingerprints += found.is_joined
+        if found.may_be_too_small and not case.failed:
+            self._unsure_estimates.append(subject.pair.key)
         return case
 
     def _by_scan(

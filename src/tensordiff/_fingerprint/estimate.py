@@ -19,10 +19,11 @@ from tensordiff._tensor.fingerprinted import Marks
 from tensordiff._tensor.tensor import Tensor
 
 from .measure import marks_of, spread_in, sums_in
-from .sketch import norm_of
+from .signs import norm_by_signs
+from .sketch import is_flat, norm_of
 
 _UNEXPLAINED = 0.1  # of the difference, what a likely cause may leave
-_SKETCH_NOISE = 1e-6  # relative; the smooth part of a sketch is stored in complex64
+_SKETCH_NOISE = 1e-6  # relative; a sketch is stored in complex64, so it shows nothing smaller
 
 
 class Estimate(NamedTuple):
@@ -32,6 +33,7 @@ class Estimate(NamedTuple):
     stats: Stats | None  # None where the shapes differ
     cause: Finding | None  # the likeliest, should the pair fail
     is_joined: bool = False  # so the digest could not be used
+    may_be_too_small: bool = False  # the distance, and by any amount
 
 
 class _Marked:
@@ -72,11 +74,12 @@ def _estimate(pair: Pair, expected: _Marked, actual: _Marked, owner: str | None)
     if expected.tensor.shape != actual.tensor.shape:
         return Estimate(Measured(Tally()), None, _transposed(expected, actual, expected.norm))
     is_joined = expected.marks.digest is None or actual.marks.digest is None
-    distance = max(actual.distance(expected.marks.sketch), abs(expected.norm - actual.norm))
+    distance, may_be_too_small = _distance_between(expected, actual)
     is_equal = expected.identity == actual.identity and expected.spread[:6] == actual.spread[:6]
     if is_joined:
         is_equal &= (
-            expected.tensor.element_type.numeric and not distance > _SKETCH_NOISE * expected.norm
+            expected.tensor.element_type.numeric
+            and not _SKETCH_NOISE * expected.norm < distance < math.inf
         )
     else:
         is_equal &= expected.marks.digest == actual.marks.digest
@@ -88,7 +91,26 @@ def _estimate(pair: Pair, expected: _Marked, actual: _Marked, owner: str | None)
         _stats(expected, actual, figures, is_equal),
         None if is_equal else _likely_cause(expected, actual, distance, owner),
         is_joined,
+        may_be_too_small and not is_equal,
     )
+
+
+def _distance_between(expected: _Marked, actual: _Marked) -> tuple[float, bool]:
+    """The greatest that any of the marks show; and whether the truth may be far greater."""
+    by_norms, noise = abs(expected.norm - actual.norm), _SKETCH_NOISE * expected.norm
+    by_frequencies = actual.distance(expected.marks.sketch)
+    with np.errstate(all="ignore"):
+        if expected.marks.signed is not None and actual.marks.signed is not None:
+            by_signs = norm_by_signs(actual.marks.signed - expected.marks.signed)
+            found = [by_norms, by_signs, 0.0 if by_frequencies <= noise else by_frequencies]
+            return _greatest(found), False
+        is_sure = by_frequencies <= noise or is_flat(actual.marks.sketch - expected.marks.sketch)
+    return _greatest([by_norms, by_frequencies]), not is_sure
+
+
+def _greatest(distances: list[float]) -> float:
+    """Sums that have overflowed give NaN."""
+    return math.inf if any(map(math.isnan, distances)) else max(distances)
 
 
 def _distance(

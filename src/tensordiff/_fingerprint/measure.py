@@ -15,10 +15,12 @@ from tensordiff._kernel.spread import Spread, spread_of
 from tensordiff._model.dump import Fault
 from tensordiff._scan.jobs import Job, Workers
 from tensordiff._tensor.boxes import boxes_of_range, c_strides, tiles
-from tensordiff._tensor.fingerprinted import Fingerprinted, Marks
+from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.fingerprinted import SIGNS, Fingerprinted, Marks
 from tensordiff._tensor.tensor import Tensor
 from tensordiff._tensor.views import Mosaic, View
 
+from .signs import signed_sums
 from .sketch import NOTHING, Sums, sums_of
 
 BLOCK = 1 << 22  # elements under one inner digest; part of the stored format
@@ -29,20 +31,22 @@ class _Block(NamedTuple):
     digest: bytes
     sums: Sums
     spread: Spread
+    signed: Array
 
 
 def _measure_block(tensor: Tensor, start: int, stop: int) -> _Block:
     element, shape = tensor.element_type, tensor.shape or (1,)
-    digest, sums, spread = hashlib.sha256(), NOTHING, Spread()
+    digest, sums, spread, signed = hashlib.sha256(), NOTHING, Spread(), np.zeros(SIGNS**2)
     if not element.numeric:
         for first in range(start, stop, _AT_ONCE):
             digest.update(ascii(tensor.read(first, min(first + _AT_ONCE, stop)).tolist()).encode())
-        return _Block(digest.digest(), sums, spread)
+        return _Block(digest.digest(), sums, spread, signed)
     most = min(_AT_ONCE, _MOST_ROWS * shape[-1])
     outer = boxes_of_range(shape, start, stop)
     boxes = [
         box.within(each) for each in outer for box in tiles(each.extents, most, range(len(shape)))
     ]
+    done = 0
     for box, stored in zip(
         boxes, tensor.read_pieces(start, [box.size for box in boxes]), strict=True
     ):
@@ -57,11 +61,14 @@ def _measure_block(tensor: Tensor, start: int, stop: int) -> _Block:
             if its_spread.finite < box.size:
                 reals[~np.isfinite(reals)] = 0
             sums, spread = sums.plus(sums_of(stored, reals, box)), spread.merge(its_spread)
-    return _Block(digest.digest(), sums, spread)
+            signed += signed_sums(reals, start // BLOCK, done, stop - start)
+        done += box.size
+    return _Block(digest.digest(), sums, spread, signed)
 
 
-def _marks(digest: str | None, sums: Sums, spread: Spread) -> Marks:
-    return Marks(digest, (int(sums.checks[0]), int(sums.checks[1])), sums.sketch, tuple(spread))
+def _marks(digest: str | None, sums: Sums, spread: Spread, signed: Array | None = None) -> Marks:
+    checks = int(sums.checks[0]), int(sums.checks[1])
+    return Marks(digest, checks, sums.sketch, tuple(spread), signed)
 
 
 def marks_of(tensors: Sequence[Tensor], workers: Workers) -> Iterator[Marks | Fault]:
@@ -79,17 +86,20 @@ def marks_of(tensors: Sequence[Tensor], workers: Workers) -> Iterator[Marks | Fa
     results = workers.map(jobs())
     for tensor in tensors:
         digest, sums, spread, fault = hashlib.sha256(), NOTHING, Spread(), None
+        signed = np.zeros(SIGNS**2)
         for block in (next(results) for _ in starts(tensor)):
             if isinstance(block, Fault):
                 fault = fault or block
             else:
                 digest.update(block.digest)
                 sums, spread = sums.plus(block.sums), spread.merge(block.spread)
+                with np.errstate(all="ignore"):
+                    signed += block.signed
         try:
             yield (
                 _derived(tensor)
                 if tensor.is_fingerprint
-                else fault or _marks(digest.hexdigest(), sums, spread)
+                else fault or _marks(digest.hexdigest(), sums, spread, signed)
             )
         except FormatError as error:
             yield Fault(str(error))

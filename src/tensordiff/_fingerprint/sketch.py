@@ -37,6 +37,9 @@ _DOWN, _ACROSS = np.array(_PAIRS).T
 _TRANSPOSED = [_PAIRS.index(pair[::-1]) for pair in _PAIRS]
 
 
+_HIGHEST_OF_NOISE = 6.0  # times the usual size of a sum; the highest of 105 is about 2.2
+
+
 class Sums(NamedTuple):
     sketch: Array
     checks: Array
@@ -181,3 +184,10 @@ def norm_of(sketch: Array, shape: Shape) -> float:
         smooth = slow[:-1] @ _SLOW[:-1] * math.log(_RATIO) / math.pi
         parts += [fast.mean() / repeats, smooth / repeats, slow[-1] / length / repeats]
     return peak * math.sqrt(max(parts))
+
+
+def is_flat(sketch: Array) -> bool:
+    """Whether no frequency stands out, as in noise. Only then do a few of them tell the norm."""
+    sizes = np.abs(sketch / (np.abs(sketch).max() or 1))
+    usual = math.sqrt(np.square(sizes[: FREQUENCIES**2].reshape(FREQUENCIES, -1)[1:, 1:]).mean())
+    return bool(sizes.max() <= _HIGHEST_OF_NOISE * usual)

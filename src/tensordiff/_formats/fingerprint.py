@@ -4,59 +4,122 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tensordiff._base.errors import FormatError
-from tensordiff._model.dump import Leaf
-from tensordiff._outcome.codes import Code
-from tensordiff._outcome.notices import Notice
+from tensordiff._model.dump import UNKNOWN_FORMAT, FilePrint, Leaf, Packaging, Program
+from tensordiff._model.original import Original
+from tensordiff._outcome.codes import Code, Fate
+from tensordiff._outcome.notices import Notice, warning_texts
 from tensordiff._tensor import dtypes
-from tensordiff._tensor.fingerprinted import FREQUENCIES, SMOOTH, Fingerprinted, Marks
+from tensordiff._tensor.fingerprinted import FREQUENCIES, SIGNS, SMOOTH, Fingerprinted, Marks
 from tensordiff._tensor.source import Source
+from tensordiff._tensor.tensor import checked_shape
 
 from .interface import Contents, Reader, parse_json, read_header
 from .recording import decode_value, encode_value
 
-VERSION = 1
+VERSION = 2
 _MAGIC, _START, _SEAL = b"TDFP\r\n\0\0", 16, 32
-_SKETCH = np.dtype([("pairs", "<c16", FREQUENCIES**2), ("smooth", "<c8", 2 * SMOOTH)])
+_SKETCHES = {
+    1: np.dtype([("pairs", "<c16", FREQUENCIES**2), ("smooth", "<c8", 2 * SMOOTH)]),
+    2: np.dtype([("sketch", "<c8", FREQUENCIES**2 + 2 * SMOOTH), ("signed", "<f8", SIGNS**2)]),
+}
 _SPREAD = (int, int, int, int, float, float, float, float)
 _LARGEST = 1 << 31
 
 
-def encoded(leaves: Mapping[str, Leaf], warnings: Sequence[str]) -> bytes:
+def encoded(
+    leaves: Mapping[str, Leaf],
+    metadata: Mapping[str, str],
+    original: Original,
+    notices: Sequence[Notice],
+) -> bytes:
     entries, sketches = [], []
-    for key, leaf in leaves.items():
+    for about, leaf in _with_replicas(leaves, original):
         if isinstance(leaf, Fingerprinted):
-            digest, checks, sketch, spread = leaf.marks
-            dtype = leaf.dtype if leaf.element_type.numeric else leaf.element_type.storage.str
-            described = {"dtype": dtype, "shape": leaf.shape, "digest": digest, "checks": checks}
-            entries.append({"key": key, **described, "spread": list(map(str, spread))})
-            with np.errstate(over="ignore"):
-                sketches.append(
-                    np.array(tuple(np.split(sketch, [FREQUENCIES**2])), _SKETCH).tobytes()
-                )
+            entries.append(about | _entry_of(leaf))
+            sketches.append(_sketches_of(leaf.marks))
         else:
-            entries.append({"key": key, **encode_value(leaf)})
-    document = {"version": VERSION, "warnings": list(warnings), "entries": entries}
+            entries.append(about | encode_value(leaf))
+    doubts = [notice for notice in notices if notice.code.fate is Fate.UNDECIDED]
+    document = {
+        "version": VERSION,
+        "warnings": warning_texts(notice for notice in notices if notice not in doubts),
+        "undecided": [
+            {"code": each.code, "text": each.text, "keys": each.keys, "label": each.label}
+            for each in doubts
+        ],
+        "entries": entries,
+        "metadata": dict(sorted(metadata.items())),
+        "side_files": {path: kept._asdict() for path, kept in sorted(original.file_prints.items())},
+        "programs": {key: [each.kind, each.digest] for key, each in original.programs.items()},
+        "weight_files": sorted(original.packaging.weight_files),
+        # Only where it matters, so that the same values give the same file.
+        "formats": sorted(original.packaging.formats) if metadata else [],
+    }
     header = json.dumps(document, separators=(",", ":")).encode()
     body = b"".join([_MAGIC, len(header).to_bytes(8, "little"), header, *sketches])
     return body + hashlib.sha256(body).digest()
 
 
-def _tensor(entry: dict[str, Any], sketch: Any) -> Fingerprinted:
+def _with_replicas(
+    leaves: Mapping[str, Leaf], original: Original
+) -> Iterator[tuple[dict[str, Any], Leaf]]:
+    for key, leaf in leaves.items():
+        about = {"key": key, "owner": original.owners.get(key), "extra": original.extras.get(key)}
+        yield {name: value for name, value in about.items() if value is not None}, leaf
+        for rank, copy in original.replicas.get(key, {}).items():
+            yield {"key": key, "replica": rank}, copy
+
+
+def _entry_of(tensor: Fingerprinted) -> dict[str, Any]:
+    marks = tensor.marks
+    return {
+        "dtype": tensor.dtype if tensor.element_type.numeric else tensor.element_type.storage.str,
+        "shape": tensor.shape,
+        "digest": marks.digest,
+        "checks": marks.checks,
+        "spread": list(map(str, marks.spread)),
+    }
+
+
+def _unit_of(spread: Sequence[float]) -> float:
+    """The power of two in which a sketch is stored, so that complex64 has the range for it."""
+    peak = max(abs(spread[4]), abs(spread[5]))
+    return math.ldexp(1, max(math.frexp(peak)[1] - 1, -1000)) if 0 < peak < math.inf else 1.0
+
+
+def _sketches_of(marks: Marks) -> bytes:
+    if marks.signed is None:
+        raise FormatError("a fingerprint of version 1 cannot be made new; fingerprint its source")
+    with np.errstate(all="ignore"):
+        both = marks.sketch / _unit_of(marks.spread), marks.signed
+        return np.array(both, _SKETCHES[VERSION]).tobytes()
+
+
+def _tensor(entry: dict[str, Any], stored: Any, version: int) -> Fingerprinted:
     spread = tuple(kind(text) for kind, text in zip(_SPREAD, entry["spread"], strict=True))
     first, second = map(int, entry["checks"])
-    name = entry["dtype"]
+    name, shape = entry["dtype"], checked_shape(entry["shape"])
     element = dtypes.from_numpy(np.dtype(name)) if name[0] in "<>|" else dtypes.named(name)
     if not 0 <= min(first, second) <= max(first, second) < 1 << 25:
         raise FormatError(f"the checks of {entry['key']} are not valid")
-    return Fingerprinted(
-        entry["shape"], element, Marks(str(entry["digest"]), (first, second), sketch, spread)
-    )
+    finite, nan, inf, zeros = spread[:4]
+    counted = math.prod(shape) if element.numeric else 0
+    if min(spread[:4]) < 0 or zeros > finite or finite + nan + inf != counted:
+        raise FormatError(f"the counts of {entry['key']} do not fit its shape, {list(shape)}")
+    with np.errstate(all="ignore"):
+        if version == 1:
+            sketch, signed = np.hstack([stored["pairs"], stored["smooth"]]), None
+        else:
+            sketch, signed = stored["sketch"].astype(complex) * _unit_of(spread), stored["signed"]
+    marks = Marks(str(entry["digest"]), (first, second), sketch, spread, signed)
+    return Fingerprinted(shape, element, marks)
 
 
 def _read(source: Source) -> Contents:
@@ -67,18 +130,55 @@ def _read(source: Source) -> Contents:
         raise FormatError("cut short or damaged: its checksum does not match")
     length = int.from_bytes(body[len(_MAGIC) : _START], "little")
     header = parse_json(read_header(source, _START, length))
-    if header["version"] != VERSION:
-        raise FormatError(f"a fingerprint of version {header['version']}; upgrade tensordiff")
-    stored = np.frombuffer(body, _SKETCH, offset=_START + length)
-    sketches = list(np.hstack([stored["pairs"], stored["smooth"]]))[::-1]
-    root = {
-        entry["key"]: _tensor(entry, sketches.pop()) if "digest" in entry else decode_value(entry)
-        for entry in header["entries"]
-    }
-    if sketches or len(root) < len(header["entries"]):
+    if (version := header["version"]) not in _SKETCHES:
+        raise FormatError(f"a fingerprint of version {version}; upgrade tensordiff")
+    sketches = list(np.frombuffer(body, _SKETCHES[version], offset=_START + length))[::-1]
+    if len(sketches) != sum("digest" in entry for entry in header["entries"]):
         raise FormatError("its entries do not fit its sketches")
+    root: dict[str, Leaf] = {}
+    original = _original_in(header) if version > 1 else Original(Packaging(is_known=False))
+    for entry in header["entries"]:
+        key = entry["key"]
+        leaf = _tensor(entry, sketches.pop(), version) if "digest" in entry else decode_value(entry)
+        if "replica" in entry and key in root:
+            original.replicas.setdefault(key, {})[str(entry["replica"])] = leaf
+        elif key in root:
+            raise FormatError(f"it holds {key} twice")
+        else:
+            root[key] = leaf
+            original.owners |= {key: str(entry["owner"])} if "owner" in entry else {}
+            original.extras |= {key: str(entry["extra"])} if "extra" in entry else {}
     notices = [Notice(Code.NOTE, str(text)) for text in header["warnings"]]
-    return Contents(root, arbitrary_order=True, _notices=notices)
+    notices += map(_doubt, header.get("undecided", ()))
+    metadata = {key: str(value) for key, value in header.get("metadata", {}).items()}
+    return Contents(
+        root, metadata=metadata, arbitrary_order=True, _notices=notices, _original=original
+    )
+
+
+def _original_in(header: dict[str, Any]) -> Original:
+    return Original(
+        Packaging(
+            frozenset(map(str, header["weight_files"])),
+            frozenset(map(str, header["formats"] or [UNKNOWN_FORMAT])),
+        ),
+        file_prints={
+            path: FilePrint(int(kept["size"]), str(kept["digest"]), kept["document"])
+            for path, kept in header["side_files"].items()
+        },
+        programs={
+            key: Program(str(kind), None, str(digest))
+            for key, (kind, digest) in header["programs"].items()
+        },
+    )
+
+
+def _doubt(stored: dict[str, Any]) -> Notice:
+    """It stays undecided, also if this release does not know its code."""
+    known = (code for code in Code if code == stored["code"] and code.fate is Fate.UNDECIDED)
+    keys = tuple(map(str, stored["keys"]))
+    code = next(known, Code.PARTLY_READ) if keys else Code.PARTLY_READ
+    return Notice(code, str(stored["text"]), keys=keys, label=str(stored["label"]))
 
 
 READER = Reader("fingerprint", _read, (".tdfp",), lambda source, head: head.startswith(_MAGIC))

@@ -11,6 +11,7 @@ from tensordiff._base import limits
 from tensordiff._base.errors import FormatError
 from tensordiff._model.calls import Call
 from tensordiff._model.dump import Node, Program, Replay
+from tensordiff._model.original import Original
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
 from tensordiff._tensor.source import Source
@@ -44,6 +45,7 @@ class Contents:
     _nodes: Sequence[Node] = ()
     _calls: Mapping[str, Call] = field(default_factory=dict)  # by key
     _replay: Replay | None = None
+    _original: Original | None = None
     _weight_types: Mapping[str, str] = field(default_factory=dict)
 
     @property

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import TypeVar
 
 from tensordiff._base import keys, limits
 from tensordiff._base.errors import FormatError
@@ -10,10 +12,13 @@ from tensordiff._formats.interface import Contents
 from tensordiff._model.calls import RANK_FOLDER
 from tensordiff._model.dump import Dump, Item, Packaging, ReadFile
 from tensordiff._model.nest import Path, Simplifier, flatten
+from tensordiff._model.original import Original
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.inventory import Kind
 from tensordiff._outcome.notices import Notice
 from tensordiff._tensor.tensor import Tensor
+
+Value = TypeVar("Value")
 
 
 def _is_flat(root: object) -> bool:
@@ -37,6 +42,9 @@ class DumpBuilder:
         self._ordered: list[bool] = []
         self._places_in_ranks: list[int] = []  # of the leaves that a rank recorded
         self._files_by_notice: dict[Notice, list[str]] = {}
+        self._packagings: dict[
+            str, tuple[str, Packaging]
+        ] = {}  # of fingerprints, with their prefix
 
     def add(self, contents: Contents, prefix: str, file: str | None, relative: str) -> None:
         dump = self.dump
@@ -55,6 +63,9 @@ class DumpBuilder:
             leaves = list(flatten(root, prefix, file, dump.branches))
         if not prefix and (contents._replay or contents._weight_types):
             dump.replay, dump.weight_types = contents._replay, contents._weight_types
+        if contents._original:
+            leaves = self._restored(contents._original, prefix, leaves)
+            self._packagings[relative] = prefix, contents._original.packaging
         if contents._calls:
             leaves = [(_with_call(item, contents, prefix), path) for item, path in leaves]
         if contents.ordered and RANK_FOLDER.fullmatch(prefix):
@@ -62,7 +73,7 @@ class DumpBuilder:
         if len(self._leaves) + len(leaves) > limits.ENTRIES:
             raise FormatError(f"more than {limits.ENTRIES:,} entries, past the limit")
         if file:
-            source = None if contents.claims else contents._source
+            source = None if contents.claims or contents._original else contents._source
             dump.files[file] = ReadFile(relative, contents._format, contents._nodes, source)
             if not leaves:
                 dump.notices.append(Notice(Code.NO_DATA, "it holds no entries", (file,)))
@@ -78,6 +89,18 @@ class DumpBuilder:
             notice = replace(notice, keys=tuple(keys.join(prefix, key) for key in notice.keys))
             self._files_by_notice.setdefault(notice, []).append(file or dump.name)
 
+    def _restored(
+        self, original: Original, prefix: str, leaves: list[tuple[Item, Path]]
+    ) -> list[tuple[Item, Path]]:
+        """Gives the dump what a fingerprint's source had, and the attributes their owners."""
+        dump = self.dump
+        dump.file_prints |= _below(prefix, original.file_prints)
+        dump.programs |= _below(prefix, original.programs)
+        dump.extras |= _below(prefix, original.extras)
+        dump.replicas |= _below(prefix, original.replicas)
+        owners = {key: keys.join(prefix, owner) for key, owner in original.owners.items()}
+        return [(item._replace(owner=owners.get(item.inner)), path) for item, path in leaves]
+
     def finish(self) -> Dump:
         dump = self.dump
         dump.ordered = self._ordered == [True]
@@ -91,7 +114,7 @@ class DumpBuilder:
         if len(dump.items) < len(self._leaves) or not dump.items.keys().isdisjoint(dump.unreadable):
             self._separate_clashes()
         self._list_contents()
-        dump.packaging = _packaging_of(dump)
+        dump.packaging = _packaging_of(dump, self._packagings)
         return dump
 
     def _list_contents(self) -> None:
@@ -100,6 +123,8 @@ class DumpBuilder:
         dump.inventory.add(Kind.KEY, [*dump.items, *dump.unreadable, *dump.foreign])
         dump.inventory.add(Kind.METADATA, dump.metadata)
         dump.inventory.add(Kind.PROGRAM, dump.programs)
+        dump.inventory.add(Kind.FILE, dump.file_prints)
+        dump.inventory.add(Kind.REPLICAS, dump.replicas)
         results = (key for key, item in dump.items.items() if item.call and item.call.is_result)
         dump.inventory.add(Kind.RESULT, results)
 
@@ -127,9 +152,19 @@ class DumpBuilder:
         dump.notices.append(Notice(Code.NOTE, text, (dump.name,)))
 
 
-def _packaging_of(dump: Dump) -> Packaging:
-    files = dump.files.values()
+def _below(prefix: str, table: Mapping[str, Value]) -> dict[str, Value]:
+    return {keys.join(prefix, key): value for key, value in table.items()}
+
+
+def _packaging_of(dump: Dump, fingerprints: Mapping[str, tuple[str, Packaging]]) -> Packaging:
+    """A fingerprint counts as what it was made from."""
+    files = [file for file in dump.files.values() if file.relative not in fingerprints]
     is_a_folder = dump.only_file is None or bool(dump.side_files)  # an archive stands for one
+    paths = {file.relative for file in files if is_a_folder}
     # A checkpoint in shards is packaged as one in a single file is.
-    formats = ("safetensors" if ".safetensors." in file.relative else file.format for file in files)
-    return Packaging(frozenset(f.relative for f in files if is_a_folder), frozenset(formats))
+    formats = {"safetensors" if ".safetensors." in file.relative else file.format for file in files}
+    for prefix, packaging in fingerprints.values():
+        paths |= {keys.join(prefix, path) for path in packaging.weight_files}
+        formats |= packaging.formats
+    is_known = all(packaging.is_known for _, packaging in fingerprints.values())
+    return Packaging(frozenset(paths), frozenset(formats), is_known)

@@ -29,3 +29,9 @@ def abridged(value: Any) -> Any:
 def _digest(value: Any) -> Symbol:
     text = json.dumps(value, sort_keys=True, default=repr)
     return Symbol(f"<{len(value):,} long, SHA-256 {hashlib.sha256(text.encode()).hexdigest()}>")
+
+
+def holds_a_digest(value: Any) -> bool:
+    if isinstance(value, list):
+        return len(value) <= _LONGEST_LIST and any(map(holds_a_digest, value))
+    return isinstance(value, Symbol) and " long, SHA-256 " in value

@@ -134,11 +134,15 @@ class Program(NamedTuple):
     digest: str | None = None  # of the steps, where a fingerprint stands in for them
 
 
+UNKNOWN_FORMAT = "unknown"  # of the source of a fingerprint that holds no metadata
+
+
 class Packaging(NamedTuple):
     """How a dump was saved. What lies beside the weights is required only of like packaging."""
 
     weight_files: frozenset[str] = frozenset()  # by their paths; empty unless it is a folder
     formats: frozenset[str] = frozenset()
+    is_known: bool = True  # a fingerprint of version 1 does not say what lay beside the weights
 
 
 class ForeignWeights(NamedTuple):

@@ -120,14 +120,20 @@ def select(matches: list[Match], request: Request) -> Staged[list[Match]]:
     return Staged(chosen, [*notices, *selector.finish(request.dumps)])
 
 
-def select_items(dumps: Sequence[Dump], options: Selecting) -> Staged[list[list[Item]]]:
+def select_items(
+    dumps: Sequence[Dump], options: Selecting, with_attributes: bool = False
+) -> Staged[list[list[Item]]]:
     """The selected items of each dump, for a command that pairs nothing."""
     selector, selections, notices = Selector(options), [], []
     for dump in dumps:
         by_reason: dict[str | None, list[Item]] = {}
         for key, member in members_of(dump).items():
             item, why_not = first_item(member), selector.why_not(Match(key, member, None))
-            if not why_not and item.owner is not None and not options.attributes:
+            if (
+                not why_not
+                and item.owner is not None
+                and not (with_attributes or options.attributes)
+            ):
                 why_not = "objects' classes and settings, which --attributes shows"
             by_reason.setdefault(why_not, []).append(item)
         selections.append(by_reason.get(None, []))
@@ -137,10 +143,12 @@ def select_items(dumps: Sequence[Dump], options: Selecting) -> Staged[list[list[
     return Staged(selections, [*notices, *selector.finish(dumps)])
 
 
-def readable_items(dump: Dump, options: Selecting) -> Staged[list[Item]]:
+def readable_items(
+    dump: Dump, options: Selecting, with_attributes: bool = False
+) -> Staged[list[Item]]:
     """Its selected items, for a command that cannot go on if one of them is unreadable."""
     dump.unreadable |= {key: weights.as_unreadable for key, weights in dump.foreign.items()}
-    (items,), notices = select_items([dump], options)
+    (items,), notices = select_items([dump], options, with_attributes)
     for item in items:
         if item.error:
             raise TensorDiffError(item.error)

@@ -13,6 +13,7 @@ from .tensor import Tensor
 # A sketch has every pair of FREQUENCIES, the first of which is zero. Then it has the SMOOTH ones
 # across the columns, and then those down the rows, each with zero on the other axis.
 FREQUENCIES, SMOOTH = 9, 12
+SIGNS = 9  # a sketch by random signs has so many sums, squared
 
 
 class Marks(NamedTuple):
@@ -20,6 +21,7 @@ class Marks(NamedTuple):
     checks: tuple[int, int]  # exact sums of its bits, which do join
     sketch: Array  # complex, and flat
     spread: tuple[float, ...]  # the fields of a Spread
+    signed: Array | None = None  # the sketch by random signs, which neither joins nor turns
 
 
 class Fingerprinted(Tensor):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from tensordiff._model.abridged import abridged, holds_a_digest
 from tensordiff._model.results import Status
 from tensordiff._options.options import Policy
 
@@ -13,6 +14,8 @@ _NUMBERS = {bool, int, float, complex}
 
 def judge_plain(expected: Any, actual: Any, policy: Policy) -> tuple[Status, tuple[str, ...]]:
     """The status of two plain values, and the reasons when they differ."""
+    if holds_a_digest(expected) or holds_a_digest(actual):  # from a fingerprint
+        expected, actual = abridged(expected), abridged(actual)
     reasons: set[str] = set()
     _compare_plain(expected, actual, policy, reasons)
     failing = tuple(reason for reason in ("values", "type") if reason in reasons)

@@ -13,6 +13,7 @@ from tensordiff._outcome.notices import Notice, Staged
 from tensordiff._pairing.members import Members, Pieces, Sides
 from tensordiff._pairing.request import Request
 from tensordiff._scan.task import agree
+from tensordiff._tensor.fingerprinted import Fingerprinted
 from tensordiff._tensor.tensor import Tensor
 
 
@@ -28,6 +29,9 @@ def check_replicas(sides: Sides, request: Request) -> Staged[Sides]:
 
 
 def are_equal(first: Leaf, second: Leaf) -> bool:
+    if isinstance(first, Fingerprinted) and isinstance(second, Fingerprinted):
+        is_alike = (first.dtype, first.shape) == (second.dtype, second.shape)
+        return is_alike and first.marks.digest == second.marks.digest
     if isinstance(first, Tensor) and isinstance(second, Tensor):
         return first.dtype == second.dtype and agree(first, second, Bounds(0.0, 0.0))
     return repr(first) == repr(second)
