@@ -25,6 +25,7 @@ tensordiff history base/ tuned/ --frozen '*embed*' --frozen '*.layers.0.*'"""
 @section(
     "Judge",
     ("--frozen", "These must not move, and every other weight must; '' for none.", many("GLOB")),
+    ("--allow-undecided", "Exit 0 if nothing is wrong but something could not be judged.", SWITCH),
 )
 @section(
     "Show",
@@ -42,7 +43,8 @@ def command(
 ) -> int:
     """Show how each tensor moves along a run.
 
-    Give two or more checkpoints, or their folder. Exits 1 on an anomaly or against --frozen.
+    Give a run's folder, or its checkpoints in order. Exits 1 on an anomaly or against --frozen,
+    and 3 if something could not be judged.
     """
     from tensordiff._commands.history import history_of
     from tensordiff._options.checks import checked_options

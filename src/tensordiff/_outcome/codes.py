@@ -88,8 +88,14 @@ class Code(StrEnum):
 
     # Of a training run.
     ANOMALY = "anomaly", Fate.DIFFERS, Form.SILENT
+    AGAINST_FROZEN = "against_frozen", Fate.DIFFERS, Form.SILENT
     TOO_LITTLE_PAST = "too_little_past", Fate.UNDECIDED
     NOT_A_CHECKPOINT = "not_a_checkpoint", Fate.UNDECIDED
+    ORDER_UNKNOWN = "order_unknown", Fate.UNDECIDED
+    NO_WEIGHTS = "no_weights", Fate.UNDECIDED
+    CODES_CHANGED = "codes_changed", Fate.UNDECIDED
+    REPLICAS_DIFFER = "replicas_differ", Fate.UNDECIDED
+    ONLY_THE_GATE = "only_the_gate", Fate.EXCUSED  # --frozen on a single move
     NOT_A_WEIGHT = "not_a_weight", Fate.HARMLESS, Form.SILENT
 
     # What still passes without having been judged.

@@ -26,10 +26,14 @@ def json_text(document: dict[str, Any]) -> str:
 def render(name: str, report: Comparison | History, sort: str | None) -> str:
     if name == "json":
         return json_text(report.to_dict())
-    if name == "html" or isinstance(report, History):
+    if isinstance(report, History):
+        from . import history_html
+
+        return history_html.render(report)
+    if name == "html":
         from . import html
 
-        return html.render_history(report) if isinstance(report, History) else html.render(report)
+        return html.render(report)
     from . import junit, markdown, tsv
 
     if name == "tsv":

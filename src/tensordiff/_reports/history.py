@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
-import posixpath
 from collections.abc import Iterator, Sequence
 
-from tensordiff._base.phrases import counted, some
-from tensordiff._model.history import Course, History
+from tensordiff._model.history import Course, FamilyHistory, History
 
+from . import history_summary as summary
 from .folding import fold
-from .text import Line, number, prose
+from .text import VERDICT_STYLES, Line, number, prose
 
-_BARS, _ROWS, _COLUMNS, _DECADES = "▁▂▃▄▅▆▇█", 14, 24, 2
+_BARS = "▁▂▃▄▅▆▇█"
+_DECADES = 2  # from the lowest bar to the highest
+_COLUMNS = 24  # the most bars in a row
+_ROWS = 14  # of the chart, without --all
+_TEXTS = 8  # under one title, without --all
 Changes = list[float | None]
 
 
@@ -20,7 +23,7 @@ def severity(change: float | None) -> float:
     return -1.0 if change is None else math.inf if math.isnan(change) else change
 
 
-def folded(entries: Sequence[Course]) -> dict[str, Changes]:
+def _folded(entries: Sequence[Course]) -> dict[str, Changes]:
     """Like tensors of all layers as one row, with the largest change at each step."""
     by_key = {entry.key: entry.rel_l2 for entry in entries}
     return {
@@ -47,70 +50,64 @@ def _sparkline(changes: Changes) -> str:
     return "".join(map(bar, changes))
 
 
-def findings(history: History) -> Iterator[tuple[str, bool]]:
-    """Each with whether it fails."""
-    if found := history.first_anomaly:
-        what = {
-            "nonfinite": "has new NaN or infinity",
-            "lost": "is gone, or has another shape",
-            "jump": f"moved {number(found.factor)} times as far as it usually does"
-            if found.factor != math.inf
-            else "moved by over half of its size, and otherwise not at all",
-        }[found.kind]
-        more = (
-            f" {counted(found.others, 'other tensor')} went wrong there too."
-            if found.others
-            else ""
-        )
-        yield f"First anomaly, at {found.checkpoint}: {found.key} {what}.{more}", True
-    never = [entry.key for entry in history.entries if entry.unchanged and entry.is_weight]
-    for lead, names, fails in (
-        ("Frozen, but moved", history.moved_though_frozen, True),
-        ("Not frozen, but never moved", history.still_though_trained, True),
-        ("Never moved", [] if history.still_though_trained else never, False),
-    ):
-        if names:
-            yield f"{lead} ({len(names):,}): {some(list(fold(names)), 5)}", fails
-
-
-def verdict(history: History) -> str:
-    weights = [entry for entry in history.entries if entry.is_weight]
-    still, found = sum(entry.unchanged for entry in weights), history.first_anomaly
-    moved = f"{len(weights) - still:,} of {counted(len(weights), 'weight')} moved"
-    parts = [f"{counted(len(history.checkpoints), 'checkpoint')}, {moved}"]
-    parts.append(
-        f"first anomaly at {posixpath.basename(found.checkpoint.rstrip('/'))}"
-        if found
-        else "no anomaly"
-    )
-    if against := len(history.moved_though_frozen) + len(history.still_though_trained):
-        parts.append(f"{against:,} against --frozen")
-    return f"{'PASS' if history.ok else 'FAIL'}: {'; '.join(parts)}"
-
-
 def render(history: History, everything: bool, width: int) -> list[Line]:
-    lines = prose(f"from {history.checkpoints[0]} to {history.checkpoints[-1]}", width, style="dim")
-    for text, fails in findings(history):
-        lines += [Line(), *prose(text, width, style="bold red" if fails else "yellow")]
+    first, last = history.checkpoints[0], history.checkpoints[-1]
+    sections = [
+        prose(f"from {first} to {last}", width, style="dim"),
+        *_problems(history, everything, width),
+        *(prose(text, width, style="yellow") for text in summary.never_moved(history)),
+        *(_chart(family, history, everything) for family in history.families),
+        _listed("Notes", "bold yellow", summary.notes(history), everything, width),
+    ]
+    lines = [line for section in sections if section for line in (*section, Line())]
+    lines += [line for text in summary.coverage(history) for line in prose(text, width)]
+    # The verdict is never wrapped, so that `tail -1` has it whole.
+    return [*lines, Line(summary.verdict(history), VERDICT_STYLES[history.outcome.verdict])]
+
+
+def _problems(history: History, everything: bool, width: int) -> Iterator[list[Line]]:
+    for problem in summary.problems(history):
+        style = "bold red" if problem.fails else "bold yellow"
+        yield _listed(problem.title, style, problem.texts, everything, width)
+
+
+def _listed(
+    title: str, style: str, texts: Sequence[str], everything: bool, width: int
+) -> list[Line]:
+    shown = texts if everything else texts[:_TEXTS]
+    lines = [line for text in shown for line in prose(text, width, 2)]
+    return (
+        [*prose(title, width, style=style), *lines, *_more(len(texts) - len(shown))]
+        if lines
+        else []
+    )
+
+
+def _more(count: int) -> list[Line]:
+    return [Line(f"  ... and {count:,} more (--all lists everything)", "dim")] if count else []
+
+
+def _chart(family: FamilyHistory, history: History, everything: bool) -> list[Line]:
+    """Of the main family, and of any other in which something fails. What fails comes first."""
+    is_main = family is history.families[0]
+    if len(family.checkpoints) < 2 or not (is_main or everything or family.failing_keys):
+        return []
     if everything:
-        rows = [(entry.key, list(entry.rel_l2)) for entry in history.entries]
+        rows = [(entry.key, list(entry.rel_l2)) for entry in family.entries]
     else:
-        rows = list(folded([e for e in history.entries if e.is_weight and not e.unchanged]).items())
-        rows.sort(key=lambda row: -max(map(severity, row[1])))
-    shown = len(rows) if everything else _ROWS
-    if rows:
-        lines += [Line(), Line("Relative change at each step (log scale), and the largest", "bold")]
-    for pattern, changes in rows[:shown]:
-        lines.append(
-            Line(f"  {_sparkline(changes)} {number(max(changes, key=severity), 2):>8}  {pattern}")
-        )
-    if len(rows) > shown:
-        lines.append(Line(f"  ... and {len(rows) - shown:,} more (--all lists everything)", "dim"))
-    if history.warnings:
-        lines += [Line(), Line("Notes", "bold yellow")]
-        lines += [
-            line
-            for text in history.warnings[: None if everything else 4]
-            for line in prose(text, width, 2)
-        ]
-    return [*lines, Line(), Line(verdict(history), "bold green" if history.ok else "bold red")]
+        moved = [entry for entry in family.entries if entry.is_weight and entry.has_moved]
+        failing = family.failing_keys
+        rows = _largest_first([entry for entry in moved if entry.key in failing])
+        rows += _largest_first([entry for entry in moved if entry.key not in failing])
+    shown = rows if everything else rows[:_ROWS]
+    lines = [
+        Line(f"  {_sparkline(changes)} {number(max(changes, key=severity), 2):>8}  {pattern}")
+        for pattern, changes in shown
+    ]
+    title = "Relative change at each step (log scale), and the largest"
+    heading = Line(title if is_main else f"The same in {family.name}", "bold")
+    return [heading, *lines, *_more(len(rows) - len(shown))] if lines else []
+
+
+def _largest_first(entries: Sequence[Course]) -> list[tuple[str, Changes]]:
+    return sorted(_folded(entries).items(), key=lambda row: -max(map(severity, row[1])))

@@ -1,22 +1,19 @@
-"""A comparison or a history as one page. The templates escape text; the script sets it as text."""
+"""A comparison as one page. The templates escape text; the script sets it as text."""
 
 from __future__ import annotations
 
 import json
 import math
-import posixpath
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tensordiff._base.as_json import as_json
 from tensordiff._model.calls import Call
 from tensordiff._model.comparison import Comparison
-from tensordiff._model.history import Course, History
 from tensordiff._model.results import Entry, Picture
 
-from . import charts, describe, history, model_map, summary
+from . import charts, describe, model_map, summary
 from .cards import cards, error_of, has_new_nan, worst_first
-from .folding import fold
 from .model_map import Mark
 from .page import cut, filled
 from .schemes import scheme_texts
@@ -27,7 +24,7 @@ _TABLE_BYTES, _LOGITS = 3_000_000, 4
 _COLUMNS = ("Failing", "Max abs", "Mean rel", "Rel L2")
 
 
-def _short(value: float | None) -> Any:
+def short(value: float | None) -> Any:
     return value if value is None else as_json(float(f"{value:.4g}"))
 
 
@@ -42,10 +39,10 @@ def _row(place: int, entry: Entry) -> list[Any]:
         values[1:] = [math.nan] * 3
     texts += describe.details(entry) or figures(entry)
     shown = cut(entry.key), entry.status, cut(describe.types_text(entry))
-    return [place, *shown, int(entry.failed), list(map(cut, texts)), *map(_short, values)]
+    return [place, *shown, int(entry.failed), list(map(cut, texts)), *map(short, values)]
 
 
-def _table(rows: Iterable[list[Any]], total: int, columns: Sequence[str]) -> dict[str, Any]:
+def table_of(rows: Iterable[list[Any]], total: int, columns: Sequence[str]) -> dict[str, Any]:
     """As many of the rows as fit, from the first."""
     texts, size = [], 0
     for row in rows:
@@ -116,7 +113,7 @@ def render(report: Comparison) -> str:
         grid=grid,
         depth=charts.depth_chart(report) if is_ordered else None,
         tokens=charts.token_chart(report) if is_ordered else None,
-        table=_table(rows, len(entries), _COLUMNS),
+        table=table_of(rows, len(entries), _COLUMNS),
         cards=[_card(entries[key], picture) for key, picture in report._pictures.items()],
         unequal=sum(
             e.stats is not None and bool(e.stats.mismatched != 0 or e.stats.max_abs)
@@ -130,70 +127,4 @@ def render(report: Comparison) -> str:
         more_logits=len(with_logits[_LOGITS:]),
         token_text=token_text,
         decades=charts.HEAT_DECADES,
-    )
-
-
-def render_history(run: History) -> str:
-    anomaly = run.first_anomaly
-    failing = {
-        *run.moved_though_frozen,
-        *run.still_though_trained,
-        *([anomaly.key] if anomaly else []),
-    }
-    names = [posixpath.basename(name.rstrip("/")) for name in run.checkpoints]
-
-    def largest(entry: Course) -> float:
-        return max(0.0, *map(history.severity, entry.rel_l2))
-
-    def row(rank: int, entry: Course) -> list[Any]:
-        steps = list(zip(names[1:], entry.rel_l2, strict=True))
-        texts = [", ".join(f"{name}: {number(change, 2)}" for name, change in steps)[:4000]]
-        status = "unchanged" if entry.unchanged else "moved"
-        values = map(_short, (largest(entry), entry.rel_l2[-1]))
-        return [
-            rank,
-            places[entry.key],
-            cut(entry.key),
-            status,
-            "",
-            int(entry.key in failing),
-            texts,
-            *values,
-        ]
-
-    places = {entry.key: place for place, entry in enumerate(run.entries)}
-    weights = {entry.key: entry for entry in run.entries if entry.is_weight}
-    by_step = [
-        (
-            pattern,
-            step,
-            Mark(
-                key,
-                history.severity(change),
-                anomaly is not None
-                and (key, run.checkpoints[step + 1]) == (anomaly.key, anomaly.checkpoint),
-            ),
-        )
-        for pattern, keys in fold(weights).items()
-        for key in keys
-        for step, change in enumerate(weights[key].rel_l2)
-        if change is not None
-    ]
-    labels = {step: name.rpartition("-")[2][-8:] for step, name in enumerate(names[1:])}
-    ordered = sorted(
-        run.entries, key=lambda e: (e.key in failing, e.is_weight, largest(e)), reverse=True
-    )
-    return filled(
-        "history.html",
-        run=run,
-        outcome=run.outcome.verdict.value,
-        verdict=history.verdict(run),
-        findings=list(history.findings(run)),
-        steps=model_map.grid(by_step, labels) if by_step else None,
-        grid=model_map.by_layer(
-            Mark(key, largest(entry), key in failing) for key, entry in weights.items()
-        ),
-        table=_table(
-            (row(*each) for each in enumerate(ordered)), len(ordered), ("Largest", "Last")
-        ),
     )
