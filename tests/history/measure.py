@@ -8,14 +8,28 @@ It needs no download. The runs stay in FOLDER, so that a second call only measur
 import argparse
 import copy
 import functools
+import itertools
+import random
 import sys
+import tempfile
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import peft
 import torch
 import transformers
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import nn
+
+from tensordiff._commands.history import history_of, measured
+from tensordiff._history import damage, jumps, limits
+from tensordiff._history.finding import find_families
+from tensordiff._history.reading import Reader
+from tensordiff._history.roles import Role
+from tensordiff._history.steps import steps_of
+from tensordiff._options.options import Options
+from tensordiff._scan.scan import no_progress
+from tensordiff._storage.inputs import Inputs
 
 STEPS = 600
 SCHEDULES = {
@@ -132,10 +146,114 @@ def save(tensors, path):
     save_file({key: value.clone() for key, value in tensors.items()}, path)
 
 
+def followed(paths):
+    reader = Reader(Options(), Inputs())
+    (series,) = measured(find_families(paths, reader), reader, no_progress)
+    return series
+
+
+def figures(series):
+    """Pairs of what a limit is set against, and its value at one step of one weight."""
+    usual, gaps = damage.usual_moves(series), series.gaps()
+    for track in series.weights:
+        steps = steps_of(track)
+        yield from figures_of_pace(steps, gaps)
+        for step in steps if track.role is Role.WEIGHT else ():
+            yield from figures_of_damage(step, usual.get(step.place, 0.0))
+
+
+def figures_of_pace(steps, gaps):
+    steps = jumps._from_its_first_gradient(steps)
+    for count, step in enumerate(steps):
+        if count and not step.is_negligible:
+            factor = step.move.size / jumps.pace_of(steps[:count], gaps).over(gaps[step.place])
+            yield "JUMP" if count > 1 else "JUMP_AFTER_ONE", factor
+            if steps[0].move.relative < limits.SETTLED and step.move.relative > limits.HALF:
+                yield "JUMP_OF_HALF", factor
+
+
+def figures_of_damage(step, usual):
+    yield (
+        "ZEROED_SHARE",
+        (step.after.spread.zeros - step.before.spread.zeros) / step.after.spread.finite,
+    )
+    if not damage.is_overwritten_by_training(step, usual):
+        yield "RESCALED", max(step.scale, 1 / step.scale)
+        if step.is_broad and step.move.likeness is not None:
+            yield "UNRELATED", step.move.likeness
+    elif damage._is_unrelated(step) or damage._is_rescaled(step):
+        yield (
+            "NEAR_ZERO_MATRIX" if step.move.is_matrix else "NEAR_ZERO_VECTOR",
+            step.before.size / usual,
+        )
+        yield "OVER_PEERS", step.move.size / usual
+        if step.move.is_matrix:
+            yield "GROWN", step.scale
+    if step.is_broad and (nearest := damage.nearest_earlier(step)):
+        yield (
+            "FELL_BACK" if damage.has_a_course(step, usual) else "FELL_BACK, below DRIVEN",
+            nearest.share,
+        )
+
+
+def shuffled(weight):
+    """Other values with the same distribution, which only their order tells from the old."""
+    return weight.flatten()[torch.randperm(weight.numel())].view_as(weight)
+
+
+def with_zeroed_rows(weight):
+    return torch.cat([weight[: len(weight) // 4] * 0, weight[len(weight) // 4 :]])
+
+
+FAULTS = {  # each takes the weight in the last checkpoint and in the first
+    "zeroed": lambda last, first: last * 0,
+    "a quarter zeroed": lambda last, first: with_zeroed_rows(last),
+    "remade": lambda last, first: shuffled(last),
+    "fallen back": lambda last, first: first,
+    "times 30": lambda last, first: last * 30,
+    "times 1.5": lambda last, first: last * 1.5,
+}
+
+
+def verdicts_with_faults(paths, scratch):
+    """Each fault is planted in one trained matrix of the last checkpoint."""
+    first, last = load_file(paths[0]), load_file(paths[-1])
+    trained = [key for key in last if last[key].ndim > 1 and not last[key].equal(first[key])]
+    if not trained:
+        return
+    key, planted = random.choice(trained), scratch / Path(paths[-1]).name
+    for path in paths[:-1]:
+        (scratch / Path(path).name).symlink_to(Path(path).resolve())
+    for name, fault in FAULTS.items():
+        save(last | {key: fault(last[key], first[key])}, planted)
+        yield name, verdict_of([str(scratch)])
+
+
+def verdict_of(paths):
+    return history_of(paths, (), Options(), Inputs()).outcome.verdict.value
+
+
 def main(folder):
+    runs = folder / "runs"
     for name in RUNS:
-        if not (folder / name).exists():
-            train(name, folder)
+        if not (runs / name).exists():
+            train(name, runs)
+    random.seed(0), torch.manual_seed(0)
+    values, verdicts = defaultdict(list), defaultdict(Counter)
+    for run, (schedule, steps) in itertools.product(sorted(runs.iterdir()), SCHEDULES.items()):
+        paths = [f"{run}/step{step}.safetensors" for step in steps]
+        for name, value in figures(followed(paths)):
+            values[name].append(value)
+        with tempfile.TemporaryDirectory() as scratch:
+            found = [("healthy", verdict_of(paths)), *verdicts_with_faults(paths, Path(scratch))]
+        for case, verdict in found:
+            verdicts[case][verdict] += 1
+            if (case == "healthy") != (verdict == "pass") and case != "times 1.5":
+                print(f"{run.name}, {schedule}: {case}: {verdict}")
+    for name, each in sorted(values.items()):
+        print(f"{name}: from {min(each):.3g} to {max(each):.3g} in {len(each):,} moves")
+    for case, counts in verdicts.items():
+        print(f"{case}: {dict(counts)}")
 
 
 if __name__ == "__main__":

@@ -48,6 +48,9 @@ PROGRESS_KEYS = ("global_step", "global_steps", "step", "iteration", "iter_num",
 
 # A file's name, less its numbers, or the first parts of a key.
 OPTIMIZER_FILE = re.compile(r"opt|optim|optimizer")
+OPTIMIZER_STATE = re.compile(r"(.*/)?(opt|optim\w*)(/\d+)?/(state|param_groups)/.*")
+# What DeepSpeed and FSDP add to a Trainer's checkpoint, and not to its final model.
+COPY_FOR_RESUMING = re.compile(r"(global_step\*|pytorch_model_fsdp(_\d+)?)/.*")
 _BOOKKEEPING = (
     r"(lr_)?schedulers?|(amp_|grad_|loss_)?scaler|(\w+_)?(rng|random)_states?|loops|MixedPrecision"
 )

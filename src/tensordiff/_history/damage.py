@@ -2,92 +2,22 @@
 
 from __future__ import annotations
 
-import statistics
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from tensordiff._model.history import AnomalyKind
-
 from . import limits
-from .measuring import Move, Series, State, Track
+from .measuring import Series
 from .roles import Role
 from .sketch import are_same, distance
-
-
-class Finding(NamedTuple):
-    """An anomaly, by the places of its checkpoints in their family."""
-
-    key: str
-    place: int
-    kind: AnomalyKind
-    factor: float | None = None
-    earlier: int | None = None
-    scale: float | None = None
-
-
-class Step(NamedTuple):
-    """One move of one tensor."""
-
-    track: Track
-    place: int  # of the checkpoint that it led to
-
-    @property
-    def move(self) -> Move:
-        return self.track.moves[self.place]
-
-    @property
-    def before(self) -> State:
-        return self.track.states[self.place - 1]
-
-    @property
-    def after(self) -> State:
-        return self.track.states[self.place]
-
-    @property
-    def is_negligible(self) -> bool:
-        """Whether the move is within the dtype's rounding, or too small to matter."""
-        return self.move.relative <= max(self.move.eps, limits.LEAST_JUMP)
-
-    @property
-    def is_broad(self) -> bool:
-        """Whether too many elements have changed for chance to give them a pattern."""
-        return self.move.changed >= limits.FEWEST_ELEMENTS
-
-    @property
-    def scale(self) -> float:
-        """Its size over its size before; 1 if it was all zeros."""
-        return self.after.size / self.before.size if self.before.size else 1.0
-
-    def found(self, kind: AnomalyKind, factor: float | None = None) -> Finding:
-        return Finding(self.track.key, self.place, kind, factor)
-
-
-def steps_of(track: Track) -> list[Step]:
-    """Those in which it moved. A cast to another dtype is no move."""
-    steps = (Step(track, place) for place, move in track.moves.items() if move.size)
-    return [step for step in steps if not (step.move.is_recast and step.is_negligible)]
-
-
-def median_moves(steps: Iterable[Step]) -> dict[int, float]:
-    """How far these weights typically moved on the way to each checkpoint."""
-    sizes: dict[int, list[float]] = {}
-    for step in steps:
-        sizes.setdefault(step.place, []).append(step.move.size)
-    return {place: statistics.median(each) for place, each in sizes.items()}
+from .steps import Finding, Step, median_moves, steps_of
 
 
 def usual_moves(series: Series) -> dict[int, float]:
-    """Of the trained weights that kept their values. No suspect is among those."""
-    trained = (track for track in series.tracks.values() if track.role is Role.WEIGHT)
+    """The median move to each checkpoint, of the trained weights that kept their values."""
+    trained = (track for track in series.weights if track.role is Role.WEIGHT)
     steps = (step for track in trained for step in steps_of(track))
     return median_moves(step for step in steps if not (_is_unrelated(step) or _is_rescaled(step)))
-
-
-def is_near_its_start(step: Step, usual_move: float) -> bool:
-    """Whether training can overwrite it in one move, as it can a bias that began at zero."""
-    return step.before.spread.std <= limits.NEAR_ITS_START * usual_move
 
 
 def damage_in(step: Step, usual_move: float) -> Finding | None:
@@ -95,16 +25,29 @@ def damage_in(step: Step, usual_move: float) -> Finding | None:
     if _is_zeroed(step):
         return step.found("zeroed")
     if (earlier := _fell_back_to(step, usual_move)) is not None:
-        return Finding(step.track.key, step.place, "fell_back", earlier=earlier)
+        return step.found("fell_back")._replace(earlier=earlier)
     if _is_reset(step):
         return step.found("remade")
-    if step.track.role is not Role.WEIGHT:
+    if step.track.role is Role.STATISTIC or is_overwritten_by_training(step, usual_move):
         return None
-    if _is_unrelated(step) and not is_near_its_start(step, usual_move):
+    if _is_unrelated(step):
         return step.found("remade")
-    if _is_rescaled(step) and not _is_small(step, usual_move):
-        return Finding(step.track.key, step.place, "jump", scale=step.scale)
+    if _is_rescaled(step):
+        return step.found("jump")._replace(scale=step.scale)
     return None
+
+
+def is_overwritten_by_training(step: Step, usual_move: float) -> bool:
+    """Whether it was so near zero that a usual move outweighs it, as a bias or a LoRA's B is.
+
+    A matrix must have grown by that. A vector may also fade, as a bias before a batch norm does.
+    """
+    if step.move.size > limits.OVER_PEERS * usual_move:
+        return False
+    if step.move.is_matrix:
+        was_small = step.before.size <= limits.NEAR_ZERO_MATRIX * usual_move
+        return was_small and step.scale > limits.GROWN
+    return step.before.size <= limits.NEAR_ZERO_VECTOR * usual_move
 
 
 def _is_zeroed(step: Step) -> bool:
@@ -124,18 +67,12 @@ def _is_reset(step: Step) -> bool:
 
 
 def _is_unrelated(step: Step) -> bool:
-    correlation = step.move.correlation
-    is_measurable = correlation is not None and step.is_broad and not step.is_negligible
-    return is_measurable and (correlation or 0.0) < limits.UNRELATED
+    likeness = step.move.likeness
+    return likeness is not None and step.is_broad and likeness < limits.UNRELATED
 
 
 def _is_rescaled(step: Step) -> bool:
     return not 1 / limits.RESCALED <= step.scale <= limits.RESCALED
-
-
-def _is_small(step: Step, usual_move: float) -> bool:
-    """Whether a usual move, or a few, would take it from its size before to its size now."""
-    return step.move.size <= limits.OVER_PEERS * usual_move
 
 
 class Nearest(NamedTuple):
@@ -167,9 +104,11 @@ def _fell_back_to(step: Step, usual_move: float) -> int | None:
         return None
     if nearest.is_same:  # in a coarse dtype, a few elements may round back and forth
         return nearest.place if step.is_broad or not step.is_negligible else None
-    is_near = nearest.share < limits.FELL_BACK and can_be_near_by_design_only(step, usual_move)
+    is_near = nearest.share < limits.FELL_BACK and has_a_course(step, usual_move)
     return nearest.place if is_near else None
 
 
-def can_be_near_by_design_only(step: Step, usual_move: float) -> bool:
-    return step.track.role is Role.WEIGHT and step.is_broad and step.move.size >= usual_move / 3
+def has_a_course(step: Step, usual_move: float) -> bool:
+    """Whether training drives it. What only wavers comes near its earlier values by chance."""
+    is_driven = step.move.size >= limits.DRIVEN * usual_move
+    return step.track.role is Role.WEIGHT and step.is_broad and is_driven

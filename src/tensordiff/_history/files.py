@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
@@ -32,8 +33,8 @@ def is_known_to_hold_no_weights(path: str) -> bool:
 
 
 def _is_a_marker(path: str, source: Source | None) -> bool:
-    """A line of text, or nothing, under a name without a suffix: `DONE`, or `checkpoint`."""
-    if source is None or "." in posixpath.basename(path).lstrip("."):
+    """A line of text, or nothing, under a name with no suffix or number, such as `DONE`."""
+    if source is None or re.search("[.0-9]", posixpath.basename(path).lstrip(".")):
         return False
     with suppress(FormatError, OSError, UnicodeError):
         head = head_of(source)
@@ -58,7 +59,7 @@ def account_for_files(dump: Dump, is_excluded: Callable[[str], bool]) -> Iterato
                 f" --exclude {shell_word(glob)}"
             )
             file = posixpath.join(dump.name, path)
-            yield Notice(Code.NOT_A_CHECKPOINT, text, (file,), label=_UNREAD, settles=itself)
+            yield Notice(Code.NOT_A_CHECKPOINT, text, (file,), (path,), _UNREAD, settles=itself)
     for key, foreign in dump.foreign.items():
         if key in dump.unreadable:  # it is trouble, unless the selection leaves it out
             continue
@@ -67,7 +68,7 @@ def account_for_files(dump: Dump, is_excluded: Callable[[str], bool]) -> Iterato
             yield Notice(Code.NOT_SELECTED, NOT_SELECTED, keys=(key,), settles=itself)
         else:
             file, text = foreign.as_unreadable.file, foreign.as_unreadable.cause
-            yield Notice(Code.NOT_A_CHECKPOINT, text, (file,), label=_UNREAD, settles=itself)
+            yield Notice(Code.NOT_A_CHECKPOINT, text, (file,), (key,), _UNREAD, settles=itself)
     # A program does not train, and metadata is only text.
     yield Notice(
         Code.NOT_A_WEIGHT, settles=(inventory.all_of(Kind.PROGRAM), inventory.all_of(Kind.METADATA))

@@ -12,7 +12,7 @@ from tensordiff._conventions import checkpoints, configs
 from tensordiff._formats.registry import Registry
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.inventory import Inventory, Kind, Things
-from tensordiff._outcome.notices import Notice
+from tensordiff._outcome.notices import Notice, has_code
 from tensordiff._storage.folders import Found
 from tensordiff._storage.local import walk
 
@@ -34,9 +34,9 @@ def find_families(paths: Sequence[str], reader: Reader) -> list[Family]:
     reader.inventories.append(inventory)
     families = list(_Folder(folder, "", files, inventory, reader).families())
     if all(len(family.checkpoints) < 2 for family in families):
-        raise TensorDiffError(
-            f"{folder}: it holds no two checkpoints of one model in a known format"
-        )
+        why = f"{folder}: it holds no two checkpoints of one model in a known format"
+        is_cut = has_code(Code.NOT_SELECTED, reader.notices)
+        raise TensorDiffError(f"{why}, beside those that --exclude leaves out" if is_cut else why)
     return families
 
 

@@ -11,9 +11,7 @@ from tensordiff._base.phrases import some
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice, Staged
 
-from .damage import steps_of
-from .measuring import Series, Track
-from .names import is_an_average
+from .measuring import Series
 
 
 class Breaches(NamedTuple):
@@ -40,7 +38,7 @@ def check_gate(series: Series, frozen: Sequence[str]) -> Staged[Breaches]:
         if not track.role.is_of_the_model:
             continue
         if any(keys.matches(glob, track.replica_of or track.key) for glob in frozen):
-            if _has_thawed(track, series):
+            if track.has_moved:
                 moved.append(track.key)
             elif not track.moves:
                 unseen.append(track.key)
@@ -53,13 +51,3 @@ def check_gate(series: Series, frozen: Sequence[str]) -> Staged[Breaches]:
         label = "frozen tensors were seen only once"
         notices.append(Notice(Code.TOO_LITTLE_PAST, text, keys=tuple(unseen), label=label))
     return Staged(Breaches(tuple(moved), tuple(still)), notices)
-
-
-def _has_thawed(track: Track, series: Series) -> bool:
-    """A cast rounds a frozen weight, and so does the arithmetic of a moving average."""
-    if not track.role.is_weight:
-        return track.has_moved
-    steps = steps_of(track)
-    if is_an_average(track.key) or is_an_average(series.name):
-        return any(not step.is_negligible for step in steps)
-    return bool(steps) or any(move.changed and not move.size for move in track.moves.values())

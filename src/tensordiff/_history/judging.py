@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
 from tensordiff._base import keys
 from tensordiff._base.phrases import counted, some
+from tensordiff._conventions import checkpoints
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice, Staged
 
-from .damage import Finding, Step, damage_in, steps_of, usual_moves
+from . import limits
+from .damage import damage_in, usual_moves
 from .jumps import Jumps, find_jumps, is_too_far, pace_of
 from .measuring import Series, Track
 from .names import is_an_average
 from .nonfinite import first_nonfinite
 from .roles import Role
 from .sketch import are_same
+from .stalls import stalls_in
+from .steps import Finding, Step, steps_of
 
 
 def judge(series: Series, is_gated: bool) -> Staged[list[Finding]]:
@@ -24,7 +29,7 @@ def judge(series: Series, is_gated: bool) -> Staged[list[Finding]]:
     jumps = _jumps(series, courses)
     findings = [Finding(key, place, "nonfinite") for key, place in first_nonfinite(series)]
     spoiled = {(finding.key, finding.place) for finding in findings}
-    others = [*_lost(series), *damaged, *jumps.findings, *_stalled(series, is_gated)]
+    others = [*_lost(series), *damaged, *jumps.findings, *stalls_in(series, is_gated)]
     findings += [each for each in others if (each.key, each.place) not in spoiled]
     if series.home:  # its first checkpoint was judged at home
         findings = [finding for finding in findings if finding.place]
@@ -103,57 +108,46 @@ def _is_expected_in(series: Series, place: int, track: Track) -> bool:
     if checkpoint.branch:
         return keys.is_below(track.key, checkpoint.branch)
     has_no_step = checkpoint.is_last or series.home is not None
-    return place in track.states or not (has_no_step and is_an_average(track.key))
-
-
-def _stalled(series: Series, is_gated: bool) -> Iterator[Finding]:
-    """Every trained weight, if none has ever moved, or if all have stopped for a while."""
-    trained = [track for track in series.weights if track.role is Role.WEIGHT and track.moves]
-    moving = {place for track in trained for place, move in track.moves.items() if move.changed}
-    if series.home or not trained:
-        return
-    if not moving:
-        # The gate says which weights have to move.
-        yield from () if is_gated else (_never_moved(track) for track in trained)
-        return
-    for place in series.gaps() if series.is_ordered else ():
-        is_meant = place < min(moving) or series.visits[place].has_no_learning_rate
-        if place not in moving and not is_meant:
-            stopped = (track for track in trained if track.has_moved and place in track.moves)
-            yield from (Finding(each.key, place, "stalled", earlier=place - 1) for each in stopped)
-            return
-
-
-def _never_moved(track: Track) -> Finding:
-    return Finding(track.key, max(track.moves), "stalled", earlier=min(track.states))
+    is_a_copy = is_an_average(track.key) or bool(checkpoints.COPY_FOR_RESUMING.fullmatch(track.key))
+    return place in track.states or not (has_no_step and is_a_copy)
 
 
 def _too_little_past(series: Series, unjudged: Sequence[Step], is_gated: bool) -> Iterator[Notice]:
     if not unjudged:
         return
+    places = {step.place for track in series.weights for step in steps_of(track)}
+    moved_once = len(places) == 1 and series.home is None
+    if moved_once and is_gated:
+        # The user has asked only what moved. What stands out among its peers is still in doubt.
+        yield Notice(Code.ONLY_THE_GATE, "the weights moved only once, so no jump could be judged")
+        usual = usual_moves(series)
+        unjudged = [step for step in unjudged if _stands_out(step, usual.get(step.place, 0.0))]
+        if not unjudged:
+            return
     names = tuple(step.track.key for step in unjudged)
-    where = series.visits[unjudged[0].place].name
-    is_a_single_move = len({step.place for t in series.weights for step in steps_of(t)}) == 1
+    where = series.visits[unjudged[0].place].short_name
     if series.home:
         text = (
             f"{where} is far from every checkpoint of its family, in {some(names, 2)}, and its name"
             " does not say where it belongs; give the checkpoints in their order"
         )
-    elif is_a_single_move and is_gated:
-        text = "a jump is judged against a weight's other moves, and there is only one"
-        yield Notice(Code.ONLY_THE_GATE, text)
-        return
-    elif is_a_single_move:
+    elif moved_once and not is_gated:
         text = (
             f"the weights moved only once, to {where}, so nothing tells how far they usually move;"
             " give one more checkpoint, such as the model that the run began with"
         )
     else:
         text = (
-            f"{counted(len(names), 'weight')} first moved at {where}, and too far for any other"
-            f" move to vouch for it: {some(names)}; give more checkpoints around that one"
+            f"{counted(len(names), 'weight')} first moved at {where}, and much further than any"
+            f" later move or other weight: {some(names)}; give more checkpoints around that one"
         )
     yield Notice(Code.TOO_LITTLE_PAST, text, keys=names, label="too little past to judge a jump")
+
+
+def _stands_out(step: Step, usual_move: float) -> bool:
+    """Whether it moved by over half of its size, and far further than the other weights."""
+    is_large = limits.HALF < step.move.relative < math.inf
+    return is_large and step.move.size > limits.OVER_PEERS * usual_move
 
 
 def _doubts(series: Series) -> Iterator[Notice]:
@@ -203,4 +197,4 @@ def _new_weights(series: Series) -> Iterator[Notice]:
         if place := min(track.states):
             by_place.setdefault(place, []).append(track.key)
     for place, names in sorted(by_place.items()):
-        yield Notice(Code.NOTE, f"{series.visits[place].name} has new tensors: {some(names)}")
+        yield Notice(Code.NOTE, f"{series.visits[place].short_name} has new tensors: {some(names)}")

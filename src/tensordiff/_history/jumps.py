@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from . import limits
-from .damage import Finding, Step, median_moves
 from .roles import Role
+from .steps import Finding, Step, median_moves
 
 
 class Pace:
@@ -47,7 +47,7 @@ def is_too_far(step: Step, pace: Pace, gap: float | None, is_settled: bool = Fal
         return False
     factor = step.move.size / pace.over(gap)
     if is_settled and step.move.relative > limits.HALF:  # the end of a steady divergence
-        return factor > 2
+        return factor > limits.JUMP_OF_HALF
     return factor > (limits.JUMP if pace.moves > 1 else limits.JUMP_AFTER_ONE)
 
 
@@ -57,57 +57,65 @@ class Jumps:
     unjudged: list[Step] = field(default_factory=list)  # nothing tells whether these went too far
 
 
-def find_jumps(courses: Sequence[Sequence[Step]], gaps: Mapping[int, float]) -> Jumps:
+def find_jumps(courses: Iterable[Sequence[Step]], gaps: Mapping[int, float]) -> Jumps:
     """`courses` has the steps of each weight, up to any other anomaly of it."""
-    sound: list[Step] = []
-    suspects: list[tuple[Step, Pace]] = []
-    first_moves: list[tuple[Step, Pace]] = []
-    for steps in filter(None, courses):
-        passed, suspect = _against_its_past(steps, gaps)
-        first, later = steps[0], pace_of(passed, gaps)
-        sound += passed
-        suspects += [suspect] if suspect else []
-        if _fits_its_future(first, later, gaps):
+    jumps, sound = Jumps(), list[Step]()
+    unvouched: list[tuple[Step, Pace]] = []  # first moves, each with the pace of those after it
+    for course in filter(None, courses):
+        first, *later = _from_its_first_gradient(course)
+        fitting, jump = _against_its_past(first, later, gaps)
+        sound += fitting
+        if jump:
+            jumps.findings.append(jump)
+        future = pace_of(fitting, gaps)
+        if _fits_its_future(first, future, gaps):
             sound.append(first)
         else:
-            first_moves.append((first, later))
+            unvouched.append((first, future))
+
     peers = median_moves(step for step in sound if step.track.role is Role.WEIGHT)
-    jumps = Jumps()
-    for step, pace in suspects:
-        jumps.findings.append(step.found("jump", factor=step.move.size / pace.largest))
-    for step, later in first_moves:
-        if step.move.size <= limits.OVER_PEERS * peers.get(step.place, 0.0):
+    for first, future in unvouched:
+        if first.move.size <= limits.OVER_PEERS * peers.get(first.place, 0.0):
             continue
-        if _is_a_first_jump(step, later, gaps):
-            factor = step.move.size / later.largest if later.moves else math.inf
-            jumps.findings.append(step.found("jump", factor=factor))
+        if _is_a_first_jump(first, gaps):
+            factor = first.move.size / future.largest if future.moves else math.inf
+            jumps.findings.append(first.found("jump", factor))
         else:
-            jumps.unjudged.append(step)
+            jumps.unjudged.append(first)
     return jumps
 
 
+def _from_its_first_gradient(course: Sequence[Step]) -> Sequence[Step]:
+    """A LoRA's A only decays while its B is zero, and an expert does until it gets a token."""
+    is_idle = [step.is_decay and step.is_broad for step in course]
+    return course if all(is_idle) else course[is_idle.index(False) :]
+
+
 def _against_its_past(
-    steps: Sequence[Step], gaps: Mapping[int, float]
-) -> tuple[list[Step], tuple[Step, Pace] | None]:
-    """The steps after the first that fit its past; and the first that does not, with that past."""
-    pace, passed = pace_of(steps[:1], gaps), list[Step]()
-    is_settled = steps[0].move.relative < limits.SETTLED
-    for step in steps[1:]:
-        if is_too_far(step, pace, gaps.get(step.place), is_settled):
-            return passed, (step, pace)
-        pace.add(step.move.size, gaps.get(step.place))
-        passed.append(step)
-    return passed, None
+    first: Step, later: Sequence[Step], gaps: Mapping[int, float]
+) -> tuple[Sequence[Step], Finding | None]:
+    """The later steps that fit those before them, up to the first jump; and that jump."""
+    past, is_settled = pace_of([first], gaps), first.move.relative < limits.SETTLED
+    for count, step in enumerate(later):
+        if is_too_far(step, past, gaps.get(step.place), is_settled):
+            return later[:count], step.found("jump", step.move.size / past.largest)
+        past.add(step.move.size, gaps.get(step.place))
+    return later, None
 
 
-def _fits_its_future(first: Step, later: Pace, gaps: Mapping[int, float]) -> bool:
+def _fits_its_future(first: Step, future: Pace, gaps: Mapping[int, float]) -> bool:
+    """A statistic goes most of its way at once, and then only wavers."""
     if first.is_negligible or first.track.role is Role.STATISTIC:
         return True
-    allowed = limits.JUMP_AFTER_ONE * later.over(gaps.get(first.place)) if later.moves else 0.0
-    return first.move.size <= allowed
+    if not future.moves:
+        return False
+    return first.move.size <= limits.JUMP_AFTER_ONE * future.over(gaps.get(first.place))
 
 
-def _is_a_first_jump(first: Step, later: Pace, gaps: Mapping[int, float]) -> bool:
-    """Whether it lost most of its values in one move, with two others to show its true pace."""
-    other_steps = len(first.track.moves) - 1
-    return other_steps >= 2 and limits.HALF < first.move.relative < math.inf
+def _is_a_first_jump(first: Step, gaps: Mapping[int, float]) -> bool:
+    """Whether it moved by over half of its size, with two like gaps to show its true pace."""
+    own_gap = gaps.get(first.place)
+    others = [place for place in first.track.moves if place != first.place]
+    if own_gap:
+        others = [place for place in others if gaps.get(place, 0.0) >= own_gap / 2]
+    return len(others) >= 2 and limits.HALF < first.move.relative < math.inf

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -55,9 +56,10 @@ class Move(NamedTuple):
     changed: int  # elements
     size: float  # the root mean square of the change
     relative: float  # to the size of the tensor before
-    correlation: float | None  # of its values before and after; None if either are all alike
+    likeness: float | None  # of its values before and after, from -1 to 1; None if it has none
+    is_matrix: bool  # two of its axes or more are longer than 1
     eps: float  # of the coarser dtype
-    is_recast: bool  # its dtype has changed
+    is_recast: bool  # to a coarser dtype
 
 
 @dataclass
@@ -84,6 +86,10 @@ class Visit(NamedTuple):
     own_step: float | None
     best: str | None
     has_no_learning_rate: bool
+
+    @property
+    def short_name(self) -> str:
+        return posixpath.basename(self.name.rstrip("/"))
 
 
 @dataclass
@@ -188,21 +194,24 @@ def _task(before: Held | None, after: Held) -> Task:
 
 
 def _move(tally: Tally, before: Tensor, after: Tensor) -> Move:
-    moments = tally.moments
+    moments, is_matrix = tally.moments, sum(extent > 1 for extent in after.shape) > 1
     return Move(
         changed=tally.mismatched,
         size=moments.error_rms if moments else 0.0,
         relative=moments.rel_l2 if moments else 0.0,
-        correlation=_correlation(moments) if moments else None,
+        likeness=_likeness(moments, is_matrix) if moments else None,
+        is_matrix=is_matrix,
         eps=max(before.element_type.eps, after.element_type.eps),
-        is_recast=before.dtype != after.dtype,
+        is_recast=after.element_type.eps > before.element_type.eps,
     )
 
 
-def _correlation(moments: Moments) -> float | None:
-    """The cosine, once each side's mean is taken out."""
+def _likeness(moments: Moments, is_matrix: bool) -> float | None:
+    """A matrix's correlation. For a vector it is the cosine: most of a norm is in its mean."""
     if not (moments.expected_rms and moments.actual_rms):
         return None
+    if not is_matrix:
+        return moments.cosine
     before = moments.expected_mean / moments.expected_rms
     after = moments.actual_mean / moments.actual_rms
     variances = 1 - before**2, 1 - after**2

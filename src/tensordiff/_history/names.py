@@ -143,6 +143,16 @@ def steps_of(group: Sequence[str]) -> list[float | None]:
     return [None] * len(group)
 
 
+def without_step(name: str) -> str:
+    """With `*` for each number that a word marks as a step or an epoch."""
+    parts = parsed(name)
+    pattern, *pieces = parts.pattern.split("*")
+    for number, piece in zip(parts.numbers, pieces, strict=False):
+        is_a_step = number.meaning in (Meaning.EPOCH, Meaning.STEP)
+        pattern += ("*" if is_a_step else number.text) + piece
+    return pattern if parts.texts_of(Meaning.EPOCH, Meaning.STEP) else name
+
+
 def is_an_average(name: str) -> bool:
     """Whether a file or a key is named as a moving average of the weights is."""
     return parsed(name).has_word(checkpoints.AVERAGE_WORDS)

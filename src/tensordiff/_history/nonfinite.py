@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from .limits import MASKED_SHARE
 from .measuring import Series, State, Track
 from .numbers import NonFinite
+from .reading import REPLICA_MARK
 from .roles import Role, role_of_number
 
 
@@ -20,7 +21,9 @@ def first_nonfinite(series: Series) -> Iterator[tuple[str, int]]:
     suspects = (key for visit in series.visits for key, n in visit.numbers.items() if any(n))
     for key in dict.fromkeys(suspects):
         counts = {at: v.numbers[key] for at, v in enumerate(series.visits) if key in v.numbers}
-        place = _first_place(counts, role_of_number(key), is_a_mask=False)
+        place = _first_place(
+            counts, role_of_number(key.partition(REPLICA_MARK)[0]), is_a_mask=False
+        )
         if place is not None:
             yield key, place
 

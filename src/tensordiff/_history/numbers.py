@@ -21,13 +21,16 @@ class NonFinite(NamedTuple):
     inf: int = 0
 
 
+_ALL_FINITE = NonFinite()
+
+
 def nonfinite_in(value: object) -> NonFinite:
     """Of a plain value, or of a list of them."""
     if isinstance(value, list):
         return NonFinite(*map(sum, zip(*map(nonfinite_in, value), strict=True)))
-    if isinstance(value, float | complex):
+    if isinstance(value, float | complex) and not cmath.isfinite(value):
         return NonFinite(int(cmath.isnan(value)), int(cmath.isinf(value)))
-    return NonFinite()
+    return _ALL_FINITE
 
 
 def losses_in_metadata(dump: Dump) -> dict[str, float]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -27,9 +27,12 @@ from tensordiff._tensor.tensor import Tensor
 
 from . import numbers
 from .files import account_for_files
+from .names import without_step
 from .numbers import NonFinite
 from .roles import Role, role_of_file, role_of_tensor
 from .selection import Selection
+
+REPLICA_MARK = "@"  # as in `norm.weight@rank1`
 
 
 @dataclass(frozen=True)
@@ -130,11 +133,11 @@ class _Sorting:
         self._checkpoint, self._dump, self._selection = checkpoint, dump, selection
         self._contents = Contents(dump.name)
         self._role_of_file = role_of_file(checkpoint.name) if dump.only_file else None
+        self._stepless = _stepless_names(dump)
 
     def sorted(self) -> Contents:
         contents, dump = self._contents, self._dump
-        for item in self._selected_items():
-            self._add(item)
+        self._add_entries()
         for key, loss in numbers.losses_in_metadata(dump).items():
             self._add_number(key, loss)
         trainer_state = self._trainer_state()
@@ -150,35 +153,48 @@ class _Sorting:
         """A file goes by its path from the checkpoint, or from the run's folder."""
         return self._selection.excludes(path, keys.join(self._checkpoint.in_run, path))
 
-    def _selected_items(self) -> Iterator[Item]:
-        dump = self._dump
-        for member in members_of(dump).values():
-            item = first_item(member)
-            key = keys.join(self._checkpoint.branch, item.key)
-            why_not = self._selection.why_not(item._replace(key=key) if member is item else member)
-            if why_not:
-                notice = Notice(Code.NOT_SELECTED, why_not, keys=(key,), settles=self._things(item))
-                self._contents.notices.append(notice)
-            elif item.error:
-                raise TensorDiffError(item.error)
-            else:
-                yield item
+    def _key_of(self, item: Item) -> str:
+        """Its key in the run, which is the same in every checkpoint."""
+        first, slash, rest = item.key.partition("/")
+        return keys.join(self._checkpoint.branch, self._stepless.get(first, first) + slash + rest)
 
-    def _things(self, item: Item) -> tuple[Things, ...]:
-        replicas = self._dump.inventory.things(Kind.REPLICAS, item.origins)
-        return (*self._dump.things_in([item]), replicas)
+    def _add_entries(self) -> None:
+        by_reason: dict[str | None, list[Item]] = {None: []}
+        for member in members_of(self._dump).values():
+            item = first_item(member)
+            named = item._replace(key=self._key_of(item)) if member is item else member
+            by_reason.setdefault(self._selection.why_not(named), []).append(item)
+        for why_not, items in by_reason.items():
+            if why_not:
+                names, things = tuple(map(self._key_of, items)), self._things(items)
+                notice = Notice(Code.NOT_SELECTED, why_not, keys=names, settles=things)
+                self._contents.notices.append(notice)
+        for item in by_reason[None]:
+            self._add(item)
+        self._contents.things += self._things(by_reason[None])
+
+    def _things(self, items: Sequence[Item]) -> tuple[Things, ...]:
+        replicated = (item.key for item in items if item.key in self._dump.replicas)
+        return (
+            *self._dump.things_in(items),
+            self._dump.inventory.things(Kind.REPLICAS, replicated),
+        )
 
     def _add(self, item: Item) -> None:
         """The item, and its copy on each other rank."""
-        first = keys.join(self._checkpoint.branch, item.key)
-        others = list(self._dump.replicas.get(item.key, {}).items())[1:]
-        for key, leaf in [(first, item.leaf), *((f"{first}@{rank}", c) for rank, c in others)]:
+        if item.error:
+            raise TensorDiffError(item.error)
+        first = self._key_of(item)
+        _, *others = self._dump.replicas.get(item.key, {"": item.leaf}).items()
+        copies = {first: item.leaf} | {
+            f"{first}{REPLICA_MARK}{rank}": leaf for rank, leaf in others
+        }
+        for key, leaf in copies.items():
             if not isinstance(leaf, Tensor):
                 self._contents.numbers[key] = numbers.nonfinite_in(leaf)
             elif leaf.element_type.numeric and leaf.size:  # the others hold no number
                 role = role_of_tensor(item, leaf, self._role_of_file)
                 self._contents.tensors[key] = Held(leaf, role, None if key == first else first)
-        self._contents.things += self._things(item)
 
     def _add_number(self, key: str, value: Any) -> None:
         """One that is no entry of the dump."""
@@ -200,3 +216,13 @@ class _Sorting:
         label = "the losses were not read"
         self._contents.notices.append(Notice(Code.SIDE_FILE_UNREAD, text, (file,), label=label))
         return {}
+
+
+def _stepless_names(dump: Dump) -> dict[str, str]:
+    """`global_step*` for `global_step500`, of each file or folder that puts a step into keys."""
+    tops = {file.relative.partition("/")[0] for file in dump.files.values()}
+    names = () if dump.only_file else {top.partition(".")[0] for top in tops}
+    by_pattern: dict[str, list[str]] = {}
+    for name in names:
+        by_pattern.setdefault(without_step(name), []).append(name)
+    return {alike[0]: pattern for pattern, alike in by_pattern.items() if len(alike) == 1}

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from tensordiff._base import keys
 from tensordiff._model.history import Anomaly, AnomalyKind, Course, FamilyHistory
 
-from .damage import Finding
 from .gate import Breaches
 from .measuring import Series, Track
 from .names import is_an_average
+from .steps import Finding
 
 _KINDS = typing.get_args(AnomalyKind)
 

@@ -60,7 +60,7 @@ def role_of_tensor(item: Item, tensor: Tensor, of_file: Role | None) -> Role:
     key = item.key
     if item.owner is not None and tensor.size == 1:  # an attribute of an object
         return Role.SETTING
-    if is_optimizer_state(key):
+    if is_optimizer_state(key) or checkpoints.OPTIMIZER_STATE.fullmatch(key):
         return Role.OPTIMIZER
     if _is_bookkeeping(key, tensor):
         return role_of_number(key)

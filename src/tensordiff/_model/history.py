@@ -86,13 +86,13 @@ class History:
         return counts | {why: len(names) for why, names in self.not_selected.items()}
 
     @property
-    def not_selected(self) -> dict[str, list[str]]:
+    def not_selected(self) -> dict[str, tuple[str, ...]]:
         """The keys and files that the user has left out, for each reason."""
-        found: dict[str, list[str]] = {}
-        for notice in in_form(Form.LEFT_OUT, self.outcome.notices):
+        found: dict[str, list[tuple[str, ...]]] = {}
+        for notice in self.outcome.notices:
             if notice.code is Code.NOT_SELECTED:
-                found.setdefault(notice.text, []).extend(notice.keys)
-        return found
+                found.setdefault(notice.text, []).append(notice.keys)
+        return {why: _each_once(lists) for why, lists in found.items()}
 
     def to_dict(self) -> dict[str, Any]:
         main, *others = self.families

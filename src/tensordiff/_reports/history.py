@@ -51,9 +51,8 @@ def _sparkline(changes: Changes) -> str:
 
 
 def render(history: History, everything: bool, width: int) -> list[Line]:
-    first, last = history.checkpoints[0], history.checkpoints[-1]
     sections = [
-        prose(f"from {first} to {last}", width, style="dim"),
+        _heading(history, width),
         *_problems(history, everything, width),
         *(prose(text, width, style="yellow") for text in summary.never_moved(history)),
         *(_chart(family, history, everything) for family in history.families),
@@ -63,6 +62,13 @@ def render(history: History, everything: bool, width: int) -> list[Line]:
     lines += [line for text in summary.coverage(history) for line in prose(text, width)]
     # The verdict is never wrapped, so that `tail -1` has it whole.
     return [*lines, Line(summary.verdict(history), VERDICT_STYLES[history.outcome.verdict])]
+
+
+def _heading(history: History, width: int) -> list[Line]:
+    first, last = history.checkpoints[0], summary.described(history.checkpoints[-1], history)
+    whole = f"from {first} to {last}"
+    texts = [whole] if len(whole) <= width else [f"from {first}", f"to   {last}"]
+    return [Line(text, "dim") for text in texts]
 
 
 def _problems(history: History, everything: bool, width: int) -> Iterator[list[Line]]:
@@ -76,11 +82,7 @@ def _listed(
 ) -> list[Line]:
     shown = texts if everything else texts[:_TEXTS]
     lines = [line for text in shown for line in prose(text, width, 2)]
-    return (
-        [*prose(title, width, style=style), *lines, *_more(len(texts) - len(shown))]
-        if lines
-        else []
-    )
+    return [Line(title, style), *lines, *_more(len(texts) - len(shown))] if lines else []
 
 
 def _more(count: int) -> list[Line]:

@@ -38,6 +38,14 @@ def short_name(checkpoint: str) -> str:
     return posixpath.basename(checkpoint.rstrip("/"))
 
 
+def described(checkpoint: str, history: History, is_short: bool = False) -> str:
+    """A Trainer's final model has no name but that of the folder in which the others lie."""
+    names = (name for family in history.families for name in family.checkpoints)
+    if any(name.startswith(checkpoint.rstrip("/") + "/") and name != checkpoint for name in names):
+        return "the final model" if is_short else f"the final model in {checkpoint}"
+    return short_name(checkpoint) if is_short else checkpoint
+
+
 def _of_anomalies(history: History) -> Iterator[Problem]:
     family_of = {anomaly: family for family in history.families for anomaly in family.anomalies}
     by_checkpoint: dict[str, list[Anomaly]] = {}
@@ -47,8 +55,9 @@ def _of_anomalies(history: History) -> Iterator[Problem]:
         alike: dict[tuple[str, str | None], list[Anomaly]] = {}
         for anomaly in anomalies:
             alike.setdefault((anomaly.kind, anomaly.earlier), []).append(anomaly)
+        where = described(checkpoint, history)
         yield Problem(
-            title=f"Also at {checkpoint}" if place else f"First anomaly, at {checkpoint}",
+            title=f"Also at {where}" if place else f"First anomaly, at {where}",
             texts=[_sentence(each) for each in alike.values()],
             family=family_of[anomalies[0]],
             keys=[anomaly.key for anomaly in anomalies],
@@ -59,12 +68,13 @@ def _sentence(alike: Sequence[Anomaly]) -> str:
     """Of anomalies of one kind at one checkpoint: the worst, and then the others by name."""
     first, *others = alike
     if first.kind == "stalled":
-        return f"nothing trains: no weight has moved since {short_name(first.earlier or '')}"
+        how = "no weight has moved" if first.scale is None else "the weights have only decayed"
+        return f"nothing trains: {how} since {short_name(first.earlier or '')}"
     text = f"{first.key} {what_happened(first)}"
     if not others:
         return text
-    how = "jumped too" if first.kind == "jump" else "too"
-    return f"{text}; {counted(len(others), 'other')} {how}: {_named([a.key for a in others], 3)}"
+    names = _named([anomaly.key for anomaly in others], 3)
+    return f"{text}; likewise {counted(len(others), 'other')}: {names}"
 
 
 def what_happened(anomaly: Anomaly) -> str:
@@ -77,7 +87,7 @@ def what_happened(anomaly: Anomaly) -> str:
             "zeroed": "was set to zero, wholly or in part",
             "fell_back": f"fell back to its values in {earlier}",
             "remade": "has lost its values, as if initialised again",
-            "stalled": f"has not moved since {earlier}",
+            "stalled": f"has not trained since {earlier}",
         }[anomaly.kind]
     if anomaly.scale is not None:
         return f"is {number(anomaly.scale)} times as large as before"
@@ -139,7 +149,10 @@ def _family_text(family: FamilyHistory) -> str:
 def verdict(history: History) -> str:
     outcome, reasons = history.outcome, []
     if history.anomalies:
-        reasons.append(f"first anomaly at {short_name(history.anomalies[0].checkpoint)}")
+        first = history.anomalies[0]
+        where = described(first.checkpoint, history, is_short=True)
+        is_idle = first.kind == "stalled"
+        reasons.append(f"{'nothing trains' if is_idle else 'first anomaly'} at {where}")
     if against := len(history.moved_though_frozen) + len(history.still_though_trained):
         reasons.append(f"{against:,} against --frozen")
     reasons += outcome.labels(Fate.DIFFERS, Fate.UNDECIDED)
