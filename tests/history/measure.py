@@ -181,11 +181,11 @@ def figures_of_damage(step, usual):
         yield "RESCALED", max(step.scale, 1 / step.scale)
         if step.is_broad and step.move.likeness is not None:
             yield "UNRELATED", step.move.likeness
+            yield "CHANCE", step.move.likeness * step.after.spread.finite**0.5
     elif damage._is_unrelated(step) or damage._is_rescaled(step):
-        yield (
-            "NEAR_ZERO_MATRIX" if step.move.is_matrix else "NEAR_ZERO_VECTOR",
-            step.before.size / usual,
-        )
+        is_wavering = 1 / limits.GROWN <= step.scale <= limits.GROWN
+        kind = "MATRIX" if step.move.is_matrix else "WAVERING" if is_wavering else "VECTOR"
+        yield f"NEAR_ZERO_{kind}", step.before.size / usual
         yield "OVER_PEERS", step.move.size / usual
         if step.move.is_matrix:
             yield "GROWN", step.scale

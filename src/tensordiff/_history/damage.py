@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -24,10 +25,10 @@ def damage_in(step: Step, usual_move: float) -> Finding | None:
     """`usual_move` is how far the other weights moved meanwhile, or 0."""
     if _is_zeroed(step):
         return step.found("zeroed")
-    if (earlier := _fell_back_to(step, usual_move)) is not None:
-        return step.found("fell_back")._replace(earlier=earlier)
     if _is_reset(step):
         return step.found("remade")
+    if (earlier := _fell_back_to(step, usual_move)) is not None:
+        return step.found("fell_back")._replace(earlier=earlier)
     if step.track.role is Role.STATISTIC or is_overwritten_by_training(step, usual_move):
         return None
     if _is_unrelated(step):
@@ -38,16 +39,17 @@ def damage_in(step: Step, usual_move: float) -> Finding | None:
 
 
 def is_overwritten_by_training(step: Step, usual_move: float) -> bool:
-    """Whether it was so near zero that a usual move outweighs it, as a bias or a LoRA's B is.
+    """Whether it was so near zero that a usual move outweighs it, as a bias or a LoRA's B is."""
+    is_in_step = step.move.size <= limits.OVER_PEERS * usual_move
+    return is_in_step and step.before.size <= _near_zero(step) * usual_move
 
-    A matrix must have grown by that. A vector may also fade, as a bias before a batch norm does.
-    """
-    if step.move.size > limits.OVER_PEERS * usual_move:
-        return False
+
+def _near_zero(step: Step) -> float:
+    """A matrix has to grow. A vector may also fade or waver, as a bias before a batch norm does."""
+    has_grown, has_faded = step.scale > limits.GROWN, step.scale < 1 / limits.GROWN
     if step.move.is_matrix:
-        was_small = step.before.size <= limits.NEAR_ZERO_MATRIX * usual_move
-        return was_small and step.scale > limits.GROWN
-    return step.before.size <= limits.NEAR_ZERO_VECTOR * usual_move
+        return limits.NEAR_ZERO_MATRIX if has_grown else 0.0
+    return limits.NEAR_ZERO_VECTOR if has_grown or has_faded else limits.NEAR_ZERO_WAVERING
 
 
 def _is_zeroed(step: Step) -> bool:
@@ -68,7 +70,12 @@ def _is_reset(step: Step) -> bool:
 
 def _is_unrelated(step: Step) -> bool:
     likeness = step.move.likeness
-    return likeness is not None and step.is_broad and likeness < limits.UNRELATED
+    return likeness is not None and step.is_broad and likeness < least_likeness(step)
+
+
+def least_likeness(step: Step) -> float:
+    """The fewer its elements, the more alike two random tensors can be."""
+    return max(limits.UNRELATED, limits.CHANCE / math.sqrt(step.after.spread.finite))
 
 
 def _is_rescaled(step: Step) -> bool:

@@ -12,7 +12,7 @@ from tensordiff._conventions import checkpoints
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
 
-from .names import grouped, is_an_average, parsed, steps_of
+from .names import grouped, is_an_average, parsed, training_steps
 from .reading import Checkpoint, Reader
 
 
@@ -98,7 +98,7 @@ def _series(members: list[Checkpoint], reader: Reader) -> Family:
     pattern = members[0].in_run.removesuffix(names[0]) + _common_pattern(names)
     if not parsed(names[0]).progress:
         return replace(_put_in_order(members, reader), name=pattern)
-    steps = steps_of(names)
+    steps = training_steps(names)
     return Family([replace(c, step=step) for c, step in zip(members, steps, strict=True)], pattern)
 
 

@@ -18,7 +18,7 @@ from tensordiff._storage.local import walk
 
 from .families import Family, families_of
 from .files import NOT_SELECTED, is_known_to_hold_no_weights
-from .names import Meaning, grouped, parsed, steps_of
+from .names import Meaning, grouped, parsed, training_steps
 from .reading import Checkpoint, Reader
 
 
@@ -41,13 +41,17 @@ def find_families(paths: Sequence[str], reader: Reader) -> list[Family]:
 
 
 def _as_given(paths: Sequence[str], reader: Reader) -> Family:
-    numbered = max(grouped(paths), key=len)
-    steps = dict(zip(numbered, steps_of(numbered), strict=True))
-    as_given = [path for path in paths if path in steps]
-    if as_given != numbered and None not in steps.values():
+    """The folders above all of them say nothing of their steps."""
+    above = paths[0].rpartition("/")[0]
+    while above and not all(path.startswith(f"{above}/") for path in paths):
+        above = above.rpartition("/")[0]
+    names = [path.removeprefix(above) for path in paths]
+    numbered = max(grouped(names), key=len)
+    steps = dict(zip(numbered, training_steps(numbered), strict=True))
+    if [name for name in names if name in steps] != numbered and None not in steps.values():
         text = "the checkpoints are taken as given, which is not the order of their numbers"
         reader.notices.append(Notice(Code.NOTE, text))
-    return Family([Checkpoint(path, step=steps.get(path)) for path in paths])
+    return Family([Checkpoint(path, step=steps.get(path.removeprefix(above))) for path in paths])
 
 
 class _Folder:

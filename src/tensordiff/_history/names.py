@@ -129,7 +129,7 @@ def _separated(group: list[str], by_name: dict[str, Name]) -> list[list[str]]:
     return list(parts.values())
 
 
-def steps_of(group: Sequence[str]) -> list[float | None]:
+def training_steps(group: Sequence[str]) -> list[float | None]:
     """The training step of each name of a group, by a number that rises through all of them."""
     names = [parsed(name) for name in group]
     columns = [
