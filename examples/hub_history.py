@@ -21,7 +21,9 @@ def train(folder, callbacks):
     settings = {"max_steps": 28, "save_steps": 4, "warmup_steps": 8, "learning_rate": 2e-4}
     quiet = {"report_to": "none", "disable_tqdm": True, "use_cpu": True}
     args = transformers.TrainingArguments(folder, **settings, **quiet)
-    transformers.Trainer(model, args, train_dataset=data, callbacks=callbacks).train()
+    trainer = transformers.Trainer(model, args, train_dataset=data, callbacks=callbacks)
+    trainer.train()
+    trainer.save_model()
 
 
 transformers.logging.set_verbosity_error()
