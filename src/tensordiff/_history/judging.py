@@ -33,9 +33,12 @@ def judge(series: Series, is_gated: bool) -> Staged[list[Finding]]:
     findings += [each for each in others if (each.key, each.place) not in spoiled]
     if series.home:  # its first checkpoint was judged at home
         findings = [finding for finding in findings if finding.place]
+    # A doubt about a checkpoint that has failed would only distract.
+    failed = {finding.place for finding in findings}
+    unjudged = [step for step in jumps.unjudged if step.place not in failed]
     notices = [
         Notice(Code.ANOMALY if findings else Code.AGREES, settles=tuple(series.things)),
-        *_too_little_past(series, jumps.unjudged, is_gated),
+        *_too_little_past(series, unjudged, is_gated),
         *_doubts(series),
         *_new_weights(series),
     ]
