@@ -192,6 +192,18 @@ def test_s3(bucket, cli, monkeypatch):
     assert "changed while" in outcome.err
 
 
+@pytest.mark.parametrize("login", ["KEY:SECRET", "KEY:SECRET/SECRET", "KEY:SECRET SECRET"])
+def test_a_driver_cannot_quote_a_login(bucket, cli, login):
+    outcome = cli("peek", f"s3://{login}@weights/a.safetensors")
+    assert (outcome.code, "SECRET" in outcome.err) == (2, False)
+
+
+def test_files_with_an_at_sign_keep_their_names(server):
+    FORMATS["npy"][0]({"a@1": WEIGHTS["small"], "b@1": -WEIGHTS["small"]}, "run@2")
+    report = compare("run@2", f"{server.url.replace('//', '//me:pw@')}/run@2/?mail=a@b")
+    assert statuses(report) == {"a@1": "equal", "b@1": "equal"}
+
+
 def test_a_transposed_remote_tensor_is_fetched_once(server):
     url = f"{server.url}/{FORMATS['torch'][0]({'big': WEIGHTS['big'].T}, 'a')}"
     assert compare({"big": WEIGHTS["big"].T.copy()}, url).ok

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensordiff._base import urls
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.phrases import some
 from tensordiff._model.pair import Pair
@@ -12,13 +13,14 @@ from tensordiff._storage.inputs import Inputs
 from tensordiff._storage.text_files import read_text
 
 
-def in_listed_order(plan: Plan, path: str, inputs: Inputs) -> Staged[Plan]:
-    lines = [line.strip() for line in read_text(path, inputs).split("\n")]
+def in_listed_order(plan: Plan, location: str, inputs: Inputs) -> Staged[Plan]:
+    lines = [line.strip() for line in read_text(location, inputs).split("\n")]
     places = {key: at for at, key in enumerate(dict.fromkeys(filter(None, lines)))}
 
     def place(pair: Pair) -> int:
         return min(places.get(name, len(places)) for name in pair.names)
 
+    path = urls.redacted(location)
     unlisted = [pair.key for pair in plan.pairs if place(pair) == len(places)]
     if len(unlisted) == len(plan.pairs):
         raise TensorDiffError(

@@ -6,7 +6,9 @@ import importlib
 from types import ModuleType
 from typing import Any
 
-from .urls import redacted
+from . import urls
+
+_LONGEST_CAUSE = 200
 
 
 class TensorDiffError(Exception):
@@ -16,6 +18,10 @@ class TensorDiffError(Exception):
     """
 
     report: Any = None
+
+    def __init__(self, *args: object) -> None:
+        # Any message may quote what the user gave, and any of that may be a URL.
+        super().__init__(*(urls.redacted_text(a) if isinstance(a, str) else a for a in args))
 
 
 class TensorDiffWarning(UserWarning):
@@ -46,10 +52,23 @@ def cause_of(error: BaseException) -> str:
     """One line that says what went wrong."""
     if isinstance(error, OSError) and error.strerror:
         return error.strerror[0].lower() + error.strerror[1:]
-    text = redacted(" ".join(str(error).split()))
+    text = urls.redacted_text(" ".join(str(error).split()))
     if isinstance(error, TensorDiffError):
         return text
-    return f"{type(error).__name__}: {text[:200]}" if text else type(error).__name__
+    return f"{type(error).__name__}: {text[:_LONGEST_CAUSE]}" if text else type(error).__name__
+
+
+def cause_at(url: str, error: BaseException) -> str:
+    """The same for an error of a library that was given this URL, and may quote a part of it."""
+    cause = cause_of(error)
+    # A secret that the line cuts short is found only in the whole message.
+    is_cut = len(cause) > _LONGEST_CAUSE
+    if urls.quotes_a_secret(f"{cause} {error}" if is_cut else cause, url):
+        return (
+            f"{type(error).__name__}, whose message may hold a secret of the URL;"
+            " if a password has / ? # or @ in it, write them as %2F %3F %23 and %40"
+        )
+    return cause
 
 
 def require(module: str, extra: str) -> ModuleType:

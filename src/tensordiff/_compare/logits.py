@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from tensordiff._activations.padding import row_mask
-from tensordiff._base import keys
+from tensordiff._base import keys, urls
 from tensordiff._base.errors import TensorDiffError, cause_of, require
 from tensordiff._conventions.tokens import LOGITS_ENDINGS
 from tensordiff._model.pair import Pair
@@ -20,6 +20,7 @@ from tensordiff._scan.jobs import attempt
 from tensordiff._scan.log_probs import LogProbSums, are_per_token, is_named_like_log_probs
 from tensordiff._scan.logits import LARGEST_VOCABULARY, LogitSums
 from tensordiff._storage.inputs import Inputs
+from tensordiff._storage.locate import local_input
 from tensordiff._storage.text_files import read_text
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.tensor import Tensor
@@ -27,15 +28,18 @@ from tensordiff._tensor.tensor import Tensor
 from .criteria.criterion import Subject, Treatment
 
 
-def _decoder(path: str, inputs: Inputs) -> Callable[[int], str]:
+def _decoder(location: str, inputs: Inputs) -> Callable[[int], str]:
     tokenizers = require("tokenizers", "tokenizer")
-    text = read_text(os.path.join(path, "tokenizer.json") if os.path.isdir(path) else path, inputs)
+    if os.path.isdir(path := local_input(location)):
+        location = os.path.join(path, "tokenizer.json")
+    text = read_text(location, inputs)
     try:
         tokenizer = tokenizers.Tokenizer.from_str(text)
         if not hasattr(tokenizer, "decode"):  # from tokenizers 1.0 on, only a compiled one decodes
             tokenizer = tokenizer.compile()
     except Exception as error:  # the library raises nothing narrower
-        raise TensorDiffError(f"{path}: not a tokenizer.json: {cause_of(error)}") from None
+        name = urls.redacted(location)
+        raise TensorDiffError(f"{name}: not a tokenizer.json: {cause_of(error)}") from None
     return lambda token: str(tokenizer.decode([token], skip_special_tokens=False))
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tensordiff._base import urls
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._storage.inputs import Inputs
+from tensordiff._storage.locate import local_input
 from tensordiff._storage.text_files import read_text
 
 from .checks import checked_options, did_you_mean
@@ -113,11 +115,12 @@ def _over(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _read(path: str, inputs: Inputs) -> tuple[dict[str, Any], list[Rule]]:
+def _read(location: str, inputs: Inputs) -> tuple[dict[str, Any], list[Rule]]:
     import tomllib
 
+    path = urls.redacted(location)  # as messages name it
     try:
-        document = tomllib.loads(read_text(path, inputs))
+        document = tomllib.loads(read_text(location, inputs))
     except (ValueError, RecursionError) as error:
         raise TensorDiffError(f"{path}: not valid TOML: {error}") from None
     _refuse_unknown(document, ("version", "defaults", "rule"), path)
@@ -136,8 +139,10 @@ def _read(path: str, inputs: Inputs) -> tuple[dict[str, Any], list[Rule]]:
         raise TensorDiffError(f"{path}, [defaults]: baseline must be a path")
     defaults = _checked(defaults, f"{path}, [defaults]")
     for name in _PATHS:
-        if name in defaults and urls.local_path(str(defaults[name])) == defaults[name]:
-            defaults[name] = os.path.join(os.path.dirname(path), defaults[name])
+        if name in defaults and not urls.is_url(defaults[name]):
+            defaults[name] = os.path.join(os.path.dirname(local_input(location)), defaults[name])
+            with suppress(OSError):  # known from now on, though it is read only later
+                inputs.add(os.stat(defaults[name]))
     return defaults, [_rule(table, f"{path}, rule {n}") for n, table in enumerate(tables, 1)]
 
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tensordiff._base import urls
-from tensordiff._base.errors import TensorDiffError, cause_of, require
+from tensordiff._base.errors import TensorDiffError, cause_at, require
 from tensordiff._model.dump import Fault
 
 from .jobs import Job, Result
@@ -45,9 +45,13 @@ def _faults_in(result: Any) -> list[Fault]:
     return [part for part in parts if isinstance(part, Fault)]
 
 
+def _place_of(url: str) -> str:
+    return f"--scheduler {urls.redacted(url)}"
+
+
 class Cluster:
-    def __init__(self, client: Any, place: str) -> None:
-        self._client, self._place = client, place
+    def __init__(self, client: Any, url: str) -> None:
+        self._client, self._url, self._place = client, url, _place_of(url)
 
     def map(self, jobs: Iterable[Job[Result]]) -> Iterator[Result | Fault]:
         window: deque[tuple[list[Job[Any]], Any]] = deque()
@@ -77,8 +81,8 @@ class Cluster:
             ) from None
         except (Exception, CancelledError) as error:
             raise TensorDiffError(
-                f"{self._place}: the cluster failed: {cause_of(error)}"
-            ) from error
+                f"{self._place}: the cluster failed: {cause_at(self._url, error)}"
+            ) from None
 
     def _results(self, batch: list[Job[Any]], future: Any) -> list[Any]:
         with self._failures():
@@ -110,7 +114,7 @@ class Cluster:
 @contextmanager
 def connect(address: str) -> Iterator[Cluster]:
     distributed = require("distributed", "dask")
-    place = f"--scheduler {urls.redacted(address)}"
+    url = address if urls.is_url(address) else f"tcp://{address}"  # as Dask reads it
     logger = logging.getLogger("distributed")
     level = logger.level
     logger.setLevel(logging.CRITICAL + 1)  # failures reach the user as one line
@@ -118,8 +122,9 @@ def connect(address: str) -> Iterator[Cluster]:
         try:
             client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
-            raise TensorDiffError(f"{place}: cannot connect: {cause_of(error)}") from None
+            cause = cause_at(url, error)
+            raise TensorDiffError(f"{_place_of(url)}: cannot connect: {cause}") from None
         with client:
-            yield Cluster(client, place)
+            yield Cluster(client, url)
     finally:
         logger.setLevel(level)

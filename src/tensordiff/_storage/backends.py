@@ -40,9 +40,9 @@ class Version(NamedTuple):
 class Backend:
     """One fsspec file system. Picklable."""
 
-    def __init__(self, scheme: str) -> None:
+    def __init__(self, scheme: str, url: str) -> None:
         self._scheme = scheme
-        self.patience = patience.Patience()
+        self.patience = patience.Patience(url)
 
     @property
     def filesystem(self) -> Any:

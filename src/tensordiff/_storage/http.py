@@ -17,8 +17,8 @@ _LINK_SCHEMES = ("", "http", "https", "mailto", "javascript", "data", "tel")
 
 
 class HttpBackend(Backend):
-    def __init__(self, scheme: str) -> None:
-        super().__init__(scheme)
+    def __init__(self, scheme: str, url: str) -> None:
+        super().__init__(scheme, url)
         self._requests = Requests()
 
     def version(self, url: str) -> Version | None:

@@ -12,8 +12,8 @@ from .requests import Requests
 
 
 class HubBackend(Backend):
-    def __init__(self, scheme: str) -> None:
-        super().__init__(scheme)
+    def __init__(self, scheme: str, url: str) -> None:
+        super().__init__(scheme, url)
         self._requests = Requests()
         self._addresses: dict[str, str] = {}
         self._first_seen: dict[str, Version | None] = {}

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from tensordiff._base.errors import FormatError, TensorDiffError, cause_of
+from tensordiff._base.errors import FormatError, TensorDiffError, cause_at
 
 ATTEMPTS = 4
 FIRST_PAUSE_SECONDS = 0.25
@@ -17,7 +17,15 @@ LAST_START_SECONDS = 30.0
 Result = TypeVar("Result")
 
 
-class BusyError(OSError):
+class ServerError(OSError):
+    """A passing fault that we have put into words ourselves, so that they hold no secret."""
+
+
+class StalledError(ServerError, TimeoutError):
+    pass
+
+
+class BusyError(ServerError):
     """The server has said when to ask again."""
 
     def __init__(self, text: str, seconds: float) -> None:
@@ -26,7 +34,8 @@ class BusyError(OSError):
 
 
 class Patience:
-    def __init__(self) -> None:
+    def __init__(self, url: str) -> None:
+        self._url = url
         self._given_up: str | None = None
 
     def retried(self, action: Callable[[], Result]) -> Result:
@@ -40,7 +49,7 @@ class Patience:
             except FileNotFoundError:
                 raise FileNotFoundError(2, "No such file or folder") from None
             except PermissionError as error:
-                raise FormatError(f"permission denied ({cause_of(error)})") from None
+                raise FormatError(f"permission denied ({self._cause(error)})") from None
             except Exception as error:  # each driver has its own kinds of passing fault
                 pause = FIRST_PAUSE_SECONDS * 2 ** (attempts - 1)
                 pause = max(pause, error.seconds) if isinstance(error, BusyError) else pause
@@ -49,12 +58,15 @@ class Patience:
                     or time.monotonic() - start + pause > LAST_START_SECONDS + 0.5
                 ):
                     times = "once" if attempts == 1 else f"{attempts} times"
-                    cause = str(error) if isinstance(error, BusyError) else cause_of(error)
+                    cause = self._cause(error)
                     self._given_up = self._given_up or f"the server failed {times}: {cause}"
                 else:
                     time.sleep(pause)
         raise FormatError(self._given_up)
 
+    def _cause(self, error: Exception) -> str:
+        return str(error) if isinstance(error, ServerError) else cause_at(self._url, error)
 
-def stalled() -> TimeoutError:
-    return TimeoutError(0, f"Less than {LEAST_BYTES >> 10} KiB came in {STALL_SECONDS:g} s")
+
+def stalled() -> StalledError:
+    return StalledError(f"less than {LEAST_BYTES >> 10} KiB came in {STALL_SECONDS:g} s")

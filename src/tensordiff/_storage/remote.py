@@ -15,6 +15,7 @@ from tensordiff._tensor.source import Fill, Source, WholeFile
 
 from .backends import CHANGED, Backend, Version
 from .folders import NOT_ENTERED, Found
+from .patience import ServerError
 
 _HEAD_BYTES = 16 << 10
 _CONCURRENT_LOOKUPS = 8
@@ -24,7 +25,7 @@ def _fetch(backend: Backend, url: str, version: Version, start: int, stop: int) 
     def attempt() -> bytes:
         data = backend.fetch(url, version, start, stop)
         if len(data) != stop - start:
-            raise OSError(f"asked for {stop - start:,} bytes and got {len(data):,}")
+            raise ServerError(f"asked for {stop - start:,} bytes and got {len(data):,}")
         return data
 
     return backend.patience.retried(attempt)
@@ -34,7 +35,7 @@ class RemoteSource(WholeFile):
     seek_cost = 1 << 20
 
     def __init__(self, backend: Backend, url: str, version: Version, store: Store | None) -> None:
-        super().__init__(urls.redacted(url), version.size)
+        super().__init__(urls.name_of_file(url), version.size)
         self.url, self.version, self._backend, self._store = url, version, backend, store
 
     def __getstate__(self) -> dict[str, Any]:

@@ -152,7 +152,7 @@ def _check_status(response: Any) -> None:
         raise FileNotFoundError
     if status >= 500 or status in (408, 429):
         seconds = _retry_after(response.headers.get("Retry-After", ""))
-        raise patience.BusyError(text, seconds) if seconds else OSError(text)
+        raise patience.BusyError(text, seconds) if seconds else patience.ServerError(text)
     if status not in (200, 206, 416):
         raise FormatError(text)
 
