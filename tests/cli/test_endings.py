@@ -1,12 +1,16 @@
 """However a run ends, it keeps its verdict and leaves no stale report or temporary file."""
 
+import errno
 import os
+import resource
 import signal
 import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import COMMAND, process, random, save_npz
+from helpers import COMMAND, config, process, random, save_npz
+
+from tensordiff._storage import output
 
 W = random(64, 64)
 
@@ -49,3 +53,52 @@ def test_a_hangup_leaves_no_temporary_file():
         running.send_signal(signal.SIGHUP)
         assert running.wait(60) == 130
     assert os.listdir() == ["rules.toml"]
+
+
+def on_a_small_disk(size, *args):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+    return process(*args, preexec_fn=limit, env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"})
+
+
+def test_a_full_disk_leaves_no_old_report(cli):
+    path = save_npz({"w": W}, "a.npz")
+    arguments = "compare", path, path, "--report", "json=r.json", "--report", "markdown=r.md"
+    assert cli(*arguments).code == 0
+    done = on_a_small_disk(10, *arguments)
+    assert done.stderr == "tensordiff: r.json: cannot write it: file too large\n"
+    assert (done.returncode, os.listdir()) == (2, [path])
+
+
+def test_nor_does_a_disk_without_room_for_a_name(cli, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    path = save_npz({"w": W}, "a.npz")
+    assert cli("compare", path, path, "--report", "json=r.json").code == 0
+    monkeypatch.setattr(output, "open", full, raising=False)
+    assert (cli("compare", path, path, "--report", "json=r.json").code, os.listdir()) == (2, [path])
+
+
+def test_the_step_summary_keeps_no_pass_of_a_run_in_trouble(cli, monkeypatch):
+    path = save_npz({"w": W}, "a.npz")
+    Path("summary").write_text("earlier\n")
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", os.path.abspath("summary"))
+    arguments = "compare", path, path, "--report", "markdown=summary"
+    assert on_a_small_disk(30, *arguments).returncode == 2
+    assert Path("summary").read_text() == "earlier\n"
+    assert cli(*arguments, "--report", "json=/dev/full").code == 2
+    assert Path("summary").read_text().startswith("earlier\n### tensordiff ERROR")
+
+
+@pytest.mark.parametrize(("report", "is_kept"), [("r.json", False), ("order.txt", True)])
+def test_an_interrupt_removes_an_old_report_but_no_input(cli, monkeypatch, report, is_kept):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    rules = config('[defaults]\ntrace = true\norder = "order.txt"')
+    Path(report).write_text("PASS")
+    monkeypatch.setattr("tensordiff._commands.compare.load_dump", interrupt)
+    assert cli("compare", "a", "b", "--config", rules, "--report", f"json={report}").code == 130
+    assert Path(report).exists() == is_kept

@@ -2,9 +2,10 @@ import os
 import sys
 
 import numpy as np
+import pytest
 import torch
 from helpers import random, save_npz
-from matplotlib.image import imread
+from matplotlib.image import imread, imsave
 
 import tensordiff
 from tensordiff._scan.profile import histogram_of, spread_of_tensor
@@ -60,3 +61,29 @@ def test_a_missing_extra_is_one_line(cli, monkeypatch):
     outcome = cli("hist", save_npz({"w": random(2)}, "a.npz"), "--out", "plots")
     assert (outcome.code, outcome.err.count("\n")) == (2, 1)
     assert "pip install matplotlib" in outcome.err
+
+
+def test_its_own_pictures_are_redrawn_unless_they_are_read_only():
+    path = tensordiff.hist({"w": random(9)}, out="plots")["w"]
+    first = path.read_bytes()
+    tensordiff.hist({"w": random(99)}, out="plots")
+    assert (os.listdir("plots"), path.read_bytes() != first) == (["w.png"], True)
+    path.chmod(0o444)
+    with pytest.raises(tensordiff.TensorDiffError, match="read-only"):
+        tensordiff.hist({"w": random(9)}, out="plots")
+
+
+@pytest.mark.parametrize("kind", ["plotted", "edited", "link"])
+def test_any_other_picture_is_kept(cli, kind):
+    path = tensordiff.hist({"w": random(9)}, out="plots")["w"]
+    if kind == "plotted":
+        imsave(path, np.eye(3))
+    elif kind == "edited":
+        path.write_bytes(path.read_bytes().replace(b"Matplotlib", b"Other tool"))
+    else:
+        path.symlink_to(path.rename("outside.png").resolve())
+    before = path.read_bytes()
+    for _ in range(2):
+        outcome = cli("hist", save_npz({"w": random(99)}, "a.npz"), "--out", "plots")
+        assert (outcome.code, "plots/w.png" in outcome.out) == (0, True)
+        assert (sorted(os.listdir("plots")), path.read_bytes()) == (["w.png", "w~2.png"], before)

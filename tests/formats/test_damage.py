@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -16,7 +15,6 @@ from helpers import (
     FORMATS,
     compare,
     placed,
-    process,
     random,
     save_npz,
     save_safetensors,
@@ -173,28 +171,6 @@ def test_a_file_that_changes_in_the_middle_of_a_run(change):
     report = run_comparison(*paths, {"jobs": 1}, lambda done, total: change(paths[1]))
     assert report.exit_code == 2
     assert "b.safetensors: the file" in report.trouble
-
-
-def test_a_full_disk_leaves_the_old_report():
-    def tiny_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
-
-    path = save_npz(WEIGHTS, "a.npz")
-    Path("r.json").write_text("old")
-    done = process(
-        "compare",
-        path,
-        path,
-        "--report",
-        "json=r.json",
-        preexec_fn=tiny_disk,
-        env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},
-    )
-    assert (done.returncode, done.stderr) == (
-        2,
-        "tensordiff: r.json: cannot write it: file too large\n",
-    )
-    assert (sorted(os.listdir()), Path("r.json").read_text()) == (["a.npz", "r.json"], "old")
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")

@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
+from tensordiff._base import urls
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._model.comparison import Comparison
 from tensordiff._model.history import History
@@ -15,7 +16,7 @@ from tensordiff._options.checks import did_you_mean
 from tensordiff._outcome.verdict import trouble
 from tensordiff._reports import formats
 from tensordiff._storage.inputs import Inputs
-from tensordiff._storage.output import PendingFile, refuse_inside
+from tensordiff._storage.output import PendingFile, local_output, refuse_inside
 
 from . import console
 
@@ -38,6 +39,8 @@ class Destinations:
                     refuse_inside(path, named)
                     _refuse_data_file(path)
                     file = PendingFile(path, inputs, append=_is_step_summary(path))
+                    # However the run ends, an earlier one's report must not speak for it.
+                    cleanup.callback(file.discard_unless_written)
                     self._files.append((name, cleanup.enter_context(file)))
                 else:
                     self.on_stdout = name
@@ -48,16 +51,18 @@ class Destinations:
     def _parsed(self, request: str) -> tuple[str, str]:
         """The format, and the path or "" for stdout."""
         name, has_path, path = request.partition("=")
+        shown = urls.redacted(request)
         if name not in formats.FORMATS:
             hint = (
                 did_you_mean(name, formats.FORMATS) or f"; there are {', '.join(formats.FORMATS)}"
             )
-            raise TensorDiffError(f"--report {request}: unknown format{hint}")
+            raise TensorDiffError(f"--report {shown}: unknown format{hint}")
         if has_path and not path:
-            raise TensorDiffError(f"--report {request}: the path is empty")
-        path = os.path.expanduser(path) if path not in ("-", "/dev/stdout") else ""
+            raise TensorDiffError(f"--report {shown}: the path is empty")
+        path = os.path.expanduser(local_output(path))
+        path = "" if path in ("-", "/dev/stdout") else path
         if (place := path and os.path.realpath(path)) in self._places:
-            raise TensorDiffError(f"--report {request}: another report goes to {path or 'stdout'}")
+            raise TensorDiffError(f"--report {shown}: another report goes to {path or 'stdout'}")
         self._places.add(place)
         return name, path
 
@@ -98,11 +103,9 @@ class Destinations:
     ) -> None:
         for name, file in self._files:
             if file is not failed:
-                try:
+                with suppress(TensorDiffError):  # it is then discarded
                     file.write(formats.render(name, report, sort).encode())
                     file.commit()
-                except TensorDiffError:
-                    file.discard_target()
         if self.on_stdout and failed:
             with suppress(TensorDiffError):
                 console.write(formats.render(self.on_stdout, report, sort).encode())

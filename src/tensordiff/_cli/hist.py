@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from tensordiff._base.phrases import counted
+from tensordiff._base.urls import redacted
 from tensordiff._reports.text import Line
 
 from . import console
@@ -33,7 +34,7 @@ def command(path: str, other: str | None, out: str, bins: int, **flags: Any) -> 
     from tensordiff._commands.histograms import draw_histograms
 
     drawn = draw_histograms([path] if other is None else [path, other], out, bins, given(flags))
-    summary = Line(f"Wrote {counted(len(drawn.files), 'histogram')} to {out}", "bold")
+    summary = Line(f"Wrote {counted(len(drawn.files), 'histogram')} to {redacted(out)}", "bold")
     console.show([*(Line(note, "dim") for note in drawn.notes), summary])
     for error in dict.fromkeys(drawn.errors):
         console.complain(error)

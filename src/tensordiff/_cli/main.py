@@ -12,8 +12,8 @@ import click
 
 from tensordiff import __version__
 from tensordiff._base.errors import TensorDiffError, cause_of
-from tensordiff._base.urls import redacted
-from tensordiff._storage import system
+from tensordiff._base.urls import redacted_text
+from tensordiff._storage import system, temporary
 
 from . import compare, fingerprint, git_diff, hist, history, peek, record
 from .console import complain
@@ -72,7 +72,7 @@ def main(args: Sequence[str], was_interrupted: Callable[[], bool] = bool) -> int
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
     except click.ClickException as error:
-        complain(f"{redacted(error.format_message())} (see --help)")
+        complain(f"{redacted_text(error.format_message(), args)} (see --help)")
     except (KeyboardInterrupt, Exception) as error:
         # An interrupt in the middle of an import can come out as any error.
         if isinstance(error, KeyboardInterrupt) or was_interrupted():
@@ -84,7 +84,7 @@ def main(args: Sequence[str], was_interrupted: Callable[[], bool] = bool) -> int
         if os.environ.get("TENSORDIFF_DEBUG"):
             import traceback
 
-            traceback.print_exc()
+            print(redacted_text(traceback.format_exc(), args), end="", file=sys.stderr)
         inner = (
             ""
             if isinstance(error, OSError)
@@ -113,6 +113,7 @@ def run() -> NoReturn:
 
     def interrupt(number: int, frame: object) -> None:
         signals.append(number)
+        temporary.remove_all()  # here, since a second signal would cut the unwinding short
         raise KeyboardInterrupt
 
     system.on_termination(interrupt)

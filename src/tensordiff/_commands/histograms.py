@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tensordiff._base.errors import TensorDiffError, cause_of, require
+from tensordiff._base.errors import TensorDiffError, require
 from tensordiff._base.phrases import counted, some
 from tensordiff._loading.load import load_dump
 from tensordiff._options.checks import checked_options
@@ -18,8 +19,16 @@ from tensordiff._reports import png
 from tensordiff._reports.text import number
 from tensordiff._scan.profile import histogram_of, spread_of_tensor
 from tensordiff._storage.inputs import Inputs
-from tensordiff._storage.output import PendingFile, file_name_for, refuse_inside
+from tensordiff._storage.output import (
+    PendingFile,
+    file_name_for,
+    local_output,
+    make_folder,
+    refuse_inside,
+)
 from tensordiff._tensor.tensor import Tensor
+
+_LARGEST_PICTURE = 16 << 20
 
 
 class Drawn(NamedTuple):
@@ -35,6 +44,7 @@ def draw_histograms(
     if not 1 <= bins <= 10_000:
         raise TensorDiffError(f"--bins must be from 1 to 10,000, not {bins}")
     options = Options(**checked_options(keywords))
+    out = local_output(out)
     refuse_inside(out, given)
     inputs = Inputs()
     dumps = [load_dump(location, options, inputs) for location in given]
@@ -57,24 +67,22 @@ def draw_histograms(
         raise TensorDiffError(
             errors[0] if errors else "nothing to draw: no numeric tensor is selected"
         )
-    try:
-        os.makedirs(out, exist_ok=True)
-    except OSError as error:
-        raise TensorDiffError(f"{out}: cannot write to it: {cause_of(error)}") from None
+    make_folder(out)
+    paths, kept = _distinct_paths(list(series), out)
     files = {}
-    for key, path in _distinct_paths(list(series), out).items():
+    for key, path in paths.items():
         try:
             picture = _draw(key, series[key], bins)
         except TensorDiffError as error:
             errors.append(f"{key}: {error}")
             continue
-        if path.is_symlink():
-            raise TensorDiffError(f"{path}: a link, which could lead outside {out}")
         with PendingFile(str(path), inputs) as file:
             file.write(picture)
             file.commit()
         files[key] = path
     notes = list(warning_texts(notices))
+    if kept:
+        notes.append(f"not our pictures, so kept, and ours are numbered instead: {some(kept)}")
     if others:
         notes.append(f"not drawn: {counted(others, 'entry', 'entries')} with no numbers to bin")
     notes += [f"skipped {skipped.file}: {skipped.why}" for skipped in skipped_files(notices)]
@@ -83,16 +91,29 @@ def draw_histograms(
     return Drawn(files, notes, errors)
 
 
-def _distinct_paths(names: list[str], out: str) -> dict[str, Path]:
-    paths, taken = {}, set()
+def _distinct_paths(names: list[str], out: str) -> tuple[dict[str, Path], list[str]]:
+    """A path for each key; and the user's own files that were in the way."""
+    paths, taken, kept = {}, set(), []
     for key in names:
-        name, repeat = file_name_for(key), 1
-        while name.lower() in taken:  # some file systems ignore case
-            repeat += 1
-            name = f"{file_name_for(key)}~{repeat}"
-        taken.add(name.lower())
-        paths[key] = Path(out, f"{name}.png")
-    return paths
+        for repeat in itertools.count(1):
+            path = Path(out, file_name_for(key) + (f"~{repeat}.png" if repeat > 1 else ".png"))
+            if path.name.lower() not in taken:  # some file systems ignore case
+                taken.add(path.name.lower())
+                if not os.path.lexists(path) or _is_our_picture(path):
+                    break
+                kept.append(str(path))
+        paths[key] = path
+    return paths, kept
+
+
+def _is_our_picture(path: Path) -> bool:
+    if path.is_symlink() or not path.is_file():  # a link could lead outside the folder
+        return False
+    try:
+        with path.open("rb") as file:
+            return png.is_ours(file.read(_LARGEST_PICTURE))
+    except OSError:
+        return False
 
 
 def _draw(key: str, series: list[tuple[str, Tensor]], bins: int) -> bytes:

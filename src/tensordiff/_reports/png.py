@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import io
 import warnings
+import zlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +14,8 @@ from tensordiff._base.errors import require
 from tensordiff._model.results import Histogram
 
 from .text import safe
+
+_END_BYTES = 12  # the IEND chunk
 
 
 def render(title: str, histogram: Histogram, labels: Sequence[str]) -> bytes:
@@ -33,4 +37,18 @@ def render(title: str, histogram: Histogram, labels: Sequence[str]) -> bytes:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # a glyph that the font lacks
         figure.savefig(picture, format="png", dpi=110)
-    return picture.getvalue()
+    drawn = picture.getvalue()
+    return drawn[:-_END_BYTES] + _seal(drawn[:-_END_BYTES]) + drawn[-_END_BYTES:]
+
+
+def is_ours(picture: bytes) -> bool:
+    """Whether `render` made it, and nobody has edited it since."""
+    start = len(picture) - _END_BYTES - len(_seal(b""))
+    return picture[start:-_END_BYTES] == _seal(picture[:start])
+
+
+def _seal(body: bytes) -> bytes:
+    """A text chunk with the digest of all that comes before it."""
+    text = b"tensordiff\0" + hashlib.sha256(body).hexdigest().encode()
+    chunk = b"tEXt" + text
+    return len(text).to_bytes(4, "big") + chunk + zlib.crc32(chunk).to_bytes(4, "big")

@@ -1,10 +1,11 @@
-"""Writes files whole or not at all, and never over an input."""
+"""Writes files whole or not at all, and never over an input or a read-only file."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import re
+import shutil
 import stat
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
@@ -12,12 +13,33 @@ from typing import Any, BinaryIO
 from tensordiff._base import urls
 from tensordiff._base.errors import TensorDiffError, cause_of
 
-from . import system
+from . import system, temporary
 from .inputs import Inputs
 
+# Not `file://HOST/PATH`, and with no query. pathlib leaves one slash of the three.
+_FILE_URL = re.compile(r"file:(?://(?:localhost)?|(?!//))(/[^?]*)", re.IGNORECASE)
+# These may lead to a regular file, such as a log, which the user did not name.
+_OPEN_STREAM = re.compile(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+")
 
-def refuse_inside(path: str, inputs: Iterable[Any]) -> None:
-    """Raise if `path` is one of the inputs, or lies in one that is a folder."""
+
+def local_output(location: str | os.PathLike[str]) -> str:
+    """The path to write to. Every writer asks here, so that no URL is taken for a local folder."""
+    location = os.fspath(location)
+    if not urls.is_url(location):
+        return location
+    if file_url := _FILE_URL.fullmatch(location):
+        from urllib.parse import unquote
+
+        return unquote(file_url[1])
+    raise TensorDiffError(
+        f"{urls.redacted(location)}: tensordiff writes to this machine only;"
+        " give a path or file:///PATH, and upload the result"
+    )
+
+
+def refuse_inside(location: str, inputs: Iterable[Any]) -> None:
+    """Raise if the output is one of the inputs, or lies in one that is a folder."""
+    path = local_output(location)
     folder, name = os.path.split(os.path.abspath(path))
     # A link counts where it lies as well as where it leads.
     places = {os.path.realpath(path), os.path.join(os.path.realpath(folder), name)}
@@ -31,6 +53,30 @@ def refuse_inside(path: str, inputs: Iterable[Any]) -> None:
                 )
 
 
+def refuse_read_only(path: str | os.PathLike[str]) -> None:
+    """By its mode, since that stops neither root nor a rename over it."""
+    if os.path.exists(path):
+        if not (os.stat(path).st_mode & stat.S_IWUSR and os.access(path, os.W_OK)):
+            raise TensorDiffError(
+                f"{path}: it is read-only; make it writable, or choose another place"
+            )
+
+
+@contextlib.contextmanager
+def failures_of_writing(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise TensorDiffError(f"{path}: cannot write it: {cause_of(error)}") from None
+
+
+def make_folder(path: str | os.PathLike[str]) -> None:
+    """One that the user has named as an output. It may be there already."""
+    refuse_read_only(path)
+    with failures_of_writing(path):
+        os.makedirs(path, exist_ok=True)
+
+
 def file_name_for(key: str) -> str:
     """A name that is safe on any file system. Different keys can get the same one."""
     name = re.sub(r"[^A-Za-z0-9_.-]", "_", key)
@@ -38,64 +84,80 @@ def file_name_for(key: str) -> str:
 
 
 class PendingFile:
-    """Claims its place at once, so that a bad path fails before the work that would fill it."""
+    """Tries its place when it is entered, so that a bad path fails before the work is done."""
 
-    def __init__(self, path: str, inputs: Inputs, append: bool = False) -> None:
-        self._path, self._inputs, self._target = path, inputs, os.path.realpath(path)
-        self._temporary: str | None = None
+    def __init__(self, location: str, inputs: Inputs, append: bool = False) -> None:
+        path = self._path = local_output(location)
+        self._inputs, self._target = inputs, os.path.realpath(path)
+        # A pipe or device has no name to swap.
+        is_special = os.path.exists(path) and not os.path.isfile(path)
+        self._is_stream = append or is_special or bool(_OPEN_STREAM.fullmatch(path))
+        if not is_special:
+            refuse_read_only(path)
+        self._temporary = temporary.name_in(os.path.dirname(self._target))
+        self._cleanup = contextlib.ExitStack()
         self._stream: BinaryIO | None = None
         self._data = b""
-        with self._failures():
-            if append or (os.path.exists(path) and not stat.S_ISREG(os.stat(path).st_mode)):
-                # A pipe or device has no name to swap.
-                self._stream = open(path, "ab", buffering=0)  # noqa: SIM115
-            else:
-                folder = os.path.dirname(self._target)
-                self._temporary = os.path.join(folder, f".tensordiff-{os.urandom(6).hex()}.tmp")
-                open(self._temporary, "xb").close()
+        self._appended = 0  # bytes, at the end of the stream
+        self._is_written = False
 
-    @contextlib.contextmanager
-    def _failures(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise TensorDiffError(f"{self._path}: cannot write it: {cause_of(error)}") from None
+    def __enter__(self) -> PendingFile:
+        with failures_of_writing(self._path):
+            if self._is_stream:
+                self._stream = self._cleanup.enter_context(open(self._path, "ab", buffering=0))
+            else:
+                # Not kept during the work, so that even SIGKILL leaves nothing.
+                with temporary.removing(self._temporary):
+                    open(self._temporary, "xb").close()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with contextlib.suppress(OSError), self._cleanup:
+            if not self._is_written:
+                self._take_back_appended()
 
     @property
     def replaces_a_file(self) -> bool:
-        return self._temporary is not None and os.path.exists(self._target)
+        return not self._is_stream and os.path.exists(self._target)
 
     def check(self) -> None:
         if self._inputs.include(self._path):
             raise TensorDiffError(f"{self._path}: it is an input, so nothing is written over it")
 
     def write(self, data: bytes) -> None:
-        """Prepare the whole content. Nothing shows until `commit`."""
-        self._data = data
-        if self._temporary:
-            with self._failures(), open(self._temporary, "wb") as file:
+        """Prepare the whole content, in place of any before. Nothing shows until `commit`."""
+        self._data, self._is_written = data, False
+        if not self._is_stream:
+            self._cleanup.enter_context(temporary.removing(self._temporary))
+            with failures_of_writing(self._path), open(self._temporary, "wb") as file:
+                if self.replaces_a_file:  # a private file stays private
+                    with contextlib.suppress(OSError):  # some file systems have no modes
+                        shutil.copymode(self._target, self._temporary)
                 file.write(data)
 
     def commit(self) -> None:
         self.check()
-        with self._failures():
-            if self._temporary:
+        with failures_of_writing(self._path):
+            if self._stream is None:
                 os.replace(self._temporary, self._target)
-            while self._stream and self._data:
-                self._data = self._data[self._stream.write(self._data) :]
+            else:
+                self._take_back_appended()
+                while self._appended < len(self._data):
+                    self._appended += self._stream.write(self._data[self._appended :])
+        self._is_written = True
 
-    def discard_target(self) -> None:
-        """Remove what an earlier run left at this path."""
-        if self._temporary and not self._inputs.include(self._path):
-            with contextlib.suppress(OSError):
+    def _take_back_appended(self) -> None:
+        if self._stream and self._appended:
+            with contextlib.suppress(OSError):  # a pipe gives nothing back
+                if (end := self._stream.tell()) == os.fstat(self._stream.fileno()).st_size:
+                    self._stream.truncate(end - self._appended)
+        self._appended = 0
+
+    def discard_unless_written(self) -> None:
+        """Remove what is at this path, if it is not what was last prepared for it."""
+        if self.replaces_a_file and not (self._is_written or self._inputs.include(self._path)):
+            try:
                 os.unlink(self._target)
-
-    def __enter__(self) -> PendingFile:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        with contextlib.suppress(OSError):
-            if self._stream:
-                self._stream.close()
-            if self._temporary:
-                os.unlink(self._temporary)
+            except OSError:  # its folder may be read-only
+                with contextlib.suppress(OSError):
+                    os.truncate(self._target, 0)

@@ -13,6 +13,7 @@ from tensordiff._base.phrases import some
 from tensordiff._loading.load import load_dump
 from tensordiff._model.calls import Call
 from tensordiff._model.dump import Dump, Fault
+from tensordiff._storage.locate import local_input
 from tensordiff._storage.output import refuse_inside
 from tensordiff._tensor.tensor import Tensor
 
@@ -76,14 +77,15 @@ def _calls(nodes: list[Any], inputs: list[str], results: set[str]) -> dict[str, 
     return calls | dict.fromkeys(results, Call("", "output"))
 
 
-def record_onnx(model_path: str, inputs: str, out: str) -> int:
+def record_onnx(model_location: str, inputs: str, out: str) -> int:
     """Returns how many values were recorded."""
     runtime = require("onnxruntime", "onnxruntime")
     import onnx
 
+    model_path = local_input(model_location)
     refuse_inside(out, [model_path, inputs])
     # Our reader names the everyday faults, and refuses external data outside the model's folder.
-    load_dump(model_path)
+    load_dump(model_location)
     given = load_dump(inputs)
     try:
         model = onnx.load(model_path, format="protobuf", load_external_data=False)
