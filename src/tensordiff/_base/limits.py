@@ -12,6 +12,9 @@ ITEM_BYTES = 16 << 20
 INFLATION = 1100
 INFLATION_IN_MEMORY = 100
 INFLATION_FREE_BYTES = 64 << 20
+# Zeros take next to no room in zstd, and none in Zarr or HDF5. So a whole input may stand for
+# this much more than the ratio gives.
+FREE_BYTES = 4 << 30
 
 # Views can repeat their storage (stride 0) and containers can be referred to many times.
 REPEATED_ELEMENTS = 1 << 32

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tensordiff._base import limits
 from tensordiff._base.errors import FormatError, cause_of, require
 from tensordiff._model.dump import Fault
 from tensordiff._tensor.boxes import Box, Shape
@@ -25,8 +26,6 @@ _MAGIC = b"\x89HDF\r\n\x1a\n"
 _NESTING = 100
 _CHUNK_BYTES = 1 << 30
 _WHOLE_BYTES = 64 << 20
-# A dataset that was never written takes no room, whatever size it claims.
-_FREE_BYTES, _INFLATION = 1 << 32, 1100
 
 
 @cache
@@ -75,6 +74,8 @@ class _Walk:
         self._source, self._root, self._h5py = source, root, require("h5py", "hdf5")
         # A group that is linked twice is the same dict twice; the caller bounds cycles and sharing.
         self._groups: dict[Any, dict[str, Any]] = {}
+        # A dataset that was never written takes no room in the file, whatever size it claims.
+        self._room_in_memory = limits.INFLATION * source.size
 
     def group(self, group: Any, depth: int = 0) -> dict[str, Any]:
         if group.id in self._groups:
@@ -129,9 +130,8 @@ class _Walk:
             return None
         if dataset.external or (dataset.is_virtual and not self._is_all_here(dataset)):
             return Fault(f"{dataset.name} keeps its data in other files, which are not followed")
-        too_large = dataset.nbytes > _FREE_BYTES + _INFLATION * self._source.size
-        if too_large or math.prod(dataset.chunks or ()) * dtype.itemsize > _CHUNK_BYTES:
-            return Fault(f"{dataset.name}, or one chunk of it, inflates past the limit")
+        if math.prod(dataset.chunks or ()) * dtype.itemsize > _CHUNK_BYTES:
+            return Fault(f"one chunk of {dataset.name} inflates past the limit")
         if dtype.subdtype or (dtype.hasobject and not self._h5py.check_string_dtype(dtype)):
             return self._held_whole(dataset)
         if dtype == "V2" and dataset.attrs.get("dtype") == "bfloat16":  # as Keras saves it
@@ -162,8 +162,9 @@ class _Walk:
 
     def _held_whole(self, dataset: Any) -> Any:
         """Ragged rows, references, and arrays as elements."""
-        if dataset.nbytes > _WHOLE_BYTES:
+        if dataset.nbytes > min(_WHOLE_BYTES, self._room_in_memory):
             return Fault(f"{dataset.name} must be read whole, and is past the limit for that")
+        self._room_in_memory -= dataset.nbytes
         values, row_type = dataset[()], self._h5py.check_vlen_dtype(dataset.dtype)
         if row_type is None or row_type.hasobject or not dataset.shape:
             return self._plain(values)

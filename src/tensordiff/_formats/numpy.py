@@ -40,7 +40,7 @@ def _parse_header(text: bytes, version: int) -> tuple[np.dtype[Any], bool, Shape
         raise FormatError("its .npy header is not valid") from None
 
 
-def _read_array(source: Source) -> Any:
+def _read_array(source: Source, memory: archive.MemoryBudget) -> Any:
     head = source.read(0, max(12, min(source.size, _USUAL_HEADER_BYTES)))
     if not head.startswith(_MAGIC):
         raise FormatError("not a .npy file; give headerless data with --raw, or --exclude it")
@@ -51,7 +51,7 @@ def _read_array(source: Source) -> Any:
     text = head[start:end] if end <= len(head) else source.read(start, end - start)
     dtype, fortran, shape = _parse_header(text, head[6])
     if dtype.hasobject:
-        archive.check_fits_memory(source)
+        memory.spend(source)
         return read_pickles(Window(source, end, source.size - end)).root
     tensor = _stored(source, end, shape[::-1] if fortran else shape, dtype)
     if extra := source.size - end - tensor.nbytes:
@@ -75,7 +75,7 @@ def _to_native(records: dtypes.Array) -> dtypes.Array:
 
 
 def _read_npy(source: Source) -> Contents:
-    return Contents(_read_array(source), ordered=True)
+    return Contents(_read_array(source, archive.MemoryBudget()), ordered=True)
 
 
 def _read_npz(source: Source) -> Contents:
@@ -83,13 +83,14 @@ def _read_npz(source: Source) -> Contents:
     if members and not any(name.endswith(".npy") for name in members):
         raise FormatError("a zip archive that holds no .npy file")
     arrays: dict[str, Any] = {}
+    memory = archive.MemoryBudget()
     for name, member in members.items():
         key = name.removesuffix(".npy")
         if key == name:  # np.load gives such a member as bytes too
             arrays[f"{name}#" if f"{name}.npy" in members else name] = RawTensor(member)
             continue
         try:
-            arrays[key] = _read_array(member)
+            arrays[key] = _read_array(member, memory)
         except FormatError as error:
             arrays[key] = Fault(f"member {name}: {error}")
     return Contents(arrays, ordered=True)

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple, get_args
 
 from tensordiff._base.errors import FormatError, cause_of
@@ -21,7 +24,15 @@ from .interface import Contents, Reader, parse_json, read_header
 MANIFEST = "tensordiff.jsonl"
 FORMAT = "tensordiff-recording"
 VERSION = 2
+# The names that the writer gives.
+TENSOR_FILE = re.compile(r"(rank\d+-)?\d{6,}-[\w.~-]+\.(safetensors|npy)")
+RANK_MANIFEST = re.compile(r"tensordiff\.rank\d+\.jsonl")
 _MOST_RANKS = 1 << 16
+_INCOMPLETE = Notice(
+    Code.INCOMPLETE_RECORDING,
+    "the recording is incomplete: the run stopped before its end",
+    label="a recording is incomplete",
+)
 _DECODERS: dict[str, Any] = {
     "symbol": Symbol,
     "bytes": bytes.fromhex,
@@ -46,7 +57,7 @@ def manifest_of_rank(rank: int) -> str:
 
 def read_manifest(source: Source) -> Manifest:
     *lines, torn = read_header(source, 0, source.size).split(b"\n")
-    if torn.rstrip().endswith(b"}"):
+    if _is_json(torn):  # it lacks only its line break
         lines, torn = [*lines, torn], b""
     header, *events = [parse_json(line) for line in lines if line.strip()] or [{}]
     if (
@@ -60,6 +71,14 @@ def read_manifest(source: Source) -> Manifest:
     return Manifest(header, events, complete)
 
 
+def _is_json(line: bytes) -> bool:
+    try:
+        parse_json(line)
+    except FormatError:
+        return False
+    return True
+
+
 def _by_rank(source: Source, first: Manifest) -> dict[int, Manifest]:
     """Empty unless several ranks share the folder."""
     world, found = first.header.get("world", 0), {}
@@ -70,7 +89,8 @@ def _by_rank(source: Source, first: Manifest) -> dict[int, Manifest]:
             sibling = source.sibling(manifest_of_rank(rank))
         except (FormatError, OSError):
             continue  # the caller warns of it
-        found[rank] = read_manifest(sibling)
+        if sibling.size:  # or its rank was stopped before its first line
+            found[rank] = read_manifest(sibling)
     return found and dict(sorted({**found, first.header["rank"]: first}.items()))
 
 
@@ -102,16 +122,9 @@ def _read(source: Source) -> Contents:
         if "module" in event:
             calls[key] = _decode_call(event, scope)
     if not all(manifest.is_complete for manifest in manifests.values()):
-        text = "the recording is incomplete: the run stopped before its end"
-        notices.append(Notice(Code.INCOMPLETE_RECORDING, text, label="a recording is incomplete"))
+        notices.append(_INCOMPLETE)
     if ranks and (absent := [str(r) for r in range(first.header["world"]) if r not in ranks]):
-        notices.append(
-            Notice(
-                Code.INCOMPLETE_RECORDING,
-                f"these ranks recorded nothing: {some(absent)}",
-                label="a recording is incomplete",
-            )
-        )
+        notices.append(replace(_INCOMPLETE, text=f"these ranks recorded nothing: {some(absent)}"))
     claims = [*tensors, *map(manifest_of_rank, ranks)]
     return Contents(
         root,
@@ -122,6 +135,21 @@ def _read(source: Source) -> Contents:
         _calls=calls,
         _replay=Replay(links, facts.get("digest")) if "replay" in facts else None,
         _weight_types={str(name): str(kind) for name, kind in facts.get("weights", {}).items()},
+    )
+
+
+def with_leftovers(contents: Contents, neighbours: Iterable[str]) -> Contents:
+    """A run that is killed leaves a file, whole or not, that its manifest does not list yet."""
+    unlisted = sorted(set(neighbours).difference(contents.claims))
+    leftovers = [n for n in unlisted if TENSOR_FILE.fullmatch(n) or RANK_MANIFEST.fullmatch(n)]
+    if not leftovers:
+        return contents
+    text = f"the recording is incomplete: the run stopped at {some(leftovers)}, which is left out"
+    notices = [notice for notice in contents._notices if notice != _INCOMPLETE]
+    return replace(
+        contents,
+        claims=[*contents.claims, *leftovers],
+        _notices=[*notices, replace(_INCOMPLETE, text=text)],
     )
 
 

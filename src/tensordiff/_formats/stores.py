@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from tensordiff._base import limits
 from tensordiff._base.errors import ForeignFormatError, FormatError, TensorDiffError, require
 from tensordiff._model.dump import Fault
 from tensordiff._storage.local import FileSource
@@ -23,7 +22,7 @@ from tensordiff._tensor.views import BoxedTensor
 
 from .interface import Contents, Folder, FolderReader, parse_json, read_header
 
-_CHUNK_BYTES, _FREE_BYTES = 4 << 30, 1 << 32
+_CHUNK_BYTES = 4 << 30
 _TREE, _ABOUT = "_METADATA", "_CHECKPOINT_METADATA"
 _EMPTY: dict[str, Any] = {"None": None, "Dict": {}, "List": [], "Tuple": [], "NamedTuple": []}
 
@@ -40,17 +39,14 @@ def _opened(spec: str, cache_bytes: int, stamp: bytes) -> Any:
 class _Stored(BoxedTensor):
     seek_cost = 1 << 20
 
-    def __init__(self, spec: dict[str, Any], stored_bytes: int) -> None:
+    def __init__(self, spec: dict[str, Any]) -> None:
         self._spec, self._stamp = json.dumps(spec), os.urandom(8)
         store = _opened(self._spec, 0, self._stamp)
         super().__init__(store.shape, dtypes.from_numpy(store.dtype.numpy_dtype))
         chunk = store.chunk_layout.read_chunk.shape or ()
         self._chunk_bytes = math.prod(chunk) * self.element_type.storage.itemsize
-        if (
-            self._chunk_bytes > _CHUNK_BYTES
-            or self.nbytes > _FREE_BYTES + limits.INFLATION * stored_bytes
-        ):
-            raise FormatError("it, or one chunk of it, inflates past the limit")
+        if self._chunk_bytes > _CHUNK_BYTES:
+            raise FormatError("one chunk of it inflates past the limit")
 
     def read_box(self, first: Shape, extents: Shape) -> Array:
         try:
@@ -65,9 +61,9 @@ def _cause(error: Exception) -> str:
     return f"tensorstore cannot read it: {str(error).partition(' [')[0][:200]}"
 
 
-def _array(spec: dict[str, Any], stored_bytes: int) -> Any:
+def _array(spec: dict[str, Any]) -> Any:
     try:
-        return _Stored(spec, stored_bytes)
+        return _Stored(spec)
     except (ValueError, TypeError, FormatError) as error:
         return Fault(_cause(error))
 
@@ -86,7 +82,6 @@ def _place(folder: Folder, name: str) -> str:
 
 def _read_zarr(folder: Folder) -> Contents:
     root, claims = {}, []
-    stored = sum(source.size for source in folder.files.values())
     arrays: set[str] = set()
     for name in folder.files:
         path, file = posixpath.split(name)
@@ -97,7 +92,7 @@ def _read_zarr(folder: Folder) -> Contents:
         if file == ".zarray" or about.get("node_type") == "array":
             kvstore = {"driver": "file", "path": _place(folder, name)}
             spec = {"driver": "zarr" if file == ".zarray" else "zarr3", "kvstore": kvstore}
-            root[path] = _array(spec, stored)
+            root[path] = _array(spec)
             arrays.add(path)
         attributes = about if file == ".zattrs" else about.get("attributes", {})
         root |= {f"{path}@{key}": value for key, value in attributes.items()}
@@ -122,7 +117,6 @@ def _read_orbax(folder: Folder) -> Contents:
     texts = (
         _json(folder, f"{inner}_strings.json") if f"{inner}_strings.json" in folder.files else {}
     )
-    stored = sum(source.size for source in folder.files.values())
     root: dict[str, Any] = {}
     for entry in about["tree_metadata"].values():
         path = [str(part["key"]) for part in entry["key_metadata"]]
@@ -141,7 +135,7 @@ def _read_orbax(folder: Folder) -> Contents:
         }
         # Where every chunk was stored, a lost one must not read as zeros.
         spec["fill_missing_data_reads"] = not about.get("store_array_data_equal_to_fill_value")
-        root[key] = _array(spec, stored)
+        root[key] = _array(spec)
     claims = [name for name in folder.files if name.startswith(inner) or "/" not in name]
     return Contents(root, claims=claims, arbitrary_order=True)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from tensordiff._base import keys
 from tensordiff._base.errors import ForeignFormatError, FormatError, TensorDiffError, cause_of
 from tensordiff._base.phrases import shell_word
 from tensordiff._conventions.files import MODEL_FILES, MODEL_FILES_IN_ARCHIVES
+from tensordiff._formats import recording
 from tensordiff._formats.damage import everyday_cause, head_of, is_apple_double
 from tensordiff._formats.foreign import (
     foreign_kind,
@@ -25,9 +27,11 @@ from tensordiff._outcome.codes import Code
 from tensordiff._outcome.inventory import Kind
 from tensordiff._outcome.notices import Notice
 from tensordiff._storage.folders import Found
+from tensordiff._storage.temporary import TemporaryFolderError
 from tensordiff._tensor.source import Source
 from tensordiff._tensor.tensor import Tensor
 
+from .allowance import Allowance
 from .builder import DumpBuilder
 from .untyped import RawRules
 
@@ -51,6 +55,8 @@ class _File(NamedTuple):
 
 
 class FileReading:
+    _allowance: Allowance  # of the whole input, which an archive shares with what is around it
+
     def __init__(
         self, builder: DumpBuilder, raw_rules: RawRules, excluded: Sequence[str], depth: int = 0
     ) -> None:
@@ -61,6 +67,13 @@ class FileReading:
         self._claimed: set[str] = set()
 
     def add(self, found: Source | list[Found]) -> None:
+        """A whole input."""
+        allowance = Allowance(found)
+        self._add_within(allowance, found)
+        allowance.spool.end_of_parsing()
+
+    def _add_within(self, allowance: Allowance, found: Source | list[Found]) -> None:
+        self._allowance = allowance
         if isinstance(found, Source):
             self._add_only_file(found)
         else:
@@ -71,6 +84,10 @@ class FileReading:
         self._dump.raw_globs |= self._raw_rules.used
         self._dump.notices += [Notice(Code.NOTE, text) for text in self._registry.plugin_failures]
 
+    def _add_contents(self, contents: Contents, prefix: str, file: str, relative: str) -> None:
+        self._allowance.spend(contents)
+        self._builder.add(contents, prefix, file, relative)
+
     def _add_only_file(self, source: Source) -> None:
         filename, self._dump.only_file = posixpath.basename(source.name), source
         outcome = self._read(source, filename, self._registry.by_name_alone(filename))
@@ -78,7 +95,7 @@ class FileReading:
             hint = "not in a known format; give headerless data with --raw"
             raise FormatError(everyday_cause(source) or hint)
         if isinstance(outcome, Contents):
-            self._builder.add(outcome, "", source.name, filename)
+            self._add_contents(outcome, "", source.name, filename)
         elif outcome := self._unpack(outcome, ""):
             self._add_foreign(
                 outcome.kind, _WHOLE_DUMP, source.name, "", {"": source}, is_error=True
@@ -91,17 +108,19 @@ class FileReading:
         from .unpack import plain_name, unpacked
 
         try:
-            inner = unpacked(file.source)
+            inner = unpacked(file.source, self._allowance.spool)
             if isinstance(inner, Source):
                 name = plain_name(relative or posixpath.basename(inner.name))
                 reader, stem = self._registry.by_name(posixpath.basename(name))
                 if (contents := self._registry.read(inner, reader)) is None:
                     return file
                 own = _File(Found(relative, inner), posixpath.dirname(relative), stem, reader)
-                self._builder.add(
+                self._add_contents(
                     contents, _prefix(own, contents) if relative else "", inner.name, name
                 )
                 return None
+        except TemporaryFolderError:
+            raise
         except Exception as error:  # each library has its own kinds for damage
             return file._replace(kind=f"{file.kind} ({cause_of(error).partition(';')[0]})")
         if not inner:
@@ -109,7 +128,8 @@ class FileReading:
         folder, name = posixpath.split(plain_name(relative))
         folder = keys.join(folder, "" if name in MODEL_FILES else name)
         members = [Found(keys.join(folder, path), source) for path, source in inner.items()]
-        FileReading(self._builder, self._raw_rules, self._excluded, self._depth + 1).add(members)
+        reading = FileReading(self._builder, self._raw_rules, self._excluded, self._depth + 1)
+        reading._add_within(self._allowance, members)
         return None
 
     def _add_foreign(
@@ -155,7 +175,7 @@ class FileReading:
         }
         try:
             contents = reader.read(Folder(path, sources))
-            self._builder.add(contents, folder, path, folder)
+            self._add_contents(contents, folder, path, folder)
             self._claim(folder, contents.claims)
         except ForeignFormatError as error:
             own = {
@@ -177,16 +197,20 @@ class FileReading:
             self._dump.inventory.opened(relative)
 
     def _add_files(self, found: list[Found]) -> None:
-        files = []
+        files, names_by_folder = [], defaultdict[str, list[str]](list)
         for each in found:
             folder, _, filename = each.relative.rpartition("/")
             reader, stem = self._registry.by_name(filename)
             files.append(_File(each, folder, stem, reader))
+            names_by_folder[folder].append(filename)
         outcomes: dict[str, _Outcome] = {}
         # Files that may claim others are read first; all are added in their own order.
         for file in sorted(files, key=lambda file: not (file.reader and file.reader.gathers)):
             if file.found.relative not in self._claimed:
-                outcome = outcomes[file.found.relative] = self._outcome(file.found, file.reader)
+                outcome = self._outcome(file.found, file.reader)
+                if isinstance(outcome, Contents) and file.reader is recording.READER:
+                    outcome = recording.with_leftovers(outcome, names_by_folder[file.folder])
+                outcomes[file.found.relative] = outcome
                 if isinstance(outcome, Contents) and outcome.claims:
                     self._claim(file.folder, outcome.claims)
         for file in files:
@@ -251,7 +275,7 @@ class FileReading:
             try:
                 if self._depth and file.stem in MODEL_FILES_IN_ARCHIVES:
                     file = file._replace(stem="")
-                return self._builder.add(outcome, _prefix(file, outcome), path, relative)
+                return self._add_contents(outcome, _prefix(file, outcome), path, relative)
             except FormatError as error:
                 outcome = Fault(str(error))
         covers = keys.join(file.folder, "" if file.stem in MODEL_FILES else file.stem)

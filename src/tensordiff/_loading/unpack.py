@@ -9,6 +9,7 @@ from tensordiff._base.errors import FormatError
 from tensordiff._formats.damage import head_of
 from tensordiff._formats.foreign import is_tar
 from tensordiff._storage import archive, packed
+from tensordiff._storage.spool import Spool
 from tensordiff._tensor.source import Source
 
 _PACKING = re.compile(r"(\.tar)?\.(gz|xz|lzma|bz2|zstd?|z)$|\.(tar|tgz|nemo|keras)$", re.IGNORECASE)
@@ -18,9 +19,9 @@ def plain_name(name: str) -> str:
     return _PACKING.sub("", name)
 
 
-def unpacked(source: Source) -> Source | dict[str, Source] | None:
+def unpacked(source: Source, spool: Spool) -> Source | dict[str, Source] | None:
     """The plain file, or the members by their paths. None if it is not packed in a known way."""
-    plain = packed.decompressed(source)
+    plain = packed.decompressed(source, spool)
     if is_tar(head_of(plain or source)):
         members = packed.tar_members(plain or source)
     elif source.name.lower().endswith(".keras"):

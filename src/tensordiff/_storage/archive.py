@@ -69,12 +69,23 @@ def holds(source: Source, head: bytes, endings: tuple[str, ...]) -> bool:
         return False
 
 
+class MemoryBudget:
+    """For the members of one archive that are loaded whole."""
+
+    def __init__(self) -> None:
+        self._left = limits.INFLATION_FREE_BYTES
+
+    def spend(self, source: Source) -> None:
+        """Refuse a member that would inflate out of proportion, before it is loaded."""
+        if isinstance(source, Inflated):
+            excess = source.size - limits.INFLATION_IN_MEMORY * source.raw.size
+            if excess > self._left:
+                raise LimitError(f"a pickle inflates to {source.size:,} bytes, past the limit")
+            self._left -= excess
+
+
 def check_fits_memory(source: Source) -> None:
-    """Refuse a member that would inflate out of proportion, before it is loaded whole."""
-    if isinstance(source, Inflated):
-        allowed = limits.INFLATION_FREE_BYTES + limits.INFLATION_IN_MEMORY * source.raw.size
-        if source.size > allowed:
-            raise LimitError(f"a pickle inflates to {source.size:,} bytes, past the limit")
+    MemoryBudget().spend(source)
 
 
 class _Member(Window):

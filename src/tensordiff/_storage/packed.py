@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import importlib
-import os
 import posixpath
 import re
-import tempfile
-import weakref
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from tensordiff._base import limits
 from tensordiff._base.errors import FormatError, LimitError, require
 from tensordiff._tensor.source import Fill, Source, Window
 
-from .local import FileSource
+from .spool import STEP, Spool
 
-_STEP = 1 << 20
 _MODULES = {b"\x1f\x8b": "gzip", b"\xfd7zXZ\0": "lzma", b"\x5d\0\0": "lzma", b"BZh": "bz2"}
 _ZSTD, _ZLIB = b"\x28\xb5\x2f\xfd", re.compile(rb"\x78[\x01\x5e\x9c\xda]")
 _TAR_BLOCK = 512
@@ -61,39 +57,25 @@ def _pieces(file: BinaryIO, head: bytes) -> Iterator[bytes] | None:
         )
     else:
         return _of_zlib(file) if _ZLIB.match(head) else None
-    return iter(lambda: inner.read(_STEP), b"")
+    return iter(lambda: inner.read(STEP), b"")
 
 
 def _of_zlib(file: BinaryIO) -> Iterator[bytes]:
     state = zlib.decompressobj()
     while not state.eof:
-        data = state.unconsumed_tail or file.read(_STEP)
-        if not (piece := state.decompress(data, _STEP)) and not data:
+        data = state.unconsumed_tail or file.read(STEP)
+        if not (piece := state.decompress(data, STEP)) and not data:
             raise EOFError("its compressed data ends early")
         yield piece
     if state.unused_data or file.read(1):
         raise FormatError("other data follows its compressed data")
 
 
-def decompressed(source: Source) -> Source | None:
-    """In a temporary file, since these formats can only be read forward. None if it is not one."""
+def decompressed(source: Source, spool: Spool) -> Source | None:
+    """In the spool, since these formats can only be read forward. None if it is not one."""
     with source.open() as file:
         pieces = _pieces(file, source.read(0, min(source.size, 8)))
-        if pieces is None:
-            return None
-        descriptor, path = tempfile.mkstemp(prefix="tensordiff-")
-        try:
-            with open(descriptor, "wb") as out:
-                for piece in pieces:
-                    if out.tell() > limits.INFLATION * source.size + limits.INFLATION_FREE_BYTES:
-                        raise LimitError("it inflates past the limit")
-                    out.write(piece)
-            plain: Any = FileSource(path)
-        except BaseException:
-            os.unlink(path)
-            raise
-    weakref.finalize(plain, os.unlink, path)
-    return Member(plain, source.name)
+        return None if pieces is None else Member(spool.add(pieces), source.name)
 
 
 def tar_members(source: Source) -> dict[str, Source]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import signal
 from collections.abc import Callable
@@ -16,9 +17,14 @@ def open_for_reading(path: str) -> int:
     return os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0))
 
 
+def reads_leave_position() -> bool:
+    """Whether threads may give `read_at` the same descriptor at once."""
+    return hasattr(os, "preadv")
+
+
 def read_at(descriptor: int, buffer: memoryview, offset: int) -> int:
-    """Read up to a buffer's worth; returns how many bytes. No two threads share a descriptor."""
-    if hasattr(os, "preadv"):
+    """Read up to a buffer's worth; returns how many bytes."""
+    if reads_leave_position():
         return os.preadv(descriptor, [buffer], offset)
     with open(descriptor, "rb", buffering=0, closefd=False) as file:
         file.seek(offset)
@@ -28,6 +34,32 @@ def read_at(descriptor: int, buffer: memoryview, offset: int) -> int:
 def read_runs_at(descriptor: int, buffer: memoryview, offsets: memoryview) -> bool:
     """Fill equal parts of a buffer from int64 offsets, in one call. False if that did not work."""
     return MOVES is not None and bool(MOVES.read_runs(descriptor, buffer, offsets))
+
+
+def write_all(file: io.FileIO, data: bytes) -> None:
+    """An unbuffered file may take a part, and fail only at the next write."""
+    rest = memoryview(data)
+    while rest:
+        rest = rest[file.write(rest) :]
+
+
+def try_lock(descriptor: int) -> bool:
+    """False if another process holds the file. True also where there are no locks."""
+    with contextlib.suppress(ImportError, OSError):
+        import fcntl
+
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+    return True
+
+
+def unlock(descriptor: int) -> None:
+    with contextlib.suppress(ImportError, OSError):
+        import fcntl
+
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
 def processors() -> int:
