@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import os
 import threading
 from collections.abc import Iterator, Mapping
@@ -21,9 +20,11 @@ from tensordiff._model.dump import Fault
 from tensordiff._outcome.codes import Code, Form
 from tensordiff._outcome.notices import in_form
 from tensordiff._storage.local import FileSource
-from tensordiff._storage.output import file_name_for
+from tensordiff._storage.output import file_name_for, local_output, make_folder, refuse_read_only
+from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.tensor import Tensor
 
+from .manifest import BusyError, ManifestFile
 from .ranks import Rank, own_rank, shares_folder
 
 Format = Literal["safetensors", "npy"]
@@ -38,54 +39,95 @@ _writers: dict[str, Writer] = {}
 
 
 class Writer:
-    def __init__(self, folder: str, rank: Rank | None) -> None:
-        self._folder, self._manifest = folder, os.path.join(folder, recording.MANIFEST)
+    """It has the manifest to itself from its first user's `enter` to its last one's `leave`."""
+
+    def __init__(self, folder: str, rank: Rank | None, fresh: bool) -> None:
+        self._folder = folder
+        self._manifest = ManifestFile(os.path.join(folder, recording.MANIFEST))
+        self._rank, self._must_be_first = rank, fresh
         self._keys: set[str] = set()
-        self._earlier: set[str] = set()
+        self._earlier: set[str] = set()  # those of other runs and processes
         self._files: dict[tuple[object, ...], str] = {}  # by content
         self._repeats: dict[str, int] = {}
         self._warned: set[str] = set()
         self._file_prefix = ""
         self._noted: Mapping[str, Any] = {}
-        self.users, self.broken, self.has_run = 0, False, False
-        os.makedirs(folder, exist_ok=True)
-        if self._begin(rank):
-            return
-        if rank and shares_folder(folder, rank):
-            self._manifest = os.path.join(folder, recording.manifest_of_rank(rank.number))
-            self._file_prefix = f"rank{rank.number}-"
-            if self._begin(rank):
-                return
-        earlier = recording.read_manifest(FileSource(self._manifest))
-        if not earlier.is_complete:
-            raise TensorDiffError(f"{folder}: its recording is incomplete; {_ADVICE}")
-        self._earlier = {event["key"] for event in earlier.events if "key" in event}
-        self.stamp = self._stamp()
+        self._users, self._is_new, self._has_run, self._is_broken = 0, True, False, False
 
-    def _begin(self, rank: Rank | None) -> bool:
-        """False if the manifest is there already."""
-        header = {"format": recording.FORMAT, "version": recording.VERSION}
-        try:
-            self.append(
-                header | {"rank": rank.number, "world": rank.world} if rank else header, "x"
-            )
-        except FileExistsError:
+    def can_go_on(self, fresh: bool) -> bool:
+        """Whether the folder still holds the recording that this writer knows."""
+        if self._manifest.process != os.getpid():
             return False
-        return True
+        if self._users or self._manifest.is_as_we_left_it:
+            return not (fresh and self._has_run)
+        return not fresh and self._manifest.has_grown
 
-    def _stamp(self) -> tuple[int, int]:
-        status = os.stat(self._manifest)
-        return status.st_size, status.st_mtime_ns
+    def enter(self, fresh: bool) -> None:
+        if not self._users:
+            with _failures(self._folder):
+                if not (self._is_new and self._begin()):
+                    self._take_turn()
+        self._is_new = False
+        self._has_run |= fresh
+        self._users += 1
 
-    @property
-    def is_current(self) -> bool:
-        """Nobody has deleted or changed the recording since our last line."""
-        return os.path.exists(self._manifest) and self._stamp() == self.stamp
+    def leave(self, is_cut_short: bool) -> None:
+        self._is_broken |= is_cut_short
+        self._users -= 1
+        if not self._users:
+            with _failures(self._folder):
+                try:
+                    if self._is_broken:
+                        self._manifest.mark_incomplete()
+                    else:
+                        self._manifest.mark_complete()
+                finally:
+                    self._manifest.end_turn()
 
-    def append(self, event: dict[str, Any], mode: str = "a") -> None:
-        with open(self._manifest, mode, encoding="utf-8") as file:
-            file.write(json.dumps(event) + "\n")
-        self.stamp = self._stamp()
+    def _begin(self) -> bool:
+        """False if there is a recording to add to."""
+        make_folder(self._folder)
+        header, rank = {"format": recording.FORMAT, "version": recording.VERSION}, self._rank
+        header |= {"rank": rank.number, "world": rank.world} if rank else {}
+        if self._manifest.begin(header):
+            return True
+        if rank and shares_folder(self._folder, rank):
+            name = recording.manifest_of_rank(rank.number)
+            self._manifest = ManifestFile(os.path.join(self._folder, name))
+            self._file_prefix = f"rank{rank.number}-"
+            if self._manifest.begin(header):
+                return True
+        if self._must_be_first:  # the folder was vacant a moment ago
+            raise BusyError
+        return False
+
+    def _take_turn(self) -> None:
+        refuse_read_only(self._folder)
+        refuse_read_only(self._manifest.path)
+        self._manifest.take_turn()
+        try:
+            if not self._manifest.is_as_we_left_it:
+                found = recording.read_manifest(FileSource(self._manifest.path))
+                if not found.is_complete:
+                    raise TensorDiffError(f"{self._folder}: its recording is incomplete; {_ADVICE}")
+                self._earlier = {e["key"] for e in found.events if "key" in e} - self._keys
+        except BaseException:
+            self._manifest.end_turn()
+            raise
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Once a write has failed the recording lacks something, whatever is added later."""
+        try:
+            with _lock, _failures(self._folder):
+                yield
+        except BaseException:
+            self._is_broken = True
+            raise
+
+    def append(self, event: dict[str, Any]) -> None:
+        with self._writing():
+            self._manifest.append(event)
 
     def warn(self, text: str) -> None:
         with _lock:
@@ -105,7 +147,8 @@ class Writer:
     def store_aside(self, name: str, tensor: Any) -> str:
         """Returns the file of a tensor that has no key of its own."""
         (item,) = dump_of_object(tensor, with_attributes=False).items.values()
-        return self._store(f"fed-{name}", item.leaf, "safetensors")["file"]
+        with self._writing():
+            return self._store(f"fed-{name}", item.leaf, "safetensors")["file"]
 
     def unused(self, name: str) -> str:
         """`name` at its first use; then `name#2`, `name#3`..."""
@@ -124,12 +167,13 @@ class Writer:
                 raise TensorDiffError(f"{item.key}: {item.leaf.cause}")
             if item.key in self._earlier:
                 raise TensorDiffError(
-                    f"{self._folder}: an earlier run recorded {item.key} there; {_ADVICE}"
+                    f"{self._folder}: an earlier run recorded {item.key} there, or another process"
+                    f" did; {_ADVICE}"
                 )
         for notice in in_form(Form.WARNING, dump.notices):
             if call is None or notice.code is not Code.ATTRIBUTES_LEFT_OUT:
                 self.warn(notice.text)
-        with _lock:
+        with self._writing():
             for item in items:
                 key = item.key
                 while key in self._keys:
@@ -156,18 +200,40 @@ class Writer:
         content = array.dtype, array.shape, suffix, digest
         if content in self._files:
             return {"file": self._files[content]}
+        self._manifest.check_turn()
         number = len(self._earlier) + len(self._keys)
         name = f"{self._file_prefix}{number:06d}-{file_name_for(key)}.{suffix}"
-        path = os.path.join(self._folder, name)
-        with open(path, "xb") as file:
-            if suffix == "npy":
+        _save(os.path.join(self._folder, name), array)
+        self._files[content] = name
+        return {"file": name}
+
+
+def _save(path: str, array: Array) -> None:
+    file = open(path, "xb")  # noqa: SIM115 (only a file that this made may be removed)
+    try:
+        with file:
+            if path.endswith(".npy"):
                 np.save(file, array)
             else:
                 from safetensors.numpy import save
 
                 file.write(save({keys.BARE_KEY: array}))
-        self._files[content] = name
-        return {"file": name}
+    except BaseException:
+        os.unlink(path)
+        raise
+
+
+@contextmanager
+def _failures(folder: str) -> Iterator[None]:
+    try:
+        yield
+    except (BusyError, FileExistsError):
+        raise TensorDiffError(
+            f"{folder}: another process is recording there, or was stopped while it did;"
+            " give each process its own folder, or set RANK and WORLD_SIZE"
+        ) from None
+    except (OSError, FormatError) as error:
+        raise TensorDiffError(f"{folder}: cannot record there: {cause_of(error)}") from None
 
 
 @contextmanager
@@ -176,38 +242,32 @@ def writing(location: str | os.PathLike[str], fresh: bool) -> Iterator[Writer]:
 
     `fresh` is for a whole run: it refuses an earlier run's folder, or another process's.
     """
-    folder = os.path.realpath(location)
+    folder = os.path.realpath(local_output(location))
     with _lock:
         writer = _writers.get(folder)
-        if writer is None or not writer.is_current:
+        if writer is None or not writer.can_go_on(fresh):
             rank = own_rank()
             _check_vacant(folder, fresh, rank)
-            try:
-                writer = _writers[folder] = Writer(folder, rank)
-            except (OSError, FormatError) as error:
-                raise TensorDiffError(f"{folder}: cannot record there: {cause_of(error)}") from None
-        elif fresh and writer.has_run:
-            _check_vacant(folder, fresh)
-        writer.has_run |= fresh
-        writer.users += 1
+            writer = Writer(folder, rank, fresh)
+        try:
+            writer.enter(fresh)
+        except BaseException:
+            if writer is _writers.get(folder):  # it has missed what another process wrote
+                del _writers[folder]
+            raise
+        _writers[folder] = writer
+    is_cut_short = fresh
     try:
         yield writer
-    except BaseException:
-        writer.broken |= fresh
-        raise
+        is_cut_short = False
     finally:
         with _lock:
-            writer.users -= 1
-    if not (writer.users or writer.broken):
-        with _lock:
-            writer.append({"complete": True})
+            writer.leave(is_cut_short)
 
 
-def _check_vacant(folder: str, fresh: bool, rank: Rank | None = None) -> None:
-    try:
+def _check_vacant(folder: str, fresh: bool, rank: Rank | None) -> None:
+    with _failures(folder):
         names = os.listdir(folder) if os.path.lexists(folder) else []
-    except OSError as error:
-        raise TensorDiffError(f"{folder}: cannot record there: {cause_of(error)}") from None
     if rank and recording.MANIFEST in names and shares_folder(folder, rank):
         if recording.manifest_of_rank(rank.number) not in names:
             return
