@@ -24,7 +24,7 @@ def tensordiff_golden(request: pytest.FixtureRequest) -> Callable[..., None]:
     With `fingerprint=True`, only a fingerprint is stored.
     """
     from ._api.functions import fingerprint as write_fingerprint
-    from ._capture.record.golden import folder_name, replace_golden
+    from ._capture.record.golden import check_golden_fingerprint, folder_name, replace_golden
     from ._commands.fingerprint import is_a_stream
     from .testing import assert_close
 
@@ -41,7 +41,11 @@ def tensordiff_golden(request: pytest.FixtureRequest) -> Callable[..., None]:
         folder = Path(request.path.parent, "golden", request.path.stem, folder_name(test + suffix))
         folder = folder.with_name(f"{folder.name}.tdfp") if fingerprint else folder
         if request.config.getoption(_UPDATE):
-            write_fingerprint(value, folder) if fingerprint else replace_golden(folder, value)
+            if fingerprint:
+                check_golden_fingerprint(folder)
+                write_fingerprint(value, folder)
+            else:
+                replace_golden(folder, value)
         elif not folder.exists():
             pytest.fail(f"there is no golden dump at {folder}; write it with pytest {_UPDATE}")
         else:

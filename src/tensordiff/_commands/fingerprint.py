@@ -31,7 +31,7 @@ from tensordiff._pairing.shards.consolidated import are_equal
 from tensordiff._scan.jobs import Workers
 from tensordiff._scan.workers import workers_for
 from tensordiff._storage.inputs import Inputs
-from tensordiff._storage.output import PendingFile, refuse_inside
+from tensordiff._storage.output import PendingFile, local_output, refuse_inside
 from tensordiff._tensor import dtypes, views
 from tensordiff._tensor.fingerprinted import Fingerprinted
 from tensordiff._tensor.tensor import Tensor
@@ -149,6 +149,7 @@ class _Gathering:
 
 def write_fingerprint(value: Any, out: str, dtype: Any, options: Options) -> Written:
     element, inputs, is_path = _float_type(dtype), Inputs(), isinstance(value, str | os.PathLike)
+    out = local_output(out)
     if not out.lower().endswith(".tdfp"):  # which also keeps it from replacing other data
         raise TensorDiffError(f"{out}: the name of a fingerprint must end in .tdfp")
     refuse_inside(out, [os.fspath(value)] if is_path else [])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tensordiff._base.urls import redacted
 from tensordiff._model.dump import Dump
 from tensordiff._options.config import Rule
 from tensordiff._options.options import Options
@@ -36,4 +37,4 @@ class Request(NamedTuple):
 def idle(places: Sequence[str], used: set[str]) -> list[Notice]:
     """A word for each rule or flag that had no effect."""
     unused = (place for place in places if place not in used)
-    return [Notice(Code.IDLE_OPTION, f"{place} matches no key") for place in unused]
+    return [Notice(Code.IDLE_OPTION, f"{redacted(place)} matches no key") for place in unused]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -20,6 +19,7 @@ from tensordiff._model.comparison import Comparison
 from tensordiff._model.results import Side
 from tensordiff._outcome.codes import Code, Form
 from tensordiff._outcome.notices import Notice
+from tensordiff._storage import temporary
 
 from .causes import causes
 from .precision import HALVES, in_float32, without_tf32
@@ -76,7 +76,7 @@ class _Models:
     def examine(self, dtype: torch.dtype, arithmetic: AbstractContextManager[None]) -> Examination:
         """Records actual with inputs of that dtype, and replays expected on its values."""
         wide = torch.promote_types(_dtype_of(self._expected), torch.float32)
-        with tempfile.TemporaryDirectory(prefix="tensordiff-") as folder:
+        with temporary.folder() as folder:
             run, replayed = Path(folder, "actual"), Path(folder, "expected")
             with recording(self._actual, run, Choice(), gradients=False), arithmetic:
                 self._call(self._actual, dtype, dtype)

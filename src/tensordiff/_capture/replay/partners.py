@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ from tensordiff._model.dump import Dump, Item
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
 from tensordiff._pairing.plan import Plan
+from tensordiff._storage import temporary
 from tensordiff._tensor.tensor import Tensor
 
 _MOST_FAULTS = 16
@@ -46,7 +46,7 @@ class Partners:
         other = self._other if self.is_aligned and not step else _of_step(self._other, step or 0)
         settled: dict[str, Partner] = {}
         for _ in range(_MOST_FAULTS):
-            with tempfile.TemporaryDirectory(prefix="tensordiff-") as folder:
+            with temporary.folder() as folder:
                 run(folder, settled)
                 own = load_dump(folder)
                 plan, notices = plan_of(own, other, {"trace": True, **self._keywords})
