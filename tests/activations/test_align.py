@@ -102,15 +102,15 @@ def test_a_result_counts_and_not_a_value_before_it():
     assert not aligned(reference(), recorded("port", model, lambda m: m(IDS))).ok
 
 
-def test_a_further_result_that_the_port_lacks_is_in_the_verdict():
+def test_a_further_result_that_the_port_lacks_fails():
     class Pooled(Decoder):
         def forward(self, ids):
             logits = super().forward(ids)
             return logits, logits[:, 0].tanh()
 
     runs = recorded("a", Pooled(), lambda model: model(IDS)), reference()
-    assert aligned(*runs).discrepancies == ("a result of expected is not in actual",)
-    assert (aligned(*runs).ok, aligned(*runs, strict=True).ok) == (True, False)
+    assert aligned(*runs).verdict == "fail"
+    assert aligned(*runs, allow_missing=True).ok
 
 
 @pytest.mark.parametrize("is_wrong", [False, True])

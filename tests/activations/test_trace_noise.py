@@ -83,8 +83,7 @@ def test_large_attention_scores_are_too_noisy_to_decide():
     run = run_on(tokens(1, 40))
     recorded("a", sharp(), run)
     report = traced("a", recorded("b", sharp().half(), run))
-    assert report.ok
-    assert report.discrepancies == ("partly too noisy to decide",)
+    assert (report.verdict, report.undecided[0].code) == ("undecided", "too_noisy")
     assert "replay" in " ".join(report.warnings)
     wrong = recorded("c", transposed(sharp(), "layers.2.attn.v").half(), run)
     assert traced("a", wrong).first_divergence.module == "layers.2.attn.v"

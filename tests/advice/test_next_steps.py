@@ -71,8 +71,13 @@ MODEL = {f"layers.{n}.proj.weight": random(8, 8, seed=n) for n in range(3)}
 @pytest.mark.parametrize(
     ("expected", "actual", "args"),
     [
-        ({}, {"optimizer/exp_avg": W, "step": 3}, ("--allow-unexpected",)),
-        ({"pooler.weight": random(2, 2)}, {}, ("--allow-missing",)),
+        ({}, {"optimizer/exp_avg": W, "step": 3}, None),
+        ({"pooler.weight": random(2, 2)}, {}, None),
+        ({"pos_embed": random(2, 2)}, {}, None),
+        ({"h.0.attn.bias": random(8)}, {}, None),
+        ({"h.0.attn.bias": np.tri(8)[None, None]}, {}, ("--allow-missing",)),
+        ({}, {"rotary.inv_freq": random(8)}, ("--allow-unexpected",)),
+        ({"head.weight": MODEL["layers.0.proj.weight"]}, {}, ("--allow-missing",)),
         ({"layers.0.proj.position_ids": np.arange(4)}, {}, ("--allow-missing",)),
         ({"layers.3.proj.weight": random(8, 8, seed=9)}, {}, None),
         ({"layers.0.proj.bias": random(8)}, {}, None),

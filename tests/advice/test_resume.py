@@ -46,13 +46,10 @@ def test_a_parameter_is_named_only_where_the_checkpoint_determines_it():
     assert names(lambda model: [("b", model[1].weight)]) == ["b"]
 
 
-def test_a_zeroed_moment_fails_under_strict():
+def test_a_zeroed_moment_fails():
     actual = trained()
     actual["optimizer"]["state"][0]["exp_avg_sq"].zero_()
-    assert [compare(trained(), actual, strict=strict).ok for strict in (False, True)] == [
-        True,
-        False,
-    ]
+    assert compare(trained(), actual).verdict == "fail"
 
 
 @pytest.mark.parametrize(("step", "cause"), [(6, "began again"), (2, "different steps")])

@@ -13,7 +13,7 @@ W = random(64, 64)
 
 def test_a_pass_with_a_limit_warns():
     with pytest.warns(tensordiff.TensorDiffWarning, match="NaN on both sides") as caught:
-        assert_close(np.array([np.nan]), np.array([np.nan]))
+        assert_close(np.array([1, np.nan]), np.array([1, np.nan]))
     assert caught[0].filename == __file__
 
 
@@ -37,4 +37,12 @@ def test_attributes_of_tensors_in_memory_count_as_in_files():
 
 def test_assert_close_warns_of_a_pass_below_atol():
     with pytest.warns(tensordiff.TensorDiffWarning, match="below atol"):
-        assert_close(0 * W, 1e-7 * W)
+        assert_close(0 * W, 1e-7 * W, atol=1e-5)
+
+
+def test_undecided_is_no_pass():
+    nothing = np.full(3, np.nan)
+    with pytest.raises(AssertionError, match="undecided"):
+        assert_close(nothing, nothing)
+    with pytest.warns(tensordiff.TensorDiffWarning, match="no number was compared"):
+        assert_close(nothing, nothing, allow_undecided=True)

@@ -25,7 +25,7 @@ def test_assert_close_takes_paths_modules_and_nests():
     with pytest.raises(TensorDiffError, match="no such file"):
         assert_close(model, expected="nowhere.pt")
     with pytest.raises(TensorDiffError, match="cannot compare"):
-        assert_close(lambda: 1, lambda: 2)
+        assert_close((n for n in [1]), (n for n in [2]))
 
 
 def test_the_golden_fixture(pytester, monkeypatch):

@@ -28,7 +28,7 @@ FLAGS = {
         -i --interactive --report --json -j --jobs --scheduler""",
     "peek": f"{SELECT} --stats --all --json -i --interactive",
     "hist": f"{SELECT} --out --bins",
-    "history": f"{SELECT} --frozen --all --report --json",
+    "history": f"{SELECT} --frozen --allow-undecided --all --report --json",
     "fingerprint": f"{SELECT} --out --dtype -j --jobs --scheduler",
     "record": "--inputs --out",
     "git-diff": "",

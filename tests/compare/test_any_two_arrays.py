@@ -60,9 +60,9 @@ def test_random_pairs(seed):
             other = pick([pick(CHANGES)(values), generator.choice(pool, pick(SHAPES))])
             expected[f"e{number}"] = as_type(values, dtype)
             actual[f"{pick('eea')}{number}"] = as_type(other, pick([dtype, pick(TYPES)]))
-        assert run_comparison(expected, expected, {}).ok
+        assert run_comparison(expected, expected, {"allow_undecided": True}).ok
         report = run_comparison(expected, actual, options, with_pictures=True)
-        assert report.exit_code == int(any(entry.failed for entry in report.entries))
+        assert report.exit_code in ([1] if any(e.failed for e in report.entries) else [0, 3])
         assert all(formats.render(name, report, None) for name in formats.FORMATS)
         for view in (terminal.View(), terminal.View(everything=True), terminal.View(sort="rel-l2")):
-            assert ("\nPASS" if report.ok else "\nFAIL") in as_text(terminal.render(report, view))
+            assert f"\n{report.verdict.upper()}" in as_text(terminal.render(report, view))

@@ -105,7 +105,7 @@ def test_nan_matches_nan_with_a_warning():
 
 def test_an_infinity_matches_only_itself():
     for actual, passes in ((np.inf, True), (-np.inf, False), (1e308, False), (np.nan, False)):
-        assert compare(np.array([np.inf]), np.array([actual]), rtol=9).ok == passes
+        assert compare(np.array([1, np.inf]), np.array([1, actual]), rtol=9).ok == passes
 
 
 def test_a_dtype_mismatch_fails_and_has_statistics():
@@ -135,9 +135,9 @@ def test_comparing_nothing_is_trouble():
         compare({"a": 1}, {"a": 1}, exclude="*")
 
 
-def test_a_pass_below_atol_is_pointed_out():
+def test_a_pass_below_the_user_s_atol_is_pointed_out():
     moment = np.abs(random(100)) * 1e-9
-    entry = only(moment, np.zeros_like(moment))
+    entry = only(moment, np.zeros_like(moment), atol=1e-5)
     assert (entry.status, kinds(entry)) == ("close", ["below_atol"])
     assert kinds(only(random(100), random(100) + np.float32(1e-6))) == []
 

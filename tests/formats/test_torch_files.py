@@ -239,7 +239,7 @@ def test_a_second_object_in_one_file_is_not_dropped(cli, save):
     assert "a.pt" in outcome.err
 
 
-def test_attributes_keep_their_warnings_and_follow_a_rename():
+def test_attributes_keep_their_findings_and_follow_a_rename():
     def module(**buffers):
         model = torch.nn.Linear(1, 1, bias=False)
         torch.nn.init.ones_(model.weight)
@@ -248,8 +248,6 @@ def test_attributes_keep_their_warnings_and_follow_a_rename():
         return model
 
     report = compare(saved(module(x=1e-6), "a.pt"), saved(module(x=0.0), "b.pt"))
-    assert report.entries[-1].findings[0].kind == "below_atol"
+    assert report.entries[-1].findings[0].kind == "zeros"
     assert failing({"model": module(x=1.0)}, {"net": module()}, rename="^net=>model") == ["model/x"]
-    assert (
-        "outside state_dict() are left out: x" in compare(module(x=1.0), module(x=2.0)).warnings[0]
-    )
+    assert failing(module(x=1.0), module(x=2.0)) == ["x"]

@@ -158,7 +158,8 @@ def test_compressed_logs_and_source_code_are_only_side_files():
         Path(side, "notes.xz").write_bytes(lzma.compress(side.encode() * 99))
         Path(side, "code.zip").write_bytes(zipped(side, "train.py"))
     report = compare("a", "b")
-    assert (report.ok, [file.status for file in report.side_files]) == (True, ["different"] * 3)
+    assert (report.ok, [file.status for file in report.side_files]) == (False, ["different"] * 3)
+    assert {file.file for file in report.side_files if file.failed} == {"notes.xz", "code.zip"}
 
 
 def test_two_pointers_to_foreign_weights_do_not_pass(cli):
@@ -222,13 +223,6 @@ def test_what_a_pickle_sets_by_a_call(holder):
     assert not compare("a.pkl", "c.pkl").ok
 
 
-def test_a_live_modules_plain_tensors_are_named():
-    model = nn.Sequential(layer(0), nn.LSTM(3, 3))
-    model[0].table, model[0].weight.scale = torch.ones(2), torch.ones(1)
-    (warning,) = compare(model, model).warnings
-    assert warning.endswith("left out: 0.table and 0.weight.scale")
-
-
 @pytest.mark.parametrize(
     ("name", "pack"),
     [
@@ -262,10 +256,9 @@ def test_the_verdict_says_when_most_tensors_are_empty(cli):
     assert "2 of 3 compared tensors are empty" in cli("compare", path, path, "-q").words
 
 
-def test_replicas_against_a_single_rank_fail_under_strict():
+def test_replicas_against_a_single_rank_are_undecided():
     for side, ranks in (("a", 4), ("b", 1)):
         for rank in range(ranks):
             save_npz({"w": random(4)}, f"{side}/rank{rank}/model.npz")
-    assert compare("a", "b", shards=["rank*"]).ok
-    assert not compare("a", "b", shards=["rank*"], strict=True).ok
+    assert compare("a", "b", shards=["rank*"]).verdict == "undecided"
     assert compare("a", "b/rank0", shards=["rank*"], strict=True).ok

@@ -175,10 +175,11 @@ def test_gates_and_traces_judge_every_rank():
     assert "only mp_rank_1 differs" in entry.findings[0].text
 
 
-def test_a_replica_that_one_rank_lacks_is_pointed_out():
+def test_a_replica_that_one_rank_lacks_is_undecided():
     pieces = split(2)
     del pieces[1]["norm"]
-    assert "not on all: norm" in compare(MODEL, write("a", pieces), **RANKS).warnings[0]
+    report = compare(MODEL, write("a", pieces), **RANKS)
+    assert (report.verdict, [each.key for each in report.undecided]) == ("undecided", ["norm"])
 
 
 def test_tensors_only_looks_at_every_rank():

@@ -34,7 +34,12 @@ def compare_metadata(request: Request) -> Iterator[Notice]:
         names, lacking = (key, f"{METADATA}/{key}"), "expected" if before is None else "actual"
         is_lone = before is None or after is None
         changes = [] if before == after else list(_changes(key, before, after, request.options))
-        if not changes:
+        describes_codes = harmless.QUANTIZER_METADATA.fullmatch(
+            f"{key.rpartition('/')[2]}={before or after}"
+        )
+        if describes_codes and request.options.dequantize:
+            yield Notice(Code.LAYOUT, settles=things)
+        elif not changes:
             yield Notice(Code.AGREES, settles=things)
         elif not choices.is_selected(*names) or (
             is_lone and choices.allows_absence(lacking, *names)

@@ -196,7 +196,7 @@ class _SideFiles:
         return bool(abs(change.actual - change.expected) <= limit < math.inf)
 
     def _with_changes(self, name: str, paths: tuple[str, str], changes: list[Change]) -> SideFile:
-        if minor := [change.key.rpartition("/")[2] for change in changes if not change.failed]:
+        if minor := [_short_name(change.key) for change in changes if not change.failed]:
             minor = list(dict.fromkeys(minor))
             self._settle(
                 Code.HARMLESS_DIFFERENCE,
@@ -243,6 +243,11 @@ class _SideFiles:
             self._settle(Code.DIFFERS, *paths)
             file = replace(file, failed=True)
         yield file
+
+
+def _short_name(key: str) -> str:
+    parts = key.split("/")
+    return next((part for part in parts if part in harmless.OF_QUANTIZATION), parts[-1])
 
 
 def _config_first(paths: tuple[str, str]) -> tuple[bool, str]:

@@ -17,7 +17,7 @@ from tensordiff._formats.fingerprint import encoded
 from tensordiff._loading.documents import METADATA
 from tensordiff._loading.load import dump_of_object, load_dump
 from tensordiff._model.abridged import abridged
-from tensordiff._model.dump import Dump, Fault, Leaf, Program
+from tensordiff._model.dump import Dump, Fault, Leaf, Packaging, Program
 from tensordiff._model.original import Original
 from tensordiff._options.options import Options
 from tensordiff._outcome.notices import (
@@ -134,6 +134,9 @@ class _Gathering:
     def _add_what_is_beside(self, dump: Dump) -> None:
         original, choices = self.original, Choices(self._request(dump))
         original.packaging = dump.packaging
+        if not dump.all_side_files and not any(item.inner for item in dump.items.values()):
+            # Each file is one array, so the keys already name the files.
+            original.packaging = Packaging(formats=dump.packaging.formats)
         self.metadata |= {
             key: value
             for key, value in dump.metadata.items()

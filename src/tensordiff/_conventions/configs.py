@@ -20,7 +20,7 @@ OLDER_TOKENIZER_FILES = (
 # The files with which one framework loads a model. An export for another has no use for them.
 FOR_LOADING = re.compile(
     r".*config\.(json|ya?ml)|config_.*\.json|tokenizer.*|.*\.(jinja|py|tiktoken)|latest"
-    r"|(special_tokens_map|modules|params|trainer_state|chat_template)\.json|"
+    r"|(special_tokens_map|modules|params|metadata|trainer_state|chat_template)\.json|"
     + "|".join(map(re.escape, OLDER_TOKENIZER_FILES))
 )
 # Each of these is a model's weights as transformers loads them, and so needs a config beside it.

@@ -27,6 +27,7 @@ QUERIES = frozenset({*(query for query, _, _ in QKV), "q_norm"})
 KEYS = frozenset({*(key for _, key, _ in QKV), "k_norm"})
 ATTENTION = re.compile(r"att(entio)?n(\.self)?(#\d+)?$", re.IGNORECASE)
 EXPERTS = "experts"
+SCRIPTED_CLASS = "__torch__."  # how the name of a TorchScript class starts
 
 # Meta's and Mixtral's names, with those of transformers.
 SAME_MODULE = {

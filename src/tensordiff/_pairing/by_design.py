@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tensordiff._conventions import llama_cpp
+from tensordiff._conventions.modules import SCRIPTED_CLASS
 from tensordiff._conventions.training import WORKING_COPIES
 from tensordiff._model.calls import Call, is_gradient_key
 from tensordiff._model.dump import Dump, Item
@@ -126,6 +127,17 @@ def attributes(own: Holder, other: Holder, options: Options) -> Iterator[tuple[s
     described = {item.owner for item in other.dump.items.values()}
     # A rename may have given the object another key.
     described |= {owner for key, owner in owners.items() if key in other.members}
+    is_converted = _script_of(own.dump) != _script_of(other.dump)
     for key, owner in owners.items():
         if owner is not None and owner not in described:
             yield key, "attributes of objects that only one side has"
+        elif owner is not None and is_converted:
+            if not (key in other.members and isinstance(first_item(own.members[key]).leaf, Tensor)):
+                yield key, "settings, which TorchScript turns into code"
+
+
+def _script_of(dump: Dump) -> tuple[bool, bool]:
+    """Whether it holds TorchScript at all, and whether in a file, where the code is apart."""
+    classes = (item.leaf for key, item in dump.items.items() if key.endswith("__class__"))
+    is_scripted = any(str(name).startswith(SCRIPTED_CLASS) for name in classes)
+    return is_scripted, is_scripted and bool(dump.programs)

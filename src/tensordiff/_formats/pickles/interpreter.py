@@ -7,6 +7,7 @@ from typing import Any
 
 from tensordiff._base.errors import FormatError, LimitError, cause_of
 from tensordiff._conventions import harmless
+from tensordiff._conventions.modules import SCRIPTED_CLASS
 from tensordiff._model.dump import Annotated, Fault, Symbol
 from tensordiff._model.nest import Simplifier, is_plain
 from tensordiff._outcome.notices import Notice
@@ -121,7 +122,7 @@ class Interpreter(Simplifier):
                 for name, child in held.items()
                 if name != harmless.INPUT_GUARDS
             ]
-        scripted = kind.startswith("__torch__.")
+        scripted = kind.startswith(SCRIPTED_CLASS)
         for name, child, is_state in members:
             if (is_state or scripted) and isinstance(child, _Module):
                 data.update({f"{name}.{key}": leaf for key, leaf in child.data.items()})
@@ -162,5 +163,5 @@ def _with_hooks_renumbered(settings: dict[Any, Any]) -> dict[Any, Any]:
 
 def _is_module(call: Call) -> bool:
     fields = fields_of(call.state)
-    scripted = call.name.startswith("__torch__.") and "training" in fields
+    scripted = call.name.startswith(SCRIPTED_CLASS) and "training" in fields
     return scripted or all(part in fields for part in _MODULE_PARTS[:3])

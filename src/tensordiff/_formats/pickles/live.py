@@ -16,6 +16,7 @@ import numpy as np
 from tensordiff._base.errors import TensorDiffError, cause_of
 from tensordiff._base.phrases import some
 from tensordiff._conventions import harmless
+from tensordiff._conventions.modules import SCRIPTED_CLASS
 from tensordiff._model.dump import Annotated, Fault, Symbol
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
@@ -107,7 +108,9 @@ class LiveObjects(Interpreter):
 
     def _as_saved(self, torch: Any, module: Any) -> Any:
         if isinstance(module, torch.jit.ScriptModule):
-            return self._module(module.original_name, _fields_of_scripted(torch, module))
+            return self._module(
+                SCRIPTED_CLASS + module.original_name, _fields_of_scripted(torch, module)
+            )
         kind = torch.nn.utils.parametrize.type_before_parametrizations(module)
         if kind is not type(module):  # with parametrizations, it refuses to be pickled
             return self._module(_name_of(kind), vars(module))
