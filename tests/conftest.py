@@ -8,6 +8,10 @@ from tensordiff._cli.main import main
 pytest_plugins = ["pytester"]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--faults", type=int, default=2, help="seeds for each change in tests/faults")
+
+
 class Outcome(NamedTuple):
     code: int
     out: str

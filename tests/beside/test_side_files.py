@@ -150,7 +150,7 @@ def test_one_key_can_be_excluded_or_ruled():
 def test_a_flag_accepts_the_change_that_it_asks_for():
     source, quantized = (
         {"dtype": "float32", "n": 1},
-        {"dtype": "float16", "compression_config": {"version": 2}},
+        {"dtype": "float16"},
     )
     assert compare(*configs(source, quantized | {"n": 1}), dequantize=True).ok
     assert not compare("a", "b").ok

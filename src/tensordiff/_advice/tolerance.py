@@ -52,12 +52,10 @@ def _looks_like_rounding(case: Case, moments: Moments) -> bool:
         return are_codes and moments.max_abs == 1 and not is_systematic(moments)
     if not moments.expected_rms or moments.excess > 0.25 * moments.expected_rms:
         return False
-    if moments.max_rel <= min(4 * coarser.eps, _LARGEST_NOISE):
+    if moments.pairs >= _FEW_ELEMENTS and is_systematic(moments):
+        return False
+    if max(moments.max_rel, moments.rel_l2) <= min(4 * coarser.eps, _LARGEST_NOISE):
         return True
     largest = _LARGEST_NOISE if moments.pairs >= _FEW_ELEMENTS else _LARGEST_NOISE_IN_FEW
     is_small = moments.error_rms <= largest * moments.expected_rms
-    return (
-        is_small
-        and is_even(moments)
-        and (moments.pairs < _FEW_ELEMENTS or not is_systematic(moments))
-    )
+    return is_small and is_even(moments)

@@ -1,0 +1,231 @@
+"""Each kind of input that tensordiff reads. A kind writes its files with one change made, and
+returns the commands that must see it."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+from helpers import FORMATS, ROOT, numpy_type, placed, save_safetensors
+
+import tensordiff
+
+from . import changes
+from .changes import pick
+
+SHAPES = {"layers.0.w": (16, 24), "layers.1.w": (16, 24), "norm": (24,), "head": (32, 4, 2)}
+
+
+def weights(generator, dtype="float32"):
+    size = pick(generator, [1, 0.02] + [1e-7] * (dtype != "float16"))
+    return {
+        key: (size * generator.standard_normal(shape)).astype(numpy_type(dtype))
+        for key, shape in SHAPES.items()
+    }
+
+
+def changed(generator, change, tensors):
+    tensors = dict(tensors)
+    change(generator, tensors)
+    return tensors
+
+
+def both_ways(expected, actual, *flags):
+    return [["compare", expected, actual, *flags], ["compare", actual, expected, *flags]]
+
+
+def also_by_fingerprints(expected, actual, **options):
+    flags = [f"--{name}" for name in options]
+    tensordiff.fingerprint(expected, "expected.tdfp", **options)
+    commands = [*both_ways(expected, actual, *flags), *both_ways("expected.tdfp", actual, *flags)]
+    try:
+        tensordiff.fingerprint(actual, "actual.tdfp", **options)
+    except tensordiff.TensorDiffError:
+        return commands  # the other commands show whether that was right
+    return [*commands, *both_ways("expected.tdfp", "actual.tdfp")]
+
+
+def in_format(name):
+    def kind(generator, change):
+        save, dtypes = FORMATS[name]
+        floats = [each for each in ("float16", "bfloat16", "float32", "float64") if each in dtypes]
+        tensors = weights(generator, pick(generator, floats))
+        return also_by_fingerprints(
+            save(tensors, "a"), save(changed(generator, change, tensors), "b")
+        )
+
+    return kind
+
+
+def model_folder(generator, change):
+    tensors = weights(generator)
+    merges = [f"a {number}" for number in range(pick(generator, [3, 300]))]
+    files = {
+        "config.json": changes.SETTINGS | {"of_this_model": 3, "transformers_version": "4.40.0"},
+        "tokenizer.json": {"model": {"merges": merges}},
+        "outputs.raw": [1, 2],
+        ".state/step": 7,
+    }
+    for side in "ab":
+        save_safetensors(tensors, f"{side}/model.safetensors")
+        for name, contents in files.items():
+            Path(placed(f"{side}/{name}")).write_text(json.dumps(contents))
+    change(generator, Path("b"))
+    return also_by_fingerprints("a", "b")
+
+
+def rank_lost(generator, files):
+    pick(generator, files).unlink()
+
+
+def ranks_swapped(generator, files):
+    changes.swap(*files[:2])
+
+
+def rank_copied(generator, files):
+    shutil.copy(*generator.permutation(files[:2]))
+
+
+OF_RANKS = [rank_lost, ranks_swapped, rank_copied]
+
+
+def shards(generator, change):
+    """Tensor parallelism, with a replicated norm; as files or as their fingerprints."""
+    tensors, count = weights(generator), pick(generator, [2, 4])
+    ranks = [
+        {key: w if key == "norm" else np.split(w, count)[rank] for key, w in tensors.items()}
+        for rank in range(count)
+    ]
+    if change not in OF_RANKS:
+        change(generator, pick(generator, ranks))
+    if generator.integers(2):
+        files = [
+            Path(save_safetensors(own, f"b/rank{n}.safetensors")) for n, own in enumerate(ranks)
+        ]
+    else:
+        files = [Path(f"b/rank{n}.tdfp") for n in range(count)]
+        for own, file in zip(ranks, files, strict=True):
+            tensordiff.fingerprint(own, file)
+    if change in OF_RANKS:
+        change(generator, files)
+    return both_ways(save_safetensors(tensors, "a.safetensors"), "b", "--shards", "rank*")
+
+
+def stored_values_changed(generator, files):
+    """In place, so that the file stays as its library wrote it."""
+    file = pick(generator, files)
+    data, leaves = file.read_bytes(), tensordiff.load(file).values()
+    tensors = [piece for leaf in leaves for _, piece in getattr(leaf, "pieces", [(0, leaf)])]
+    arrays = [tensor.numpy() for tensor in tensors if hasattr(tensor, "numpy")]
+    floats = [each for each in arrays if each.size > 2 and each.dtype.kind not in "iub"]
+    array = pick(generator, [each for each in floats if each.any() and each.tobytes() in data])
+    file.write_bytes(data.replace(array.tobytes(), (-array).tobytes()))
+
+
+def saved_by_ranks(name, glob):
+    def kind(generator, change):
+        for side in "ab":
+            shutil.copytree(ROOT / "tests/training" / name, side)
+        change(generator, sorted(Path("b").glob(glob)))
+        return also_by_fingerprints("a", "b", consolidate=True)
+
+    return kind
+
+
+def _codes_and_scales(tensors):
+    by_size = sorted(tensors, key=lambda key: -tensors[key].numel())
+    scales = [
+        key
+        for key in by_size
+        if "scale" in key.rpartition(".")[2] or key.endswith(("absmax", "SCB"))
+    ]
+    return by_size[0], scales[0]
+
+
+def codes_zeroed(generator, tensors):
+    codes = tensors[_codes_and_scales(tensors)[0]].view(torch.uint8)
+    codes[: len(codes) // 4] = 0
+
+
+def codes_swapped(generator, tensors):
+    key = _codes_and_scales(tensors)[0]
+    tensors[key] = tensors[key].view(torch.uint8).flip(0).view(tensors[key].dtype)
+
+
+def scales_changed(generator, tensors):
+    key = _codes_and_scales(tensors)[1]
+    scales = tensors[key]
+    factor = pick(generator, [0, 0.5, 2])
+    tensors[key] = (scales.float() * factor if scales.is_floating_point() else scales // 2).to(
+        scales.dtype
+    )
+
+
+def part_lost(generator, tensors):
+    del tensors[pick(generator, _codes_and_scales(tensors))]
+
+
+OF_CODES = [codes_zeroed, codes_swapped, scales_changed, part_lost]
+
+
+def quantized(generator, change):
+    stored = ROOT / "tests/quantized"
+    scheme = pick(generator, sorted(stored.glob("*.decoded.npz"))).name.partition(".")[0]
+    file = Path(shutil.copytree(stored / scheme, scheme), "model.safetensors")
+    with safetensors.safe_open(file, "pt") as opened:
+        metadata = opened.metadata()
+    tensors = safetensors.torch.load(file.read_bytes())
+    change(generator, tensors)
+    safetensors.torch.save_file(tensors, file, metadata)
+    return both_ways(stored / "source", scheme, "--dequantize")
+
+
+def remade(generator, tensors):
+    key = pick(generator, tensors)
+    tensors[key] = generator.permutation(tensors[key].ravel()).reshape(tensors[key].shape)
+
+
+def history(generator, change):
+    """Each step moves each weight by a hundredth of its size."""
+    tensors, steps = weights(generator), 6
+    faulty = generator.integers(3, steps)
+    for step in range(steps):
+        tensors = {
+            key: (w + 0.01 * changes.size_of(w) * generator.standard_normal(w.shape)).astype("f4")
+            for key, w in tensors.items()
+        }
+        saved = changed(generator, change, tensors) if step == faulty else tensors
+        save_safetensors(saved, f"run/checkpoint-{100 * step + 100}/model.safetensors")
+    return [["history", "run"]]
+
+
+OF_A_RUN = [changes.element_lost, changes.zeroed, changes.key_lost, changes.keys_swapped, remade]
+PER_RANK = {
+    "zero1_2": "*/*optim*",
+    "zero2_3": "*/*optim*",
+    "zero3_2": "*/*optim*",
+    "fsdp2_2": "model*",
+    "sharded": "rank*",
+    "hf_shards": "shard*",
+}
+# Files that record their own place may be swapped: that changes only their names.
+_SWAPS_MATTER = ("zero1_2", "zero2_3", "zero3_2")
+# By name: the kind, its changes that matter, and its harmless ones.
+KINDS = {
+    **{name: (in_format(name), changes.OF_TENSORS, [changes.nothing]) for name in FORMATS},
+    "model folder": (model_folder, changes.OF_FOLDERS, changes.HARMLESS),
+    "shards": (shards, changes.OF_TENSORS + OF_RANKS, [changes.nothing]),
+    **{
+        name: (
+            saved_by_ranks(name, glob),
+            [stored_values_changed, rank_lost, rank_copied]
+            + [ranks_swapped] * (name in _SWAPS_MATTER),
+            [changes.nothing],
+        )
+        for name, glob in PER_RANK.items()
+    },
+    "quantized": (quantized, OF_CODES, [changes.nothing]),
+    "history": (history, OF_A_RUN, [changes.nothing]),
+}
