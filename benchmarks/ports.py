@@ -226,7 +226,10 @@ def try_port(name, folder):
             if planted:
                 plant(model.get_submodule(planted))
             run(model, inputs, dtype, port)
-            report = tensordiff.compare(expected=folder / "reference", actual=port, align=True)
+            lacks_pooler = name == "xenova"
+            report = tensordiff.compare(
+                expected=folder / "reference", actual=port, align=True, allow_missing=lacks_pooler
+            )
             cells.append(outcome(report, planted))
         yield f"| {name} | {case} | {' | '.join(cells)} |"
 

@@ -253,3 +253,8 @@ def test_each_rank_is_decoded_before_the_pieces_are_joined():
     options = {"dequantize": True, "shards": ["rank*"]}
     assert compare({key: np.concatenate([weight, weight])}, "ranks", **options).ok
     assert not compare({key: np.concatenate([weight, -weight])}, "ranks", **options).ok
+
+
+def test_bitsandbytes_is_never_taken_for_calibrated():
+    wrong = changed("bnb_fp4_double", "weight.nested_absmax", lambda scales: 2 * scales)
+    assert compare(SOURCE, wrong, dequantize=True).verdict == "fail"

@@ -47,7 +47,7 @@ def _four_bits(parts: Parts) -> Tensor:
         "bnb_4bit_use_double_quant", parts.config.get("bnb_4bit_use_double_quant"), is_nested
     )
     of_group, of_value = _GAPS[kind]
-    grid = Grid(kind, of_group, of_value, group=size, is_flat=True)
+    grid = Grid(kind, of_group, of_value, group=size, is_flat=True, may_be_calibrated=False)
     if is_nested:
         outer = _one_row(parts["weight.nested_absmax"])
         offsets = ArrayTensor(np.full(outer.shape, state["nested_offset"], np.float32))

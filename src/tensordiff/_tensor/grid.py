@@ -32,6 +32,7 @@ class Grid:
     order: Array | None = None  # of `axis`, in which the weights of each group are neighbours
     is_flat: bool = False  # groups run on from one line into the next
     is_calibrated: bool = False  # by its config's word; the errors can show it too
+    may_be_calibrated: bool = True  # false where the format's only writer rounds to the nearest
 
     @property
     def coarseness(self) -> float:

@@ -171,6 +171,8 @@ class StepErrors(Accumulator):
 
     @property
     def looks_calibrated(self) -> bool:
+        if not any(grid.may_be_calibrated for _, grid, _ in self._parts):
+            return False
         is_declared = any(grid.is_calibrated for _, grid, _ in self._parts)
         least_moved = _SHARE_MOVED_IF_DECLARED if is_declared else _SHARE_MOVED
         return self._moved >= least_moved * self._count and self._over <= _SHARE_OVER * self._count
