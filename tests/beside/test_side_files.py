@@ -73,6 +73,11 @@ def test_harmless_things_take_one_line_and_fail_only_under_strict(cli, expected,
     assert cli("compare", "a", "b", "--strict").code == 1
 
 
+def test_a_config_that_is_no_json_is_named():
+    (warning,) = compare(*configs({"n": 1}, b'{"n": 1,}')).warnings
+    assert warning.startswith("b/config.json: its bytes were compared, since its JSON is not valid")
+
+
 def test_git_and_caches_are_not_entered():
     assert compare(*folders({".git/HEAD": b"a"}, {".cache/x.lock": b"b"})).ok
 

@@ -13,6 +13,7 @@ from tensordiff._base import keys
 from tensordiff._base.errors import FormatError
 from tensordiff._base.phrases import some
 from tensordiff._conventions import configs, harmless
+from tensordiff._loading.documents import why_not_json
 from tensordiff._model.abridged import abridged
 from tensordiff._model.dump import Fault, FilePrint, Packaging, SideSource
 from tensordiff._model.results import Change, SideFile
@@ -149,6 +150,11 @@ class _SideFiles:
             self._settle(Code.HARMLESS_DIFFERENCE, *paths, text=f"{name} differs", keys=(name,))
             return SideFile(name, "different")
         self._settle(Code.DIFFERS, *paths)
+        for source in (expected.files[in_expected], actual.files[in_actual]):
+            if name.lower().endswith(".json") and isinstance(source, Source):
+                if why := why_not_json(source):
+                    text = f"its bytes were compared, since {why}"
+                    self.notices.append(Notice(Code.NOTE, text, (source.name,)))
         return SideFile(name, "different", failed=True)
 
     def _is_harmless(self, path: str) -> bool:

@@ -48,8 +48,11 @@ def _block_orders(
 ) -> Iterator[Candidate]:
     length = len(expected)
     for count in (d for d in _divisors(length) if fewest <= d <= min(most, length // 2)):
-        ours, theirs = expected.reshape(count, -1)[:, :64], actual.reshape(count, -1)[:, :64]
-        blocks = ((ours[:, None] - theirs) ** 2).sum(axis=2).argmin(axis=1).tolist()
+        of_expected, of_actual = (
+            expected.reshape(count, -1)[:, :64],
+            actual.reshape(count, -1)[:, :64],
+        )
+        blocks = ((of_expected[:, None] - of_actual) ** 2).sum(axis=2).argmin(axis=1).tolist()
         if sorted(blocks) == list(range(count)) != blocks:
             hint = "fused QKV order" if count == 3 else "shard or fusion order"
             text = f"{count} blocks of {name} in another order, {blocks} (as in {hint})"
@@ -102,16 +105,16 @@ def permuted(suspect: Suspect) -> Finding | None:
     noise = max(suspect.eps, bounds.rtol, suspect.noise, 1e-9)
     prints = suspect.evidence(SlicePrints, always=True)
     for axis, extent in enumerate(shape):
-        ours, theirs = prints.along(axis, extent)
-        slack = noise * np.linalg.norm(ours) + bounds.atol * math.sqrt(suspect.expected.size)
+        of_expected, of_actual = prints.along(axis, extent)
+        slack = noise * np.linalg.norm(of_expected) + bounds.atol * math.sqrt(suspect.expected.size)
         # Sorting gives the closest order there is; if that is far, so are all the others.
-        if _distance(np.sort(ours), np.sort(theirs)) > 2 * slack:
+        if _distance(np.sort(of_expected), np.sort(of_actual)) > 2 * slack:
             continue
-        farthest = min(2 * slack, _distance(ours, theirs) / 2)
+        farthest = min(2 * slack, _distance(of_expected, of_actual) / 2)
         fitting = (
             candidate
-            for candidate in _candidates(ours, theirs, slices_name(axis, len(shape)))
-            if _distance(ours, theirs[candidate.order]) <= farthest
+            for candidate in _candidates(of_expected, of_actual, slices_name(axis, len(shape)))
+            if _distance(of_expected, of_actual[candidate.order]) <= farthest
         )
         for order, text, rule in itertools.islice(fitting, _MOST_VERIFIED):
             if fit := suspect.fit(views.Reordered(suspect.actual, axis, order)):

@@ -32,9 +32,9 @@ def shifted(suspect: Suspect) -> Finding | None:
         for shift in _SHIFTS:
             length = shape[axis] - abs(shift)
             if length >= max(_FEWEST_LEFT, 3 * abs(shift)):
-                ours, theirs = max(-shift, 0), max(shift, 0)
-                expected = views.narrow(suspect.expected, axis, ours, ours + length)
-                actual = views.narrow(suspect.actual, axis, theirs, theirs + length)
+                of_expected, of_actual = max(-shift, 0), max(shift, 0)
+                expected = views.narrow(suspect.expected, axis, of_expected, of_expected + length)
+                actual = views.narrow(suspect.actual, axis, of_actual, of_actual + length)
                 if fit := suspect.fit(actual, expected):
                     way = f"{counted(abs(shift), 'position')} {'later' if shift > 0 else 'earlier'}"
                     return suspect.found(fit, "shifted", f"the same values, {way} on axis {axis}")

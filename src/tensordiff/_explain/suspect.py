@@ -116,13 +116,13 @@ class Suspect:
 
     def holds_values_of(self, other: Tally) -> bool:
         """Whether `actual` has the mean and size of `other`'s expected values, but for noise."""
-        ours, theirs = self.tally and self.tally.moments, other.moments
-        if not ours or not theirs or not theirs.expected_rms:
+        own, of_other = self.tally and self.tally.moments, other.moments
+        if not own or not of_other or not of_other.expected_rms:
             return False
-        rms, share = theirs.expected_rms, max(self.eps, self.noise)
+        rms, share = of_other.expected_rms, max(self.eps, self.noise)
         noise = max(share, self.bounds.rtol) * rms + self.bounds.atol
-        slack = 3 * noise / math.sqrt(ours.pairs) + rms * (share**2 / 2 + 1e-9)
-        gaps = ours.actual_rms - rms, ours.actual_mean - theirs.expected_mean
+        slack = 3 * noise / math.sqrt(own.pairs) + rms * (share**2 / 2 + 1e-9)
+        gaps = own.actual_rms - rms, own.actual_mean - of_other.expected_mean
         return max(map(abs, gaps)) <= slack
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tensordiff._base.errors import FormatError
+from tensordiff._base.errors import FormatError, cause_of
 from tensordiff._formats.interface import parse_json, read_header
 from tensordiff._model.dump import Dump, FilePrint, SideSource
+from tensordiff._tensor.source import Source
 
 METADATA = "__metadata__"  # what a key of a file's metadata is below, as in a safetensors header
 _LISTED_DEPTH = 4
@@ -24,6 +25,14 @@ def document_in(name: str, source: SideSource) -> Any:
         return data.decode() if name.lower().endswith(".jinja") else parse_json(data)
     except (FormatError, OSError, UnicodeError):
         return None
+
+
+def why_not_json(source: Source) -> str | None:
+    try:
+        parse_json(read_header(source, 0, source.size))
+    except (FormatError, OSError) as error:
+        return cause_of(error)
+    return None
 
 
 def names_beside(dumps: Iterable[Dump]) -> set[str]:

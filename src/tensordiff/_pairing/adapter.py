@@ -88,9 +88,9 @@ def _merged(sides: Sides, request: Request) -> Staged[Sides]:
             update.shape[::-1] if is_transposed else update.shape
         ):
             raise FormatError(f"its update of {key} does not fit the shape {list(base.shape)}")
-        theirs = getattr(sides.actual.get(name), "leaf", None)
-        is_float = isinstance(theirs, Tensor) and theirs.element_type.kind == "float"
-        element = theirs.element_type if theirs and is_float else base.element_type
+        in_actual = getattr(sides.actual.get(name), "leaf", None)
+        is_float = isinstance(in_actual, Tensor) and in_actual.element_type.kind == "float"
+        element = in_actual.element_type if in_actual and is_float else base.element_type
         merged = Merged(base, update, is_transposed, element)
         expected[name] = item.after(Transform("part", "adapter merged"), merged)
     text = f"--adapter merged {counted(len(bases), 'weight')}"

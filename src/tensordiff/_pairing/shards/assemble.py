@@ -227,15 +227,20 @@ def _for_all_copies(reading: Reading) -> Item:
 
 def _by_rank(pair: Pair, expected: Reading, actual: Reading) -> Iterator[tuple[str, Pair]]:
     """Rank against rank when their numbers agree; else every copy against the other's first."""
-    ours, theirs = expected.copies, actual.copies
-    if len(ours) == len(theirs):
-        meetings = [(a[0], e[1], a[1]) for e, a in zip(ours, theirs, strict=True)]
+    of_expected, of_actual = expected.copies, actual.copies
+    if len(of_expected) == len(of_actual):
+        meetings = [(a[0], e[1], a[1]) for e, a in zip(of_expected, of_actual, strict=True)]
     else:
-        meetings = [(rank or ours[0][0], ours[0][1], item) for rank, item in theirs]
-        side = " of expected" if len(theirs) > 1 else ""
-        meetings += [(rank + side, item, theirs[0][1]) for rank, item in ours[1:]]
+        meetings = [
+            (rank or of_expected[0][0], of_expected[0][1], item) for rank, item in of_actual
+        ]
+        side = " of expected" if len(of_actual) > 1 else ""
+        meetings += [(rank + side, item, of_actual[0][1]) for rank, item in of_expected[1:]]
     for rank, e, a in meetings:
-        yield rank, pair._replace(expected=_noted(e, len(ours)), actual=_noted(a, len(theirs)))
+        yield (
+            rank,
+            pair._replace(expected=_noted(e, len(of_expected)), actual=_noted(a, len(of_actual))),
+        )
 
 
 def _noted(item: Item, copies: int) -> Item:
