@@ -73,6 +73,7 @@ MODEL = {f"layers.{n}.proj.weight": random(8, 8, seed=n) for n in range(3)}
     [
         ({}, {"optimizer/exp_avg": W, "step": 3}, None),
         ({"pooler.weight": random(2, 2)}, {}, None),
+        ({"layers.7.proj.weight": MODEL["layers.0.proj.weight"]}, {}, None),
         ({"pos_embed": random(2, 2)}, {}, None),
         ({"h.0.attn.bias": random(8)}, {}, None),
         ({"h.0.attn.bias": np.tri(8)[None, None]}, {}, ("--allow-missing",)),

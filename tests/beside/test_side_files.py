@@ -130,6 +130,76 @@ def test_a_config_is_compared_by_meaning(old, new, passes):
     assert compare(*paths).ok == compare(*paths[::-1]).ok == passes
 
 
+@pytest.mark.parametrize("stamps", [(OLD, NEW), (NEW, OLD), (NEW, NEW), (NEW, {})])
+@pytest.mark.parametrize(
+    ("kind", "value", "is_its_default"),
+    [
+        ("gpt_neox", {"use_parallel_residual": True}, True),
+        ("gpt_neox", {"use_parallel_residual": False}, False),
+        ("llama", {"rms_norm_eps": 1e-6}, True),
+        ("llama", {"rms_norm_eps": 1e-5}, False),
+        ("llama", {"hidden_act": "relu"}, False),
+        ("mixtral", {"rope_theta": 1e6}, True),
+        ("mixtral", {"rope_theta": 1e4}, False),
+    ],
+)
+def test_a_value_on_one_side_must_be_the_model_s_default(stamps, kind, value, is_its_default):
+    first, second = (stamp | {"model_type": kind} for stamp in stamps)
+    assert compare(*configs(first | value, second)).ok == is_its_default
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "passes"),
+    [
+        ("scheduler_config.json", {}, {"of_a_later_release": 3}, True),
+        ("scheduler_config.json", {"clip_sample": False}, {}, False),
+        ("generation_config.json", {}, {"max_length": 10}, False),
+        ("generation_config.json", {"bad_words_ids": [[5]]}, {}, False),
+        ("tokenizer_config.json", {}, {"padding_side": "right"}, True),
+        ("tokenizer_config.json", {}, {"padding_side": "left"}, False),
+        (
+            "adapter_config.json",
+            {"target_modules": ["q", "v"]},
+            {"target_modules": ["v", "q"]},
+            True,
+        ),
+        (
+            "adapter_config.json",
+            {"base_model_name_or_path": "/a/b"},
+            {"base_model_name_or_path": "c/d"},
+            True,
+        ),
+        (
+            "adapter_config.json",
+            {"base_model_name_or_path": "a/b"},
+            {"base_model_name_or_path": "c/d"},
+            False,
+        ),
+        ("modules.json", {"path": "1_Pooling"}, {"path": "1_Cls"}, False),
+    ],
+)
+def test_other_configs_saved_by_a_newer_release(name, old, new, passes):
+    assert compare(*configs(OLD | old, NEW | new, name)).ok == passes
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "passes"),
+    [
+        ("added_tokens.json", {"<pad>": 7}, True),
+        ("added_tokens.json", {"hello": 8}, False),
+        ("generation_config.json", {"eos_token_id": 2, "top_k": 50}, True),
+        ("generation_config.json", {"eos_token_id": 0}, False),
+        ("system_prompt.md", b"text", False),
+    ],
+)
+def test_a_new_file_passes_only_if_its_values_were_there(name, contents, passes):
+    files = {
+        "config.json": {"eos_token_id": 2},
+        "tokenizer.json": {"added_tokens": [{"id": 7, "content": "<pad>"}]},
+    }
+    assert compare(*folders(files, files | {name: contents})).ok == passes
+
+
 def test_merges_have_two_spellings():
     def tokenizer(*merges):
         return {"model": {"merges": merges}}

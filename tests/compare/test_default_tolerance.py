@@ -137,3 +137,12 @@ def test_log_probabilities_with_a_trailing_axis_of_one(shape):
     entry = only({"logprobs": expected[..., None]}, {"logprobs": actual[..., None]}, max_kl=0.01)
     assert entry.log_probs.kl_worst_sequence == pytest.approx(worst, rel=1e-4)
     assert entry.failed == (worst > 0.01)
+
+
+@pytest.mark.parametrize(
+    ("key", "is_offered"), [("fc.weight", False), ("fc.weight.grad", True), ("out", True)]
+)
+def test_stale_weights_are_offered_no_tolerance(key, is_offered):
+    w = random(4096)
+    report = compare({key: w}, {key: (w + 1e-4 * OTHER_SIGNS).astype("f4")})
+    assert ("--atol" in str(report)) == is_offered

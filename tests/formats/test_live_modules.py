@@ -1,6 +1,9 @@
 """Two live modules are compared as two saved ones are."""
 
+import re
 import threading
+from collections import OrderedDict
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -79,3 +82,32 @@ def test_a_dict_s_attributes_are_compared():
     expected, actual = Outputs(x=torch.ones(2)), Outputs(x=torch.ones(2))
     expected.loss, actual.loss = 1.0, 2.0
     assert failing(expected, actual) == ["loss"]
+
+
+def test_the_order_of_named_children_counts():
+    children = [("fc", nn.Linear(4, 4)), ("act", nn.ReLU())]
+    first, second = (nn.Sequential(OrderedDict(each)) for each in (children, children[::-1]))
+    assert (failing(first, first), failing(first, second)) == ([], ["__order__"])
+
+
+def test_a_pattern_is_compared_and_a_config_s_dtype_is_harmless():
+    def with_config(pattern, dtype):
+        return model(config=SimpleNamespace(pattern=re.compile(pattern), dtype=dtype))
+
+    assert compare(with_config("a", "float32"), with_config("a", torch.float32)).ok
+    assert failing(with_config("a", "float32"), with_config("b", "float32")) == ["0.config/pattern"]
+
+
+def test_a_config_that_all_layers_share_is_compared_once():
+    def layers(last_label):
+        config = SimpleNamespace(labels=dict(enumerate(map(str, [*range(5000), last_label]))))
+        made = nn.Sequential(*(nn.Identity() for _ in range(500)))
+        for layer in made:
+            layer.config = config
+        return made
+
+    torch.save(layers("a"), "a.pt")
+    assert (failing("a.pt", layers("a")), failing(layers("a"), layers("b"))) == (
+        [],
+        ["0.config/labels/5000"],
+    )

@@ -117,3 +117,20 @@ def test_a_key_that_reading_drops_is_undecided(cli, monkeypatch):
     members_of = reading.members_of
     monkeypatch.setattr(reading, "members_of", lambda d: dict(list(members_of(d).items())[1:]))
     assert answer(cli) == {"unaccounted"}
+
+
+@pytest.mark.parametrize("trains", [True, False])
+def test_an_evaluation_s_results_are_no_weights(cli, trains):
+    states = walk(4, rate=1e-3 * trains)
+    write(
+        [
+            state | {"val_preds": random(8 + n, 4), "per_class_f1": random(4, seed=n)}
+            for n, state in enumerate(states)
+        ]
+    )
+    assert cli("history", "run").code == (0 if trains else 1)
+
+
+def test_a_first_checkpoint_without_weights_is_no_pass(cli):
+    write([{"step": 1}, *(state | {"step": 2 + n} for n, state in enumerate(walk(4)))])
+    assert cli("history", "run").code != 0

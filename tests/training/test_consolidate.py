@@ -194,3 +194,13 @@ def test_a_buffer_that_one_rank_lacks_is_undecided():
     whole, buffer = torch.arange(4.0), {"mean": torch.ones(2)}
     ranks = save_placed(whole, (2,), [Shard(0)], lambda rank: {} if rank else buffer)
     assert compare({"w": whole} | buffer, ranks, consolidate=True).verdict == "undecided"
+
+
+def test_a_mesh_of_half_the_ranks_has_a_twin():
+    whole = torch.arange(8.0)
+    save_placed(whole, (2,), [Shard(0)])
+    shutil.copy("ranks/model_rank_0.pt", "ranks/model_rank_2.pt")
+    with pytest.raises(TensorDiffError, match="is missing"):
+        tensordiff.load("ranks", consolidate=True)
+    shutil.copy("ranks/model_rank_1.pt", "ranks/model_rank_3.pt")
+    assert compare({"w": whole}, "ranks", consolidate=True).ok

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from tensordiff._base.phrases import counted
-from tensordiff._conventions.modules import is_derived_buffer
+from tensordiff._conventions.modules import USUALLY_TIED, is_derived_buffer
 from tensordiff._model.results import Entry
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
@@ -26,7 +26,9 @@ def _is_surplus(entry: Entry) -> bool:
     if side is None or side.shape is None:
         return False
     is_tied = any(finding.kind == "tied" for finding in entry.findings)
-    return is_tied or is_derived_buffer(entry.key, side.shape)
+    return (is_tied and bool(USUALLY_TIED.search(entry.key))) or is_derived_buffer(
+        entry.key, side.shape
+    )
 
 
 def _leftovers(entries: Sequence[Entry], status: str) -> list[Entry]:

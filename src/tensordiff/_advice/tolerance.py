@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from tensordiff._activations.tokens import is_of_a_parameter
 from tensordiff._compare.case import Case
 from tensordiff._kernel.error_shape import is_even, is_systematic
 from tensordiff._kernel.tally import Moments
@@ -15,6 +16,7 @@ _LARGEST_NOISE = 0.02
 # Too few elements cannot show whether an error is spread evenly, so theirs must be tiny.
 _FEW_ELEMENTS = 16
 _LARGEST_NOISE_IN_FEW = 1e-4
+_NOISE_OF_WEIGHTS = 1e-5  # relative; they are copied, or at most summed in float32
 _ROUNDED_UP = 1.02  # the offer is shown with three digits
 
 
@@ -52,6 +54,8 @@ def _looks_like_rounding(case: Case, moments: Moments) -> bool:
         return are_codes and moments.max_abs == 1 and not is_systematic(moments)
     if not moments.expected_rms or moments.excess > 0.25 * moments.expected_rms:
         return False
+    if _is_a_weight(case.pair.key) and not case.findings and moments.rel_l2 > _NOISE_OF_WEIGHTS:
+        return False  # a few steps of training look like noise too
     if moments.pairs >= _FEW_ELEMENTS and is_systematic(moments):
         return False
     if max(moments.max_rel, moments.rel_l2) <= min(4 * coarser.eps, _LARGEST_NOISE):
@@ -59,3 +63,7 @@ def _looks_like_rounding(case: Case, moments: Moments) -> bool:
     largest = _LARGEST_NOISE if moments.pairs >= _FEW_ELEMENTS else _LARGEST_NOISE_IN_FEW
     is_small = moments.error_rms <= largest * moments.expected_rms
     return is_small and is_even(moments)
+
+
+def _is_a_weight(key: str) -> bool:
+    return is_of_a_parameter(key) and not key.endswith(".grad")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 from tensordiff._base import keys
@@ -12,10 +12,12 @@ from tensordiff._conventions.configs import Config
 from tensordiff._model.results import Change
 from tensordiff._options.options import Options
 
+from .lone_values import Holder, LoneValue, Weight, are_equal, is_among, weight_of
 from .spelling import spelled_like
 
 _LONG = 32  # entries of a list or table, past which its rows are not each a setting
 Absent = Literal["expected", "actual"]
+Release = tuple[int, ...]  # empty without a stamp, as the earliest releases left none
 
 
 class Documents(NamedTuple):
@@ -24,11 +26,17 @@ class Documents(NamedTuple):
     name: str  # without its folder
     expected: Any
     actual: Any
-    older: Absent | None = None  # the side that an older release wrote
+    releases: tuple[Release, Release] = ((), ())
 
     @property
     def is_config(self) -> bool:
         return self.name.endswith("config.json")
+
+    def holder(self, lacking: Absent) -> Holder:
+        own, other = self.releases if lacking == "actual" else self.releases[::-1]
+        if own != other:
+            return Holder.NEWER if own > other else Holder.OLDER
+        return Holder.MAYBE_NEWER if not own and lacking == "expected" else Holder.SAME
 
 
 class _Place(NamedTuple):
@@ -36,6 +44,7 @@ class _Place(NamedTuple):
     name: str = ""  # the last part of the key, which may itself hold a slash
     table: str | None = None  # the long list or table around it
     holds_settings: bool = True  # it is the config itself, or that of a part such as `text_config`
+    defaults: Config = MappingProxyType({})  # that the config around it has for it
 
     def below(self, name: str, is_long: bool) -> _Place:
         is_a_part = name.endswith("_config") and name not in harmless.OF_QUANTIZATION
@@ -68,7 +77,7 @@ class _Walk:
                     yield from self.values(
                         place.below(str(at), len(expected) > _LONG), before, after
                     )
-        elif not _are_equal(expected, actual):
+        elif not are_equal(expected, actual):
             failed = not self._is_harmless(place, expected, actual)
             yield Change(place.key, expected, actual, failed=failed, _table=place.table)
 
@@ -77,22 +86,45 @@ class _Walk:
         if has_settings:
             expected, actual = spelled_like(expected, actual), spelled_like(actual, expected)
         is_long = not has_settings and max(len(expected), len(actual)) > _LONG
+        defaults = self._defaults(place, expected, actual) if expected != actual else {}
         for name in {**expected, **actual}:
             before, after = expected.get(name), actual.get(name)
             if type(before) is type(after) is int and before == after:  # most of a vocabulary
                 continue
             below = place.below(name, is_long)
+            if isinstance(defaults.get(name), dict):
+                below = below._replace(defaults=defaults[name])
             if (before is None) == (after is None):
                 yield from self.values(below, before, after)
                 continue
             lacking: Absent = "expected" if before is None else "actual"
-            holder, other = (actual, expected) if before is None else (expected, actual)
-            matters = self._matters_alone(
-                below, has_settings, holder, lacking, is_null=name in other
+            own, other = (actual, expected) if before is None else (expected, actual)
+            lone = LoneValue(
+                file=self._documents.name,
+                name=name,
+                config=own,
+                defaults=defaults,
+                holder=self._documents.holder(lacking),
+                is_a_setting=has_settings
+                or (self._documents.is_config and name in configs.OF_ROPE),
+                is_null_in_other=name in other,
             )
-            if matters is not None:
+            if (weight := self._weight(below, lone)) is not Weight.NONE:
                 absent = None if name in other else lacking
-                yield Change(below.key, before, after, absent, matters, below.table)
+                yield Change(
+                    below.key, before, after, absent, weight is Weight.MATTERS, below.table
+                )
+
+    def _defaults(self, place: _Place, expected: Config, actual: Config) -> Config:
+        if self._documents.name != configs.CONFIG:
+            return {}
+        model_type = (
+            {**place.defaults, **expected, **actual}.get("model_type")
+            if place.holds_settings
+            else None
+        )
+        defaults = configs.defaults_of(model_type) or place.defaults
+        return {**(defaults.get("rope_parameters") or {}), **defaults}
 
     def _is_harmless(self, place: _Place, *values: Any) -> bool:
         is_asked_for = not self._asked_for.isdisjoint(place.key.split("/"))
@@ -100,47 +132,10 @@ class _Walk:
             place.key, *values
         )
 
-    def _matters_alone(
-        self, place: _Place, is_a_setting: bool, holder: Config, lacking: Absent, is_null: bool
-    ) -> bool | None:
-        """Whether a value that one side lacks matters; None where it is no difference at all."""
-        name, older = place.name, self._documents.older
-        value = holder[name]
-        if self._is_harmless(place, value):
-            return False
+    def _weight(self, place: _Place, lone: LoneValue) -> Weight:
+        if self._is_harmless(place, lone.value):
+            return Weight.HARMLESS
         if self._documents.name == configs.TOKENIZER:
-            is_default = place.table is None and _is_among(
-                value, configs.TOKENIZER_DEFAULTS.get(name, ())
-            )
-            return None if is_default else True
-        if not self._documents.is_config:
-            return True
-        # A newer release writes out its defaults. Without stamps, actual is taken for the newer.
-        may_be_written_out = older == lacking or (older is None and lacking == "expected")
-        setting = configs.SETTINGS.get(name) if is_a_setting or "rope_" in place.key else None
-        if setting is None:
-            is_switched_off = may_be_written_out and not value
-            is_of_another_release = older is not None and not is_null
-            return not (is_a_setting and (is_of_another_release or is_switched_off))
-        if _is_among(value, setting.neutral) or _is_derived(value, setting, holder):
-            return None
-        if may_be_written_out and _is_among(value, setting.usual):
-            return None
-        return not (setting.has_no_fixed_default and older == lacking and not is_null)
-
-
-def _is_derived(value: Any, setting: configs.Setting, config: Config) -> bool:
-    with suppress(LookupError, TypeError, ArithmeticError):
-        return setting.derived is not None and _are_equal(value, setting.derived(config))
-    return False
-
-
-def _is_among(value: Any, known: Iterable[Any]) -> bool:
-    return any(_are_equal(value, each) for each in known)
-
-
-def _are_equal(expected: Any, actual: Any) -> bool:
-    """JSON has one kind of number, so 1 equals 1.0; but it does not equal true."""
-    if isinstance(expected, bool) != isinstance(actual, bool):
-        return False
-    return bool(expected == actual or (expected != expected and actual != actual))
+            known = configs.TOKENIZER_DEFAULTS.get(lone.name, ()) if place.table is None else ()
+            return Weight.NONE if is_among(lone.value, known) else Weight.MATTERS
+        return weight_of(lone) if self._documents.is_config else Weight.MATTERS

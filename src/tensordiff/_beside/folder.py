@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from typing import Any, Literal
+from typing import Any
 
 from tensordiff._base import keys
 from tensordiff._conventions import configs
@@ -32,12 +32,12 @@ class SideFolder:
         document = self.document(path)
         return document if isinstance(document, dict) else {}
 
-    def release(self, path: str) -> tuple[int, ...] | None:
+    def release(self, path: str) -> tuple[int, ...]:
         """That of the library which wrote a config, by its own stamp or by the model's config."""
         for table in (self.table(path), self.table(beside(path, configs.CONFIG))):
             for stamp in filter(None, map(table.get, configs.RELEASE_STAMPS)):
-                return tuple(int(part[:9]) for part in keys.DIGITS.findall(str(stamp))[:3])
-        return None
+                return tuple(int(part[:9]) for part in keys.DIGITS.findall(str(stamp))[:2])
+        return ()
 
     def companions(self, path: str, other: SideFolder) -> list[str]:
         """The files that only this side has, and whose values the other keeps in this config."""
@@ -66,16 +66,11 @@ class SideFolder:
                 for k, v in generation.items()
                 if k not in document and k in in_other and k in configs.SETTINGS
             }
+        if posixpath.basename(path) == configs.GENERATION_CONFIG:
+            config, in_other = self.table(beside(path, configs.CONFIG)), other.table(others_path)
+            moved = {key: config[key] for key in in_other if key in config and key not in document}
         return document | moved
 
 
 def beside(path: str, name: str) -> str:
     return posixpath.join(posixpath.dirname(path), name)
-
-
-def older_side(
-    expected: SideFolder, actual: SideFolder, expected_path: str, actual_path: str
-) -> Literal["expected", "actual"] | None:
-    """The earliest releases left no stamp."""
-    first, second = expected.release(expected_path) or (), actual.release(actual_path) or ()
-    return None if first == second else "expected" if first < second else "actual"

@@ -27,7 +27,8 @@ from tensordiff._tensor.source import SLOW_SEEK, Source, same_bytes
 
 from .changes import Documents, changes_in
 from .choices import Choices
-from .folder import SideFolder, beside, older_side
+from .folder import SideFolder
+from .lone_files import is_held_elsewhere
 
 _MOST_CHANGES = 200  # that a report lists for one file
 _MOST_OF_A_TABLE = 12
@@ -172,9 +173,8 @@ class _SideFiles:
             before, after = abridged(before), abridged(after)
         documents = Documents(name, before, after)
         if documents.is_config:
-            documents = documents._replace(
-                older=older_side(expected, actual, in_expected, in_actual)
-            )
+            releases = expected.release(in_expected), actual.release(in_actual)
+            documents = documents._replace(releases=releases)
         else:
             expected.forget(in_expected)
             actual.forget(in_actual)
@@ -234,7 +234,7 @@ class _SideFiles:
         if not self._choices.is_selected(path):
             self._settle(Code.ALLOWED, *paths)
             return
-        if self._is_harmless(path) or _is_held_elsewhere(path, own, other):
+        if self._is_harmless(path) or is_held_elsewhere(path, own, other):
             self._settle(
                 Code.HARMLESS_DIFFERENCE, *paths, text=f"only {side} has {path}", keys=(path,)
             )
@@ -267,30 +267,6 @@ def is_packaged_alike(expected: Packaging, actual: Packaging) -> bool:
         return {configs.TRANSFORMERS_WEIGHTS.sub("model", path) for path in packaging.weight_files}
 
     return bool(names(expected) & names(actual))
-
-
-def _is_held_elsewhere(path: str, own: SideFolder, other: SideFolder) -> bool:
-    """Whether the side that lacks the file has its values in another, which is compared."""
-
-    def is_on_both(name: str) -> bool:
-        return beside(path, name) in own.files and beside(path, name) in other.files
-
-    name = posixpath.basename(path)
-    if name in configs.OLDER_TOKENIZER_FILES:
-        return is_on_both(configs.TOKENIZER)
-    if name == configs.GENERATION_CONFIG and is_on_both(configs.CONFIG):
-        # transformers writes one from the model's config, where there was none.
-        settings, config = own.table(path), other.table(beside(path, configs.CONFIG))
-        return bool(settings) and all(
-            key.startswith("_")
-            or not value
-            or value == config.get(key)
-            or harmless.is_harmless_value(key, value)
-            for key, value in settings.items()
-        )
-    tokenizer_config = beside(path, configs.TOKENIZER_CONFIG)
-    are_tables = own.table(tokenizer_config) and other.table(tokenizer_config)
-    return bool(are_tables) and path in own.companions(tokenizer_config, other)
 
 
 def _have_same_bytes(expected: SideSource, actual: SideSource, by_size: bool) -> bool:

@@ -18,6 +18,9 @@ def standardized(name: str, document: Any) -> Any:
         return {
             key: _token_text(value) if "_token" in key else value for key, value in document.items()
         }
+    if name == configs.ADAPTER_CONFIG:
+        sets = (key for key in configs.UNORDERED if isinstance(document.get(key), list))
+        return document | {key: sorted(document[key], key=str) for key in sets}
     return document
 
 
@@ -43,6 +46,10 @@ def spelled_like(config: Config, other: Config) -> dict[str, Any]:
     for old, new in configs.RENAMED.items():
         if old in result and old not in other and new in other and not result.get(new):
             result[new] = result.pop(old)
+    if result.get("model_type") == "":
+        del result["model_type"]
+    if result.get("use_sliding_window") is False:
+        result.pop("sliding_window", None)
     for key in configs.CLASS_NAMES:
         if isinstance(result.get(key), str):
             result[key] = (

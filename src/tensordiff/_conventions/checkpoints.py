@@ -62,6 +62,8 @@ CALLBACK = re.compile(r"callbacks/.*")  # Lightning's; only one that averages ho
 # The last part of a key. A module's own tensors have a dot in theirs.
 _PROGRESS = r"(global_)?steps?|epoch|iter|iteration|lr|learning_rate|time|norm"
 FIGURE = re.compile(rf"(\w+_)?({_METRICS})(_\w+)?|(\w+_)?({_PROGRESS})|best(_\w+)?")
+# What an evaluation gave, under a key at the top of a checkpoint.
+EVALUATION = re.compile(r"(val|valid|validation|eval|test|per_class|confusion)_\w+")
 # Lightning saves a monitored NaN as an infinite `current_score`.
 LOSS = re.compile(r"(\w+_)?loss(es)?(_history)?|current_score")
 BEST_SO_FAR = re.compile(r"(\w+_)?(best|min|max|lowest)(_\w+)?")  # it starts at infinity

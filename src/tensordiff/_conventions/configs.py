@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 CONFIG = "config.json"
@@ -12,9 +15,15 @@ TOKENIZER = "tokenizer.json"
 TOKENIZER_CONFIG = "tokenizer_config.json"
 SPECIAL_TOKENS = "special_tokens_map.json"
 CHAT_TEMPLATE = "chat_template.jinja"
+ADDED_TOKENS = "added_tokens.json"
+ADAPTER_CONFIG = "adapter_config.json"
+# Later releases leave out of these what the class or tokenizer.json says too.
+PRUNED_BY_LATER_RELEASES = re.compile(r"(tokenizer|\w*processor)_config\.json")
+# peft writes these from sets, in any order.
+UNORDERED = ("target_modules", "exclude_modules", "modules_to_save", "target_parameters")
 # What a tokenizer.json holds too, so that transformers 5 no longer saves it.
 OLDER_TOKENIZER_FILES = (
-    *("vocab.json", "vocab.txt", "merges.txt", "added_tokens.json"),
+    *("vocab.json", "vocab.txt", "merges.txt", ADDED_TOKENS),
     *("tokenizer.model", "spiece.model", "sentencepiece.bpe.model"),
 )
 # The files with which one framework loads a model. An export for another has no use for them.
@@ -43,11 +52,34 @@ MOVED_INTO_ROPE = {
     "partial_rotary_factor": "partial_rotary_factor",
     "rotary_pct": "partial_rotary_factor",
 }
+OF_ROPE = ("rope_theta", "rope_type", "partial_rotary_factor")
 LOCAL_ROPE_THETAS = ("rope_local_base_freq", "local_rope_theta")  # of the sliding layers
 CLASS_NAMES = ("tokenizer_class", "image_processor_type")  # with or without `Fast`
 SIZES = ("size", "crop_size")  # one number, or the same for each edge
 
 Config = Mapping[str, Any]
+
+
+@cache
+def _defaults_by_model_type() -> dict[str, Config]:
+    return dict(json.loads(Path(__file__).with_name("config_defaults.json").read_bytes()))
+
+
+def defaults_of(model_type: object) -> Config:
+    """What transformers takes for a key that is absent; see tools/config_defaults.py."""
+    return _defaults_by_model_type().get(model_type, {}) if isinstance(model_type, str) else {}
+
+
+# transformers 4 wrote these into each part of a config, and 5 no longer does.
+OF_EVERY_OLDER_CONFIG: Config = {
+    **dict.fromkeys(("torchscript", "use_bfloat16", "tf_legacy_loss", "early_stopping"), False),
+    **dict.fromkeys(("output_scores", "return_dict_in_generate", "remove_invalid_values"), False),
+    **dict.fromkeys(("output_attentions", "output_hidden_states", "tie_encoder_decoder"), False),
+    **dict.fromkeys(("is_encoder_decoder", "_attn_implementation_autoset"), False),
+    **dict.fromkeys(("num_beam_groups", "num_return_sequences", "typical_p"), 1),
+    **dict.fromkeys(("diversity_penalty", "encoder_no_repeat_ngram_size"), 0),
+    **{"chunk_size_feed_forward": 0, "return_dict": True, "pruned_heads": {}},
+}
 
 
 class Setting(NamedTuple):
@@ -61,6 +93,12 @@ class Setting(NamedTuple):
 
 def _head_dim(config: Config) -> Any:
     return config["hidden_size"] // config["num_attention_heads"]
+
+
+def _key_value_heads(config: Config) -> Any:
+    if config.get("multi_query"):
+        return 1
+    return config.get("num_kv_heads") or config.get("n_head") or config["num_attention_heads"]
 
 
 def _layer_types(config: Config) -> Any:
@@ -87,10 +125,12 @@ SETTINGS: dict[str, Setting] = {
     # The shape of a model.
     **dict.fromkeys(("model_type", "architectures", "auto_map", "vocab_size", "hidden_size"), _OWN),
     **dict.fromkeys(("intermediate_size", "num_attention_heads", "max_position_embeddings"), _OWN),
-    **dict.fromkeys(("num_experts_per_tok", "num_local_experts", "id2label", "label2id"), _OWN),
+    **dict.fromkeys(("num_experts_per_tok", "num_local_experts"), _OWN),
+    "id2label": Setting(neutral=({"0": "LABEL_0", "1": "LABEL_1"},)),
+    "label2id": Setting(neutral=({"LABEL_0": 0, "LABEL_1": 1},), has_no_fixed_default=True),
     **dict.fromkeys(("n_head", "n_embd", "n_layer", "num_heads", "d_model", "d_kv"), _OWN),
     "num_hidden_layers": Setting(derived=lambda config: config["encoder_layers"]),
-    "num_key_value_heads": Setting(derived=lambda config: config["num_attention_heads"]),
+    "num_key_value_heads": Setting(derived=_key_value_heads),
     "head_dim": Setting(derived=_head_dim),
     "layer_types": Setting(derived=_layer_types),
     "tie_word_embeddings": Setting(usual=(True,)),
@@ -129,7 +169,8 @@ SETTINGS: dict[str, Setting] = {
     "do_sample": _OFF,
     # Tokenizers and image processors.
     **dict.fromkeys(("bos_token", "eos_token", "pad_token", "unk_token", "mask_token"), _OWN),
-    **dict.fromkeys(("model_max_length", "do_lower_case", "padding_side"), _OWN),
+    **dict.fromkeys(("model_max_length", "do_lower_case"), _OWN),
+    **dict.fromkeys(("padding_side", "truncation_side"), Setting(usual=("right",))),
     **dict.fromkeys(("image_mean", "image_std", "size", "crop_size", "resample"), _OWN),
     **dict.fromkeys(("do_normalize", "do_resize", "do_rescale"), _ON),
     "rescale_factor": Setting(neutral=(1 / 255,)),

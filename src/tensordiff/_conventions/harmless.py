@@ -10,7 +10,7 @@ import re
 FOLDERS = (".git", ".cache", "__pycache__")  # they are not entered
 _FILE = re.compile(
     r"(readme|licen[cs]e|notice|copying)([_-][\w-]+)?(\.(txt|rst|pdf))?"
-    r"|.*\.md"
+    r"|(readme|licen[cs]e|notice|change|history|contribut|code_of|use_policy|.*card|doc).*\.md"
     r"|.*\.log(\.\d+)?(\.gz)?|logs?\.txt|nohup\.out|slurm-[\d_]+\.out|events\.out\.tfevents\..*"
     r"|\.git|\.gitattributes|\.gitignore|\.ds_store",
     re.IGNORECASE,
@@ -24,8 +24,12 @@ _SINCE_2001 = 1e9  # seconds; a smaller number under such a name may be a token'
 _VERSION = re.compile(r"(.*[_.-])?version_*")
 _RELEASE = re.compile(r"v?\d+\.\d+.*")  # `4.57.0`, and not a choice such as `gemm` or `v2`
 _PATH = re.compile(
-    r"(.*_)?(dir|dirpath|path|file|folder)|best_model_checkpoint|resume_from_checkpoint"
+    r"(.*_)?(dir|dirpath|folder)|_?name_or_path|best_model_checkpoint|resume_from_checkpoint"
 )
+# These may also name a choice, such as which module or which base model.
+_MAY_BE_A_PATH = re.compile(r"(.*_)?(path|file)")
+_LIKE_A_PATH = re.compile(r".*[/\\.].*|")
+_HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 _RUN_NAME = re.compile(r"(run|trial|exp|experiment)_(name|id)|hub_model_id")
 _TIMING = re.compile(r"(train|eval|test|predict)_(\w+_)?(runtime|per_second)")
 _SPEED_ONLY = ("use_cache", "gradient_checkpointing")
@@ -35,6 +39,8 @@ _BOOKKEEPING = (
     *("_torchdynamo_wrapper_id", "_is_buffer", "persistent"),
 )
 INPUT_GUARDS = "_guards_fn"  # the child of an exported module that only checks its inputs
+# A live model's config repeats what its weights and its class show, in spellings that vary.
+OF_A_LIVE_CONFIG = re.compile(r".*config/(dtype|torch_dtype|model_type|architectures)")
 OBSERVING_HOOKS = "transformers.utils.output_capturing"  # its hooks change no value
 
 # The safetensors metadata in which a framework signs its name.
@@ -63,6 +69,14 @@ def is_harmless_value(key: str, *values: object) -> bool:
         return False
     if _STAMP.fullmatch(name) or _PATH.fullmatch(name) or _RUN_NAME.fullmatch(name):
         return True
+    if _MAY_BE_A_PATH.fullmatch(name):
+        texts = list(map(str, given))
+        are_two_models = (
+            name.endswith("name_or_path")
+            and len(texts) > 1
+            and all(map(_HUB_NAME.fullmatch, texts))
+        )
+        return any(map(_LIKE_A_PATH.fullmatch, texts)) and not are_two_models
     is_a_version = bool(_VERSION.fullmatch(name)) or branch.endswith("__version__")
     return is_a_version and all(_RELEASE.fullmatch(str(value)) for value in given)
 

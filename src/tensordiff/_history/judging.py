@@ -157,6 +157,10 @@ def _doubts(series: Series) -> Iterator[Notice]:
     """What else keeps the family from a pass."""
     if len(series.visits) == 1 and series.weights:
         yield _lone_weights(series)
+    if series.weights and not any(0 in track.states for track in series.weights):
+        text = "it holds no weights, as the later checkpoints do; mend it, or --exclude it"
+        label = "a checkpoint has no weights"
+        yield Notice(Code.NOT_A_CHECKPOINT, text, (series.visits[0].name,), label=label)
     if not series.is_ordered:
         text = "nothing tells their order; give them one by one, in the order of the run"
         names = tuple(visit.name for visit in series.visits)

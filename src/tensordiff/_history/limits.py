@@ -44,8 +44,8 @@ FELL_BACK = 0.4
 # That limit holds for moves of at least this many median moves. Below, a bias before a batch norm
 # came to 0.27 in a healthy Lightning run, at 0.33 median moves.
 DRIVEN = 0.5
-# The share of a weight's elements that become zero. A shard of 8 ranks is 0.125. Healthy: none.
-ZEROED_SHARE = 0.1
+# The share of a weight's elements that become zero. A shard of 64 ranks is 0.016. Healthy: none.
+ZEROED_SHARE = 0.01
 # Elements. Among fewer, chance gives two random tensors a likeness of over 0.5 too often.
 FEWEST_ELEMENTS = 16
 

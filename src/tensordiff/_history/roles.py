@@ -72,7 +72,9 @@ def role_of_tensor(item: Item, tensor: Tensor, of_file: Role | None) -> Role:
 
 
 def _is_bookkeeping(key: str, tensor: Tensor) -> bool:
-    """A name alone never takes a float matrix out of the weights."""
+    """But for an evaluation's results, a name never takes a float matrix out of the weights."""
+    if checkpoints.EVALUATION.fullmatch(key):
+        return True
     if tensor.element_type.inexact and len(tensor.shape) > 1:
         return False
     name = key.rpartition("/")[2]

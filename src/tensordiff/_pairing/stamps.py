@@ -39,4 +39,6 @@ def _differs_harmlessly(match: Match) -> bool:
     if any(isinstance(value, Tensor | Fault) for value in values):
         return False
     differs = len(match.members) == 1 or any(value != values[0] for value in values)
-    return differs and harmless.is_harmless_value(match.key, *values)
+    is_an_attribute = isinstance(member, Item) and member.owner is not None
+    is_repeated = is_an_attribute and harmless.OF_A_LIVE_CONFIG.fullmatch(match.key) is not None
+    return differs and (is_repeated or harmless.is_harmless_value(match.key, *values))

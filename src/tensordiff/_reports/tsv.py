@@ -70,6 +70,6 @@ def render(report: Comparison, sort: str | None) -> str:
         entries = ranked(entries, sort)
     rows = [list(COLUMNS), *map(_row, entries)]
     for problem in problems(report):
-        if problem.counts and not problem.entries:
+        if (problem.counts or problem.topic is Topic.UNDECIDED) and not problem.entries:
             rows += [_problem_row(problem, text) for text in problem.texts]
     return "".join("\t".join(row) + "\n" for row in rows)

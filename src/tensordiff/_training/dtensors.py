@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -36,10 +37,11 @@ def whole_dtensors(name: str, by_rank: dict[int, Fields]) -> dict[int, Tensor]:
     cuts = _in_order(list(_cuts(name, first, len(mesh))), mesh)
     cutting = {cut.mesh_axis for cut in cuts}
     sets: dict[Shape, tuple[int, list[Piece]]] = {}
-    places = []
+    seen = Counter[int]()  # a mesh of some of the ranks has a twin among the others
     for rank, fields in by_rank.items():
         place, local = fields["_spec/mesh/_coordinate_on_dim"], fields["_local_tensor"]
-        places.append(sum(i * math.prod(mesh[axis + 1 :]) for axis, i in enumerate(place)))
+        number = sum(i * math.prod(mesh[axis + 1 :]) for axis, i in enumerate(place))
+        seen[number] += 1
         held = [[range(extent)] for extent in shape]
         for cut in cuts:
             held[cut.axis] = _share(
@@ -51,8 +53,10 @@ def whole_dtensors(name: str, by_rank: dict[int, Fields]) -> dict[int, Tensor]:
                 f"rank {rank}'s piece of {name} is not the size that its placement gives"
             )
         replica = tuple(i for mesh_axis, i in enumerate(place) if mesh_axis not in cutting)
-        sets.setdefault(replica, (rank, []))[1].extend(_pieces(local, held))
-    check_ranks(places, math.prod(mesh), f"the files of {name}")
+        sets.setdefault((seen[number], *replica), (rank, []))[1].extend(_pieces(local, held))
+    for twin in range(max(seen.values())):
+        places = [number for number, count in seen.items() if count > twin]
+        check_ranks(places, math.prod(mesh), f"the files of {name}")
     return {rank: mosaic(name, shape, pieces) for rank, pieces in sets.values()}
 
 

@@ -32,6 +32,7 @@ class Interpreter(Simplifier):
         super().__init__()
         self._builders, self.resolve = builders, resolve
         self.notices: list[Notice] = []
+        self._configs: dict[int, Any] = {}  # by id; each is kept so that its id is not reused
         self.other_files: dict[str, int] = {}  # those that the pickle names, with their sizes
 
     def octets(self, value: Any) -> bytes:
@@ -113,6 +114,8 @@ class Interpreter(Simplifier):
         data, attributes = dict[Any, Any](), dict[Any, Any](__class__=Symbol(kind))
         transient = self.simplify(fields.get("_non_persistent_buffers_set", []))
         own = {name: value for name, value in fields.items() if name not in _MODULE_PARTS}
+        if self._is_a_shared_config(own.get("config")):
+            own["config"] = Symbol("<that of an earlier module>")
         settings = _with_hooks_renumbered(self.mapping(own))
         members = [(name, child, False) for name, child in settings.items()]
         for part in _MODULE_PARTS[:3]:
@@ -122,6 +125,9 @@ class Interpreter(Simplifier):
                 for name, child in held.items()
                 if name != harmless.INPUT_GUARDS
             ]
+        children = list(self.simplify(fields.get("_modules", {})))
+        if kind.endswith("Sequential") and children != list(map(str, range(len(children)))):
+            attributes["__order__"] = self.sequence(children)  # it runs them in that order
         scripted = kind.startswith(SCRIPTED_CLASS)
         for name, child, is_state in members:
             if (is_state or scripted) and isinstance(child, _Module):
@@ -132,6 +138,15 @@ class Interpreter(Simplifier):
             elif child not in ({}, [], None):  # torch's empty hook tables vary by version
                 attributes[name] = child
         return _Module(data, attributes, kind.rpartition(".")[2])
+
+
+def _is_a_shared_config(self, config: Any) -> bool:
+    """Each layer of a transformers model points to one config, which is compared once."""
+    if config is None or is_plain(config):
+        return False
+    is_known = id(config) in self._configs
+    self._configs[id(config)] = config
+    return is_known
 
 
 Builder = Callable[[Interpreter, Call], Any]

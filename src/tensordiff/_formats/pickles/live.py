@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import hashlib
 import re
 import sys
@@ -176,7 +177,8 @@ def _as_pickled(value: Any) -> Any:
         return Global(_name_of(value))
     if isinstance(value, ModuleType):
         return Global(value.__name__)
-    reduced = value.__reduce_ex__(4)
+    reduce = copyreg.dispatch_table.get(type(value))
+    reduced = reduce(value) if reduce else value.__reduce_ex__(4)
     if isinstance(reduced, str):
         return Symbol(value if type(value).__module__ == "torch" else reduced)
     parts: list[Any] = [*reduced, None, None, None]
