@@ -111,3 +111,10 @@ def test_a_config_that_all_layers_share_is_compared_once():
         [],
         ["0.config/labels/5000"],
     )
+
+
+def test_deep_nesting_is_not_taken_for_sharing():
+    deep = nn.Linear(2, 2)
+    for _ in range(24):
+        deep = nn.Sequential(deep)
+    assert compare(deep, deep).ok

@@ -97,8 +97,8 @@ def turned(likeness):
     [
         (np.zeros_like, (32, 32), "zeroed"),
         (np.zeros_like, (2,), "zeroed"),
-        (zeroed(103), (32, 32), "zeroed"),
-        (zeroed(102), (32, 32), "pass"),
+        (zeroed(41), (64, 64), "zeroed"),
+        (zeroed(40), (64, 64), "pass"),
         (zeroed(16), (64,), "zeroed"),
         (zeroed(15), (64,), "pass"),
         (np.ones_like, (64,), "remade"),

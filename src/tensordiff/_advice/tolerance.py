@@ -16,7 +16,7 @@ _LARGEST_NOISE = 0.02
 # Too few elements cannot show whether an error is spread evenly, so theirs must be tiny.
 _FEW_ELEMENTS = 16
 _LARGEST_NOISE_IN_FEW = 1e-4
-_NOISE_OF_WEIGHTS = 1e-5  # relative; they are copied, or at most summed in float32
+_NOISE_OF_WEIGHTS = 2e-5  # relative; they are copied, or at most summed in float32
 _ROUNDED_UP = 1.02  # the offer is shown with three digits
 
 

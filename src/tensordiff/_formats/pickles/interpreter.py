@@ -118,14 +118,14 @@ class Interpreter(Simplifier):
             own["config"] = Symbol("<that of an earlier module>")
         settings = _with_hooks_renumbered(self.mapping(own))
         members = [(name, child, False) for name, child in settings.items()]
-        for part in _MODULE_PARTS[:3]:
-            held = self.simplify(fields.get(part, {}))
+        parts = {part: self.simplify(fields.get(part, {})) for part in _MODULE_PARTS[:3]}
+        for held in parts.values():
             members += [
                 (name, child, name not in transient)
                 for name, child in held.items()
                 if name != harmless.INPUT_GUARDS
             ]
-        children = list(self.simplify(fields.get("_modules", {})))
+        children = list(parts["_modules"])
         if kind.endswith("Sequential") and children != list(map(str, range(len(children)))):
             attributes["__order__"] = self.sequence(children)  # it runs them in that order
         scripted = kind.startswith(SCRIPTED_CLASS)
@@ -139,14 +139,13 @@ class Interpreter(Simplifier):
                 attributes[name] = child
         return _Module(data, attributes, kind.rpartition(".")[2])
 
-
-def _is_a_shared_config(self, config: Any) -> bool:
-    """Each layer of a transformers model points to one config, which is compared once."""
-    if config is None or is_plain(config):
-        return False
-    is_known = id(config) in self._configs
-    self._configs[id(config)] = config
-    return is_known
+    def _is_a_shared_config(self, config: Any) -> bool:
+        """Each layer of a transformers model points to one config, which is compared once."""
+        if config is None or is_plain(config):
+            return False
+        is_known = id(config) in self._configs
+        self._configs[id(config)] = config
+        return is_known
 
 
 Builder = Callable[[Interpreter, Call], Any]
