@@ -101,7 +101,7 @@ def test_a_pattern_is_compared_and_a_config_s_dtype_is_harmless():
 def test_a_config_that_all_layers_share_is_compared_once():
     def layers(last_label):
         config = SimpleNamespace(labels=dict(enumerate(map(str, [*range(5000), last_label]))))
-        made = nn.Sequential(*(nn.Identity() for _ in range(500)))
+        made = nn.Sequential(model()[0], *(nn.Identity() for _ in range(500)))
         for layer in made:
             layer.config = config
         return made
