@@ -13,6 +13,11 @@ from tensordiff import TensorDiffError
 from tensordiff.testing import assert_close
 
 
+def test_the_command_line_limits_blas_before_numpy_starts_it():
+    script = "import sys, tensordiff._cli.main; print('numpy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+
+
 def test_assert_close_takes_paths_modules_and_nests():
     model = torch.nn.Linear(2, 2)
     torch.save(model.state_dict(), "a.pt")

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensordiff._model.comparison import Comparison
-from tensordiff._model.history import History
+
+if TYPE_CHECKING:
+    from tensordiff._model.history import History
 
 FORMATS = ("json", "tsv", "junit", "markdown", "html")
 
@@ -26,7 +28,7 @@ def json_text(document: dict[str, Any]) -> str:
 def render(name: str, report: Comparison | History, sort: str | None) -> str:
     if name == "json":
         return json_text(report.to_dict())
-    if isinstance(report, History):
+    if not isinstance(report, Comparison):
         from . import history_html
 
         return history_html.render(report)
