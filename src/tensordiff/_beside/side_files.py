@@ -36,8 +36,7 @@ _MOST_OF_A_TABLE = 12
 
 def compare_side_files(request: Request, workers: Workers) -> Staged[tuple[SideFile, ...]]:
     """Those that fail come first."""
-    if not any(dump.side_files or dump.file_prints for dump in request.dumps):
-        return Staged(())
+
     comparison = _SideFiles(request)
     files = sorted(
         comparison.run(workers), key=lambda file: (not file.failed, file.status == "equal")

@@ -12,10 +12,7 @@ from tensordiff._advice.resume import explain_resume
 from tensordiff._advice.tolerance import mark_tolerance_offers
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.phrases import some
-from tensordiff._beside.doubts import unknown_to_an_old_fingerprint, without_settled_doubts
-from tensordiff._beside.metadata import compare_metadata
-from tensordiff._beside.programs import compare_programs
-from tensordiff._beside.side_files import compare_side_files
+from tensordiff._beside.everything import judge_beside
 from tensordiff._compare import explain
 from tensordiff._compare.accounts import trouble_in
 from tensordiff._compare.case import Case, entry_of
@@ -153,11 +150,8 @@ def _examined(mode: Mode, means: Means, notices: list[Notice]) -> Examination:
 
     nonfinite = NonFinitePairs()
     entries, causes = explain_resume(tuple(_entries(cases, nonfinite)), expected, actual)
-    side_files, of_side_files = compare_side_files(request, workers)
-    notices = without_settled_doubts(notices, request)
-    notices += [*causes, *nonfinite.notices(), *of_side_files]
-    notices += [*compare_metadata(request), *compare_programs(request)]
-    notices += unknown_to_an_old_fingerprint(notices, request)
+    side_files, said = judge_beside(request, [*notices, *causes, *nonfinite.notices()], workers)
+    notices = list(said)
     totals = expected.tensor_elements, actual.tensor_elements
     if entries or not side_files:  # the user may have selected settings alone
         notices += trouble_in(entries, both_hold_tensors=all(totals))

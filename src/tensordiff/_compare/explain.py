@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from tensordiff._explain import relatives
-from tensordiff._explain.diagnose import diagnose
 from tensordiff._explain.evidence import Evidence
 from tensordiff._explain.suspect import Suspect
 from tensordiff._kernel.native import Values
@@ -85,6 +84,8 @@ def diagnosed(
                 continue
             has_a_cause = case.ruling and case.ruling.findings  # its criterion has said why
             if not has_a_cause and (suspect := _suspect(case, evidence)):
+                from tensordiff._explain.diagnose import diagnose
+
                 waiting.append(case)
                 yield job_on((suspect.expected, suspect.actual), diagnose, suspect)
 

@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.phrases import counted, some
-from tensordiff._explain.diagnose import evidence_for
-from tensordiff._explain.evidence import Evidence
-from tensordiff._explain.places import rank_finding
+from tensordiff._explain.evidence import Evidence, evidence_for
 from tensordiff._model.dump import Fault
 from tensordiff._model.pair import Pair
 from tensordiff._model.results import Status
@@ -248,6 +246,8 @@ def _worst_rank(pair: Pair, judged: Iterator[Judged]) -> Judged:
     worst = max((copy for _, copy in copies), key=_badness)
     case = worst.case
     if case.status == "different":
+        from tensordiff._explain.places import rank_finding
+
         failing = [rank for rank, copy in copies if copy.case.failed]
         case.findings += tuple(note for note in pair.notes if note not in case.findings)
         case.findings += (rank_finding(failing, len(copies)),)

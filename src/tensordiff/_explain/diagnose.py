@@ -3,15 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 
-from tensordiff._model.pair import RankMap
 from tensordiff._model.results import Finding
-from tensordiff._scan.chunk import Maker
-from tensordiff._tensor.tensor import Tensor
 
 from . import blocks, low_rank, packing, places, reordered, sequences, shapes, values
-from .evidence import FailingPlaces, FailingRanks, SlicePrints
 from .suspect import Suspect
 
 # From the most to the least specific; a pair gets the first that holds. Each screens on what the
@@ -36,16 +31,6 @@ DIAGNOSES: tuple[Callable[[Suspect], Finding | list[Finding] | None], ...] = (
     values.scaled_under_noise,
     low_rank.low_rank,
 )
-# To read a smaller tensor again costs less than to be ready for its diagnosis.
-_WORTH_GATHERING = 1 << 16
-
-
-def evidence_for(tensor: Tensor, rank_maps: tuple[RankMap, ...]) -> tuple[Maker, ...]:
-    """What the scan of a pair should gather, in case it fails."""
-    if tensor.size < _WORTH_GATHERING or not tensor.element_type.numeric:
-        return ()
-    ranks = (partial(FailingRanks, rank_maps),) if rank_maps else ()
-    return (SlicePrints, FailingPlaces, *ranks)
 
 
 def diagnose(suspect: Suspect) -> list[Finding]:

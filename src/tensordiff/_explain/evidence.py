@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import copy
 import math
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import Self
 
 import numpy as np
@@ -18,14 +18,16 @@ from tensordiff._kernel.projections import failing_lines, project
 from tensordiff._kernel.reference import mismatches
 from tensordiff._kernel.tally import Tally
 from tensordiff._model.pair import RankMap
-from tensordiff._scan.chunk import Accumulator, Chunk
+from tensordiff._scan.chunk import Accumulator, Chunk, Maker
 from tensordiff._tensor.boxes import Box, Shape
 from tensordiff._tensor.dtypes import Array
-from tensordiff._tensor.tensor import CHUNK
+from tensordiff._tensor.tensor import CHUNK, Tensor
 
 LONGEST_PRINTED_AXIS = 1 << 21
 LONGEST_MARKED_AXIS = 1 << 24
 FEW_POINTS = 8
+# To read a smaller tensor again costs less than to be ready for its diagnosis.
+_WORTH_GATHERING = 1 << 16
 
 
 def is_far(tally: Tally) -> bool:
@@ -197,3 +199,11 @@ class FailingRanks(Evidence):
     def merge(self, later: Self) -> None:
         for mine, theirs in zip(self.numbers, later.numbers, strict=True):
             mine |= theirs
+
+
+def evidence_for(tensor: Tensor, rank_maps: tuple[RankMap, ...]) -> tuple[Maker, ...]:
+    """What the scan of a pair should gather, in case it fails."""
+    if tensor.size < _WORTH_GATHERING or not tensor.element_type.numeric:
+        return ()
+    ranks = (partial(FailingRanks, rank_maps),) if rank_maps else ()
+    return (SlicePrints, FailingPlaces, *ranks)
