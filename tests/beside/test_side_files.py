@@ -6,7 +6,16 @@ from pathlib import Path
 import pytest
 import safetensors.numpy
 import torch
-from helpers import compare, config, placed, random, save_npz, save_safetensors, statuses
+from helpers import (
+    compare,
+    config,
+    placed,
+    random,
+    save_indexed,
+    save_npz,
+    save_safetensors,
+    statuses,
+)
 
 WEIGHTS = {"w": random(3)}
 
@@ -283,3 +292,11 @@ def test_a_rank_that_lacks_what_its_peer_has_but_not_a_tied_embedding(lost):
                 del own["1.c"]
             save_npz(own, f"run/mp_rank_{rank}_{stage}/model.npz")
     assert compare(whole, "run", shards="mp_rank_*").verdict == ("undecided" if lost else "pass")
+
+
+def test_new_shards_are_another_layout_but_a_config_that_they_have_must_agree():
+    folders({"config.json": {"n": 1}}, {})
+    save_indexed(WEIGHTS, "shards", save_safetensors, "model.safetensors")
+    assert compare("a", "shards").ok
+    Path("shards/config.json").write_text('{"n": 2}')
+    assert not compare("a", "shards").ok

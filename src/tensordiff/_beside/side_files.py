@@ -261,11 +261,7 @@ def _config_first(paths: tuple[str, str]) -> tuple[bool, str]:
 
 def is_packaged_alike(expected: Packaging, actual: Packaging) -> bool:
     """Whether one is a copy of the other, and not an export in another layout."""
-
-    def names(packaging: Packaging) -> set[str]:
-        return {configs.TRANSFORMERS_WEIGHTS.sub("model", path) for path in packaging.weight_files}
-
-    return bool(names(expected) & names(actual))
+    return bool(expected.weight_files & actual.weight_files)
 
 
 def _have_same_bytes(expected: SideSource, actual: SideSource, by_size: bool) -> bool:

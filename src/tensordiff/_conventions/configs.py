@@ -32,7 +32,7 @@ FOR_LOADING = re.compile(
     r"|(special_tokens_map|modules|params|metadata|trainer_state|chat_template)\.json|"
     + "|".join(map(re.escape, OLDER_TOKENIZER_FILES))
 )
-# Each of these is a model's weights as transformers loads them, and so needs a config beside it.
+# Each of these is a model's weights as transformers loads them.
 TRANSFORMERS_WEIGHTS = re.compile(
     r"(pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?"
 )
