@@ -26,7 +26,7 @@ build() {
         -Iroot/usr/include/python3.11 -idirafter root/usr/include "site/tensordiff/$1" -o "site/tensordiff/$2"
 }
 build _kernel/c/module.c _kernel/_kernel.abi3.so
-build _core/moves.c _core/_moves.abi3.so
+build _tensor/moves.c _tensor/_moves.abi3.so
 
 cp "$project/tests/kernel/test_kernel_loops.py" .
 python=(qemu-aarch64 -L root -E PYTHONPATH=site root/usr/bin/python3.11)

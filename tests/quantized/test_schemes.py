@@ -258,3 +258,9 @@ def test_each_rank_is_decoded_before_the_pieces_are_joined():
 def test_bitsandbytes_is_never_taken_for_calibrated():
     wrong = changed("bnb_fp4_double", "weight.nested_absmax", lambda scales: 2 * scales)
     assert compare(SOURCE, wrong, dequantize=True).verdict == "fail"
+
+
+def test_bitsandbytes_is_held_to_its_rounding():
+    wrong = changed("bnb_fp4_double", "weight.absmax", lambda codes: codes // 2)
+    figures = only(SOURCE, wrong, dequantize=True).quantization
+    assert figures.limit < figures.error < 0.6

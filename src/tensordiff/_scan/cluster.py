@@ -119,9 +119,12 @@ def connect(address: str) -> Iterator[Cluster]:
     level = logger.level
     logger.setLevel(logging.CRITICAL + 1)  # failures reach the user as one line
     try:
+        client = distributed.Client.__new__(distributed.Client)
         try:
-            client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+            client.__init__(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
+            # Left to the garbage collector, this can deadlock with the start of the next client.
+            client.__del__()
             cause = cause_at(url, error)
             raise TensorDiffError(f"{_place_of(url)}: cannot connect: {cause}") from None
         with client:

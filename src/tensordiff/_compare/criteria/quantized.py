@@ -20,12 +20,13 @@ from .steps import StepErrors, Window
 
 # Root mean square errors in steps. Rounding to the nearest gives 0.29, and at most 0.5.
 _OVERALL = 0.6
+_OVERALL_IF_ONLY_ROUNDED = 0.35  # 735 tensors by bitsandbytes, of four models, had up to 0.28
 _IN_A_GROUP = 0.8
 _CALIBRATED_OVERALL = 1.0
 _IN_A_CALIBRATED_GROUP = 2.0
 # Noise shrinks or grows a tensor only a little. With wrong scales, gain is most of the error.
 _LEAST_GAIN = 2.0**-7  # relative; the eps of a scale in bfloat16
-_ENOUGH_FOR_A_GAIN = 256  # elements
+_ENOUGH_FOR_A_MEAN = 256  # elements
 
 
 class Steps(Criterion):
@@ -64,6 +65,8 @@ class Steps(Criterion):
                 self._excused.append(subject.pair.key)
             worst, window = errors.worst_among_peers
         grids = [grid for grid in (subject.expected.grid, subject.actual.grid) if grid]
+        if tally.pairs >= _ENOUGH_FOR_A_MEAN and not any(g.may_be_calibrated for g in grids):
+            limit = _OVERALL_IF_ONLY_ROUNDED
         figures = Quantization(
             scheme=" against ".join(dict.fromkeys(grid.name for grid in grids)),
             error=errors.overall,
@@ -116,6 +119,6 @@ class Steps(Criterion):
 
 def _has_a_gain(tally: Tally) -> bool:
     moments = tally.moments
-    if not (moments and moments.expected_rms) or moments.pairs < _ENOUGH_FOR_A_GAIN:
+    if not (moments and moments.expected_rms) or moments.pairs < _ENOUGH_FOR_A_MEAN:
         return False
     return is_mostly_gain(moments) and error_by_gain(moments) > _LEAST_GAIN * moments.expected_rms
