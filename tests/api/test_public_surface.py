@@ -125,7 +125,7 @@ def test_a_report_of_version_1():
 
 
 def test_a_recording_from_a_later_release_is_refused(tmp_path):
-    (tmp_path / "tensordiff.jsonl").write_text('{"format": "tensordiff-recording", "version": 3}\n')
+    (tmp_path / "tensordiff.jsonl").write_text('{"format": "tensordiff-recording", "version": 4}\n')
     with pytest.raises(tensordiff.TensorDiffError, match="upgrade"):
         tensordiff.load(tmp_path)
 

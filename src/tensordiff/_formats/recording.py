@@ -13,8 +13,8 @@ from tensordiff._base.errors import FormatError, cause_of
 from tensordiff._base.phrases import some
 from tensordiff._model.calls import Call, Role
 from tensordiff._model.dump import Fault, Link, Replay, Symbol
-from tensordiff._outcome.codes import Code
-from tensordiff._outcome.notices import Notice
+from tensordiff._outcome.codes import Code, Fate
+from tensordiff._outcome.notices import Notice, sentences
 from tensordiff._tensor.source import Source
 
 from . import numpy, safetensors
@@ -23,15 +23,20 @@ from .interface import Contents, Reader, parse_json, read_header
 
 MANIFEST = "tensordiff.jsonl"
 FORMAT = "tensordiff-recording"
-VERSION = 2
+VERSION = 3
 # The names that the writer gives.
 TENSOR_FILE = re.compile(r"(rank\d+-)?\d{6,}-[\w.~-]+\.(safetensors|npy)")
 RANK_MANIFEST = re.compile(r"tensordiff\.rank\d+\.jsonl")
 _MOST_RANKS = 1 << 16
+_FLAGS_OF_A_CALL = ("gradient", "native", "operation", "ragged")
 _INCOMPLETE = Notice(
     Code.INCOMPLETE_RECORDING,
     "the recording is incomplete: the run stopped before its end",
     label="a recording is incomplete",
+)
+# How versions 1 and 2 told of a lost value, be it an argument or a result.
+_LOST_IN_VERSION_2 = re.compile(
+    r"not recorded: (?:arguments and results of type )?((?<=type ).*|meta tensors and DTensors)"
 )
 _DECODERS: dict[str, Any] = {
     "symbol": Symbol,
@@ -104,8 +109,8 @@ def _read(source: Source) -> Contents:
     lines = (zip(itertools.repeat(scope), each.events) for scope, each in manifests.items())
     # Ranks run in step with each other.
     for scope, event in filter(None, itertools.chain(*itertools.zip_longest(*lines))):
-        if "warning" in event:
-            notices.append(Notice(Code.NOT_RECORDED, str(event["warning"])))
+        if notice := _notice_in(event, scope):
+            notices.append(notice)
         if "key" not in event:
             facts |= event
             continue
@@ -138,6 +143,42 @@ def _read(source: Source) -> Contents:
     )
 
 
+def _notice_in(event: Event, scope: str) -> Notice | None:
+    if "unrecorded" in event:
+        key = scope + event["key"]
+        text = (
+            f"the result {key}, of type {event['unrecorded']}, could not be recorded; return its"
+            " values as ordinary tensors, or exclude that key"
+        )
+        return Notice(Code.RESULT_NOT_RECORDED, text, keys=(key,), label="a result is not recorded")
+    if "undecided" in event:  # it stays so, also if this release does not know its code
+        known = (c for c in Code if c == event["undecided"] and c.fate is Fate.UNDECIDED)
+        code = next(known, Code.PARTLY_READ) if event["keys"] else Code.PARTLY_READ
+        keys = tuple(scope + key for key in event["keys"])
+        return Notice(code, str(event["text"]), keys=keys, label=str(event["label"]))
+    if lost := _LOST_IN_VERSION_2.fullmatch(str(event.get("warning"))):
+        text = (
+            f"an earlier release left values out ({lost[1]}) and did not say whether a result was"
+            " among them; record the run again"
+        )
+        return Notice(Code.RESULT_MAY_BE_LOST, text, label="a result may not be recorded")
+    note = event.get("note", event.get("warning"))
+    return None if note is None else Notice(Code.NOTE, str(note))
+
+
+def encode_notice(notice: Notice) -> Event:
+    """What would not have passed is read back as undecided, and all else as a note."""
+    (text,) = sentences([notice])
+    if notice.code.fate not in (Fate.UNDECIDED, Fate.DIFFERS, Fate.ERROR):
+        return {"note": text}
+    return {
+        "undecided": notice.code.value,
+        "text": text,
+        "keys": list(notice.keys),
+        "label": notice.label,
+    }
+
+
 def with_leftovers(contents: Contents, neighbours: Iterable[str]) -> Contents:
     """A run that is killed leaves a file, whole or not, that its manifest does not list yet."""
     unlisted = sorted(set(neighbours).difference(contents.claims))
@@ -155,15 +196,15 @@ def with_leftovers(contents: Contents, neighbours: Iterable[str]) -> Contents:
 
 def encode_call(call: Call) -> Event:
     event = {"module": call.module, "role": call.role, "step": call.step or 0}
-    flags = {"gradient": call.is_gradient, "native": call.is_native}
-    return event | {name: True for name, is_set in flags.items() if is_set}
+    return event | {name: True for name in _FLAGS_OF_A_CALL if getattr(call, f"is_{name}")}
 
 
 def _decode_call(event: Event, scope: str) -> Call:
     module, role, step = event["module"], event["role"], event["step"]
     if type(module) is not str or role not in get_args(Role) or type(step) is not int:
         raise FormatError(f"the call of {event['key']} is not valid")
-    return Call(module, role, step or None, "gradient" in event, scope, "native" in event)
+    flags = {f"is_{name}": name in event for name in _FLAGS_OF_A_CALL}
+    return Call(module, role, step or None, scope=scope, **flags)
 
 
 def encode_value(value: Any) -> dict[str, Any]:

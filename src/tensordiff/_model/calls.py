@@ -45,6 +45,8 @@ class Call(NamedTuple):
     is_gradient: bool = False
     scope: str = ""  # what its keys begin with, such as `rank1/`
     is_native: bool = False  # the module is one operation of its framework, and so rounds once
+    is_operation: bool = False  # it is one of torch's own layers, and chooses among nothing
+    is_ragged: bool = False  # the value was a nested tensor, and is padded with zeros
 
     @classmethod
     def of_key(cls, key: str) -> Call | None:

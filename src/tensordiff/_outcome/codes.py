@@ -83,6 +83,8 @@ class Code(StrEnum):
     NOT_IN_THE_FINGERPRINT = "not_in_the_fingerprint", Fate.UNDECIDED
     UPDATE_TOO_SMALL = "update_too_small", Fate.UNDECIDED
     INCOMPLETE_RECORDING = "incomplete_recording", Fate.UNDECIDED
+    RESULT_NOT_RECORDED = "result_not_recorded", Fate.UNDECIDED
+    RESULT_MAY_BE_LOST = "result_may_be_lost", Fate.UNDECIDED
     TOO_NOISY = "too_noisy", Fate.UNDECIDED
     MOSTLY_REROUTED = "mostly_rerouted", Fate.UNDECIDED
 
@@ -99,7 +101,6 @@ class Code(StrEnum):
     NOT_A_WEIGHT = "not_a_weight", Fate.HARMLESS, Form.SILENT
 
     # What still passes without having been judged.
-    NOT_RECORDED = "not_recorded", Fate.OVERLOOKED
     UNKNOWN_CONVERSION = "unknown_conversion", Fate.OVERLOOKED
     LONE_RESULT = "lone_result", Fate.OVERLOOKED, Form.SILENT
     NOT_JUDGED = "not_judged", Fate.OVERLOOKED, Form.LEFT_OUT

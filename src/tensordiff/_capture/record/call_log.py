@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 from tensordiff._base import keys
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._model.calls import Call
+from tensordiff._model.dump import Symbol
 
+from .leaves import as_written, is_array, is_cache, is_dtype_or_device, is_plain
 from .writer import Writer
 
 
@@ -64,16 +66,24 @@ class CallLog:
 
     def write(self, call: Call, key: str, value: Any) -> Any:
         """Returns the value, so that it can visit a nest."""
-        if isinstance(value, bool | int | float | str) or hasattr(value, "__array__"):
-            self.writer.write(key, value, call=call)
-        elif value is not None:
-            self.writer.warn(f"not recorded: arguments and results of type {type(value).__name__}")
+        if is_array(value) or is_plain(value):
+            self.writer.write(key, as_written(value), call=call)
+        elif not (value is None or is_cache(value) or is_dtype_or_device(value)):
+            self.leave_out(call, key, type(value).__name__)
         return value
+
+    def leave_out(self, call: Call, key: str, kind: str) -> None:
+        """A result keeps its key, so that it can be excluded."""
+        if call.is_result or call.role == "parameter":
+            with self.writer.noting({"unrecorded": kind}):
+                self.writer.write(key, Symbol(f"<{kind}>"), call=call)
+        else:
+            self.writer.note(f"not recorded: arguments and inner values of type {kind}")
 
     def warn_if_unseen(self, names: Collection[str] | None, why: str) -> None:
         """Of the modules that should have run; None if they are not known."""
         seen = self._running.keys()
         if not (seen if names is None else (set(names) - {""} or set(names)) & seen):
             text = f"no module was seen to run: {why}"
-            self.writer.warn(text)
+            self.writer.note(text)
             warnings.warn(f"tensordiff.record: {text}", stacklevel=4)

@@ -11,11 +11,13 @@ from typing import Any
 
 from tensordiff._base.errors import require
 from tensordiff._base.phrases import some
-from tensordiff._conventions.modules import ROUND_ONCE
 from tensordiff._model.calls import Call
 
 from .call_log import CallLog, Choice
 from .nests import visited, visited_arguments
+from .ragged import padded
+from .returned import leaves_of
+from .torch_modules import called_modules, is_native, is_operation, named_modules, weight_types
 from .writer import writing
 
 _RAN_EAGERLY = (
@@ -23,41 +25,15 @@ _RAN_EAGERLY = (
 )
 
 
-def named_modules(model: Any) -> dict[str, Any]:
-    """Without the wrappers of torch.compile, so that keys are those of the plain model."""
-    return {_plain_name(name): module for name, module in model.named_modules()}
-
-
-def named_weights(model: Any) -> Iterator[tuple[str, Any]]:
-    """Its parameters, buffers and other tensor attributes that are floats."""
-    for path, module in named_modules(model).items():
-        own = (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False))
-        for name, value in (*own, *vars(module).items()):
-            if isinstance(value, sys.modules["torch"].Tensor) and value.is_floating_point():
-                yield f"{path}.{name}".removeprefix("."), value
-
-
-def _weight_types(model: Any) -> dict[str, str]:
-    types = {name: str(w.dtype).removeprefix("torch.") for name, w in named_weights(model)}
-    commonest = max(sorted(set(types.values())), key=list(types.values()).count, default="float32")
-    return {"": commonest} | {name: kind for name, kind in types.items() if kind != commonest}
-
-
-def _is_native(module: Any) -> bool:
-    kind = type(module)
-    is_torch_s = kind.__module__.startswith("torch.nn.") and "forward" not in vars(module)
-    return is_torch_s and kind.__name__ in ROUND_ONCE
-
-
-def _plain_name(name: str) -> str:
-    return ".".join(part for part in name.split(".") if part != "_orig_mod")
-
-
 def _is_under_torch_compile() -> bool:
     frame: Any = sys._getframe()
-    while frame and frame.f_globals.get("__name__") != "torch._dynamo.eval_frame":
+    while frame:
+        if frame.f_globals.get("__name__") == "torch._dynamo.eval_frame":
+            # Checkpointing passes through there too, only to turn the compiler off.
+            if not frame.f_code.co_qualname.startswith("DisableContext"):
+                return True
         frame = frame.f_back
-    return frame is not None
+    return False
 
 
 class Hooks:
@@ -68,7 +44,7 @@ class Hooks:
         self.log, self.cleanup = log, cleanup
 
     def attach(self, model: Any, choice: Choice) -> None:
-        modules = named_modules(model)
+        modules = called_modules(model)
         if "torch._dynamo" in sys.modules and hasattr(self.torch.compiler, "set_stance"):
             self.cleanup.enter_context(self.torch.compiler.set_stance("force_eager"))
         self._around(modules[""], self._enter_model, self._leave_model, always_call=True)
@@ -81,7 +57,7 @@ class Hooks:
                 text = (
                     f"not recorded: the calls within the TorchScript of {opaque[0] or 'the model'}"
                 )
-                self.log.writer.warn(
+                self.log.writer.note(
                     text + (f" and of {some(opaque[1:], 2)}" if opaque[1:] else "")
                 )
 
@@ -115,21 +91,32 @@ class Hooks:
         if self.is_recomputing:
             return None
         if "torch._dynamo" in sys.modules and _is_under_torch_compile():
-            self.log.writer.warn(_RAN_EAGERLY)
+            self.log.writer.note(_RAN_EAGERLY)
         call = self.log.begin(name)
         return visited_arguments(call.key, args, kwargs, partial(self.leaf, call))
 
     def after(self, name: str, module: Any, args: Any, output: Any) -> Any:
         if self.is_recomputing:
             return None
-        call = self.log.end(name)._replace(is_native=_is_native(module))
-        return visited(call.key, output, partial(self.leaf, call))
+        call = self.log.end(name)
+        call = call._replace(is_native=is_native(module), is_operation=is_operation(module))
+        return visited(call.key, output, partial(self._returned, call))
+
+    def _returned(self, call: Call, key: str, value: Any) -> Any:
+        """An object is shown leaf by leaf, and goes on as it is."""
+        if isinstance(value, self.torch.Tensor):
+            return self.leaf(call, key, value)
+        for inner_key, leaf in leaves_of(key, value, call.is_result):
+            self.leaf(call, inner_key, leaf)
+        return value
 
     def leaf(self, call: Call, key: str, value: Any) -> Any:
         if not isinstance(value, self.torch.Tensor):
             self.log.write(call, key, value)
         elif value.is_meta or hasattr(value, "full_tensor"):
-            self.log.writer.warn("not recorded: meta tensors and DTensors")
+            self.log.leave_out(call, key, "meta tensor" if value.is_meta else "DTensor")
+        elif value.is_nested:
+            self.log.write(call._replace(is_ragged=True), key, padded(value))
         else:
             with self.torch._C._DisableFuncTorch():
                 self.log.write(call, key, self._unwrapped(value))
@@ -214,17 +201,17 @@ class _WithGradients(Hooks):
 
 
 def _sum_of(tensor: Any) -> float:
-    return float(tensor.detach().float().abs().sum())
+    return float(padded(tensor).detach().float().abs().sum())
 
 
 @contextmanager
 def recording(
     model: Any, directory: str | os.PathLike[str], choice: Choice, gradients: bool
 ) -> Iterator[None]:
-    names = named_modules(model).keys()
+    names = called_modules(model).keys()
     choice.check(names)
     with writing(directory, fresh=True) as writer, ExitStack() as cleanup:
-        writer.append({"weights": _weight_types(model)})
+        writer.append({"weights": weight_types(model)})
         log = CallLog(writer)
         (_WithGradients if gradients else Hooks)(log, cleanup).attach(model, choice)
         yield

@@ -10,7 +10,9 @@ from functools import partial, wraps
 from typing import Any
 
 from .call_log import CallLog, Choice
+from .jax_callbacks import call_in_order
 from .nests import visited, visited_arguments
+from .returned import Leaves, leaves_of
 from .writer import writing
 
 
@@ -35,6 +37,8 @@ def when_known(value: Any, use: Callable[[Any], Any], is_traced: bool = False) -
     tracers: list[Any] = []
 
     def take_out(key: str, leaf: Any) -> Any:
+        if _is_prng_key(jax, leaf):
+            leaf = jax.random.key_data(leaf[...])
         if not isinstance(leaf, jax.core.Tracer):
             return leaf
         tracers.append(leaf)
@@ -45,10 +49,16 @@ def when_known(value: Any, use: Callable[[Any], Any], is_traced: bool = False) -
 
     outline = visited("", value, take_out)
     if tracers or is_traced:
-        jax.debug.callback(put_back, *tracers, ordered=True)
+        call_in_order(jax, put_back, tracers)
     else:
         jax.effects_barrier()  # what an earlier computation writes comes first
-        use(value)
+        use(outline)
+
+
+def _is_prng_key(jax: Any, value: Any) -> bool:
+    return type(getattr(value, "dtype", None)).__module__.startswith("jax.") and bool(
+        jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+    )
 
 
 class _Calls:
@@ -66,7 +76,9 @@ class _Calls:
         given = (args, kwargs) if is_chosen else None
         when_known(given, partial(self._begin, name), is_traced=True)
         output = function(*args, **kwargs)
-        when_known([output] if is_chosen else None, partial(self._end, name), is_traced=True)
+        # Objects are opened now, since the tracers within them will not last.
+        leaves = leaves_of("", output, is_result=not name) if is_chosen else None
+        when_known(leaves, partial(self._end, name), is_traced=True)
         return output
 
     def _begin(self, name: str, given: Any) -> None:
@@ -76,10 +88,11 @@ class _Calls:
             call = self._log.begin(name)
             visited_arguments(call.key, given[0], given[1], partial(self._log.write, call))
 
-    def _end(self, name: str, result: Any) -> None:
-        if result:
+    def _end(self, name: str, leaves: Leaves | None) -> None:
+        if leaves is not None:
             call = self._log.end(name)
-            visited(call.key, result[0], partial(self._log.write, call))
+            for place, leaf in leaves:
+                self._log.write(call, call.key + place, leaf)
         if not name:
             self._log.leave_model()
 

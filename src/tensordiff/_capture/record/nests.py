@@ -12,7 +12,7 @@ Visit = Callable[[str, Any], Any]  # from a leaf's key and value to the value th
 
 def visited(key: str, value: Any, visit: Visit) -> Any:
     """The nest with its leaves replaced. Where none is, it is the very same object."""
-    children = _children(value)
+    children = children_of(value)
     if children is None:
         return visit(key, value)
     new = {name: visited(f"{key}/{name}", child, visit) for name, child in children.items()}
@@ -30,13 +30,13 @@ def visited(key: str, value: Any, visit: Visit) -> Any:
     return rebuilt
 
 
-def _children(value: Any) -> dict[Any, Any] | None:
+def children_of(value: Any) -> dict[Any, Any] | None:
     if isinstance(value, Mapping):
         return dict(value.items())
     if isinstance(value, list | tuple):
         return dict(enumerate(value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     return None
 
 

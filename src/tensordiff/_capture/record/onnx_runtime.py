@@ -116,7 +116,7 @@ def record_onnx(model_location: str, inputs: str, out: str) -> int:
         ) from error
     with writing(out, fresh=True) as writer:
         if any(attribute.HasField("g") for node in nodes for attribute in node.attribute):
-            writer.warn("not recorded: the nodes inside If, Loop and Scan bodies")
+            writer.note("not recorded: the nodes inside If, Loop and Scan bodies")
         calls = _calls(nodes, list(feeds), declared)
         for name, value in values.items():
             writer.write(name, value, call=calls.get(name))

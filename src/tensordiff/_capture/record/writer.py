@@ -18,7 +18,7 @@ from tensordiff._loading.load import dump_of_object
 from tensordiff._model.calls import Call
 from tensordiff._model.dump import Fault
 from tensordiff._outcome.codes import Code, Form
-from tensordiff._outcome.notices import in_form
+from tensordiff._outcome.notices import Notice, in_form
 from tensordiff._storage.local import FileSource
 from tensordiff._storage.output import file_name_for, local_output, make_folder, refuse_read_only
 from tensordiff._tensor.dtypes import Array
@@ -49,7 +49,7 @@ class Writer:
         self._earlier: set[str] = set()  # those of other runs and processes
         self._files: dict[tuple[object, ...], str] = {}  # by content
         self._repeats: dict[str, int] = {}
-        self._warned: set[str] = set()
+        self._told: set[Notice] = set()
         self._file_prefix = ""
         self._noted: Mapping[str, Any] = {}
         self._users, self._is_new, self._has_run, self._is_broken = 0, True, False, False
@@ -129,20 +129,24 @@ class Writer:
         with self._writing():
             self._manifest.append(event)
 
-    def warn(self, text: str) -> None:
+    def tell(self, notice: Notice) -> None:
+        """Each once."""
         with _lock:
-            if text not in self._warned:
-                self._warned.add(text)
-                self.append({"warning": text})
+            if notice not in self._told:
+                self._told.add(notice)
+                self.append(recording.encode_notice(notice))
+
+    def note(self, text: str) -> None:
+        self.tell(Notice(Code.NOTE, text))
 
     @contextmanager
     def noting(self, fields: Mapping[str, Any]) -> Iterator[None]:
         """The keys that are written in the block get these fields too."""
-        self._noted = fields
+        before, self._noted = self._noted, {**self._noted, **fields}
         try:
             yield
         finally:
-            self._noted = {}
+            self._noted = before
 
     def store_aside(self, name: str, tensor: Any) -> str:
         """Returns the file of a tensor that has no key of its own."""
@@ -172,7 +176,7 @@ class Writer:
                 )
         for notice in in_form(Form.WARNING, dump.notices):
             if call is None or notice.code is not Code.ATTRIBUTES_LEFT_OUT:
-                self.warn(notice.text)
+                self.tell(notice)
         with self._writing():
             for item in items:
                 key = item.key
@@ -190,7 +194,7 @@ class Writer:
         suffix = "safetensors" if leaf.dtype in _IN_SAFETENSORS else "npy"
         suffix = preferred if has_npy_type and preferred == "npy" else suffix
         if suffix == "npy" and not has_npy_type:
-            self.warn(f"{leaf.dtype} fits no file format, and is stored as float32")
+            self.note(f"{leaf.dtype} fits no file format, and is stored as float32")
             array = array.astype(np.float32)
         if array.dtype.kind in "OT":
             array = array.astype(str)

@@ -12,6 +12,7 @@ import torch
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._capture.record.call_log import CallLog
 from tensordiff._capture.record.hooks import Hooks
+from tensordiff._capture.record.ragged import padded, unpadded
 from tensordiff._model.calls import Call
 from tensordiff._tensor.tensor import Tensor
 
@@ -24,7 +25,8 @@ class Feeding(Hooks):
     def __init__(self, log: CallLog, cleanup: ExitStack, partners: Mapping[str, Partner]) -> None:
         super().__init__(log, cleanup)
         self.partners = partners
-        self._replaced: list[list[tuple[torch.Tensor, torch.Tensor]]] = []  # for each running call
+        # For each running call: each argument, what took its place, and the version of that.
+        self._replaced: list[list[tuple[torch.Tensor, torch.Tensor, int]]] = []
 
     def before(self, name: str, module: Any, args: Any, kwargs: Any) -> Any:
         self._replaced.append([])
@@ -32,18 +34,34 @@ class Feeding(Hooks):
 
     def after(self, name: str, module: Any, args: Any, output: Any) -> Any:
         result = super().after(name, module, args, output)
-        for original, fed in self._replaced.pop():
-            if fed._version:  # the module works in place, and its caller may count on that
+        for original, fed, version in self._replaced.pop():
+            if fed._version > version:  # the module works in place, and its caller may count on it
                 original.copy_(result if output is fed else fed)
         return result
 
     def leaf(self, call: Call, key: str, value: Any) -> Any:
         partner = self.partners.get(key)
-        fed = _in_place_of(value, partner) if partner and isinstance(value, torch.Tensor) else None
-        self.write(call, key, value, fed)
-        if fed is not None and call.role == "input":
-            self._replaced[-1].append((value, fed))
-        return value if fed is None else fed
+        if not isinstance(value, torch.Tensor):
+            self.write(call, key, value, None)
+            return value
+        dense = padded(value)
+        fed = _in_place_of(dense, partner) if partner else None
+        self.write(call._replace(is_ragged=value.is_nested), key, dense, fed)
+        if fed is None:
+            return value
+        if value.is_nested:
+            fed = self._nested(call, fed, value)
+        if call.role == "input":
+            self._replaced[-1].append((value, fed, fed._version))
+        return fed
+
+    def _nested(self, call: Call, fed: torch.Tensor, value: torch.Tensor) -> Any:
+        """An attention takes nested tensors only if query, key and value are the same object."""
+        for original, earlier, _ in self._replaced[-1] if call.role == "input" else ():
+            if original is value and torch.equal(padded(earlier), fed):
+                return earlier
+        with torch.inference_mode(False), torch.no_grad():
+            return unpadded(fed, like=value)
 
     def write(self, call: Call, key: str, value: Any, fed: torch.Tensor | None) -> None:
         super().leaf(call, key, value if fed is None else fed)
@@ -69,8 +87,7 @@ def _in_place_of(value: torch.Tensor, partner: Partner) -> torch.Tensor | None:
             places = torch.from_numpy(picked.read(0, picked.size))
             whole = value.detach().cpu().flatten().clone()
             values = whole.index_copy(0, places, values.to(whole.dtype))
-        # `data` has a version of its own, which then tells of any change in place.
-        return torch.empty_like(value).copy_(values.view(value.shape)).data
+        return torch.empty_like(value).copy_(values.view(value.shape))
 
 
 def _kind_of(tensor: torch.Tensor) -> str:

@@ -10,19 +10,26 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.nn.utils import parametrize
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
 
+from tensordiff._base import keys
 from tensordiff._base.errors import TensorDiffError, cause_of
 from tensordiff._capture.record.call_log import Choice
-from tensordiff._capture.record.hooks import named_modules, named_weights, recording
+from tensordiff._capture.record.hooks import recording
+from tensordiff._capture.record.torch_modules import named_modules, named_weights
 from tensordiff._commands.compare import Examination, examine
 from tensordiff._model.comparison import Comparison
 from tensordiff._model.results import Side
+from tensordiff._options.checks import checked_options
 from tensordiff._outcome.codes import Code, Form
 from tensordiff._outcome.notices import Notice
 from tensordiff._storage import temporary
 
+from .backends import without_tf32
 from .causes import causes
-from .precision import HALVES, in_float32, without_tf32
+from .precision import HALVES, in_float32
 from .replay import replaying
 from .untouched import check_model, copied, same_random_state
 
@@ -73,36 +80,56 @@ class _Models:
         with same_random_state(), torch.no_grad():
             model(*args, **kwargs)
 
-    def examine(self, dtype: torch.dtype, arithmetic: AbstractContextManager[None]) -> Examination:
+    def examine(
+        self, dtype: torch.dtype, arithmetic: AbstractContextManager[None], is_upcast: bool = False
+    ) -> Examination:
         """Records actual with inputs of that dtype, and replays expected on its values."""
         wide = torch.promote_types(_dtype_of(self._expected), torch.float32)
         with temporary.folder() as folder:
             run, replayed = Path(folder, "actual"), Path(folder, "expected")
             with recording(self._actual, run, Choice(), gradients=False), arithmetic:
                 self._call(self._actual, dtype, dtype)
-            with replaying(self._expected, run, replayed, self._pairing):
+            # Before an upcast run, the plain one has judged the rounding of computed buffers.
+            with replaying(self._expected, run, replayed, self._pairing, rounds_computed=is_upcast):
                 self._call(self._expected, wide, dtype)
             found = examine(replayed, run, {**self._judging, "trace": True}, with_pictures=True)
         for notice in found.notices:
             if notice.code is Code.TROUBLE:
                 raise TensorDiffError(notice.text)
-        return found
+        return replace(found, notices=[n for n in found.notices if not self._is_excluded(n)])
+
+    def _is_excluded(self, notice: Notice) -> bool:
+        """The replay took the selection, so the comparison knows nothing of it."""
+        if notice.code is not Code.RESULT_NOT_RECORDED:
+            return False
+        globs = checked_options({"exclude": self._pairing.get("exclude", ())})["exclude"]
+        return any(keys.matches(glob, key) for glob in globs for key in notice.keys)
 
     def with_run_in_float32(self, plain: Examination) -> Examination:
         sizes = {sum(p.numel() for p in m.parameters()) for m in (self._expected, self._actual)}
-        if len(sizes) > 1 and self._pairing.get("align"):
+        is_folded = _reparametrized(self._expected) != _reparametrized(self._actual)
+        if is_folded or (len(sizes) > 1 and self._pairing.get("align")):
             why_not = (
                 "its weights are folded or padded, so those of expected cannot be rounded alike"
             )
         else:
             try:
-                return _merged(plain, self.examine(torch.float32, in_float32({})))
+                return _merged(plain, self.examine(torch.float32, in_float32({}), is_upcast=True))
             except TensorDiffError:
                 raise
             except Exception as error:  # the model's own code may insist on its dtype
                 why_not = cause_of(error)
         notice = Notice(Code.NOTE, f"actual was not run again in float32: {why_not}")
         return replace(plain, notices=[*plain.notices, notice])
+
+
+def _reparametrized(model: Any) -> int:
+    """How many modules compute their weight from other parameters, as under `weight_norm`."""
+    return sum(
+        parametrize.is_parametrized(module)
+        or any(isinstance(h, WeightNorm | SpectralNorm) for h in module._forward_pre_hooks.values())
+        for module in model.modules()
+    )
 
 
 def _dtype_of(model: Any) -> torch.dtype:

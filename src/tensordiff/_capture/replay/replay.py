@@ -17,13 +17,15 @@ from tensordiff._loading.load import load_dump
 from tensordiff._model.calls import Call
 from tensordiff._model.dump import Dump
 from tensordiff._options.config import settings
-from tensordiff._outcome.notices import warning_texts
+from tensordiff._outcome.codes import Form
+from tensordiff._outcome.notices import in_form
 from tensordiff._storage.inputs import Inputs
 from tensordiff._storage.output import refuse_inside
 from tensordiff._tensor import dtypes
 from tensordiff._tensor.digests import digest_of_tensors
 from tensordiff._tensor.tensor import Tensor
 
+from .backends import with_fast_paths
 from .feeding import Feeding
 from .partners import Partner, Partners
 from .precision import in_float32, roundings
@@ -124,7 +126,11 @@ def _precision_of(other: Dump) -> str:
 
 @contextmanager
 def replaying(
-    model: Any, recorded: Any, out: str | os.PathLike[str], keywords: Mapping[str, Any]
+    model: Any,
+    recorded: Any,
+    out: str | os.PathLike[str],
+    keywords: Mapping[str, Any],
+    rounds_computed: bool = False,
 ) -> Iterator[None]:
     check_model(model, "the model")
     options, _ = settings(keywords, Inputs())
@@ -133,19 +139,21 @@ def replaying(
     other = load_dump(recorded, options)
     for file in other.unreadable.values():
         raise TensorDiffError(file.item.error)
-    rounding = roundings(model, other.weight_types, _precision_of(other))
+    rounding = roundings(model, other.weight_types, _precision_of(other), rounds_computed)
     search = Partners(other, keywords, options.align or options.auto_pair)
     with writing(out, fresh=True) as writer, ExitStack() as cleanup:
         writer.append({"replay": other.name})
-        if kinds := sorted({str(kind).removeprefix("torch.") for kind in rounding.values()}):
-            writer.warn(f"the reference's weights were rounded to {' and '.join(kinds)}")
+        if kinds := sorted({str(x.target).removeprefix("torch.") for x in rounding.values()}):
+            writer.note(f"the reference's weights were rounded to {' and '.join(kinds)}")
         hooks = _Replay(CallLog(writer), cleanup, other, search)
         hooks.attach(model, Choice())
+        if any(item.call and item.call.is_ragged for item in other.items.values()):
+            cleanup.enter_context(with_fast_paths())
         with in_float32(rounding):
             yield
         _check_use(hooks, other, search.is_aligned)
-        for text in warning_texts(search.notices):
-            writer.warn(text)
+        for notice in in_form(Form.WARNING, search.notices):
+            writer.tell(notice)
         if hooks.has_copies:
             writer.append({"digest": digest_of_tensors(other.tensors)})
 
