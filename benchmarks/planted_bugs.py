@@ -22,8 +22,6 @@ import tensordiff
 
 METHODS = ("trace", "replay")
 DTYPES = (torch.bfloat16, torch.float16, torch.float32)
-# sdpa returns no attention weights, and may be given no mask.
-FOR_SDPA = {"allow_missing": True, "allow_unexpected": True, "exclude": ["*mask", "*.input/?"]}
 
 
 def record(model, inputs, folder):
@@ -45,8 +43,8 @@ def overflows(report, divergence):
 
 def outcome(planted, **options):
     found = tensordiff.compare(trace=True, no_explain=True, **options)
-    if found.ok:
-        return "missed" if planted else "undecided" if found.discrepancies else "quiet"
+    if found.verdict != "fail":
+        return "undecided" if found.verdict == "undecided" else "missed" if planted else "quiet"
     first = found.first_divergence
     if first and overflows(found, first) and first.module != planted:
         return "overflow"
@@ -69,6 +67,8 @@ def replay_outcome(planted, reference, suspect, inputs):
     blamed = {each.module for each in found.divergences}
     if blamed and all(overflows(found, each) for each in found.divergences):
         return "overflow"
+    if found.verdict == "undecided":
+        return "undecided"
     if blamed - planted or not (found.ok or blamed):
         print(f"false alarm:\n{found}", file=sys.stderr)
         return "FALSE ALARM"
@@ -110,12 +110,10 @@ def trace_model(model, count, folder):
     def load(dtype, attention="eager"):
         return model.load(model.name, dtype, attention).eval()
 
-    def outcomes(run, planted=None, **options):
+    def outcomes(run, planted=None):
         most = 1 if planted and model.is_slow else count
         return [
-            outcome(
-                planted, expected=reference, actual=record(run, given, folder / "run"), **options
-            )
+            outcome(planted, expected=reference, actual=record(run, given, folder / "run"))
             for reference, given in zip(references[:most], inputs, strict=False)
         ]
 
@@ -125,7 +123,7 @@ def trace_model(model, count, folder):
         healthy = load(dtype)
         table.setdefault("healthy", []).append([] if dtype == torch.float32 else outcomes(healthy))
         if model.has_sdpa:
-            table.setdefault("healthy, sdpa", []).append(outcomes(load(dtype, "sdpa"), **FOR_SDPA))
+            table.setdefault("healthy, sdpa", []).append(outcomes(load(dtype, "sdpa")))
         for case, bug in model.bugs.items():
             broken = copy.deepcopy(healthy)
             bug.plant(broken.get_submodule(bug.module))

@@ -191,7 +191,8 @@ def record(checkpoint, setting, folder):
     shutil.rmtree(folder, ignore_errors=True)
     autocast = torch.autocast("cpu", torch.bfloat16, enabled=setting.autocast)
     with torch.no_grad(), autocast, tensordiff.record(model, folder):
-        result = model(input_ids=ids, attention_mask=torch.ones_like(ids))
+        # Releases differ in the cache that they return, and a trace rightly fails that.
+        result = model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)
     return result.logits.double().numpy()
 
 

@@ -37,7 +37,10 @@ def worst_row(expected, actual):
 
 
 def first_divergence(reference, port, **options):
-    tensordiff.dump(reference, "reference")
+    # Its last key says that the others are no results.
+    tensordiff.dump(
+        dict(zip(["hidden", "up", "down", "output"], reference.values(), strict=True)), "reference"
+    )
     tensordiff.dump({f"t{n}": value for n, value in enumerate(port.values())}, "port")
     report = compare("reference", "port", align=True, **options)
     found = report.first_divergence

@@ -120,9 +120,7 @@ def test_attention_masks_of_two_dtypes_agree():
     masks = [
         np.triu(np.full((1, 1, 8, 8), np.finfo(t).min, t), 1) for t in (np.float32, np.float16)
     ]
-    report = traced({"m": masks[0]}, {"m": masks[1]})
-    assert report.ok
-    assert "attention mask" in report.warnings[0]
+    assert traced({"m": masks[0]}, {"m": masks[1]}).ok
     assert not traced({"m": masks[0]}, {"m": np.triu(masks[1], 2)}).ok
 
 

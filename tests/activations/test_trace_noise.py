@@ -59,14 +59,15 @@ def test_one_wrong_row_among_more_than_are_kept(shape, monkeypatch):
 
 def test_a_row_may_grow_worse_only_where_it_was_off_already():
     def run(row):
-        expected = {name: random(1, 20, 64, seed=n) for n, name in enumerate("ab")}
+        expected = {name: random(1, 20, 64, seed=n) for n, name in enumerate("abcd")}
         actual = {name: value.copy() for name, value in expected.items()}
-        actual["a"][0, 3] *= 1.3
-        actual["b"][0, row] *= 2.5
+        actual["a"][0, 3] *= 1.03
+        actual["b"][0, 3] *= 1.3
+        actual["c"][0, row] *= 2.2
         return traced(expected, {name: value.astype(BF16) for name, value in actual.items()})
 
     assert run(3).ok
-    assert run(4).first_divergence.key == "b"
+    assert run(4).first_divergence.key == "c"
 
 
 def run_on(ids):
@@ -84,7 +85,7 @@ def test_large_attention_scores_are_too_noisy_to_decide():
     recorded("a", sharp(), run)
     report = traced("a", recorded("b", sharp().half(), run))
     assert (report.verdict, report.undecided[0].code) == ("undecided", "too_noisy")
-    assert "replay" in " ".join(report.warnings)
+    assert "--baseline" in report.undecided[0].text
     wrong = recorded("c", transposed(sharp(), "layers.2.attn.v").half(), run)
     assert traced("a", wrong).first_divergence.module == "layers.2.attn.v"
     scaled = sharp()

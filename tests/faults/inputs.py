@@ -201,6 +201,42 @@ def history(generator, change):
     return [["history", "run"]]
 
 
+def row_lost(generator, values):
+    value = values[key := pick(generator, values)].copy()
+    value[0, generator.integers(value.shape[1])] = pick(generator, [0, np.nan])
+    values[key] = value
+
+
+def column_lost(generator, values):
+    value = values[key := pick(generator, values)].copy()
+    value[..., generator.integers(value.shape[2])] = 0
+    values[key] = value
+
+
+def results_swapped(generator, values):
+    values["output/0"], values["output/1"] = values["output/1"], values["output/0"]
+
+
+def result_scaled(generator, values):
+    values[pick(generator, ["output/0", "output/1"])] *= pick(generator, [-1, 0.9, 1.1, 8])
+
+
+def result_lost(generator, values):
+    del values[pick(generator, ["output/0", "output/1"])]
+
+
+def activations(generator, change):
+    """The results of a run, with a value on the way that stays sound."""
+    results = {f"output/{n}": generator.standard_normal((1, 12, 256), "f4") for n in range(2)}
+    first = {"body.output": generator.standard_normal((1, 12, 64), "f4")}
+    dtype = numpy_type(pick(generator, ["float32", "float16", "bfloat16"]))
+    port = changed(generator, change, {key: value.copy() for key, value in results.items()})
+    tensordiff.dump(first | results, "a")
+    tensordiff.dump({key: value.astype(dtype) for key, value in (first | port).items()}, "b")
+    return [["compare", "a", "b", flag] for flag in ("--trace", "--align")]
+
+
+OF_RESULTS = [row_lost, column_lost, results_swapped, result_scaled, result_lost]
 OF_A_RUN = [changes.element_lost, changes.zeroed, changes.key_lost, changes.keys_swapped, remade]
 PER_RANK = {
     "zero1_2": "*/*optim*",
@@ -227,5 +263,6 @@ KINDS = {
         for name, glob in PER_RANK.items()
     },
     "quantized": (quantized, OF_CODES, [changes.nothing]),
+    "activations": (activations, OF_RESULTS, [changes.nothing]),
     "history": (history, OF_A_RUN, [changes.nothing]),
 }

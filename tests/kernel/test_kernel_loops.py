@@ -89,7 +89,8 @@ def test_row_sums(names, length, phase):
         finite, row = np.isfinite(e) & np.isfinite(a), (phase + np.arange(4096)) // length
         unmatched = np.isnan(e) != np.isnan(a)
         e, a = np.where(finite, e, 0), np.where(finite, a, 0)
-        oracle = [np.bincount(row, terms) for terms in (e * e, (a - e) ** 2, e * a, unmatched)]
+        oracle = [np.bincount(row, terms) for terms in (e * e, (a - e) ** 2, e * a, unmatched, e)]
+        oracle.append([np.abs(e[row == number]).max() for number in range(row[-1] + 1)])
         np.testing.assert_allclose(found.sums.T, oracle, rtol=1e-12, atol=1e-12)
 
 
@@ -98,7 +99,7 @@ def test_row_sums_take_two_spellings_of_a_mask_as_equal():
     e[:5], a[:5], a[40] = -np.inf, -10_000, np.inf
     sides = [native.Values(dtypes.named("float32"), side) for side in (e, a)]
     found = rows.row_sums(*sides, BOUNDS, tally_of(*sides, BOUNDS), 32, 0)
-    assert (found.sums.tolist(), found.fills) == ([[27, 0, 27, 0], [31, 0, 31, 1]], 5)
+    assert found.sums.tolist() == [[27, 0, 27, 0, 27, 1], [31, 0, 31, 1, 31, 1]]
 
 
 def kl_of(e, a):

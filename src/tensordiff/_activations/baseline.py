@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.phrases import some
@@ -13,39 +12,40 @@ from tensordiff._model.dump import Fault
 from tensordiff._model.pair import Pair
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
+from tensordiff._scan.chunk import Measured
 from tensordiff._scan.jobs import Workers
-from tensordiff._scan.rows import Rows
 from tensordiff._scan.scan import scan
 from tensordiff._scan.task import Task
-from tensordiff._tensor.dtypes import Array
 
-from .padding import row_mask
-from .rows import RowErrors, have_rows, row_errors
+from .padding import Padding
+from .rows import RowErrors, errors_of, have_rows, measurements
 from .tokens import Tokens
 
-_ROUGH = 0.25  # median row error; 2.5 times that is nearly an unrelated tensor
 
-
-def _figures(rows: Rows, tokens: Tokens) -> RowErrors:
-    return row_errors(rows.table(), tokens)._replace(by_token=None, by_position=None)
+def _figures(measured: Measured, tokens: Tokens) -> RowErrors:
+    return errors_of(measured, tokens)._replace(by_token=None, by_position=None)
 
 
 class Baseline:
     def __init__(
-        self, pairs: Sequence[Pair], mask: Array | None, tokens: Tokens, workers: Workers
+        self,
+        pairs: Sequence[Pair],
+        padding: Padding | None,
+        tokens: Tokens,
+        unit: float,
+        workers: Workers,
     ) -> None:
         """`pairs` are those of the reference and the good run. They are read at once."""
         tasks = {}
         for pair in pairs:
             if pair.tensors and have_rows(*pair.tensors) and not pair.has_own_tolerance:
-                shape = pair.tensors[0].shape
-                rows = partial(Rows, shape, row_mask(mask, pair.key, shape))
+                makers = measurements(pair, padding.of(pair) if padding else None, unit)
                 tasks[pair.key] = Task(
-                    pair.tensors, Bounds(0.0, 0.0, pair.policy.equal_nan), (rows,)
+                    pair.tensors, Bounds(0.0, 0.0, pair.policy.equal_nan), makers
                 )
         outcomes = scan(list(tasks.values()), workers)
         self._errors: dict[str, RowErrors | Fault] = {
-            key: outcome if isinstance(outcome, Fault) else _figures(outcome.needed(Rows), tokens)
+            key: outcome if isinstance(outcome, Fault) else _figures(outcome, tokens)
             for key, outcome in zip(tasks, outcomes, strict=True)
         }
         self._asked: dict[str, RowErrors | None] = {}
@@ -65,10 +65,4 @@ class Baseline:
         if lacking:
             yield Notice(
                 Code.NOTE, f"judged without the baseline, which lacks them: {some(lacking)}"
-            )
-        if rough := [
-            key for key, errors in self._asked.items() if errors and errors.median > _ROUGH
-        ]:
-            yield Notice(
-                Code.NOTE, f"the baseline is over 25% off, so little can fail: {some(rough)}"
             )

@@ -11,6 +11,8 @@ from tensordiff._model.pair import Pair
 from tensordiff._model.results import Divergence
 from tensordiff._tensor.tensor import Tensor
 
+from .callers import Callers
+
 
 class JudgedValue(NamedTuple):
     """A pair, and how it came out. `unpaired` is a value that only expected has."""
@@ -22,11 +24,13 @@ class JudgedValue(NamedTuple):
 class Blame:
     """Reads the reference's whole order, whether or not the other side has each key."""
 
-    def __init__(self, values: Sequence[JudgedValue], errors_travel: bool) -> None:
+    def __init__(
+        self, values: Sequence[JudgedValue], callers: Callers, errors_travel: bool
+    ) -> None:
         """In a replay no error travels, since each wrong value is fed to both sides."""
         self._values, self._errors_travel = values, errors_travel
         self._calls = [value.pair.call if value.pair.expected else None for value in values]
-        self._callers = _callers(self._calls)
+        self._callers = callers
         self._with_good_input = {
             call.name
             for value, call in zip(values, self._calls, strict=True)
@@ -83,8 +87,7 @@ class Blame:
             return None
         if call.is_gradient and call.role != "parameter":
             return self._maker_of_gradient(at, call)
-        # No module has returned an input, so the caller's own code made it.
-        return self._callers.get(call.name) if call.role == "input" else call.name
+        return self._callers.maker(call)
 
     def _maker_of_gradient(self, at: int, call: Call) -> str | None:
         """The backward pass of the module that took the value in."""
@@ -99,25 +102,9 @@ class Blame:
             for value, name in of_inputs
             if value.result == "bad" and value.pair.items[0].leaf is gradient
         }
-        if innermost := takers - {self._callers.get(name) for name in takers}:
+        if innermost := takers - {self._callers.of(name) for name in takers}:
             return _innermost_around(innermost)
-        return self._callers.get(call.name) if of_inputs else None
-
-
-def _callers(calls: Iterable[Call | None]) -> dict[str, str | None]:
-    """Map each module to the one that was running when it was called."""
-    callers: dict[str, str | None] = {}
-    running: dict[str, dict[str, None]] = {}  # for each rank, the calls begun and not ended
-    for call in calls:
-        if call is None or call.is_gradient:
-            continue
-        stack = running.setdefault(call.scope, {})
-        if call.role == "output":
-            stack.pop(call.name, None)
-        elif call.role == "input" and call.name not in stack:
-            callers[call.name] = next(reversed(stack), None)
-            stack[call.name] = None
-    return callers
+        return self._callers.of(call.name) if of_inputs else None
 
 
 def _innermost_around(modules: Iterable[str | None]) -> str | None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._model.dump import Dump, Replay, Transform
-from tensordiff._model.pair import Pair
+from tensordiff._model.pair import Pair, Reason
+from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Staged
 from tensordiff._pairing.members import Match, Sides, members_of
 from tensordiff._pairing.pairs import apply_rules
@@ -16,8 +17,13 @@ from tensordiff._pairing.select import select
 from tensordiff._tensor.digests import digest_of_tensors
 from tensordiff._tensor.tensor import Tensor
 
+from .interfaces import in_one_spelling, without_unrecorded_results
+
 # A rule that rearranges a tensor did so when the tensor was fed. Only these still apply.
 _JUDGING = {"ignore", "rtol", "atol", "exact", "int_atol", "max_rel_l2", "min_cosine", "equal_nan"}
+
+
+_NOT_REACHED = Reason(Code.WITHIN_EXPERTS, "values that only the replay reached")
 
 
 def pair_as_replayed(replay: Replay, request: Request) -> Staged[Plan]:
@@ -29,14 +35,29 @@ def pair_as_replayed(replay: Replay, request: Request) -> Staged[Plan]:
     matches, of_selection = select(list(_matches(replay, expected, actual)), request)
     rules = [rule for rule in request.rules if rule.fields.keys() <= _JUDGING]
     pairs, of_rules = apply_rules(matches, Sides({}, {}), request._replace(rules=rules))
-    required = _without_any_result(pairs) | replay.links.keys()
+    required = _results_that_cannot_be_allowed(pairs) | replay.links.keys()
     pairs = [
         pair.as_required()
         if pair.key in required and not pair.actual
-        else pair._replace(is_optional=True)
-        for pair in pairs
+        else in_one_spelling(pair)._replace(is_optional=not _is_a_result_of_expected(pair))
+        for pair in without_unrecorded_results(pairs, request.dumps)
     ]
     return Staged(Plan(pairs, ordered=True), [*of_selection, *of_rules])
+
+
+def as_untouched(pairs: Sequence[Pair], replay: Replay) -> Iterator[Pair]:
+    """The same pairs, with the values that the reference has when nothing is overwritten."""
+    for pair in pairs:
+        if not (pair.expected and pair.tensors) or pair.expected.transforms:
+            yield pair
+        elif (untouched := replay.links[pair.expected.key].untouched) is None:
+            yield pair._replace(set_aside=_NOT_REACHED)
+        else:
+            yield pair._replace(expected=pair.expected._replace(leaf=untouched))
+
+
+def _is_a_result_of_expected(pair: Pair) -> bool:
+    return pair.expected is not None and pair.call is not None and pair.call.is_result
 
 
 def _matches(replay: Replay, expected: Dump, actual: Dump) -> Iterator[Match]:
@@ -56,11 +77,16 @@ def _matches(replay: Replay, expected: Dump, actual: Dump) -> Iterator[Match]:
         yield Match(key, file, None)
 
 
-def _without_any_result(pairs: list[Pair]) -> set[str]:
-    """The first result of each call of the model of which actual has no result at all."""
+def _results_that_cannot_be_allowed(pairs: list[Pair]) -> set[str]:
+    """A port may be meant to return fewer results, but not none, and not others in their place."""
     by_step: dict[int | None, list[Pair]] = {}
     for pair in pairs:
-        call, leaf = pair.call, pair.expected and pair.expected.leaf
-        if call and call.is_result and isinstance(leaf, Tensor):
+        call = pair.items[0].call or pair.call
+        if call and call.is_result and isinstance(pair.items[0].leaf, Tensor):
             by_step.setdefault(call.step, []).append(pair)
-    return {results[0].key for results in by_step.values() if not any(p.actual for p in results)}
+    found = set()
+    for results in by_step.values():
+        lacking = [pair.key for pair in results if not pair.actual]
+        if len(lacking) == len(results) or any(not pair.expected for pair in results):
+            found.update(lacking[:1])
+    return found

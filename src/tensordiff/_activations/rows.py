@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from tensordiff._scan.rows import ENERGY, ERROR, FEW_VALUES, PRODUCT, RowTable
+from tensordiff._kernel.bulk import are_probabilities
+from tensordiff._kernel.rows import ENERGY, ERROR, PRODUCT
+from tensordiff._model.pair import Pair
+from tensordiff._scan.chunk import Maker, Measured
+from tensordiff._scan.columns import Column, Columns, has_columns
+from tensordiff._scan.masks import RowMask
+from tensordiff._scan.rows import FEW_VALUES, Rows, RowTable
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.tensor import Tensor
 
-from .tokens import TokenRows, Tokens
+from .tokens import TokenRows, Tokens, is_a_cache
 
 _SHORTEST_TAIL = 8  # rows on either side of a cut; fewer have no quartiles
 _CUTS = 8  # places that are tried, ever closer together toward the end
@@ -30,11 +37,12 @@ class RowErrors(NamedTuple):
     gain: float = 1.0  # the median factor that fits an expected row to the actual one
     size: float = 0.0  # the root mean square of a typical row of expected
     is_spiky: bool = False  # one element is as large as a typical row
+    are_probabilities: bool = False  # a typical row sums to 1
+    column: Column = Column()  # the worst
     tail: Tail = Tail()
     by_token: Array | None = None  # each token's worst row
     by_position: Array | None = None  # the worst of the tokens at each place of a sequence
     nonfinite: int = 0  # rows with a NaN or infinity that the other side lacks
-    fills: int = 0  # elements that differ only in how they spell "masked"
     masked: bool = False
     share: float = 1.0  # of the rows that were not left out as rerouted
 
@@ -49,8 +57,24 @@ def have_rows(expected: Tensor, actual: Tensor) -> bool:
     return inexact and expected.shape == actual.shape and expected.size > 0
 
 
-def row_errors(table: RowTable, tokens: Tokens | None, left_out: Array | None = None) -> RowErrors:
+def measurements(pair: Pair, padding: RowMask | None, unit: float) -> tuple[Maker, ...]:
+    """What the scan must gather for `errors_of`. `unit` is the relative rounding of the run."""
+    assert pair.tensors
+    shape = pair.tensors[0].shape
+    rows = partial(Rows, shape, padding, unit, is_a_cache(pair.key, shape))
+    return (rows, partial(Columns, shape, padding)) if has_columns(shape) else (rows,)
+
+
+def errors_of(
+    measured: Measured, tokens: Tokens | None, left_out: Array | None = None
+) -> RowErrors:
     """Without `tokens`, the rows are not tokens. `left_out` marks the tokens that have no say."""
+    errors = _row_errors(measured.needed(Rows).table(), tokens, left_out)
+    columns = measured.of(Columns)
+    return errors._replace(column=columns.worst()) if columns else errors
+
+
+def _row_errors(table: RowTable, tokens: Tokens | None, left_out: Array | None) -> RowErrors:
     sums, rows, share = table.sums, None, 1.0
     if tokens is not None and table.shape[-1:] == (table.length,):
         numbers = np.arange(len(sums)) if table.numbers is None else table.numbers
@@ -60,9 +84,7 @@ def row_errors(table: RowTable, tokens: Tokens | None, left_out: Array | None = 
         sums, share = sums * kept[:, None], float(kept.mean())
     if len(table.contenders) and not sums[:, ENERGY].any():
         sums, rows = table.contenders, None
-    errors = RowErrors(
-        nonfinite=table.nonfinite, fills=table.fills, masked=table.masked, share=share
-    )
+    errors = RowErrors(nonfinite=table.nonfinite, masked=table.masked, share=share)
     errors = _with_figures(errors, table, sums, rows)
     energy, error = table.apart
     of_fills = math.sqrt(error / energy) if 0 < energy < math.inf else 0.0
@@ -91,6 +113,7 @@ def _with_figures(
             gain=_quantile(product[strong] / energy[strong], 0.5) if is_long else 1.0,
             size=math.sqrt(typical / table.length),
             is_spiky=bool(2 * table.peak * table.peak > typical),
+            are_probabilities=_are_probabilities(table, sums[live]),
         )
     if rows is None:
         return errors
@@ -141,3 +164,9 @@ def _quantile(values: Array, share: float) -> float:
     if not len(values) or math.isnan(ordered[-1]):
         return math.nan
     return float(ordered[math.floor(place)] / 2 + ordered[math.ceil(place)] / 2)
+
+
+def _are_probabilities(table: RowTable, sums: Array) -> bool:
+    """Short rows are measured several at a time, and then sum to their number."""
+    count = table.length // table.shape[-1] if table.shape else 1
+    return bool(are_probabilities(sums, max(count, 1)).mean() > 0.5)

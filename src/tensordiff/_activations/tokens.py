@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensordiff._conventions.modules import PARAMETER_OR_ITS_GRADIENT
-from tensordiff._conventions.tokens import ONE_FOR_EACH_TOKEN
+from tensordiff._conventions.tokens import CACHE, ONE_FOR_EACH_TOKEN
 from tensordiff._model.pair import Pair
 from tensordiff._tensor.boxes import Shape
 from tensordiff._tensor.dtypes import Array
@@ -46,6 +46,11 @@ def token_axes(shape: Shape, batch: int, length: int) -> list[TokenAxes]:
 def is_of_a_parameter(key: str) -> bool:
     """Such a tensor has no token axis, whatever its shape."""
     return PARAMETER_OR_ITS_GRADIENT.search(key) is not None
+
+
+def is_a_cache(key: str, shape: Shape) -> bool:
+    """Of keys or values, as [batch, heads, tokens so far, size]."""
+    return len(shape) == 4 and CACHE.search(key) is not None
 
 
 class TokenRows(NamedTuple):

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from tensordiff._base.phrases import counted
+from tensordiff._conventions.tokens import CACHE
+from tensordiff._model.calls import Call
 from tensordiff._model.results import Entry, Trace
 from tensordiff._options.options import Options
 from tensordiff._outcome.codes import Code, Form
@@ -25,6 +27,8 @@ def next_steps(
     """`earlier` is all that has been said so far."""
     options, expects_lone_values = request.options, bool(trace and trace.aligned)
     steps = list(_on_fingerprint_dtypes(entries))
+    if trace:
+        steps += _on_missing_results(entries)
     if not expects_lone_values:
         steps += unmatched_layouts(entries)
     if any(dump.is_per_rank for dump in request.dumps) and any(entry.failed for entry in entries):
@@ -40,6 +44,20 @@ def next_steps(
     elif trace is None and not any(map(_is_fingerprint_of_another_dtype, different)):
         steps += _on_dtypes(different, ordered, options)
     return steps
+
+
+def _on_missing_results(entries: Sequence[Entry]) -> Iterator[Notice]:
+    """Words and no arguments, since only the user knows whether a result is needed."""
+    failing = [entry for entry in entries if entry.failed]
+    if not failing or any("values" in entry.reasons for entry in failing):
+        return
+    calls = (Call.of_key(entry.key) for entry in failing if entry.status == "missing")
+    if all(CACHE.search(entry.key) for entry in failing):
+        text = "the key-value caches are unlike; to leave them out, record with use_cache=False"
+        yield Notice(Code.NOTE, text)
+    elif sum(call is not None and call.is_result for call in calls) == len(failing):
+        text = "actual returns fewer results; if the others are not needed, give --allow-missing"
+        yield Notice(Code.NOTE, text)
 
 
 def _is_encoded_otherwise(entry: Entry) -> bool:

@@ -15,7 +15,7 @@ from tensordiff._tensor.source import same_bytes
 
 from .choices import Choices
 
-_OF_KEYS = (Code.NOT_IN_THE_INDEX, Code.RANK_LACKS_KEYS)
+_OF_KEYS = (Code.NOT_IN_THE_INDEX, Code.RANK_LACKS_KEYS, Code.RESULT_NOT_RECORDED)
 
 
 def without_settled_doubts(notices: Iterable[Notice], request: Request) -> list[Notice]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +29,7 @@ from tensordiff._model.dump import Dump
 from tensordiff._model.results import Coverage, Divergence, Entry, Picture, SideFile, Trace
 from tensordiff._options.config import settings
 from tensordiff._options.options import Options
-from tensordiff._outcome.codes import Code
+from tensordiff._outcome.codes import Code, Fate
 from tensordiff._outcome.inventory import Inventory
 from tensordiff._outcome.notices import Notice, Staged, has_code, skipped_files, warning_texts
 from tensordiff._outcome.verdict import decide
@@ -54,6 +55,14 @@ class Examination:
     trace: Trace | None
     divergences: tuple[Divergence, ...]
     pictures: Mapping[str, Picture]
+
+    @property
+    def has_failed(self) -> bool:
+        return any(notice.code.fate in (Fate.DIFFERS, Fate.ERROR) for notice in self.notices)
+
+    @property
+    def is_a_replay(self) -> bool:
+        return self.trace is not None and self.trace.replayed
 
     def concluded(self) -> Comparison:
         return Comparison(
@@ -104,8 +113,13 @@ def examine(
         request = Request(dumps[0], dumps[1], options, rules, adapter)
         baseline = dumps[2] if options.baseline is not None else None
         means = Means(inputs, workers, progress, with_pictures, baseline)
+        of_loading = [notice for dump in dumps for notice in dump.notices]
         with mode_for(request, means) as mode:
-            found = _examined(mode, means, [notice for dump in dumps for notice in dump.notices])
+            found = _examined(mode, means, list(of_loading))
+        if not found.has_failed and (second := mode.second_opinion()):
+            with closing(second):
+                other = _examined(second, means, list(of_loading))
+            found = other if other.has_failed else found
     if not has_code(Code.TROUBLE, found.notices):
         for recheck in rechecks:
             recheck()
@@ -141,7 +155,7 @@ def _examined(mode: Mode, means: Means, notices: list[Notice]) -> Examination:
     judged = filter(_is_worth_a_line, judge.judge(plan.pairs, mode.measurer))
     cases = _explained(judged, mode, plan, notices, workers)  # the tensors are read here
     notices += judge.notices()
-    trace, divergences = mode.described(judge, plan), mode.divergences(cases, plan)
+    trace, divergences = mode.described(plan), mode.divergences(cases, plan)
     drawn = (
         pictures(cases, {each.key for each in divergences}, workers) if means.with_pictures else {}
     )

@@ -9,7 +9,7 @@ from tensordiff._base.phrases import counted
 from tensordiff._model.dump import Dump, Item
 from tensordiff._model.pair import Pair
 from tensordiff._model.results import Entry, Side
-from tensordiff._outcome.codes import Code
+from tensordiff._outcome.codes import Code, Fate
 from tensordiff._outcome.notices import Notice
 from tensordiff._pairing.request import Request
 
@@ -21,6 +21,7 @@ class Accounts:
         self._dumps = request.dumps
         self._items: dict[tuple[Code, str], tuple[list[Item], list[Item]]] = {}
         self._counts: Counter[tuple[Code, str]] = Counter()
+        self._harmless_keys: dict[tuple[Code, str], list[str]] = {}
         self.elements_judged = [0.0, 0.0]  # of each side, as its files hold them
 
     def add(self, pair: Pair, case: Case) -> None:
@@ -33,6 +34,8 @@ class Accounts:
 
     def set_aside(self, pair: Pair, code: Code, why: str = "") -> None:
         self._counts[code, why] += 1
+        if code.fate is Fate.HARMLESS_DIFFERENCE:
+            self._harmless_keys.setdefault((code, why), []).append(pair.key)
         in_expected, in_actual = self._items.setdefault((code, why), ([], []))
         for each in pair.copies:
             if each.expected:
@@ -43,11 +46,10 @@ class Accounts:
     def notices(self) -> Iterator[Notice]:
         for (code, why), sides in self._items.items():
             keys, results = zip(*map(Dump.things_in, self._dumps, sides), strict=True)
-            if code is Code.LONE_VALUE:  # that a value may be absent does not hold for a result
-                yield Notice(code, settles=keys)
-                yield Notice(Code.LONE_RESULT, settles=results)
-            else:
-                yield Notice(code, why, count=self._counts[code, why], settles=(*keys, *results))
+            # A port may return more than its reference, and never less.
+            settles = (*keys, *(results[1:] if code is Code.LONE_VALUE else results))
+            named = tuple(self._harmless_keys.get((code, why), ()))
+            yield Notice(code, why, keys=named, count=self._counts[code, why], settles=settles)
 
 
 def _code_of(case: Case) -> Code:

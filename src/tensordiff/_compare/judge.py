@@ -61,19 +61,20 @@ class Judge:
     ) -> None:
         """`noise` is the mode's criterion for activations."""
         self._options, self._logits, self._with_pictures = setting.options, logits, with_pictures
+        self._padding, self._precisions = setting.padding, setting.precisions
         self.noise, self._criteria = noise, Criteria(setting, noise)
         self._merges, self.accounts = MergeCheck(), Accounts(request)
         self._joined_fingerprints, self._unsure_estimates = 0, list[str]()
 
     def judge(self, pairs: Sequence[Pair], measurer: Measurer) -> Iterator[Judged]:
         """In order, each as soon as it is read. A pair with copies on ranks gets its worst."""
+        for pair in pairs:
+            if pair.set_aside:
+                self.accounts.set_aside(pair, *pair.set_aside)
+        pairs = [pair for pair in pairs if not pair.set_aside]
         judged = self.judge_each([copy for pair in pairs for copy in pair.copies], measurer)
         for count, pair in enumerate(pairs, 1):
             result = _worst_rank(pair, judged) if pair.by_rank else next(judged)
-            if self.noise and self.noise.routing.has_shuffled(pair):
-                why = "values within experts, after a near tie"
-                self.accounts.set_aside(pair, Code.WITHIN_EXPERTS, why)
-                continue
             self.accounts.add(pair, result.case)
             yield result
             if self._options.fail_fast and result.case.failed:
@@ -130,7 +131,11 @@ class Judge:
         bounds = bounds_for(
             expected.element_type, actual.element_type, pair.policy, budget.rounding
         )
-        return Subject(pair, expected, actual, budget, bounds, self._logits.treatment(pair))
+        subject = Subject(pair, expected, actual, budget, bounds, self._logits.treatment(pair))
+        if self._precisions is None:
+            return subject
+        padding = self._padding.of(pair, subject.treatment.as_log_probs) if self._padding else None
+        return subject._replace(padding=padding, precision=self._precisions.of(pair))
 
     def _task(self, subject: Subject, criterion: Criterion) -> Task:
         expected, actual = subject.expected, subject.actual

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from tensordiff._activations.padding import row_mask
 from tensordiff._base import keys, urls
 from tensordiff._base.errors import TensorDiffError, cause_of, require
 from tensordiff._conventions.tokens import LOGITS_ENDINGS
@@ -22,7 +21,6 @@ from tensordiff._scan.logits import LARGEST_VOCABULARY, LogitSums
 from tensordiff._storage.inputs import Inputs
 from tensordiff._storage.locate import local_input
 from tensordiff._storage.text_files import read_text
-from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.tensor import Tensor
 
 from .criteria.criterion import Subject, Treatment
@@ -58,10 +56,8 @@ def _is_per_token(pair: Pair) -> bool:
 
 
 class LogitsFinder:
-    def __init__(
-        self, options: ReadingLogits, pairs: Sequence[Pair], mask: Array | None, inputs: Inputs
-    ) -> None:
-        self._options, self._mask = options, mask
+    def __init__(self, options: ReadingLogits, pairs: Sequence[Pair], inputs: Inputs) -> None:
+        self._options = options
         self._decode = _decoder(options.tokenizer, inputs) if options.tokenizer else None
         named = [pair for pair in pairs if pair.key.endswith(LOGITS_ENDINGS)]
         for glob in options.logits:
@@ -101,12 +97,11 @@ class LogitsFinder:
 
     def needs(self, subject: Subject) -> tuple[Maker, ...]:
         """The measurements behind the figures that a report gives of logits."""
-        key, shape = subject.pair.key, subject.expected.shape
         if subject.treatment.as_logits:
-            top_k = min(self._options.top_k, shape[-1])
-            return (partial(LogitSums, top_k, row_mask(self._mask, key, shape)),)
+            top_k = min(self._options.top_k, subject.expected.shape[-1])
+            return (partial(LogitSums, top_k, subject.padding),)
         if subject.treatment.as_log_probs:
-            return (partial(LogProbSums, row_mask(self._mask, key, (*shape, 1))),)
+            return (partial(LogProbSums, subject.padding),)
         return ()
 
     def figures(self, measured: Measured) -> Logits:

@@ -7,7 +7,7 @@ import pickle
 import tempfile
 from collections.abc import Hashable, Iterator, Sequence
 
-from tensordiff._activations.tokens import is_of_a_parameter
+from tensordiff._activations.tokens import is_a_cache
 from tensordiff._model.dump import Fault
 from tensordiff._scan.chunk import Measured
 from tensordiff._scan.jobs import Workers
@@ -34,7 +34,7 @@ class Measurer:
 
 
 class RememberingMeasurer(Measurer):
-    """For --align, which judges its pairs on trial and then for good."""
+    """For activations, whose pairs are judged on trial and then for good."""
 
     def __init__(self, workers: Workers, progress: Progress) -> None:
         super().__init__(workers, progress)
@@ -68,5 +68,5 @@ class RememberingMeasurer(Measurer):
 def _identity(subject: Subject) -> Hashable:
     """All that decides what is measured. A trial measures at least what the final judge needs."""
     pair, treatment = subject.pair, subject.treatment._replace(is_gated=False)
-    how = pair.policy, pair.has_own_tolerance, treatment, is_of_a_parameter(pair.key)
-    return subject.expected, subject.actual, how
+    how = pair.policy, pair.has_own_tolerance, treatment, subject.padding, subject.precision
+    return subject.expected, subject.actual, how, is_a_cache(pair.key, subject.expected.shape)

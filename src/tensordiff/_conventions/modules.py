@@ -25,8 +25,8 @@ FUSIONS = (
 # Modules whose output is what an attention's scores are made of.
 QUERIES = frozenset({*(query for query, _, _ in QKV), "q_norm"})
 KEYS = frozenset({*(key for _, key, _ in QKV), "k_norm"})
-ATTENTION = re.compile(r"att(entio)?n(\.self)?(#\d+)?$", re.IGNORECASE)
-EXPERTS = "experts"
+# Modules that choose among experts or codes.
+CHOOSER = re.compile(r"moe|expert|router|quantiz|codebook|(^|[._])r?vq", re.IGNORECASE)
 SCRIPTED_CLASS = "__torch__."  # how the name of a TorchScript class starts
 
 # Meta's and Mixtral's names, with those of transformers.

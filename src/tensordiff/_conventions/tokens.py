@@ -12,9 +12,13 @@ ATTENTION_MASK = re.compile(r"att(entio)?n_mask$")  # 1 for a token, 0 for paddi
 PLAIN_MASK = re.compile(r"(^|\.|input_|token_)mask$")  # it may just as well be 1 for padding
 POSITIONS = re.compile(r"(^|[._])pos(ition)?(s|_ids)?$")
 SEQUENCE_STARTS = re.compile("cu_seq|start_loc")  # of FlashAttention, vLLM and SGLang
-# Where a recording of a transformers model has its mask, and the arguments of its decoder.
-RECORDED_MASK = "input/attention_mask"
-RECORDED_DECODER_INPUTS = "input/decoder_"
+KEY_PADDING_MASK = re.compile(r"key_padding_mask$")  # torch's: true for padding
+# A second stream of tokens, which the first one's mask says nothing of.
+DECODER_INPUT = re.compile(r"decoder[._](input/)?(input_ids|inputs_embeds)$|(^|/)tgt$")
+ANY_MASK = re.compile(r"mask[^/]*$")
+
+# A key-value cache among the results, as it is recorded.
+CACHE = re.compile(r"(^|/)past_key_values/")
 
 LOGITS_ENDINGS = ("logits", "lm_head.output")
 LOG_PROBS = re.compile(r"(log_?p(rob(abilitie)?)?s?)(/\d+)?$", re.IGNORECASE)

@@ -28,6 +28,7 @@ VERSION = 3
 TENSOR_FILE = re.compile(r"(rank\d+-)?\d{6,}-[\w.~-]+\.(safetensors|npy)")
 RANK_MANIFEST = re.compile(r"tensordiff\.rank\d+\.jsonl")
 _MOST_RANKS = 1 << 16
+_FILE_FIELDS = ("file", "fed", "untouched")
 _FLAGS_OF_A_CALL = ("gradient", "native", "operation", "ragged")
 _INCOMPLETE = Notice(
     Code.INCOMPLETE_RECORDING,
@@ -117,12 +118,11 @@ def _read(source: Source) -> Contents:
         key, file = scope + event["key"], event.get("file")
         if key in root:
             raise FormatError(f"it lists {key} twice")
-        for name in {event[field] for field in ("file", "fed") if field in event} - tensors.keys():
+        for name in {event[field] for field in _FILE_FIELDS if field in event} - tensors.keys():
             tensors[name] = _tensor(source, name)
         if "partner" in event:
-            links[key] = Link(
-                scope + event["partner"], int(event["unfed"]), tensors.get(event.get("fed", ""))
-            )
+            fed, untouched = (tensors.get(event.get(field, "")) for field in ("fed", "untouched"))
+            links[key] = Link(scope + event["partner"], int(event["unfed"]), fed, untouched)
         root[key] = decode_value(event) if file is None else tensors[file]
         if "module" in event:
             calls[key] = _decode_call(event, scope)
@@ -196,6 +196,7 @@ def with_leftovers(contents: Contents, neighbours: Iterable[str]) -> Contents:
 
 def encode_call(call: Call) -> Event:
     event = {"module": call.module, "role": call.role, "step": call.step or 0}
+    event |= {"place": call.place} if call.place else {}
     return event | {name: True for name in _FLAGS_OF_A_CALL if getattr(call, f"is_{name}")}
 
 
@@ -204,7 +205,7 @@ def _decode_call(event: Event, scope: str) -> Call:
     if type(module) is not str or role not in get_args(Role) or type(step) is not int:
         raise FormatError(f"the call of {event['key']} is not valid")
     flags = {f"is_{name}": name in event for name in _FLAGS_OF_A_CALL}
-    return Call(module, role, step or None, scope=scope, **flags)
+    return Call(module, role, step or None, scope=scope, place=int(event.get("place", 0)), **flags)
 
 
 def encode_value(value: Any) -> dict[str, Any]:

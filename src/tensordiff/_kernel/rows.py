@@ -16,12 +16,13 @@ from .tally import Bounds, Tally
 # Attention masks fill with the most negative number of their dtype, or with -10000.
 _FILL_IN_WIDE_TYPES, _FILL_IN_FLOAT16, ANY_FILL = -1e30, -6e4, -9e3
 _STEP = 1 << 14
+# A row's figures: the sums of e², (a - e)², e·a, of the NaN or infinities that the other side lacks
+# and of e; and the largest |e|.
+ENERGY, ERROR, PRODUCT, UNMATCHED, TOTAL, PEAK = range(6)
 
 
 class RowSums(NamedTuple):
-    # For each row: e², (a - e)², e·a, and how many NaN or infinities the other side lacks.
-    sums: Array
-    fills: int  # elements that differ only in how they spell "masked"
+    sums: Array  # for each row, its figures
     # e² and (a - e)² of values such as -10000 that nearly agree. They would swamp their rows.
     apart: Array
 
@@ -30,7 +31,7 @@ def row_sums(
     expected: Values, actual: Values, bounds: Bounds, tally: Tally, length: int, phase: int
 ) -> RowSums:
     """Rows have `length` elements, and `phase` of the first row's came before these."""
-    sums = np.zeros((-(-(phase + tally.pairs) // length), 4))
+    sums = np.zeros((-(-(phase + tally.pairs) // length), PEAK + 1))
     levels = [
         _FILL_IN_FLOAT16 if side.element_type.name == "float16" else _FILL_IN_WIDE_TYPES
         for side in (expected, actual)
@@ -38,11 +39,9 @@ def row_sums(
     moments = tally.moments
     is_plain = moments and moments.pairs == tally.pairs and tally.peak < -ANY_FILL
     if args := native.pair(expected, actual, bounds):
-        fills, *both = native.C.row_sums(
-            *args, length, phase, not is_plain, (*levels, ANY_FILL), sums
-        )
-        return RowSums(sums, int(fills), np.array(both))
-    fills, apart, decoded = 0, np.zeros(2), (expected.decoded(), actual.decoded())
+        both = native.C.row_sums(*args, length, phase, not is_plain, (*levels, ANY_FILL), sums)
+        return RowSums(sums, np.array(both))
+    apart, decoded = np.zeros(2), (expected.decoded(), actual.decoded())
     for start in range(0, tally.pairs, _STEP):
         e, a = (widened(side[start : start + _STEP]) for side in decoded)
         row, within = divmod(phase + start, length)
@@ -51,10 +50,9 @@ def row_sums(
         with np.errstate(all="ignore"):
             if not is_plain:
                 fill = _are_fills(e, a, levels)
-                fills += int((fill & (e != a)).sum())
                 nonfinite = ~(np.isfinite(e) & np.isfinite(a))
                 same = fill | (e == a) | (np.isnan(e) & np.isnan(a) & bounds.equal_nan)
-                rows[:, 3] += np.add.reduceat(nonfinite & ~same, edges, dtype=np.float64)
+                rows[:, UNMATCHED] += np.add.reduceat(nonfinite & ~same, edges, dtype=np.float64)
                 low = (np.maximum(e.real, a.real) < ANY_FILL) & ~nonfinite & ~fill
                 low &= 64 * np.abs(a - e) <= np.abs(e)
                 apart += (np.abs(e[low]) ** 2).sum(), (np.abs(a - e)[low] ** 2).sum()
@@ -62,7 +60,9 @@ def row_sums(
                 e, a = np.where(nonfinite | fill, 0, e), np.where(nonfinite | fill, 0, a)
             for column, (x, y) in enumerate(((e, e), (a - e, a - e), (e, a))):
                 rows[:, column] += np.add.reduceat((x.conj() * y).real, edges)
-    return RowSums(sums, fills, apart)
+            rows[:, TOTAL] += np.add.reduceat(e.real, edges)
+            rows[:, PEAK] = np.maximum(rows[:, PEAK], np.maximum.reduceat(np.abs(e), edges))
+    return RowSums(sums, apart)
 
 
 def _are_fills(e: Array, a: Array, levels: list[float]) -> Array:

@@ -47,6 +47,7 @@ class Call(NamedTuple):
     is_native: bool = False  # the module is one operation of its framework, and so rounds once
     is_operation: bool = False  # it is one of torch's own layers, and chooses among nothing
     is_ragged: bool = False  # the value was a nested tensor, and is padded with zeros
+    place: int = 0  # among the model's results, where they were not recorded in that order
 
     @classmethod
     def of_key(cls, key: str) -> Call | None:
@@ -71,12 +72,19 @@ class Call(NamedTuple):
     @property
     def parent(self) -> str:
         """The `name` of the module that holds this one."""
-        return self.name.rpartition(".")[0]
+        return self._replace(module=self.module.rpartition(".")[0]).name
+
+    @property
+    def enclosing(self) -> list[str]:
+        """The `name` of each module that holds this one, from the innermost to the model."""
+        parts = self.module.split(".") if self.module else []
+        paths = (".".join(parts[:length]) for length in reversed(range(len(parts))))
+        return [self._replace(module=path).name for path in paths]
 
     @property
     def own_name(self) -> str:
         """The module's name within its parent, such as `q_proj`."""
-        return self.name.rpartition(".")[2]
+        return self.module.rpartition(".")[2]
 
     @property
     def key(self) -> str:

@@ -48,7 +48,7 @@ Leaf: TypeAlias = Tensor | Fault | PlainValue
 class Transform(NamedTuple):
     """One thing that was done to an item on its way to the comparison."""
 
-    kind: Literal["rule", "ranks", "concat", "renamed", "inferred axes", "part", "required"]
+    kind: Literal["rule", "ranks", "concat", "renamed", "inferred axes", "part", "required", "mask"]
     text: str
 
     @property
@@ -159,6 +159,7 @@ class Link(NamedTuple):
     partner: str  # its key in the other run
     unexposed: int  # how many results went into it that the other run does not have
     fed: Tensor | Fault | None = None  # the partner in this value's layout, where that is another
+    untouched: Tensor | Fault | None = None  # the value in a run in which nothing was overwritten
 
 
 class Replay(NamedTuple):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensordiff._options.options import Policy
+from tensordiff._outcome.codes import Code
 from tensordiff._tensor.tensor import Tensor
 
 from .calls import Call
@@ -19,6 +20,13 @@ class RankMap(NamedTuple):
     side: str
     ranks: tuple[str, ...]
     numbers: Tensor
+
+
+class Reason(NamedTuple):
+    """Why some pairs are not judged."""
+
+    code: Code
+    text: str
 
 
 class Pair(NamedTuple):
@@ -36,6 +44,7 @@ class Pair(NamedTuple):
     stands_for: tuple[float, float] | None = None
     is_required: bool = False  # a trace that lacks it has diverged there
     is_optional: bool = False  # the mode expects such values on one side only
+    set_aside: Reason | None = None  # by the mode, which has found that it tells nothing
 
     picked: Tensor | None = None  # where tokens were lined up, the places of expected's elements
 

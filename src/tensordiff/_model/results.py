@@ -156,6 +156,9 @@ class Drift:
     later_tokens: float = 0.0  # the error of the tokens past the cut where it rises most
     later_tokens_limit: float | None = None
     from_token: int | None = None  # where it fails, the first position that is off
+    column: int | None = None  # the place on the last axis that is furthest off in most rows
+    column_error: float = 0.0
+    column_limit: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -51,7 +51,6 @@ class Code(StrEnum):
     COPY = "copy", Fate.AGREES, Form.LEFT_OUT
     DIFFERS = "differs", Fate.DIFFERS, Form.SILENT
     METADATA_DIFFERS = "metadata_differs", Fate.DIFFERS
-    RESULT_NOT_RETURNED = "result_not_returned", Fate.DIFFERS
     AFTER_A_FAILURE = "after_a_failure", Fate.DIFFERS, Form.LEFT_OUT
     TROUBLE = "trouble", Fate.ERROR, Form.SILENT
     UNREADABLE = "unreadable", Fate.ERROR, Form.SILENT
@@ -67,6 +66,8 @@ class Code(StrEnum):
     LAYOUT = "layout", Fate.HARMLESS, Form.SILENT
     LONE_VALUE = "lone_value", Fate.HARMLESS, Form.SILENT
     WITHIN_EXPERTS = "within_experts", Fate.HARMLESS, Form.LEFT_OUT
+    OTHER_INTERFACE = "other_interface", Fate.HARMLESS_DIFFERENCE, Form.LEFT_OUT
+    ANOTHER_QUANTITY = "another_quantity", Fate.HARMLESS_DIFFERENCE, Form.LEFT_OUT
     HARMLESS_DIFFERENCE = "harmless_difference", Fate.HARMLESS_DIFFERENCE, Form.SILENT
 
     # Undecided.
@@ -87,6 +88,11 @@ class Code(StrEnum):
     RESULT_MAY_BE_LOST = "result_may_be_lost", Fate.UNDECIDED
     TOO_NOISY = "too_noisy", Fate.UNDECIDED
     MOSTLY_REROUTED = "mostly_rerouted", Fate.UNDECIDED
+    TIES_NOT_SHOWN = "ties_not_shown", Fate.UNDECIDED
+    OTHER_TOP_TOKENS = "other_top_tokens", Fate.UNDECIDED
+    NAN_IN_A_RESULT = "nan_in_a_result", Fate.UNDECIDED
+    LEFT_OVER = "left_over", Fate.UNDECIDED
+    NO_UNTOUCHED_RUN = "no_untouched_run", Fate.UNDECIDED
 
     # Of a training run.
     ANOMALY = "anomaly", Fate.DIFFERS, Form.SILENT
@@ -102,7 +108,6 @@ class Code(StrEnum):
 
     # What still passes without having been judged.
     UNKNOWN_CONVERSION = "unknown_conversion", Fate.OVERLOOKED
-    LONE_RESULT = "lone_result", Fate.OVERLOOKED, Form.SILENT
     NOT_JUDGED = "not_judged", Fate.OVERLOOKED, Form.LEFT_OUT
 
     # For information.

@@ -52,6 +52,10 @@ class Plan(NamedTuple):
     positions: Array | None = None  # where tokens were lined up, each row's place in its sequence
     first_failure: str | None = None  # where --align already knows that expected's key will fail
 
+    def with_pairs(self, pairs: list[Pair]) -> Plan:
+        unpaired = self.unpaired if any(map(_is_unwanted_leftover, pairs)) else None
+        return self._replace(pairs=pairs, unpaired=unpaired)
+
 
 def pair_by_name(request: Request) -> Staged[Plan]:
     notices: list[Notice] = []
@@ -83,6 +87,8 @@ def _matched(sides: Sides, request: Request) -> list[Match]:
 
 
 def _is_unwanted_leftover(pair: Pair) -> bool:
+    if pair.set_aside:
+        return False
     if pair.actual is None:
         return not pair.policy.allow_missing
     return pair.expected is None and not pair.policy.allow_unexpected

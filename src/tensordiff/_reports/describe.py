@@ -84,6 +84,9 @@ def drift_text(drift: Drift) -> str:
         if drift.later_tokens > (drift.later_tokens_limit or drift.later_tokens):
             limit = number(drift.later_tokens_limit, 2)
             parts.append(f"later tokens {number(drift.later_tokens)} (limit {limit})")
+        if drift.column_limit and drift.column_error > drift.column_limit:
+            error, limit = number(drift.column_error), number(drift.column_limit, 2)
+            parts.append(f"column {drift.column:,} is off by {error} in most rows (limit {limit})")
     if drift.from_token:
         parts.append(f"starting at token {drift.from_token:,}")
     if abs(drift.gain - 1) > drift.gain_limit:

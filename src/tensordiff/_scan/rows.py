@@ -7,7 +7,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tensordiff._kernel.rows import row_sums
+from tensordiff._kernel.bulk import reveal_hidden_errors
+from tensordiff._kernel.rows import ENERGY, ERROR, PEAK, UNMATCHED, row_sums
 from tensordiff._tensor.boxes import Shape
 from tensordiff._tensor.dtypes import Array
 
@@ -15,7 +16,7 @@ from .chunk import Accumulator, Chunk
 from .masks import RowMask
 
 MOST_ROWS = 1 << 18
-ENERGY, ERROR, PRODUCT, UNMATCHED = range(4)
+
 _SHORT_ROW, _PLANES_VALUES, _MOST_OBLONG = 64, 256, 4
 FEW_VALUES = 16
 
@@ -23,11 +24,10 @@ FEW_VALUES = 16
 class RowTable(NamedTuple):
     shape: Shape
     length: int  # of a row
-    sums: Array  # for each row, or for a sample of them: e², (a - e)², e·a, unmatched NaN or inf
+    sums: Array  # the kernel's figures for each row, or for a sample of them
     numbers: Array | None  # of the rows in a sample
     contenders: Array  # beside a sample, the sums of every row that could be the worst
     nonfinite: int  # rows with a NaN or infinity that the other side lacks
-    fills: int  # elements that differ only in how they spell "masked"
     apart: Array  # e² and (a - e)² of the huge negative values, which are not in their rows
     masked: bool
     peak: float  # the largest finite value
@@ -49,9 +49,10 @@ class Rows(Accumulator):
 
     in_order = True
 
-    def __init__(self, shape: Shape, mask: RowMask | None) -> None:
-        self._shape, self._mask = shape, mask
-        self._length = shape[-1] if mask else _row_length(shape)
+    def __init__(self, shape: Shape, mask: RowMask | None, unit: float, has_tokens: bool) -> None:
+        """`unit` is the relative rounding of the run. A value that `has_tokens` is no image."""
+        self._shape, self._mask, self._unit = shape, mask, unit
+        self._length = shape[-1] if mask or has_tokens else _row_length(shape)
         kept = count = -(-math.prod(shape) // self._length)
         if mask:
             kept = int(np.count_nonzero(mask.aligned)) * count // mask.aligned.size
@@ -59,21 +60,23 @@ class Rows(Accumulator):
         self._sample_step = max(-(-kept // MOST_ROWS), 1)
         self._pieces: list[tuple[int, Array]] = []  # the number of a row, and sums from there on
         self._sample: list[tuple[Array, Array]] = []  # the numbers of rows, and their sums
-        self._contenders, self._apart = np.empty((0, 4)), np.zeros(2)
-        self._fills = self._nonfinite = 0
+        self._contenders, self._apart = np.empty((0, PEAK + 1)), np.zeros(2)
+        self._nonfinite = 0
         self._peak = 0.0
+        self.has_nan = False  # in expected, outside the padding
 
     def feed(self, chunk: Chunk) -> None:
         first, phase = divmod(chunk.start, self._length)
         expected, actual = chunk.sides
-        sums, fills, apart = row_sums(
-            expected, actual, chunk.bounds, chunk.tally, self._length, phase
-        )
-        self._fills += fills
+        sums, apart = row_sums(expected, actual, chunk.bounds, chunk.tally, self._length, phase)
         self._apart += apart
         self._peak = max(self._peak, chunk.tally.peak)
+        self.has_nan = self.has_nan or self._holds_nan(chunk)
         if self._mask:
             sums[~self._mask.kept(chunk.box)] = 0  # a row of zeros has no say
+        if not chunk.tally.equal:
+            edges = (np.arange(len(sums) + 1) * self._length - phase).clip(0, chunk.box.size)
+            reveal_hidden_errors(sums, chunk.sides, edges, self._unit)
         if not self._is_sampled:
             self._pieces.append((first, sums))
             return
@@ -88,6 +91,12 @@ class Rows(Accumulator):
             self._take_sample(first + start, sums[start:stop])
         elif start < stop:
             self._take_whole_rows(first + start, sums[start:stop])
+
+    def _holds_nan(self, chunk: Chunk) -> bool:
+        if not (chunk.tally.nonfinite.expected_nan and self._mask):
+            return chunk.tally.nonfinite.expected_nan > 0
+        kept = self._mask.kept(chunk.box)
+        return bool(np.isnan(chunk.sides[0].decoded()).reshape(len(kept), -1)[kept].any())
 
     def _take_whole_rows(self, first: int, sums: Array) -> None:
         self._nonfinite += int(np.count_nonzero(sums[:, UNMATCHED]))
@@ -110,10 +119,10 @@ class Rows(Accumulator):
     def merge(self, later: Self) -> None:
         self._pieces += later._pieces
         self._sample += later._sample
-        self._fills += later._fills
         self._apart += later._apart
         self._peak = max(self._peak, later._peak)
         self._nonfinite += later._nonfinite
+        self.has_nan |= later.has_nan
         self._contend(later._contenders)
 
     def table(self) -> RowTable:
@@ -123,7 +132,7 @@ class Rows(Accumulator):
             numbers, sums = map(np.concatenate, zip(*self._sample, strict=True))
         else:
             last, last_sums = self._pieces[-1]
-            sums = np.zeros((last + len(last_sums), 4))
+            sums = np.zeros((last + len(last_sums), PEAK + 1))
             for first, piece in self._pieces:
                 sums[first : first + len(piece)] += piece
         return RowTable(
@@ -133,7 +142,6 @@ class Rows(Accumulator):
             numbers=numbers,
             contenders=self._contenders,
             nonfinite=self._nonfinite or int(np.count_nonzero(sums[:, UNMATCHED])),
-            fills=self._fills,
             apart=self._apart,
             masked=self._mask is not None,
             peak=self._peak,

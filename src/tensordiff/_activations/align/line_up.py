@@ -51,7 +51,7 @@ def _merged(key: str, steps: list[Step], tokens: Array, by_step: list[Array]) ->
     merged = _Merged([], [], np.full(len(tokens), -1), np.zeros(len(tokens), np.int64))
     for step, its_tokens in zip(steps, by_step, strict=True):
         if value := step.values.get(key):
-            matrix = matrix_of(value.tensor, step)
+            matrix = matrix_of(key, value.tensor, step)
             if matrix is None:
                 return None
             rows = tokens[its_tokens, SLOT]
@@ -102,7 +102,7 @@ class _Side:
         if later:
             return None
         numbers = _Places(step.values[key].tensor.shape, "int64")
-        matrix = matrix_of(numbers, step)
+        matrix = matrix_of(key, numbers, step)
         return matrix and PickedRows([matrix.tensor], picked.sources, picked.rows)
 
     def values(self, other: _Side) -> list[Value]:

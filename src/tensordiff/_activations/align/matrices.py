@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensordiff._activations.tokens import token_axes
+from tensordiff._activations.tokens import is_a_cache, token_axes
 from tensordiff._tensor import views
 from tensordiff._tensor.boxes import Shape
 from tensordiff._tensor.dtypes import Array
@@ -56,9 +56,21 @@ class Matrix(NamedTuple):
     slots: Array | None = None
 
 
-def matrix_of(tensor: Tensor, step: Step) -> Matrix | None:
+def matrix_of(key: str, tensor: Tensor, step: Step) -> Matrix | None:
     """None where the value has no token axis, or that is in doubt."""
+    if is_a_cache(key, tensor.shape):
+        return _of_a_cache(tensor, step)
     return _of_all_tokens(tensor, step) or _of_last_tokens(tensor, step)
+
+
+def _of_a_cache(tensor: Tensor, step: Step) -> Matrix | None:
+    """It holds the earlier steps' tokens too. This step's are the last."""
+    batch, _, so_far, _ = tensor.shape
+    if batch != step.batch or so_far < step.length:
+        return None
+    new = views.permute(views.narrow(tensor, 2, so_far - step.length, so_far), (0, 2, 1, 3))
+    count = step.batch * step.length
+    return Matrix(views.reshape(new, (count, new.size // count)))
 
 
 def _of_all_tokens(tensor: Tensor, step: Step) -> Matrix | None:

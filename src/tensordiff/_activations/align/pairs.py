@@ -118,22 +118,6 @@ def notices_of(alignment: Alignment, request: Request) -> Iterator[Notice]:
     if names := _lone_just_before_the_failure(alignment):
         text = f"between the last good pair and the first bad one, actual has {some(names, 2)}"
         yield Notice(Code.NOTE, text)
-    for last in alignment.not_returned:
-        copies = zip(expected.values, expected.originals, strict=True)
-        key = [value.key for value, original in copies if original == last][-1]
-        text = f"all that actual returns agrees, but nothing in it stands for {key}"
-        if request.options.allow_missing:
-            yield Notice(Code.NOTE, text)
-        else:
-            text += "; if it is not needed, give --allow-missing"
-            yield Notice(
-                Code.RESULT_NOT_RETURNED, text, label="a result of expected is not in actual"
-            )
-    last_paired = max(alignment.matching.taken, default=len(actual))
-    later = [actual[at].key for at in sorted(actual.distinctive) if at > last_paired]
-    if later and not alignment.required:
-        text = f"actual goes on past the last pair, and that is not judged: {some(later, 2)}"
-        yield Notice(Code.NOTE, text)
 
 
 def _lone_just_before_the_failure(alignment: Alignment) -> list[str]:

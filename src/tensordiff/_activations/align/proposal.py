@@ -6,6 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tensordiff._base import keys
+
+from .results import partners_of_results, partners_of_weight_gradients
 from .samples import Likeness, Run, likenesses, likenesses_among
 from .values import Value
 
@@ -21,7 +24,9 @@ class Runs:
     """Both runs, and what is known of their values without judging any."""
 
     def __init__(self, expected: Sequence[Value], actual: Sequence[Value]) -> None:
-        self.expected, self.actual = Run(expected), Run(actual)
+        # Whether the reference tells which values it returned, as a recording does.
+        self.knows_results = any(value.is_result for value in expected)
+        self.expected, self.actual = (Run(side, self.knows_results) for side in (expected, actual))
         named = {value.key: self.actual.originals[at] for at, value in enumerate(actual)}
         # The places, in expected and in actual, of the values that both have under one key.
         self.same_names = {
@@ -29,26 +34,40 @@ class Runs:
             for at, value in enumerate(expected)
             if value.key in named
         }
-        self.last_results = self._last_results()
+        self.results = self._results()
 
-    def _last_results(self) -> set[int]:
-        """What each call of the reference made last. A scalar counts only if it is all."""
-        calls: dict[object, list[int]] = {}
+    def _results(self) -> set[int]:
+        """The values of the reference that need a partner.
+
+        Those are what it returned and its weights' gradients. A call that does not say what it
+        returned has its last float for that, and a scalar only if that is all.
+        """
+        run, calls = self.expected, dict[object, list[int]]()
+        found = {
+            run.originals[at] for at, v in enumerate(run.values) if v.is_a_result_or_weight_gradient
+        }
         with_gradients = any(value.is_gradient for value in self.actual.values)
-        for at, value in enumerate(self.expected.values):
+        for at, value in enumerate(run.values):
             is_of_a_merged_step = value.is_stray and value.model_call
             if (with_gradients or not value.is_gradient) and not is_of_a_merged_step:
                 calls.setdefault((value.model_call, value.is_gradient), []).append(at)
-        last = set()
         for members in calls.values():
-            returned = [at for at in members if self.expected[at].is_result]
-            floats = [at for at in members if self.expected[at].is_float]
-            originals = (self.expected.originals[at] for at in returned or floats or members)
-            last.add(max(originals, key=lambda at: (self.expected[at].tensor.size > 1, at)))
-        return last
+            if not any(run[at].is_a_result_or_weight_gradient for at in members):
+                floats = [at for at in members if run[at].is_float]
+                originals = (run.originals[at] for at in floats or members)
+                found.add(max(originals, key=lambda at: (run[at].tensor.size > 1, at)))
+        return found
 
-    def is_result(self, in_expected: int) -> bool:
-        return in_expected in self.last_results or in_expected in self.expected.results
+    def may_go_by_content(self, in_expected: int, in_actual: int) -> bool:
+        """A result may only where actual does not say what it returns, and in its own step."""
+        if in_expected not in self.results:
+            return True
+        expected, actual = self.expected[in_expected], self.actual[in_actual]
+        if expected.is_result and self.actual.results:
+            return False
+        return expected.model_call == actual.model_call or (
+            expected.is_gradient and actual.is_gradient
+        )
 
     def has_same_name(self, pair: Likeness) -> bool:
         return (pair.expected, pair.actual) in self.same_names
@@ -75,6 +94,7 @@ def propose(expected: Sequence[Value], actual: Sequence[Value]) -> Matching:
     matching = Matching(runs, _nearest_first(runs))
     _pair_same_names(matching)
     _pair_results(matching)
+    _share_with_copies(matching)
     return matching
 
 
@@ -82,11 +102,15 @@ def _nearest_first(runs: Runs) -> dict[int, Likeness]:
     def rank(offer: Likeness) -> tuple[object, ...]:
         distance = offer.distance * (_COST_OF_TURNING if offer.is_turned else 1)
         # A last result is the last of the values that look alike, and any other the first.
-        place = -offer.actual if offer.expected in runs.last_results else offer.actual
+        place = -offer.actual if offer.expected in runs.results else offer.actual
         has_other_name = not runs.has_same_name(offer)
         return round(distance, 9), has_other_name, offer.is_turned, offer.expected, place
 
-    offers = (each for each in likenesses(runs.expected, runs.actual) if _is_plausible(runs, each))
+    offers = (
+        each
+        for each in likenesses(runs.expected, runs.actual)
+        if _is_plausible(runs, each) and runs.may_go_by_content(each.expected, each.actual)
+    )
     pairs: dict[int, Likeness] = {}
     nearest: dict[int, float] = {}  # for each value of actual that is taken
     for offer in sorted(offers, key=rank):
@@ -101,7 +125,7 @@ def _nearest_first(runs: Runs) -> dict[int, Likeness]:
 
 def _is_plausible(runs: Runs, offer: Likeness) -> bool:
     expected, actual = runs.expected[offer.expected], runs.actual[offer.actual]
-    if runs.is_result(offer.expected) or runs.has_same_name(offer):
+    if offer.expected in runs.results or runs.has_same_name(offer):
         # In the same shape, other axes are a fault: a view where a permute was meant.
         return not (offer.is_turned and expected.tensor.shape == actual.tensor.shape)
     if offer.expected not in runs.expected.distinctive:
@@ -113,28 +137,57 @@ def _is_plausible(runs: Runs, offer: Likeness) -> bool:
 
 
 def _pair_same_names(matching: Matching) -> None:
-    """However unlike they are. Only a result gives up a nearer partner for the one of its name."""
-    runs, taken = matching.runs, matching.taken
+    """However unlike they are.
+
+    A value on the way keeps a nearer partner. In a plain dump any value may be a result.
+    """
+    runs, pairs = matching
+    taken, is_shifted = matching.taken, _are_numbers_shifted(matching)
     for in_expected, in_actual in sorted(runs.same_names):
-        is_free = in_expected not in matching.pairs or runs.is_result(in_expected)
-        if is_free and in_actual not in taken and runs.could_pair(in_expected, in_actual):
-            matching.pairs[in_expected] = _forced_pair(runs, in_expected, in_actual)
+        if runs.expected[in_expected].is_result or not runs.could_pair(in_expected, in_actual):
+            continue
+        is_free = in_actual not in taken
+        may_be_a_result = in_expected in runs.results or not runs.knows_results
+        if in_expected in pairs and pairs[in_expected].actual == in_actual:
+            continue
+        if (is_free and in_expected not in pairs) or (may_be_a_result and not is_shifted):
+            pairs[in_expected] = _forced_pair(runs, in_expected, in_actual)
             taken.add(in_actual)
+
+
+def _are_numbers_shifted(matching: Matching) -> bool:
+    """Whether both runs only count their values, as `arr_0`, `arr_1`, and one has more of them."""
+    runs, pairs = matching
+    sides = runs.expected.values, runs.actual.values
+    patterns = {keys.DIGITS.sub("#", value.key) for side in sides for value in side}
+    partners = [pairs[at].actual for at in sorted(pairs)]
+    is_shifted = len(runs.expected) != len(runs.actual) and partners == sorted(partners)
+    return len(patterns) == 1 and is_shifted
 
 
 def _pair_results(matching: Matching) -> None:
     """What actual returns counts, and not a value within it that happens to be right."""
     runs, pairs = matching
-    used = {pairs[at].actual for at in runs.expected.results if at in pairs}
-    for in_actual in runs.actual.results:
-        if in_actual in used:
-            continue
-        for in_expected in runs.expected.results:
-            has_a_result = in_expected in pairs and pairs[in_expected].actual in runs.actual.results
-            same_call = runs.expected[in_expected].model_call == runs.actual[in_actual].model_call
-            if same_call and not has_a_result and runs.could_pair(in_expected, in_actual):
-                pairs[in_expected] = _forced_pair(runs, in_expected, in_actual)
-                break
+    sides = runs.expected, runs.actual
+    forced = partners_of_results(*sides, runs.could_pair)
+    forced |= partners_of_weight_gradients(*sides, pairs, runs.could_pair)
+    for in_expected, in_actual in forced.items():
+        pairs[runs.expected.originals[in_expected]] = _forced_pair(
+            runs, runs.expected.originals[in_expected], in_actual
+        )
+
+
+def _share_with_copies(matching: Matching) -> None:
+    """A result is mostly what the last module returned. One's partner may serve the other."""
+    runs, pairs = matching
+    for result in runs.expected.results:
+        first = runs.expected.first_copies[result]
+        if result in pairs and first not in pairs and not runs.expected[first].is_result:
+            pairs[first] = pairs[result]._replace(expected=first)
+        elif result not in pairs and first in pairs:
+            offer = pairs[first]._replace(expected=result)
+            if runs.may_go_by_content(result, offer.actual) and _is_plausible(runs, offer):
+                pairs[result] = offer
 
 
 def _forced_pair(runs: Runs, in_expected: int, in_actual: int) -> Likeness:

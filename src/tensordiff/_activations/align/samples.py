@@ -78,7 +78,8 @@ def _samples(tensor: Tensor, places: Array) -> Array:
 class Run:
     """One side's values, each known by its place. The first of exact copies stands for all."""
 
-    def __init__(self, values: Sequence[Value]) -> None:
+    def __init__(self, values: Sequence[Value], results_apart: bool) -> None:
+        """With `results_apart` a result stands for itself, even if it is a copy."""
         self.values = values
         self.samples: dict[int, Array] = {}  # of the originals
         self._first_with_looks: dict[object, int] = {}
@@ -87,7 +88,11 @@ class Run:
         for at, value in enumerate(values):
             if value.tensor not in by_tensor:
                 by_tensor[value.tensor] = self._original(at)
-        self.originals = [by_tensor[value.tensor] for value in values]
+        self.first_copies = [by_tensor[value.tensor] for value in values]
+        self.originals = list(self.first_copies)
+        for at, value in enumerate(values):
+            if results_apart and value.is_a_result_or_weight_gradient:
+                self.originals[at], self.samples[at] = at, self.samples[self.first_copies[at]]
         # Only these can be told from others by their content.
         self.distinctive = {
             at for at, sample in self.samples.items() if len(np.unique(sample)) >= _FEW_DISTINCT

@@ -155,7 +155,8 @@ def _readings(steps: Sequence[Step]) -> list[list[Array]]:
         going_on.setdefault(row, []).append(tokens)
     by_row = [np.concatenate(pieces) for pieces in going_on.values()]
     apart = [tokens for _, tokens in rows]
-    growing = [_new_tokens(pieces) for pieces in going_on.values()]
+    has_ids = all(step.ids is not None for step in steps)
+    growing = [_new_tokens(pieces) for pieces in going_on.values() if has_ids]
     return [reading for reading in (_by_positions(steps), by_row, apart, growing) if reading]
 
 

@@ -12,13 +12,13 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from tensordiff._activations.trial import Trial
 from tensordiff._tensor.boxes import Shape
 
 from .anchors import Anchors
 from .flow import Flow
 from .proposal import BY_PLACE, Matching
 from .samples import Likeness
-from .trial import Trial
 
 # A later value that is this many times as exact as a miss cannot have been computed from it.
 _CLEARLY_BETTER = 30.0
@@ -38,7 +38,7 @@ class Alignment(NamedTuple):
     first_failure: int | None
     required: set[int]  # they fail though they have no partner
     dismissed: list[int]  # they resemble a value, or share its name, and are another quantity
-    not_returned: list[int]  # last results that actual is not meant to have
+    not_returned: set[int]  # results that actual may be meant to lack
 
 
 def settle(proposal: Matching, trials: Mapping[int, Trial]) -> Alignment:
@@ -70,7 +70,7 @@ class _Settling:
 
     def _check_plain_last_results(self) -> None:
         """One with few distinct values may agree by chance, so its partner must be in its place."""
-        for at in (self._runs.last_results & self._pairs.keys()) - self._good.keys():
+        for at in (self._runs.results & self._pairs.keys()) - self._good.keys():
             pair, trial = self._pairs[at], self._trials[at]
             if not trial.passed:
                 continue
@@ -92,13 +92,13 @@ class _Settling:
         # By pattern, how many values have no partner though what follows them is good.
         unexposed = Counter(self._expected[at].pattern for at in lone if at in self._downstream)
         failures += self._pair_as_in_other_layers(lone, unexposed)
-        not_returned = []
-        for at in sorted(self._runs.last_results - self._pairs.keys()):
-            if not failures and self._is_left_out_by_design(at):
-                not_returned.append(at)
+        not_returned = set()
+        for at in sorted(self._runs.results - self._pairs.keys()):
+            if self._is_left_out_by_design(at):
+                not_returned.add(at)
             else:
                 self._require(at)
-                failures.append(at)
+                failures.append(self._with_its_first_copy(at))
         first = None
         if failures:
             first = self._where_pairs_stopped(min(failures), lone, unexposed)
@@ -106,6 +106,14 @@ class _Settling:
         return Alignment(
             self._matching, self._anchors, first, self._required, self._dismissed, not_returned
         )
+
+    def _with_its_first_copy(self, result: int) -> int:
+        """The module that made a wrong result is at fault, unless its own value has a partner."""
+        first = self._expected.first_copies[result]
+        if first in self._pairs or result not in self._pairs:
+            return result
+        self._pairs[first] = self._pairs[result]._replace(expected=first)
+        return first
 
     def _keep_only_faults(self) -> list[int]:
         """Parts the pairs that failed and are different quantities. Returns the others."""
@@ -119,7 +127,7 @@ class _Settling:
     def _is_a_fault(self, pair: Likeness, misses: int) -> bool:
         """`misses` counts the layers in which such a pair failed, and what followed was good."""
         at, passes = pair.expected, self._passed[self._patterns(pair)]
-        if self._runs.is_result(at):
+        if at in self._runs.results:
             return True
         if self._runs.has_same_name(pair):
             if at not in self._downstream:
@@ -165,7 +173,11 @@ class _Settling:
         around = (other for other in self._anchors.gap(at, slack) if other not in gap)
         for other in itertools.chain(gap, around if slack else ()):
             is_free = other in self._actual.samples and other not in taken
-            if is_free and self._runs.could_pair(at, other):
+            if (
+                is_free
+                and self._runs.could_pair(at, other)
+                and self._runs.may_go_by_content(at, other)
+            ):
                 yield other
 
     def _pair_by_place(self, in_expected: int, in_actual: int) -> None:
@@ -198,15 +210,19 @@ class _Settling:
                     paired.append(at)
         return paired
 
-    def _is_left_out_by_design(self, last: int) -> bool:
-        """Actual returned all that it meant to, and the reference's first result is among that."""
-        results, call = self._expected.results, self._expected[last].model_call
-        of_its_call = (at for at in results if self._expected[at].model_call == call)
-        main = next((at for at in of_its_call if self._expected[at].tensor.size > 1), None)
-        reached = {self._pairs[at].actual for at in results if at in self._pairs}
-        all_returned_pair = bool(self._actual.results) and set(self._actual.results) <= reached
-        has_a_candidate = next(self._free_partners(last, self._matching.taken), None) is not None
-        return all_returned_pair and main in self._good and not has_a_candidate
+    def _is_left_out_by_design(self, result: int) -> bool:
+        """Whether actual got to its end, and has nothing left that could stand for this result."""
+        value, taken = self._expected[result], self._matching.taken
+        if value.is_gradient:
+            return next(self._free_partners(result, taken), None) is None
+        of_its_call = (
+            at for at in self._expected.results if self._expected[at].model_call == value.model_call
+        )
+        if not any(at in self._pairs and self._expected[at].tensor.size > 1 for at in of_its_call):
+            return False
+        if self._actual.results:
+            return taken.issuperset(self._actual.results)
+        return next(self._free_partners(result, taken), None) is None
 
     def _where_pairs_stopped(self, failure: int, lone: list[int], unexposed: Counter[str]) -> int:
         """After a gross fault values stop pairing, so it may lie before the first pair that failed.
@@ -241,7 +257,7 @@ class _Settling:
         """Pairs it with the likeliest value in its place, so that the report names both sides."""
         if at in self._pairs:
             return
-        value, is_last = self._expected[at], at in self._runs.last_results
+        value, is_last = self._expected[at], at in self._runs.results
         free = [
             other
             for other in self._free_partners(at, self._matching.taken, 0 if is_last else _SLACK)

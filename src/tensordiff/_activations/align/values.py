@@ -50,6 +50,11 @@ class Value(NamedTuple):
     def is_result(self) -> bool:
         return self.call is not None and self.call.is_result
 
+    @property
+    def is_a_result_or_weight_gradient(self) -> bool:
+        """Nothing is computed from either, so nothing else vouches for it."""
+        return self.is_result or self.is_of_a_parameter
+
 
 def is_a_value(item: Item) -> bool:
     """Only numbers can be paired by their content."""

@@ -19,7 +19,7 @@ from tensordiff._storage.output import failures_of_writing, file_name_for, refus
 
 from .writer import writing
 
-_LISTED = re.compile(r'"(?:file|fed)": *"([^"]+)"')
+_LISTED = re.compile(r'"(?:file|fed|untouched)": *"([^"]+)"')
 
 
 def folder_name(test: str) -> str:

@@ -69,12 +69,12 @@ def _module_of(node: Any) -> str | None:
     return ".".join(parts)
 
 
-def _calls(nodes: list[Any], inputs: list[str], results: set[str]) -> dict[str, Call]:
+def _calls(nodes: list[Any], inputs: list[str], results: list[str]) -> dict[str, Call]:
     calls = dict.fromkeys(inputs, Call("", "input"))
     for node in nodes:
         if (module := _module_of(node)) is not None:
             calls |= dict.fromkeys(node.output, Call(module, "inner"))
-    return calls | dict.fromkeys(results, Call("", "output"))
+    return calls | {name: Call("", "output", place=at) for at, name in enumerate(results)}
 
 
 def record_onnx(model_location: str, inputs: str, out: str) -> int:
@@ -92,7 +92,7 @@ def record_onnx(model_location: str, inputs: str, out: str) -> int:
         feeds = _feeds(model, given)
         nodes = [node for node in model.graph.node if node.op_type != "Constant"]
         names = [name for node in nodes for name in node.output if name]
-        declared = {value.name for value in model.graph.output}
+        declared = [value.name for value in model.graph.output]
         model.graph.output.extend(
             onnx.ValueInfoProto(name=name) for name in names if name not in declared
         )

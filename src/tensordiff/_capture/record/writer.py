@@ -152,7 +152,7 @@ class Writer:
         """Returns the file of a tensor that has no key of its own."""
         (item,) = dump_of_object(tensor, with_attributes=False).items.values()
         with self._writing():
-            return self._store(f"fed-{name}", item.leaf, "safetensors")["file"]
+            return self._store(name, item.leaf, "safetensors")["file"]
 
     def unused(self, name: str) -> str:
         """`name` at its first use; then `name#2`, `name#3`..."""

@@ -34,6 +34,7 @@ from .replay import replaying
 from .untouched import check_model, copied, same_random_state
 
 _PAIRING = ("align", "auto_pair", "rename", "config", "include", "exclude", "attributes")
+_OF_HALF_PRECISION = (Code.TOO_NOISY, Code.TIES_NOT_SHOWN, Code.OTHER_TOP_TOKENS)
 
 
 def compare_models(
@@ -142,6 +143,12 @@ def _dtype_of(model: Any) -> torch.dtype:
 
 def _merged(plain: Examination, upcast: Examination) -> Examination:
     """Each entry as it is, unless only the run in float32 shows its fault."""
+    assert plain.trace
+    assert upcast.trace
+    if not (plain.is_a_replay and upcast.is_a_replay):
+        # A failure of the whole runs is told only if no single module fails.
+        best = min((plain, upcast), key=lambda each: (not each.has_failed, not each.is_a_replay))
+        return best if best is plain else replace(upcast, trace=replace(upcast.trace, upcast=True))
     sharper = {entry.key: entry for entry in upcast.entries if entry.failed}
     entries = {e.key: e if e.failed else sharper.get(e.key, e) for e in plain.entries}
     entries |= {key: entry for key, entry in sharper.items() if key not in entries}
@@ -150,9 +157,8 @@ def _merged(plain: Examination, upcast: Examination) -> Examination:
     failed_plainly = {entry.key for entry in plain.entries if entry.failed}
     pictures = {k: p for k, p in plain.pictures.items() if k not in sharper or k in failed_plainly}
     # What was too noisy in half precision has now been decided. Both runs leave the same out.
-    notices = [notice for notice in plain.notices if notice.code is not Code.TOO_NOISY]
+    notices = [notice for notice in plain.notices if notice.code not in _OF_HALF_PRECISION]
     notices += [replace(notice, count=0) for notice in upcast.notices]
-    assert plain.trace
     return replace(
         plain,
         inventories=plain.inventories + upcast.inventories,

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,7 +12,8 @@ from tensordiff._commands.compare import plan_of
 from tensordiff._loading.load import load_dump
 from tensordiff._model.calls import split_key
 from tensordiff._model.dump import Dump, Item
-from tensordiff._outcome.codes import Code
+from tensordiff._model.pair import Pair
+from tensordiff._outcome.codes import Code, Fate
 from tensordiff._outcome.notices import Notice
 from tensordiff._pairing.plan import Plan
 from tensordiff._storage import temporary
@@ -26,42 +28,57 @@ class Partner(NamedTuple):
 
 
 # Records one call of the model into a folder, with these partners in place of its own values.
-TrialRun = Callable[[str, Mapping[str, Partner]], None]
+# With None, the model is untouched.
+TrialRun = Callable[[str, Mapping[str, Partner] | None], None]
 
 
 class Partners:
     def __init__(self, other: Dump, keywords: Mapping[str, Any], is_aligned: bool) -> None:
         self._other, self._keywords, self.is_aligned = other, keywords, is_aligned
-        self.needs_a_first_run = bool(keywords)
+        # A call may reach values, such as those of other experts, that its first run did not.
         self.found = {} if keywords else {key: Partner(item) for key, item in other.items.items()}
         self.left_out: set[str] = set()  # by the user's choice
+        self.untouched: dict[str, Tensor] = {}  # of the call that is being replayed
         self.notices: list[Notice] = []
 
-    def learn(self, step: int | None, run: TrialRun) -> None:
-        """For the call that is about to be replayed.
+    @contextmanager
+    def learning(self, step: int | None, run: TrialRun) -> Iterator[None]:
+        """For the call that is replayed within the block. The model first runs untouched."""
+        prefix = f"{step}/" if step else ""
+        with temporary.folder() as folder:
+            run(folder, None)
+            own = load_dump(folder)
+            self._learn(own, step, run)
+            leaves = {prefix + key: item.leaf for key, item in own.items.items()}
+            self.untouched = {key: leaf for key, leaf in leaves.items() if isinstance(leaf, Tensor)}
+            yield
 
-        After a gross fault nothing resembles its partner any more. So the model is run again with
-        that value overwritten, until the pairs reach the end.
+    def _learn(self, own: Dump, step: int | None, run: TrialRun) -> None:
+        """After a gross fault nothing resembles its partner any more.
+
+        So the model is run again with that value overwritten, until the pairs reach the end.
         """
         other = self._other if self.is_aligned and not step else _of_step(self._other, step or 0)
-        settled: dict[str, Partner] = {}
+        keywords, settled = {"trace": True, **self._keywords}, dict[str, Partner]()
+        plan, notices = plan_of(own, other, keywords)
+        found = self._partners(plan, own)
         for _ in range(_MOST_FAULTS):
-            with temporary.folder() as folder:
-                run(folder, settled)
-                own = load_dump(folder)
-                plan, notices = plan_of(own, other, {"trace": True, **self._keywords})
-            found = self._partners(plan, own)
             fault = plan.first_failure
             if fault is None or fault in settled or fault not in found:
                 break
             keys = list(found)
             settled = {key: found[key] for key in keys[: keys.index(fault) + 1]} | settled
-        if fault is not None:
-            self.notices.append(
-                Notice(Code.NOTE, f"past {fault} the pairs are unsure, and so is the blame")
-            )
+            with temporary.folder() as folder:
+                run(folder, settled)
+                plan, notices = plan_of(own := load_dump(folder), other, keywords)
+            found = self._partners(plan, own)
+        if plan.first_failure is not None:
+            text = f"past {plan.first_failure} the pairs are unsure, and so is the blame"
+            self.notices.append(Notice(Code.NOTE, text))
         self.notices += notices
         prefix, chosen = f"{step}/" if step else "", {name for p in plan.pairs for name in p.names}
+        for pair in filter(_is_another_value, plan.pairs):
+            self.found.pop(prefix + pair.key, None)
         self.found |= {prefix + key: partner for key, partner in (found | settled).items()}
         self.left_out |= {prefix + key for key in own.items.keys() - chosen}
 
@@ -72,13 +89,20 @@ class Partners:
                 raise TensorDiffError(
                     f"{self._other.name} is a run on other inputs or fewer tokens"
                 )
-            if pair.expected and pair.actual:
-                if pair.expected.transforms and pair.picked is None and pair.tensors:
-                    raise TensorDiffError(
-                        f"{pair.key}: in a replay, rules can rearrange actual only"
-                    )
-                found[pair.expected.key] = Partner(pair.actual, pair.picked)
+            if not (pair.expected and pair.actual) or _is_another_value(pair):
+                continue
+            if any(step.kind == "mask" for item in pair.items for step in item.transforms):
+                found[pair.expected.key] = Partner(self._other.items[pair.actual.key])
+                continue
+            if pair.expected.transforms and pair.picked is None and pair.tensors:
+                raise TensorDiffError(f"{pair.key}: in a replay, rules can rearrange actual only")
+            found[pair.expected.key] = Partner(pair.actual, pair.picked)
         return found
+
+
+def _is_another_value(pair: Pair) -> bool:
+    """To feed it would only make a fault where there is none."""
+    return pair.set_aside is not None and pair.set_aside.code.fate is Fate.HARMLESS_DIFFERENCE
 
 
 def _of_step(dump: Dump, step: int) -> Dump:

@@ -101,3 +101,14 @@ class _InFloat32(TorchFunctionMode):
 def in_float32(rounding: Mapping[int, Rounded]) -> Iterator[None]:
     with without_tf32(), _InFloat32(rounding):
         yield
+
+
+@contextmanager
+def without_rounding(rounding: dict[int, Rounded]) -> Iterator[None]:
+    """Within an `in_float32(rounding)`, the weights are as they are stored for the while."""
+    kept = dict(rounding)
+    rounding.clear()
+    try:
+        yield
+    finally:
+        rounding.update(kept)

@@ -28,16 +28,25 @@ from tensordiff._tensor.tensor import Tensor
 from .backends import with_fast_paths
 from .feeding import Feeding
 from .partners import Partner, Partners
-from .precision import in_float32, roundings
-from .untouched import check_model, copied, same_random_state
+from .precision import Rounded, in_float32, roundings, without_rounding
+from .untouched import check_model, copied, same_random_state, same_state
 
 _A_FILL = -6e4
 
 
 class _Replay(Feeding):
-    def __init__(self, log: CallLog, cleanup: ExitStack, other: Dump, search: Partners) -> None:
+    def __init__(
+        self,
+        log: CallLog,
+        cleanup: ExitStack,
+        other: Dump,
+        search: Partners,
+        rounding: dict[int, Rounded],
+    ) -> None:
         super().__init__(log, cleanup, search.found)
-        self._other, self._search = other, search
+        self._other, self._search, self._rounding = other, search, rounding
+        self._this_call = cleanup.enter_context(ExitStack())
+        self._stored: dict[Tensor, str] = {}  # the files of this call's untouched values
         # For each running call, how many results have gone into it without being overwritten.
         self._unexposed = [0]
         self._is_paused = False
@@ -50,7 +59,7 @@ class _Replay(Feeding):
     def before(self, name: str, module: Any, args: Any, kwargs: Any) -> Any:
         if self.is_idle:
             return None
-        if not name and self._search.needs_a_first_run:
+        if not name and len(self._unexposed) == 1:
             self._find_partners(module, args, kwargs)
         self._unexposed.append(0)
         return super().before(name, module, args, kwargs)
@@ -63,16 +72,21 @@ class _Replay(Feeding):
         return result
 
     def _find_partners(self, model: Any, args: Any, kwargs: Any) -> None:
-        def run(folder: str, settled: Mapping[str, Partner]) -> None:
+        def run(folder: str, settled: Mapping[str, Partner] | None) -> None:
             its_args, its_kwargs = copied((args, kwargs))
-            with writing(folder, fresh=True) as writer, ExitStack() as cleanup:
-                Feeding(CallLog(writer), cleanup, settled).attach(model, Choice())
+            with same_state(model), writing(folder, fresh=True) as writer, ExitStack() as cleanup:
+                Feeding(CallLog(writer), cleanup, settled or {}).attach(model, Choice())
+                # A run in float32 on rounded weights can only meet the same.
+                if settled is None and _precision_of(self._other) != "float32":
+                    cleanup.enter_context(without_rounding(self._rounding))
                 with same_random_state(), torch.no_grad():
                     model(*its_args, **its_kwargs)
 
         self._is_paused = True
         try:
-            self._search.learn(self.log.step, run)
+            self._this_call.close()
+            self._stored.clear()
+            self._this_call.enter_context(self._search.learning(self.log.step, run))
         finally:
             self._is_paused = False
 
@@ -89,16 +103,28 @@ class _Replay(Feeding):
             return
         link: dict[str, Any] = {}
         is_given = is_tensor and not call.module and call.role == "input"
-        # Two implementations may spell a mask or an option differently; what it does is judged.
-        if partner and (
-            fed is not None or call.role == "output" or (is_tensor and key == call.key)
-        ):
-            if is_given and not _is_same_input(value, fed, partner):
+        is_main = call.role == "output" or (is_tensor and key == call.key)
+        # Two implementations may take other options, or a mask of another shape.
+        has_its_shape = (
+            is_tensor and partner and getattr(partner.item.leaf, "shape", None) == value.shape
+        )
+        if partner and (fed is not None or is_main or has_its_shape):
+            if (
+                is_given
+                and (fed is not None or is_main)
+                and not _is_same_input(value, fed, partner)
+            ):
                 raise TensorDiffError(f"{self._other.name} is a run on other inputs: {key} differs")
             link = {"partner": partner.item.key, "unfed": unexposed}
             stored = self._other.items.get(partner.item.key)
             if fed is not None and (stored is None or stored.leaf is not partner.item.leaf):
                 link["fed"] = self._stored_aside(key, fed, partner)
+            if (untouched := self._search.untouched.get(key)) is not None:
+                if untouched not in self._stored:
+                    self._stored[untouched] = self.log.writer.store_aside(
+                        f"untouched-{key}", untouched
+                    )
+                link["untouched"] = self._stored[untouched]
         with self.log.writer.noting(link):
             super().write(call, key, value, None)
 
@@ -106,7 +132,7 @@ class _Replay(Feeding):
         self.has_copies = True
         with torch._C.DisableTorchFunction():
             kind = getattr(torch, getattr(partner.item.leaf, "dtype", ""), fed.dtype)
-            return self.log.writer.store_aside(key, fed.to(kind))
+            return self.log.writer.store_aside(f"fed-{key}", fed.to(kind))
 
 
 def _is_same_input(value: torch.Tensor, fed: torch.Tensor | None, partner: Partner) -> bool:
@@ -121,7 +147,7 @@ def _is_same_input(value: torch.Tensor, fed: torch.Tensor | None, partner: Partn
 
 def _precision_of(other: Dump) -> str:
     types = (t.element_type for t in other.tensors if t.element_type.bits >= 16)
-    return max(types, key=lambda kind: kind.eps, default=dtypes.named("float32")).name
+    return max([dtypes.named("float32"), *types], key=lambda kind: kind.eps).name
 
 
 @contextmanager
@@ -145,7 +171,7 @@ def replaying(
         writer.append({"replay": other.name})
         if kinds := sorted({str(x.target).removeprefix("torch.") for x in rounding.values()}):
             writer.note(f"the reference's weights were rounded to {' and '.join(kinds)}")
-        hooks = _Replay(CallLog(writer), cleanup, other, search)
+        hooks = _Replay(CallLog(writer), cleanup, other, search, rounding)
         hooks.attach(model, Choice())
         if any(item.call and item.call.is_ragged for item in other.items.values()):
             cleanup.enter_context(with_fast_paths())

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import copy
+import operator
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -39,23 +41,59 @@ def same_random_state() -> Iterator[None]:
         np.random.set_state(states[1])
 
 
-def copied(given: Any, change: Callable[[torch.Tensor], torch.Tensor] = torch.clone) -> Any:
-    """A deep copy with every tensor changed, also those within a key-value cache."""
-    memo: dict[int, Any] = {}
-    pending, seen = [given], set()
+def _reachable(start: Any, into_modules: bool) -> Iterator[Any]:
+    """Each object that the nest holds, also within a key-value cache."""
+    pending, seen = [start], set()
     while pending:
         value = pending.pop()
-        if id(value) in seen or isinstance(value, type):
+        if id(value) in seen or isinstance(value, type | ModuleType):
             continue
         seen.add(id(value))
+        yield value
+        is_opened = into_modules and isinstance(value, torch.nn.Module)
+        if isinstance(value, list | tuple):
+            pending += value
+        elif isinstance(value, dict):
+            pending += (*value, *value.values())
+        elif is_opened or not (isinstance(value, torch.Tensor) or callable(value)):
+            pending += [vars(value)] if hasattr(value, "__dict__") else []
+
+
+def copied(given: Any, change: Callable[[torch.Tensor], torch.Tensor] = torch.clone) -> Any:
+    """A deep copy with every tensor changed."""
+    memo: dict[int, Any] = {}
+    for value in _reachable(given, into_modules=False):
         if isinstance(value, torch.Tensor):
             memo[id(value)] = change(value.detach())
-        elif isinstance(value, torch.nn.Module) or callable(value):
+        elif callable(value):
             memo[id(value)] = value
-        elif isinstance(value, list | tuple):
-            pending += value
-        else:
-            pending += (
-                value if isinstance(value, dict) else getattr(value, "__dict__", {})
-            ).values()
     return copy.deepcopy(given, memo)
+
+
+@contextmanager
+def same_state(model: torch.nn.Module) -> Iterator[None]:
+    """Undoes what a call does to a model that keeps a cache of its own. Weights are not copied."""
+    weights = {id(each) for each in model.state_dict(keep_vars=True).values()}
+    found = [each for each in _reachable(model, into_modules=True) if id(each) not in weights]
+    containers = [(each, copy.copy(each)) for each in found if type(each) in (list, dict)]
+    with torch._C.DisableTorchFunction():
+        tensors = [
+            (t, t.detach().clone()) for t in found if type(t) is torch.Tensor and not t.is_meta
+        ]
+    try:
+        yield
+    finally:
+        for container, before in containers:
+            _refill(container, before)
+        with torch._C.DisableTorchFunction(), torch.inference_mode():
+            for tensor, before in tensors:
+                if tensor.shape == before.shape and not torch.equal(tensor, before):
+                    tensor.copy_(before)
+
+
+def _refill(container: Any, before: Any) -> None:
+    """Only if it has changed, since the model may share it with another thread."""
+    now, then = (c.values() if isinstance(c, dict) else c for c in (container, before))
+    if len(container) != len(before) or any(map(operator.is_not, now, then)):
+        container.clear()
+        (container.update if isinstance(container, dict) else container.extend)(before)

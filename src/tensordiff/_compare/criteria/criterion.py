@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from tensordiff._activations.padding import row_mask
 from tensordiff._kernel.scale import ScaledBounds
 from tensordiff._kernel.tally import Bounds, Tally
 from tensordiff._model.pair import Pair
@@ -16,10 +15,14 @@ from tensordiff._outcome.notices import Notice
 from tensordiff._scan.chunk import Maker, Measured
 from tensordiff._scan.masks import RowMask
 from tensordiff._tensor.boxes import Shape
-from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.dtypes import Array, DType
 from tensordiff._tensor.tensor import Tensor
 
 from .budget import Budget
+
+if TYPE_CHECKING:
+    from tensordiff._activations.padding import Padding
+    from tensordiff._activations.precision import Precisions
 
 
 class Treatment(NamedTuple):
@@ -39,21 +42,20 @@ class Subject(NamedTuple):
     budget: Budget
     bounds: Bounds  # the element tolerance, at its widest
     treatment: Treatment
+    padding: RowMask | None = None
+    precision: DType | None = None  # of an activation: the coarsest arithmetic that went into it
+
+    def unpadded_share(self, tally: Tally) -> float:
+        """Padding is left out only where the tensors differ."""
+        return 1.0 if tally.equal or not self.padding else float(self.padding.aligned.mean())
 
 
 class Setting(NamedTuple):
     """What holds for the whole run."""
 
     options: Options
-    mask: Array | None = None  # false for padding
-
-    def mask_of(self, subject: Subject) -> RowMask | None:
-        return row_mask(self.mask, subject.pair.key, subject.expected.shape)
-
-    def unmasked_share(self, subject: Subject, tally: Tally) -> float:
-        """Padding is left out only where the tensors differ."""
-        mask = None if tally.equal else self.mask_of(subject)
-        return 1.0 if mask is None else float(mask.aligned.mean())
+    padding: Padding | None = None
+    precisions: Precisions | None = None
 
 
 class Ruling(NamedTuple):
@@ -70,6 +72,8 @@ class Ruling(NamedTuple):
     can_diverge: bool = True  # whether a failure marks a place where a trace goes wrong
     # How closely a cause must explain the difference, if not to the element tolerance.
     cause_bounds: Bounds | None = None
+    is_gross: bool = False  # it is so unlike that it may be another quantity
+    unit: float = 0.0  # of an activation's rounding
     by_token: Array | None = None  # two rows: positions, and the error from each to the next
 
 

@@ -32,5 +32,5 @@ class LogitsGates(Criterion):
             and sums.figures.kl_max <= max_kl
             and sums.figures.top1_agreement >= (options.min_top1 or 0)
         )
-        share = self.setting.unmasked_share(subject, measured.tally)
+        share = subject.unpadded_share(measured.tally)
         return Ruling(passes, "distributions", share=share, can_diverge=False)

@@ -5,20 +5,27 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from enum import Enum, auto
 from functools import partial
 
-import numpy as np
-
 from tensordiff._activations.attention import AttentionScores
-from tensordiff._activations.noise import excess, unit_of
-from tensordiff._activations.routing import Routing, could_be_choices
-from tensordiff._activations.rows import RowErrors, have_rows, row_errors
-from tensordiff._activations.tokens import Tokens, is_of_a_parameter
+from tensordiff._activations.choices import could_be_choices
+from tensordiff._activations.distributions import fault_of_distributions
+from tensordiff._activations.doubts import Doubt, Doubts
+from tensordiff._activations.limits import NEVER_NOISE, Zones, unit_of
+from tensordiff._activations.outline import Outline
+from tensordiff._activations.positions import Positions
+from tensordiff._activations.rows import RowErrors, errors_of, have_rows, measurements
+from tensordiff._activations.ties import Tie, Ties
+from tensordiff._activations.tokens import is_of_a_parameter
 from tensordiff._base.phrases import counted
-from tensordiff._model.results import Drift
+from tensordiff._kernel.rows import ANY_FILL
+from tensordiff._model.results import Finding
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
 from tensordiff._scan.chunk import Maker, Measured
+from tensordiff._scan.logits import LogitSums
+from tensordiff._scan.masks import KeptMismatches
 from tensordiff._scan.rows import Rows
 from tensordiff._tensor import dtypes
 from tensordiff._tensor.dtypes import Array, DType
@@ -28,137 +35,200 @@ from .elements import by_elements
 
 _SQUARES_VANISH = 1e-140  # a tensor this small has no row errors, and is held to rtol as a whole
 _NEARBY = 8  # entries on either side of a choice among which its scores are sought
-_NOISE_OF_SCORES = 16  # units of rounding, at most
 _MOST_LEFT_BY_A_CAUSE = 0.05  # relative error
-_PROFILE = 96  # points of the error along the tokens, for a picture
-TO_REPLAY = "tensordiff.compare_models replays each module alone, also in float32"
+_STANDS_OUT = 8.0  # a token's error over the median
+_GROSS_FOR_INTEGERS = 0.9  # share of the elements
+
+
+class Standing(Enum):
+    NOISE = auto()
+    UNDECIDED = auto()
+    FAULT = auto()
 
 
 def coarser_type(subject: Subject) -> DType:
     return dtypes.coarser(subject.expected.element_type, subject.actual.element_type)
 
 
+def eps_of(subject: Subject) -> float:
+    assert subject.precision
+    return max(subject.precision.eps, coarser_type(subject).eps)
+
+
 class Noise(Criterion):
     """Measures each value's row errors, and holds them to the limits that a subclass gives."""
 
-    def __init__(self, setting: Setting, tokens: Tokens, errors_travel: bool) -> None:
+    def __init__(self, setting: Setting, outline: Outline, errors_travel: bool) -> None:
         super().__init__(setting)
-        self.routing, self.precision = Routing(errors_travel), dtypes.named("float32")
-        self._tokens, self._scores = tokens, AttentionScores()
+        self.ties, self._outline = Ties(errors_travel, outline.uneven), outline
+        self._scores, self._doubts, self._positions = AttentionScores(), Doubts(), Positions()
         self._subjects: Sequence[Subject] = ()
         self._places: dict[str, int] = {}
-        self._unequal = self._masked = self._filled = 0
-        self._too_noisy: list[str] = []
+        self._unequal = self._masked = 0
 
     @abstractmethod
-    def drift(self, subject: Subject, errors: RowErrors, eps: float) -> Drift:
-        """The value's figures beside their limits."""
+    def zones(self, subject: Subject, errors: RowErrors) -> Zones:
+        """The limits for a value with these errors."""
+
+    @abstractmethod
+    def noise_before(self, subject: Subject) -> float:
+        """The relative error that what it was computed from may have."""
+
+    def learn(self, subject: Subject, errors: RowErrors, standing: Standing) -> None:
+        if standing is not Standing.FAULT:
+            self._scores.note(subject.pair.call, errors.size)
+
+    @property
+    def has_diverged(self) -> bool:
+        """Whether all that is still to come only echoes a fault."""
+        return False
 
     def takes(self, subject: Subject) -> bool:
-        tensors = subject.expected, subject.actual
-        return have_rows(*tensors) or could_be_choices(*tensors)
+        expected, actual = subject.expected, subject.actual
+        are_whole = all(t.element_type.kind in ("int", "bool") for t in (expected, actual))
+        return have_rows(expected, actual) or (are_whole and not subject.pair.policy.int_atol)
 
     def prepare(self, subjects: Sequence[Subject]) -> None:
         self._subjects = subjects
         self._places = {subject.pair.key: at for at, subject in enumerate(subjects)}
-        # Noise made in one dtype is carried on by tensors of any other. 8-bit floats only store.
-        types = [kind for kind in map(coarser_type, subjects) if kind.inexact and kind.bits >= 16]
-        self.precision = max(types, key=lambda kind: kind.eps, default=self.precision)
 
     def needs(self, subject: Subject) -> tuple[Maker, ...]:
+        padding = subject.padding
         if not subject.expected.element_type.inexact:
-            return ()
-        return (partial(Rows, subject.expected.shape, self.setting.mask_of(subject)),)
+            return (partial(KeptMismatches, padding),) if padding else ()
+        if subject.treatment.as_log_probs:
+            padding = None  # it has no last axis
+        return measurements(subject.pair, padding, unit_of(eps_of(subject)))
 
     def rule_on(self, subject: Subject, measured: Measured) -> Ruling:
         tally = measured.tally
-        if self.routing.has_shuffled(subject.pair):
+        if self.ties.is_within_experts(subject.pair):
             return Ruling(passes=True, share=0.0)
         if not subject.expected.element_type.inexact:
-            return self._of_choices(subject, measured)
+            return self._of_integers(subject, measured)
         if 0 < tally.peak < _SQUARES_VANISH:
             distance = measured.distance
             return Ruling(distance.nonfinite_agree and distance.rel_l2 <= subject.bounds.rtol)
-        errors = self._errors(subject, measured)
-        drift = self.drift(subject, errors, max(self.precision.eps, coarser_type(subject).eps))
-        passes = excess(drift) <= 1 and not errors.nonfinite
-        if not passes:
-            drift = replace(drift, from_token=_first_token_off(errors.by_position, drift))
+        if measured.needed(Rows).has_nan and self._outline.may_be_a_result(subject.pair):
+            self._doubts.of_nan(subject.pair.key, is_whole=tally.moments is None)
+        errors, zones, standing = self._standing(subject, measured)
+        findings: tuple[Finding, ...] = ()
+        if standing is not Standing.FAULT and (logits := measured.of(LogitSums)):
+            findings = self._of_distributions(subject, logits, errors)
+            standing = Standing.FAULT if findings else standing
+        self.learn(subject, errors, standing)
+        is_undecided, passes = standing is Standing.UNDECIDED, standing is not Standing.FAULT
+        drift = (zones.perhaps if is_undecided else zones.noise).against(errors)
+        if is_undecided and not self.has_diverged:
+            self._doubts.of_noise(subject.pair.key, self.why_undecided(subject))
+        if passes:
+            self.ties.note_scores(subject.pair)
+            self._positions.learn(errors)
+        else:
+            drift = replace(drift, from_token=self._positions.first_off(errors, drift))
         cause_bounds = None
         if tally.moments:  # a cause has to hold only to within the rounding noise
             noise = 2 * min(drift.limit, _MOST_LEFT_BY_A_CAUSE)
             cause_bounds = subject.bounds._replace(
                 rtol=noise, atol=noise * tally.moments.expected_rms
             )
+        is_a_mask = tally.peak >= -ANY_FILL or any(tally.nonfinite) or not errors.size
         return Ruling(
             passes,
             "noise",
             drift=drift,
-            share=self.setting.unmasked_share(subject, tally) * errors.share,
+            findings=findings,
+            share=subject.unpadded_share(tally) * errors.share,
             cause_bounds=cause_bounds,
-            by_token=_profile(errors.by_position),
+            is_gross=errors.median > NEVER_NOISE and not is_a_mask,
+            unit=unit_of(eps_of(subject)),
+            by_token=Positions.profile(errors),
         )
 
-    def _errors(self, subject: Subject, measured: Measured) -> RowErrors:
+    def why_undecided(self, subject: Subject) -> Doubt:
+        if self._scores.amplification(subject.pair.call) > 1:
+            return Doubt.LARGE_SCORES
+        return Doubt.AFTER_TIES if self.ties.have_fallen else Doubt.PAST_THE_CAP
+
+    def _standing(self, subject: Subject, measured: Measured) -> tuple[RowErrors, Zones, Standing]:
+        pair, rerouted = subject.pair, self.ties.rerouted(subject.pair)
+        errors = self._errors(subject, measured, rerouted)
+        self._unequal += not measured.tally.equal
+        self._masked += errors.masked
+        zones = self.zones(subject, errors)
+        if errors.nonfinite:
+            return errors, zones, Standing.FAULT
+        if zones.noise.admit(errors):
+            return errors, zones, Standing.NOISE
+        if not self.has_diverged and (off := _few_tokens_off(errors, zones)) is not None:
+            fits = rerouted is not None and len(rerouted) == len(off)
+            rest = self._errors(subject, measured, off | rerouted if fits else off)
+            if (for_the_rest := self.zones(subject, rest)).noise.admit(rest):
+                maker = pair.call and self._outline.callers.maker(pair.call)
+                unit, noise = unit_of(eps_of(subject)), self.noise_before(subject)
+                if self.ties.of_tokens(pair, maker, off, rest, unit, noise) is not Tie.NONE:
+                    return rest, for_the_rest, Standing.NOISE
+        return errors, zones, Standing.UNDECIDED if zones.perhaps.admit(errors) else Standing.FAULT
+
+    def _errors(self, subject: Subject, measured: Measured, left_out: Array | None) -> RowErrors:
         tally = measured.tally
         if tally.equal:  # equal queries and keys still tell how unstable their softmax is
             return RowErrors(size=tally.moments.expected_rms if tally.moments else 0.0)
-        tokens = None if is_of_a_parameter(subject.pair.key) else self._tokens
-        errors = row_errors(
-            measured.needed(Rows).table(), tokens, self.routing.rerouted(subject.pair)
-        )
-        self._unequal += 1
-        self._masked += errors.masked
-        self._filled += bool(errors.fills)
-        return errors
+        tokens = None if is_of_a_parameter(subject.pair.key) else self._outline.tokens
+        return errors_of(measured, tokens, left_out)
 
-    def _of_choices(self, subject: Subject, measured: Measured) -> Ruling:
-        """Integers must be equal, unless they are experts chosen by a near tie."""
-        ruling = by_elements(measured.tally, subject.bounds)
-        if ruling.passes:
-            return ruling
-        place, eps = self._places[subject.pair.key], self.precision.eps
-        around = range(max(place - _NEARBY, 0), min(place + _NEARBY, len(self._subjects)))
-        nearest_first = (
-            self._subjects[at] for at in sorted(around, key=lambda at: abs(at - place))
-        )
-        scores = ((each.expected, each.actual) for each in nearest_first)
-        if self.routing.explains(subject.pair, scores, eps, _NOISE_OF_SCORES * unit_of(eps)):
-            return Ruling(passes=True)
-        return ruling
+    def _of_distributions(
+        self, subject: Subject, logits: LogitSums, errors: RowErrors
+    ) -> tuple[Finding, ...]:
+        """Rows that agree as vectors may still predict other tokens."""
+        if self.setting.options.trace_threshold is None and not self.ties.have_fallen:
+            if finding := fault_of_distributions(logits.figures, errors, eps_of(subject)):
+                return (finding,)
+        if not self.has_diverged:
+            self._doubts.of_predictions(subject.pair.key, logits.figures, self.ties.have_fallen)
+        return ()
+
+    def _of_integers(self, subject: Subject, measured: Measured) -> Ruling:
+        """They must be equal, unless they are choices that near ties have changed."""
+        tally, pair, call = measured.tally, subject.pair, subject.pair.call
+        kept, share = measured.of(KeptMismatches), subject.unpadded_share(tally)
+        if not tally.mismatched:
+            return by_elements(tally, subject.bounds)
+        if not (mismatched := kept.count if kept else tally.mismatched):
+            return Ruling(passes=True, share=share)
+        is_given = call is not None and not call.module and call.role == "input"
+        if not (is_given or self.has_diverged) and could_be_choices(
+            subject.expected, subject.actual
+        ):
+            place = self._places[pair.key]
+            around = range(max(place - _NEARBY, 0), min(place + _NEARBY, len(self._subjects)))
+            nearest_first = (
+                self._subjects[at] for at in sorted(around, key=lambda at: abs(at - place))
+            )
+            nearby = [
+                (each.expected, each.actual)
+                for each in nearest_first
+                if each.expected.element_type.inexact
+            ]
+            unit, noise = unit_of(eps_of(subject)), self.noise_before(subject)
+            if self.ties.of_choices(pair, nearby, subject.padding, unit, noise) is not Tie.NONE:
+                return Ruling(passes=True)
+        is_gross = mismatched >= _GROSS_FOR_INTEGERS * share * tally.pairs
+        return by_elements(tally, subject.bounds)._replace(is_gross=is_gross)
 
     def notices(self) -> list[Notice]:
-        notices = self.routing.notices()
-        if self._too_noisy:
-            text = (
-                f"too noisy to decide: large attention scores amplify the rounding at"
-                f" {self._too_noisy[0]}, and {counted(len(self._too_noisy), 'value')} passed"
-                f" on wider limits; {TO_REPLAY}"
-            )
-            notices.append(Notice(Code.TOO_NOISY, text, label="partly too noisy to decide"))
-        if self.setting.mask is not None and self._unequal:
+        notices = [*self.ties.notices(), *self._doubts.notices()]
+        if self._masked or (self.setting.options.mask and self._unequal):
             unequal = counted(self._unequal, "unequal tensor")
-            notices.append(
-                Notice(Code.NOTE, f"the mask left padding out of {self._masked:,} of {unequal}")
-            )
-        if self._filled:
-            fills = "the huge negative values that fill an attention mask"
-            text = f"in {counted(self._filled, 'tensor')}, {fills} are taken as equal"
+            text = f"the mask left padding out of {self._masked:,} of {unequal}"
             notices.append(Notice(Code.NOTE, text))
         return notices
 
 
-def _first_token_off(by_position: Array | None, drift: Drift) -> int | None:
-    if by_position is None or len(by_position) < 2:
+def _few_tokens_off(errors: RowErrors, zones: Zones) -> Array | None:
+    """A flag for each token, if under half of them stand far out from the others."""
+    if errors.by_token is None or errors.median > zones.noise.median:
         return None
-    limit = min(drift.limit, drift.later_tokens_limit or drift.limit)
-    off = by_position >= max(limit, by_position.max() / 16)
-    return int(off.argmax()) if off.any() else None
-
-
-def _profile(by_position: Array | None) -> Array | None:
-    """For a picture: pairs of a position and the largest error from there to the next."""
-    if by_position is None or len(by_position) < 2:
-        return None
-    starts = np.arange(0, len(by_position), -(-len(by_position) // _PROFILE))
-    return np.stack([starts, np.maximum.reduceat(by_position, starts)]).astype(np.float32)
+    off: Array = errors.by_token > max(_STANDS_OUT * errors.median, 2 * zones.noise.median)
+    are_zeros = (errors.by_token[off] == 1).all()
+    return None if are_zeros or 2 * off.sum() >= len(off) else off

@@ -7,18 +7,18 @@ from __future__ import annotations
 
 import math
 
-from tensordiff._activations.attention import are_weights, is_attention
-from tensordiff._activations.noise import NEVER_NOISE, Limits, excess, unit_of
+from tensordiff._activations.doubts import Doubt
+from tensordiff._activations.limits import NEVER_NOISE, Limits, Zones, unit_of
+from tensordiff._activations.outline import Outline
 from tensordiff._activations.rows import RowErrors
-from tensordiff._activations.tokens import Tokens
 from tensordiff._base import keys
 from tensordiff._model.dump import Replay
-from tensordiff._model.results import Drift, Finding
+from tensordiff._model.results import Finding
 from tensordiff._scan.chunk import Maker, Measured
 from tensordiff._scan.misrounded import Misrounded
 
 from .criterion import Ruling, Setting, Subject
-from .noise import Noise
+from .noise import Noise, eps_of
 
 # In units of rounding.
 _MEDIAN = 1.5
@@ -27,12 +27,16 @@ _GAIN = 1.0
 _FLOAT32_UNIT_IN_TORCH = 2.0**-20  # 8 eps, since both sides run the same kernels
 
 # Factors on those limits.
-_IN_ATTENTION = 2.0
-_PER_SCORE = 0.5  # added for each unit of the product of the sizes of queries and keys
-_WORST_ROW_IN_ATTENTION = 3.0
-_OF_ATTENTION_WEIGHTS = 3.0  # what they do to the values is judged too
+_OF_SEVERAL_STEPS = 2.0  # for what a module's own code computes from its children's results
+_WORST_ROW_OF_SEVERAL_STEPS = 3.0  # on top of that
+_OF_PROBABILITIES = 3.0  # a softmax turns the scores' absolute error into a relative one
+_PER_SCORE = 0.5  # undecided: for each unit of the product of the sizes of queries and keys
 _PER_UNEXPOSED = 2.0  # times the root of the number of modules whose rounding has gathered
 _MOST_FOR_UNEXPOSED = 10.0
+
+# Caps, as relative errors.
+_MOST_MEDIAN = 0.125
+_MOST_WORST_ROW = 0.9
 
 # Shares of the elements that are not the nearest number to the true one.
 _ROUNDS_ONCE = 0.005
@@ -42,9 +46,9 @@ _FEWEST_FOR_A_SHARE = 500  # elements
 
 class Replayed(Noise):
     def __init__(
-        self, setting: Setting, tokens: Tokens, replay: Replay, actual_is_torch: bool
+        self, setting: Setting, outline: Outline, replay: Replay, actual_is_torch: bool
     ) -> None:
-        super().__init__(setting, tokens, errors_travel=False)
+        super().__init__(setting, outline, errors_travel=False)
         self._links, self._actual_is_torch = replay.links, actual_is_torch
         self._rounds_once: dict[str, list[bool]] = {}  # for the like modules of earlier layers
         self._has_overflowed = False
@@ -93,23 +97,23 @@ class Replayed(Noise):
             unit *= min(_PER_UNEXPOSED * math.sqrt(1 + unexposed), _MOST_FOR_UNEXPOSED)
         return unit
 
-    def drift(self, subject: Subject, errors: RowErrors, eps: float) -> Drift:
+    def noise_before(self, subject: Subject) -> float:
+        return eps_of(subject)
+
+    def why_undecided(self, subject: Subject) -> Doubt:
+        return Doubt.IN_A_REPLAY
+
+    def zones(self, subject: Subject, errors: RowErrors) -> Zones:
         if (fixed := self.setting.options.trace_threshold) is not None:
-            return Limits(fixed, _WORST_ROW * fixed, gain=fixed).against(errors)
-        call, unit = subject.pair.call, self._unit(subject, eps)
+            return Zones.sharp(Limits(fixed, _WORST_ROW * fixed, gain=fixed, column=4 * fixed))
+        call, unit = subject.pair.call, self._unit(subject, eps_of(subject))
         limits = Limits(_MEDIAN * unit, _WORST_ROW * unit, _GAIN * unit)
-        scores = self._scores.amplification(call)
-        self._scores.note(call, errors.size)
-        if not (scores or is_attention(call)):
-            return limits.against(errors)
-        factor = _IN_ATTENTION + _PER_SCORE * scores
-        if are_weights(call, subject.expected.shape):
-            factor *= _OF_ATTENTION_WEIGHTS
-        drift = Limits(
-            factor * limits.median,
-            factor * limits.worst_row * _WORST_ROW_IN_ATTENTION,
-            factor * limits.gain / 2,
-        ).against(errors)
-        if drift.limit > NEVER_NOISE and excess(drift) <= 1:
-            self._too_noisy.append(subject.pair.key)
-        return drift
+        if call and self._outline.callers.takes_several_steps(call):
+            limits = limits.times(_OF_SEVERAL_STEPS)
+            limits = limits._replace(worst_row=_WORST_ROW_OF_SEVERAL_STEPS * limits.worst_row)
+        if errors.are_probabilities:
+            limits = limits.times(_OF_PROBABILITIES)
+        factor = 1 + _PER_SCORE * self._scores.amplification(call) / _OF_SEVERAL_STEPS
+        amplified = limits.times(factor)._replace(gain=factor * limits.gain)
+        noise = limits.capped(max(_MOST_MEDIAN, _MEDIAN * unit), _MOST_WORST_ROW)
+        return Zones(noise.allowing(self._scores.harmless_error(call, unit / 2)), amplified)

@@ -2,83 +2,87 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-from tensordiff._activations.attention import are_weights
 from tensordiff._activations.baseline import Baseline
-from tensordiff._activations.noise import NoiseLevel, excess
+from tensordiff._activations.doubts import Doubt
+from tensordiff._activations.limits import UNRELATED, Limits, Zones, usual_worst_row
+from tensordiff._activations.noise import NoiseLevel, by_baseline, in_any_order
+from tensordiff._activations.outline import Outline
 from tensordiff._activations.rows import RowErrors
-from tensordiff._activations.tokens import Tokens
-from tensordiff._model.results import Drift
-from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
 
 from .criterion import Setting, Subject
-from .noise import TO_REPLAY, Noise, coarser_type
+from .noise import Noise, Standing, coarser_type, eps_of
 
-_OF_ATTENTION_WEIGHTS = 2.0  # factor on the limits
-_NEAR_THE_LIMIT = 1.25  # factor, either way, within which a note says that the ruling is unsure
+_SPREAD_OF_TIES = 0.25  # the median error that rerouted tokens may give those that attend to them
 
 
 class Traced(Noise):
     def __init__(
-        self,
-        setting: Setting,
-        tokens: Tokens,
-        ordered: bool,
-        baseline: Baseline | None,
-        is_trial: bool,
+        self, setting: Setting, outline: Outline, baseline: Baseline | None, is_trial: bool
     ) -> None:
         """In a trial a pair may only be two different quantities, so its failure ends nothing."""
-        super().__init__(setting, tokens, errors_travel=True)
-        self._level = NoiseLevel(setting.options.trace_threshold, ordered)
-        self._baseline, self._is_trial = baseline, is_trial
+        super().__init__(setting, outline, errors_travel=True)
+        self._level, self._baseline, self._is_trial = NoiseLevel(), baseline, is_trial
         self._has_diverged = False
-        self._near_the_limit: str | None = None
 
-    def drift(self, subject: Subject, errors: RowErrors, eps: float) -> Drift:
-        pair = subject.pair
-        known = self._baseline.errors_of(pair.key) if self._baseline and errors.worst else None
-        drift = self._level.limits(errors, eps, known).against(errors)
-        is_learned = not (known or self.setting.options.trace_threshold)
-        if is_learned and are_weights(pair.call, subject.expected.shape):
-            drift = replace(
-                drift,
-                limit=_OF_ATTENTION_WEIGHTS * drift.limit,
-                worst_row_limit=_OF_ATTENTION_WEIGHTS * drift.worst_row_limit,
-            )
-        if not (self._has_diverged or errors.nonfinite):
-            drift = self._before_any_divergence(subject, errors, drift, eps, may_widen=not known)
-        if not self._is_trial and (excess(drift) > 1 or errors.nonfinite):
-            self._has_diverged = True
-        return drift
+    @property
+    def has_diverged(self) -> bool:
+        return self._has_diverged
 
-    def _before_any_divergence(
-        self, subject: Subject, errors: RowErrors, drift: Drift, eps: float, may_widen: bool
-    ) -> Drift:
-        """Widens the limits where large scores call for it. Later limits learn from a pass."""
-        pair = subject.pair
-        if not errors.worst:
-            self._scores.note(pair.call, errors.size)
-            return drift
-        share, wider = excess(drift), None
-        if share > 1 and may_widen:
-            wider = self._level.amplified(drift, self._scores.amplification(pair.call) * eps)
-        if wider:
-            self._too_noisy.append(pair.key)
-        elif 1 < share < _NEAR_THE_LIMIT or (
-            share <= 1 and drift.error > drift.limit / _NEAR_THE_LIMIT
-        ):
-            self._near_the_limit = pair.key
+    def noise_before(self, subject: Subject) -> float:
+        return self._level.largest_median if self._outline.ordered else eps_of(subject)
+
+    def _known(self, subject: Subject) -> RowErrors | None:
+        return self._baseline.errors_of(subject.pair.key) if self._baseline else None
+
+    def zones(self, subject: Subject, errors: RowErrors) -> Zones:
+        if (fixed := self.setting.options.trace_threshold) is not None:
+            return Zones.sharp(Limits(fixed, usual_worst_row(fixed), gain=fixed, column=4 * fixed))
+        eps, is_result = eps_of(subject), self._outline.is_a_result(subject.pair)
+        if errors.worst and (known := self._known(subject)):
+            zones = by_baseline(errors, eps, known, is_result)
+        else:
+            if self._outline.ordered:
+                zones = self._level.zones(errors, eps, is_result)
+            else:
+                assert self.setting.precisions
+                zones = in_any_order(errors, eps, max(eps, self.setting.precisions.of_the_run.eps))
+            call = subject.pair.call
+            noise = zones.noise.allowing(self._scores.harmless_error(call, eps))
+            perhaps = zones.perhaps.allowing(self._scores.amplification(call) * eps)
+            zones = Zones(noise, perhaps.or_wider(noise))
+        if self._has_diverged:
+            return Zones.sharp(zones.noise)
+        if self.ties.have_fallen:
+            zones = zones._replace(perhaps=self._after_ties(subject, errors, zones.perhaps))
+        return zones
+
+    def _after_ties(self, subject: Subject, errors: RowErrors, limits: Limits) -> Limits:
+        """Rerouted tokens can be left out only where the rows are still those tokens."""
+        call = subject.pair.call
+        if errors.share == 1:
+            return limits.allowing(UNRELATED)
+        is_attention = call is not None and not call.is_operation and not call.is_module_output
+        may_mix_tokens = call is None or is_attention or errors.are_probabilities
+        wider = limits.allowing(_SPREAD_OF_TIES)
+        return wider._replace(gain=limits.gain) if may_mix_tokens else limits
+
+    def why_undecided(self, subject: Subject) -> Doubt:
+        if self._known(subject):
+            return Doubt.ROUGH_BASELINE
+        return super().why_undecided(subject) if self._outline.ordered else Doubt.NO_ORDER
+
+    def learn(self, subject: Subject, errors: RowErrors, standing: Standing) -> None:
+        if self._has_diverged:
+            return
+        super().learn(subject, errors, standing)
+        assert subject.precision
+        if standing is Standing.FAULT:
+            self._has_diverged = self._outline.ordered and not self._is_trial
         # The rounding of an 8-bit copy says nothing of the run's noise.
-        if (wider or share <= 1) and coarser_type(subject).eps <= self.precision.eps:
-            self._level.learn(errors, was_amplified=wider is not None)
-            self._scores.note(pair.call, errors.size)
-        return wider or drift
+        elif errors.worst and coarser_type(subject).eps <= subject.precision.eps:
+            self._level.learn(errors, was_amplified=standing is Standing.UNDECIDED)
 
     def notices(self) -> list[Notice]:
-        notices = [*(self._baseline.notices() if self._baseline and self._subjects else ())]
-        if self._near_the_limit:
-            text = f"{self._near_the_limit} is too near its limit to be sure; {TO_REPLAY}"
-            notices.append(Notice(Code.NOTE, text))
-        return notices + super().notices()
+        of_baseline = self._baseline.notices() if self._baseline and self._subjects else ()
+        return [*of_baseline, *super().notices()]

@@ -1,38 +1,43 @@
-"""Three plans for two runs of a model, with one judge and one blame."""
+"""Two runs of a model, paired by name or by content, with one judge and one blame."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 
 from tensordiff._activations.align.plan import Proposal
-from tensordiff._activations.align.trial import Trial
 from tensordiff._activations.baseline import Baseline
 from tensordiff._activations.blame import Blame, JudgedValue
+from tensordiff._activations.interfaces import reconciled, without_unrecorded_results
+from tensordiff._activations.limits import unit_of
 from tensordiff._activations.order import in_listed_order
-from tensordiff._activations.padding import read_mask, recorded_mask
-from tensordiff._activations.replayed import pair_as_replayed
-from tensordiff._activations.tokens import Tokens
-from tensordiff._base.errors import TensorDiffError
+from tensordiff._activations.outline import Outline, callers_in, says_what_is_returned
+from tensordiff._activations.padding import Padding
+from tensordiff._activations.precision import Precisions
+from tensordiff._activations.ties import Ties
+from tensordiff._activations.travel import other_quantities
+from tensordiff._activations.trial import Trial
 from tensordiff._compare.case import Case
 from tensordiff._compare.criteria.criterion import Setting
 from tensordiff._compare.criteria.noise import Noise
-from tensordiff._compare.criteria.replayed import Replayed
 from tensordiff._compare.criteria.traced import Traced
-from tensordiff._compare.judge import Judge
 from tensordiff._compare.measure import RememberingMeasurer
-from tensordiff._model.pair import Pair
+from tensordiff._conventions.tokens import CACHE
+from tensordiff._model.pair import Pair, Reason
 from tensordiff._model.results import Divergence, Trace
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice, Staged
 from tensordiff._pairing.plan import Plan, pair_by_name
 from tensordiff._pairing.request import Request
-from tensordiff._tensor.dtypes import Array
 
 from .weights import Means, Mode
+
+_WITHIN_EXPERTS = Reason(Code.WITHIN_EXPERTS, "values within experts, after a near tie")
+_ANOTHER_QUANTITY = Reason(Code.ANOTHER_QUANTITY, "values that differ while what follows agrees")
+_SHUFFLED = Trial(passed=True, median=math.inf, worst=math.inf)
 
 
 class Traces(Mode):
@@ -45,11 +50,42 @@ class Traces(Mode):
         self._baseline: Baseline | None = None
 
     def plan(self) -> Staged[Plan]:
+        plan, notices = self._by_name()
+        if not (plan.ordered and says_what_is_returned(plan.pairs)):
+            return Staged(plan, notices)  # any value may be a result, so all must agree
+        return Staged(self._after_a_trial(plan.with_pairs(reconciled(plan.pairs))), notices)
+
+    def _by_name(self) -> Staged[Plan]:
         plan, notices = self._in_order(pair_by_name(self.request))
+        plan = plan.with_pairs(without_unrecorded_results(plan.pairs, self.request.dumps))
         if self.request.actual.replay and not self.request.expected.replay:
             text = "actual is a replay; give it as EXPECTED to judge each module alone"
             notices = [Notice(Code.NOTE, text), *notices]
         return Staged(plan, notices)
+
+    def _on_trial(self, plan: Plan, pairs: Sequence[Pair]) -> tuple[list[Trial], Ties]:
+        """How these of its pairs come out, and the near ties that were found on the way."""
+        self._remember_measurements()
+        judge = self.judge_of(plan, is_trial=True)
+        cases = (each.case for each in judge.judge_each(pairs, self.measurer))
+        trials = list(map(_as_trial, cases))
+        assert judge.noise
+        return trials, judge.noise.ties
+
+    def _remember_measurements(self) -> None:
+        if not isinstance(self.measurer, RememberingMeasurer):
+            self.measurer = RememberingMeasurer(self._means.workers, self._means.progress)
+
+    def _after_a_trial(self, plan: Plan) -> Plan:
+        """Sets aside what fails and is no fault. Only the later values can show that."""
+        pairs = [p for p in plan.pairs if len(p.items) == 2 and not (p.set_aside or p.by_rank)]
+        trials, ties = self._on_trial(plan, pairs)
+        aside = {p.key: _WITHIN_EXPERTS for p in plan.pairs if ties.is_within_experts(p)}
+        if self.errors_travel:
+            judged = [each for each in zip(pairs, trials, strict=True) if each[0].key not in aside]
+            forgiven = other_quantities(judged, callers_in(plan.pairs))
+            aside |= dict.fromkeys(forgiven, _ANOTHER_QUANTITY)
+        return plan.with_pairs(_set_aside(plan.pairs, aside))
 
     def _in_order(self, planned: Staged[Plan]) -> Staged[Plan]:
         if (order := self.request.options.order) is None:
@@ -58,29 +94,33 @@ class Traces(Mode):
         return Staged(plan, [*planned.notices, *notices])
 
     @cached_property
-    def _mask(self) -> Array | None:
-        key, baseline = self.request.options.mask, self._means.baseline
-        return (
-            None
-            if key is None
-            else read_mask(key, [*self.request.dumps, *filter(None, [baseline])])
-        )
+    def _padding(self) -> Padding | None:
+        if (key := self.request.options.mask) is None:
+            return Padding.recorded(self.request.expected)
+        return Padding.given(key, [*self.request.dumps, *filter(None, [self._means.baseline])])
+
+    def _setting(self, plan: Plan) -> Setting:
+        # Where tokens were lined up, their padding is gone.
+        is_lined_up = plan.positions is not None and self.request.options.mask is None
+        precisions = Precisions(plan.pairs, plan.ordered, self.request.actual)
+        return Setting(self.request.options, None if is_lined_up else self._padding, precisions)
 
     def _limits(self, setting: Setting, plan: Plan, is_trial: bool) -> Noise:
-        tokens = Tokens.of(plan.pairs, plan.positions)
+        outline = Outline(plan.pairs, plan.ordered, plan.positions)
         if self._means.baseline and self._baseline is None:
-            self._baseline = Baseline(
-                self._baseline_pairs(), setting.mask, tokens, self._means.workers
-            )
-        return Traced(setting, tokens, plan.ordered, self._baseline, is_trial)
+            assert setting.precisions
+            unit, workers = unit_of(setting.precisions.of_the_run.eps), self._means.workers
+            pairs = self._baseline_pairs()
+            self._baseline = Baseline(pairs, setting.padding, outline.tokens, unit, workers)
+        return Traced(setting, outline, self._baseline, is_trial)
 
     def _baseline_pairs(self) -> list[Pair]:
         """The reference against the good run, paired as it is against actual."""
         assert self._means.baseline
         request = self.request._replace(actual=self._means.baseline)
         mode = type(self)(request, Means(self._means.inputs, self._means.workers))
-        mode._mask = self._mask
-        with closing(mode.measurer):
+        mode._padding = self._padding
+        with closing(mode):
             return mode.plan().result.pairs
 
     def may_have_relatives(self, cases: Sequence[Case], plan: Plan) -> Sequence[Case]:
@@ -93,19 +133,22 @@ class Traces(Mode):
         diverged = [at for at, case in enumerate(cases) if case.has_diverged]
         if not (diverged and plan.ordered):
             return ()
-        blame = Blame([_as_judged_value(case) for case in cases], self.errors_travel)
+        values = [_as_judged_value(case) for case in cases]
+        blame = Blame(values, callers_in(plan.pairs), self.errors_travel)
         blamed, downstream = (
             (diverged[:1], len(diverged) - 1) if self.errors_travel else (diverged, 0)
         )
         by_module: dict[str | None, Divergence] = {}
         for at in blamed:
+            if by_module and CACHE.search(cases[at].pair.key):
+                continue  # it only holds what a faulty module put there
             found = blame.of(at, downstream)
             by_module.setdefault(found.module, replace(found, findings=cases[at].findings))
         return tuple(by_module.values())
 
-    def described(self, judge: Judge, plan: Plan) -> Trace:
-        assert judge.noise
-        return Trace(judge.noise.precision.name, plan.ordered, aligned=self.request.options.align)
+    def described(self, plan: Plan) -> Trace:
+        precision = Precisions(plan.pairs, plan.ordered, self.request.actual).of_the_run
+        return Trace(precision.name, plan.ordered, aligned=self.request.options.align)
 
 
 class Aligned(Traces):
@@ -119,56 +162,22 @@ class Aligned(Traces):
         # Names that are only inferred would pass for the same name, which --align takes on trust.
         options = replace(request.options, auto_pair=False)
         super().__init__(request._replace(options=options), means)
-        self.measurer = RememberingMeasurer(means.workers, means.progress)
 
     def plan(self) -> Staged[Plan]:
-        by_name, notices = super().plan()
+        by_name, notices = self._by_name()
         if unreadable := [pair for pair in by_name.pairs if any(item.error for item in pair.items)]:
             # Nobody can say what they would have paired with.
             return Staged(Plan(unreadable, ordered=False), notices)
         proposal = Proposal(by_name, self.request)
-        judge = self.judge_of(proposal.on_trial, is_trial=True)
+        pairs = proposal.on_trial.pairs
+        trials, ties = self._on_trial(proposal.on_trial, pairs)
+        aside = {p.key: _WITHIN_EXPERTS for p in pairs if p.actual and ties.is_within_experts(p)}
         trials = [
-            _as_trial(each.case)
-            for each in judge.judge_each(proposal.on_trial.pairs, self.measurer)
+            _SHUFFLED if pair.key in aside else trial
+            for pair, trial in zip(pairs, trials, strict=True)
         ]
         plan, more = proposal.settled(trials)
-        return Staged(plan, [*notices, *more])
-
-
-class Replays(Traces):
-    """Expected is a replay of actual, so each module is judged and blamed alone."""
-
-    errors_travel = False
-
-    def __init__(self, request: Request, means: Means) -> None:
-        if means.baseline:
-            raise TensorDiffError("--baseline has no effect on a replay, in which no noise gathers")
-        super().__init__(request, means)
-        assert request.expected.replay
-        self._replay = request.expected.replay
-
-    def plan(self) -> Staged[Plan]:
-        return self._in_order(pair_as_replayed(self._replay, self.request))
-
-    @cached_property
-    def _mask(self) -> Array | None:
-        key = self.request.options.mask
-        return (
-            recorded_mask(self.request.expected)
-            if key is None
-            else read_mask(key, self.request.dumps)
-        )
-
-    def _limits(self, setting: Setting, plan: Plan, is_trial: bool) -> Noise:
-        is_torch = bool(self.request.actual.weight_types)
-        return Replayed(setting, Tokens.of(plan.pairs, plan.positions), self._replay, is_torch)
-
-    def may_have_relatives(self, cases: Sequence[Case], plan: Plan) -> Sequence[Case]:
-        return ()  # each value was fed on, and so is its neighbour's too
-
-    def described(self, judge: Judge, plan: Plan) -> Trace:
-        return replace(super().described(judge, plan), aligned=True, replayed=True)
+        return Staged(plan.with_pairs(_set_aside(plan.pairs, aside)), [*notices, *more])
 
 
 def _as_judged_value(case: Case) -> JudgedValue:
@@ -177,13 +186,18 @@ def _as_judged_value(case: Case) -> JudgedValue:
     return JudgedValue(case.pair, "unpaired" if case.status == "missing" else "bad")
 
 
+def _set_aside(pairs: Sequence[Pair], reasons: Mapping[str, Reason]) -> list[Pair]:
+    return [p._replace(set_aside=reasons[p.key]) if p.key in reasons else p for p in pairs]
+
+
 def _as_trial(case: Case) -> Trial:
-    if case.error:
-        raise TensorDiffError(case.error)
-    drift = case.ruling and case.ruling.drift
+    ruling, drift = case.ruling, case.ruling and case.ruling.drift
+    exact = 0.0 if case.status == "equal" else math.inf
     return Trial(
         passed=not case.failed,
-        median=drift.error if drift else math.inf,
+        median=drift.error if drift else exact,
         worst=drift.worst_row if drift else math.inf,
         is_nonfinite=bool(case.tally and case.tally.nonfinite.mismatched),
+        is_gross=ruling.is_gross if ruling else case.error is None,
+        unit=ruling.unit if ruling else 0.0,
     )

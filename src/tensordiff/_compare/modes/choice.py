@@ -12,8 +12,7 @@ from .weights import Means, Mode
 
 @contextmanager
 def mode_for(request: Request, means: Means) -> Iterator[Mode]:
-    mode = _kind_for(request)(request, means)
-    with closing(mode.measurer):
+    with closing(_kind_for(request)(request, means)) as mode:
         yield mode
 
 
@@ -21,7 +20,8 @@ def _kind_for(request: Request) -> type[Mode]:
     options = request.options
     if not options.trace:
         return Mode
-    from .activations import Aligned, Replays, Traces
+    from .activations import Aligned, Traces
+    from .replays import Replays
 
     if request.expected.replay and not request.actual.replay:
         return Replays

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from tensordiff._compare.case import Case
@@ -19,7 +18,6 @@ from tensordiff._pairing.request import Request
 from tensordiff._scan.jobs import Workers
 from tensordiff._scan.scan import Progress, no_progress
 from tensordiff._storage.inputs import Inputs
-from tensordiff._tensor.dtypes import Array
 
 if TYPE_CHECKING:
     from tensordiff._compare.criteria.noise import Noise
@@ -45,20 +43,26 @@ class Mode:
         self.request, self._means = request, means
         self.measurer = Measurer(means.workers, means.progress)
 
+    def close(self) -> None:
+        self.measurer.close()
+
     def plan(self) -> Staged[Plan]:
         return pair_by_name(self.request)
 
+    def second_opinion(self) -> Mode | None:
+        """Another way to judge the same inputs, which can only fail them."""
+        return None
+
     def judge_of(self, plan: Plan, is_trial: bool = False) -> Judge:
-        setting = Setting(self.request.options, self._mask)
-        logits = LogitsFinder(setting.options, plan.pairs, setting.mask, self._means.inputs)
+        setting = self._setting(plan)
+        logits = LogitsFinder(setting.options, plan.pairs, self._means.inputs)
         if is_trial:
             logits = logits.without_gates()
         noise = self._limits(setting, plan, is_trial)
         return Judge(self.request, setting, logits, noise, self._means.with_pictures)
 
-    @cached_property
-    def _mask(self) -> Array | None:
-        return None
+    def _setting(self, plan: Plan) -> Setting:
+        return Setting(self.request.options)
 
     def _limits(self, setting: Setting, plan: Plan, is_trial: bool) -> Noise | None:
         return None
@@ -70,5 +74,5 @@ class Mode:
     def divergences(self, cases: Sequence[Case], plan: Plan) -> tuple[Divergence, ...]:
         return ()
 
-    def described(self, judge: Judge, plan: Plan) -> Trace | None:
+    def described(self, plan: Plan) -> Trace | None:
         return None

@@ -121,7 +121,7 @@ static PyObject *row_sums(PyObject *module, PyObject *args) {
     Pair pair = pair_of(&call, given);
     need(&call, 0 <= phase && phase < length);
     size_t rows = call.failed ? 0 : (phase + pair.count + length - 1) / length;
-    double *sums = eight_byte_items(&call, out, PyBUF_WRITABLE, 4 * rows);
+    double *sums = eight_byte_items(&call, out, PyBUF_WRITABLE, 6 * rows);
     if (ready(&call, loops)) {
         WITHOUT_GIL(fills = LOOPS[loops]->row_sums(&pair, length, phase, careful ? &levels : NULL, sums))
     }

@@ -8,7 +8,7 @@ TARGET static double NAME(scrub)(
 ) {
     const Mask equal_nan = (Mask){0} - !!pair->equal_nan;
     const Vector ordinary = SPLAT(-levels->any);
-    Vector respelled = {0}, energy = {0}, error = {0}, all_unmatched = {0};
+    Vector energy = {0}, error = {0}, all_unmatched = {0};
     for (size_t i = 0; i < count; i += LANES) {
         Vector e = AT(expected + i), a = AT(actual + i);
         AT(unmatched + i) = SPLAT(0.0);
@@ -19,7 +19,6 @@ TARGET static double NAME(scrub)(
         fill &= ~(Mask)((ABS(a) == INFINITY) & (e > levels->expected));
         Mask finite = FINITE(e) & FINITE(a);
         Mask same = fill | (Mask)(e == a) | ((Mask)((e != e) & (a != a)) & equal_nan);
-        respelled += ONES(fill & (Mask)(e != a));
         all_unmatched += AT(unmatched + i) = ONES(~finite & ~same);
         Mask apart = low & finite & ~fill & (Mask)(ABS(a - e) * 64.0 <= ABS(e));
         energy += KEEP(apart, e * e), error += KEEP(apart, (a - e) * (a - e));
@@ -27,27 +26,31 @@ TARGET static double NAME(scrub)(
         AT(expected + i) = KEEP(finite & ~fill, e);
         AT(actual + i) = KEEP(finite & ~fill, a);
     }
-    fills->respelled += SUM_OF(respelled);
     fills->energy += SUM_OF(energy), fills->error += SUM_OF(error);
     return SUM_OF(all_unmatched);
 }
 
-/* Adds e², (a - e)² and e·a of the whole vectors from `start` to `stop`. */
+/* Adds the whole vectors from `start` to `stop` to a row's figures. */
 TARGET INLINE void NAME(add_to_row)(
     NAME(Block) block, const int e_type, const int a_type, size_t start, size_t stop, double *row
 ) {
-    Vector energy = {0}, error = {0}, product = {0};
+    Vector energy = {0}, error = {0}, product = {0}, total = {0}, peak = {0};
     for (size_t i = start; i + LANES <= stop; i += LANES) {
         Vector e = LOAD(block.expected, e_type, i), a = LOAD(block.actual, a_type, i);
         energy = MULTIPLY_ADD(e, e, energy);
         error = MULTIPLY_ADD(a - e, a - e, error);
         product = MULTIPLY_ADD(e, a, product);
+        total += e, peak = MAX(ABS(e), peak);
     }
     row[0] += SUM_OF(energy), row[1] += SUM_OF(error), row[2] += SUM_OF(product);
+    row[4] += SUM_OF(total);
+    const double largest = MAX_OF(peak);
+    if (largest > row[5]) row[5] = largest;
 }
 
-/* Adds four sums for each row: e², (a - e)², e·a, and unmatched NaN or infinity. The first row
- * has `phase` earlier elements. Without `levels`, all values are finite and none is a fill. */
+/* Six figures for each row: the sums of e², (a - e)², e·a, unmatched NaN or infinity and e, and the
+ * largest |e|. The first row has `phase` earlier elements. Without `levels`, all values are finite
+ * and none is a fill. */
 TARGET static Fills NAME(row_sums)(
     const Pair *pair, size_t length, size_t phase, const FillLevels *levels, double *row
 ) {
@@ -69,11 +72,14 @@ TARGET static Fills NAME(row_sums)(
         for (size_t first = 0, stop; first < count; first = stop) {
             stop = smaller(count, first + length - phase);
             FOR_ITS_TYPES(block, NAME(add_to_row), first, stop, row)
-            for (size_t i = stop - (stop - first) % LANES; i < stop; i++)
+            for (size_t i = stop - (stop - first) % LANES; i < stop; i++) {
                 row[0] += e[i] * e[i], row[1] += (a[i] - e[i]) * (a[i] - e[i]), row[2] += e[i] * a[i];
+                row[4] += e[i];
+                if (fabs(e[i]) > row[5]) row[5] = fabs(e[i]);
+            }
             for (size_t i = first; any_unmatched && i < stop; i++) row[3] += unmatched[i];
             phase += stop - first;
-            if (phase == length) phase = 0, row += 4;
+            if (phase == length) phase = 0, row += 6;
         }
     }
     return fills;

@@ -57,7 +57,7 @@ typedef struct {
 
 /* How many fills are spelled differently; and e² and (a - e)² of those that nearly agree. */
 typedef struct {
-    double respelled, energy, error;
+    double energy, error;
 } Fills;
 
 /* A matrix's weighted sums: across each row, and down each column. */
