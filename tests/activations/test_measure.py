@@ -3,7 +3,9 @@
 import ml_dtypes
 import numpy as np
 import pytest
+import torch
 from helpers import compare, random, save_safetensors
+from torch import nn
 
 import tensordiff
 
@@ -158,3 +160,15 @@ def test_the_first_token_that_is_off_is_given_however_much_worse_the_later_ones_
     errors = np.where(np.arange(40) < 9, 0, np.geomspace(1e-4, 1, 40))[:, None]
     actual = (expected + errors * random(1, 40, 64, seed=1)).astype(np.float32)
     assert traced({"h": expected}, {"h": actual}).entries[0].trace.from_token == 9
+
+
+@pytest.mark.parametrize(("error", "found"), [(1e-6, "pass"), (1e-3, "fail")])
+def test_a_bias_gradient_that_cancels_is_held_to_the_size_of_its_terms(error, found):
+    for folder, seed in (("a", 1), ("b", 2)):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(32, 32), nn.BatchNorm1d(32))
+        stray = torch.from_numpy(error * random(32, seed=seed))
+        model[0].bias.register_hook(lambda gradient, stray=stray: gradient + stray)
+        with tensordiff.record(model, folder, gradients=True):
+            (model(torch.randn(64, 32)) * torch.randn(64, 32)).sum().backward()
+    assert traced("a", "b").verdict == found

@@ -55,6 +55,7 @@ FAULTS = {
     "plain": (lambda a, b: (a, 2.3), lambda a, b: (a, 9.9)),
     "lost plain": (lambda a, b: (a, 2.3), lambda a, b: (a,)),
     "nan": (lambda a, b: (a, b), lambda a, b: (a, b * torch.nan)),
+    "nothing": (lambda a, b: b, lambda a, b: None),
     "one more step": (lambda a, b: a, lambda a, b: a.softmax(-1)),
 }
 

@@ -5,7 +5,7 @@ import copy
 import pytest
 import torch
 from helpers import compare, random
-from tiny_models import recorded
+from tiny_models import Decoder, recorded, tokens
 from torch import nn
 
 import tensordiff
@@ -123,3 +123,26 @@ def test_in_float32_a_few_other_choices_are_no_ties():
     other[40] = 7
     runs = {"h": hidden, "chosen": chosen}, {"h": hidden * (1 + 2e-7), "chosen": other}
     assert compare(*runs, trace=True).verdict == "fail"
+
+
+@pytest.mark.parametrize("token", range(3, 40, 4))
+def test_one_wrong_token_in_a_dense_model_is_no_tie(token):
+    def negate(module, args):
+        args[0][0, token] *= -1
+
+    port = Decoder().bfloat16()
+    port.layers[1].attn.o.register_forward_pre_hook(negate)
+    runs = (recorded(n, m, lambda m: m(tokens(1, 40))) for n, m in (("a", Decoder()), ("b", port)))
+    assert compare(*runs, trace=True).first_divergence.module == "layers.1.attn"
+
+
+@pytest.mark.parametrize(("factor", "found"), [(1, "pass"), (1000, "fail")])
+def test_a_rerouted_token_is_still_of_its_size_in_a_result(factor, found):
+    scores, result = torch.from_numpy(random(16, 8)), random(16, 64)
+    scores[3, :2] = torch.tensor([4, 3.999])
+    chosen, other = scores.argmax(1), result.copy()
+    tied = chosen.index_fill(0, torch.tensor(3), 1)
+    other[3] = factor * random(64)
+    expected = {"scores": scores, "chosen": chosen, "output": result}
+    actual = {"scores": scores.bfloat16(), "chosen": tied, "output": other}
+    assert compare(expected, actual, trace=True).verdict == found

@@ -198,3 +198,59 @@ def test_the_mask_of_an_encoder_hides_nothing_in_its_decoder():
     assert compare(expected, actual, trace=True).ok
     decoder = {"input/decoder_input_ids": IDS[:1]}
     assert not compare(decoder | expected, decoder | actual, trace=True).ok
+
+
+@pytest.mark.parametrize("how", ["trace", "align"])
+@pytest.mark.parametrize("fault", [torch.neg, torch.tanh, lambda x: x.flip(1)])
+def test_a_branch_that_has_no_effect_vouches_for_nothing(how, fault):
+    reference, port = Decoder(), Decoder()
+    for layer in (*reference.layers, *port.layers):
+        layer.between = 1e-7
+    for layer in port.layers:
+        layer.mlp[2].register_forward_hook(lambda module, args, output: 3 * fault(output))
+    runs = (
+        recorded(name, model, lambda m: m(IDS)) for name, model in (("a", reference), ("b", port))
+    )
+    assert compare(*runs, **{how: True}).first_divergence.module == "layers.0.mlp.2"
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_residual_that_moved_into_a_module(dtype):
+    class Inside(Layer):
+        def forward(self, x, **more):
+            x = self.stream = x + self.attn(self.norm(x), **more)
+            return self.mlp(self.norm2(x))
+
+    port = Decoder()
+    for layer in port.layers:
+        layer.__class__ = Inside
+        layer.mlp[2].register_forward_hook(lambda m, args, output, at=layer: output + at.stream)
+    assert traced(Decoder(), port.to(dtype)).ok
+
+
+@pytest.mark.parametrize(("change", "passes"), [("interleaved", True), ("other weights", False)])
+def test_a_layer_that_returns_something_unrelated_has_other_weights(change, passes):
+    """One token attends to itself whatever its query is, so nothing follows from either."""
+    port, order = Decoder(), torch.arange(64).view(HEADS, 2, -1).transpose(1, 2).flatten()
+    for number, layer in enumerate(port.layers):
+        for parameter in (*layer.attn.q.parameters(), *layer.attn.k.parameters()):
+            parameter.copy_(parameter[order])
+        if change == "other weights":
+            transposed(port, f"layers.{number}.attn.q")
+    assert traced(Decoder(), port, run=lambda model: model(IDS[:, :1])).ok == passes
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"input/global_attention_mask": torch.arange(12)[None] < 7},
+        {"input/attention_mask": torch.stack([torch.arange(12) < 7, torch.arange(12) < 0])},
+        {"input": IDS[:1], "input/1": IDS[1:], "input/attention_mask": torch.arange(12)[None] < 7},
+    ],
+    ids=["another mask", "true for padding", "a second stream"],
+)
+def test_a_mask_whose_meaning_is_in_doubt_hides_nothing(given):
+    mask = next(value for key, value in given.items() if "mask" in key)
+    hidden = torch.randn(len(mask), 12, 32)
+    runs = (given | {"output": output} for output in (hidden, hidden * mask[..., None]))
+    assert compare(*runs, trace=True).verdict == "fail"

@@ -144,6 +144,13 @@ def test_a_recording_and_a_replay_of_version_2():
     assert [found.module for found in report.divergences] == ["0"]
 
 
+def test_a_recording_and_a_replay_of_version_3():
+    folder = ROOT / "tests/recording_3"
+    assert list(tensordiff.load(folder / "port"))[-2:] == ["output/loc", "output/scale"]
+    report = compare(folder / "replayed", folder / "port", trace=True)
+    assert [found.module for found in report.divergences] == ["fc"]
+
+
 def test_the_fields_of_a_history(cli):
     names = [f"step{n}.npy" for n in (1, 2)]
     for number, name in enumerate(names):

@@ -42,7 +42,7 @@ class Rows(NamedTuple):
 
 
 def could_be_choices(expected: Tensor, actual: Tensor) -> bool:
-    are_whole = expected.element_type.kind == actual.element_type.kind == "int"
+    are_whole = expected.element_type.kind == actual.element_type.kind in ("int", "bool")
     return are_whole and bool(expected.shape) and 0 < expected.size <= _MOST_HELD
 
 
@@ -54,6 +54,10 @@ def chosen_for_each_token(choices: Tensor, scores: Tensor) -> int | None:
     """None if these cannot be the scores of those choices."""
     if scores.element_type.kind != "float" or not scores.shape or not scores.size:
         return None
+    if choices.dtype == "bool":
+        return None
+    if choices.shape == scores.shape:  # all of them, in their order
+        return scores.shape[-1] if scores.shape[-1] > 1 else None
     if choices.size == count_of_rows(scores):
         return 1 if scores.shape[-1] > 1 else None
     is_top_k = count_of_rows(choices) == count_of_rows(scores) and len(choices.shape) > 1
@@ -100,21 +104,30 @@ def _are_best(chosen: Array, scores: Array, eps: float) -> bool:
 
 
 def _are_near(choices: Rows, scores: Rows, eps: float, limit: float) -> Array:
-    """For each token."""
+    """For each token: actual chose the best by its own scores, and they are near expected's."""
     last = scores.expected.shape[1] - 1
     exist = ((choices.actual >= 0) & (choices.actual <= last)).all(axis=1)
     are_distinct = np.diff(np.sort(choices.actual)).all(axis=1)
+
+    def gaps(values: Array) -> Array:
+        """How much better expected's choices are by these scores than actual's."""
+        chosen = [np.take_along_axis(values, each.clip(0, last), axis=1) for each in choices]
+        found: Array = np.subtract(*(chosen if is_best_first else map(np.sort, chosen)))
+        return found
+
     with np.errstate(all="ignore"):
         size = _largest(scores.expected)
+        in_order = np.take_along_axis(scores.expected, choices.expected, axis=1)
+        is_best_first = not (np.diff(in_order) > 2 * eps * size).any()
         noise = np.fmax.reduce(np.abs(scores.actual - scores.expected), axis=1, keepdims=True)
-        of_expected, of_actual = (
-            np.take_along_axis(scores.expected, each.clip(0, last), axis=1) for each in choices
-        )
-        if (np.diff(of_expected) > 2 * eps * size).any():  # the choices are not listed best first
-            of_expected, of_actual = np.sort(of_expected), np.sort(of_actual)
         allowed = 2 * np.minimum(noise, limit * size) + 2 * eps * size
-        are_near: Array = (np.abs(of_expected - of_actual) <= allowed).all(axis=1)
-    return are_near & exist & are_distinct
+        # A softmax or a sigmoid between the scores and the choice rounds too, but drops an offset.
+        spread = _largest(scores.expected - np.median(scores.expected, axis=1, keepdims=True))
+        rounding = 4 * eps * np.maximum(spread, np.minimum(size, 1))
+        are_near = (np.abs(gaps(scores.expected)) <= allowed).all(axis=1)
+        are_its_best = gaps(scores.actual).sum(axis=1) <= rounding[:, 0]
+    found: Array = are_near & are_its_best & exist & are_distinct
+    return found
 
 
 def tokens_that_flipped(scores: Both, off: Array) -> Array | None:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from tensordiff._base import keys
-from tensordiff._conventions.tokens import ANY_MASK
+from tensordiff._conventions.tokens import ANY_MASK, CACHE
 from tensordiff._kernel.rows import ANY_FILL
 from tensordiff._model.calls import GRADIENT, Call, without_step_and_repeat
 from tensordiff._model.dump import Dump, Item, Transform
@@ -23,10 +23,14 @@ from tensordiff._tensor import dtypes, views
 from tensordiff._tensor.dtypes import Array, DType
 from tensordiff._tensor.tensor import Tensor, value_chunks
 
+from .callers import Callers
+from .outline import callers_in
+
 _OTHER_INTERFACE = Reason(Code.OTHER_INTERFACE, "arguments and further outputs of one side only")
 _IDLE_MODULE = Reason(Code.OTHER_INTERFACE, "values of modules that moved or do nothing")
 
 
+_KEPT_INSIDE = Reason(Code.NOT_IN_THIS_FORMAT, "the key-value cache, which actual does not show")
 _UNRECORDED = Reason(Code.NOT_IN_THIS_FORMAT, "results that one side could not record")
 
 
@@ -62,7 +66,8 @@ def reconciled(pairs: Sequence[Pair]) -> list[Pair]:
     pairs = [found for pair in pairs if (found := changed.get(pair.key, pair))]
     modules = _modules(pairs)
     idle = _idle_modules(modules)
-    return [_reconciled(pair, modules, idle) for pair in pairs]
+    callers = callers_in(pairs)
+    return [_reconciled(pair, modules, idle, callers) for pair in pairs]
 
 
 def _modules(pairs: Sequence[Pair]) -> dict[str, _Module]:
@@ -106,7 +111,7 @@ def _first_values_paired(module: _Module) -> dict[str, Pair | None]:
     return changed
 
 
-def _reconciled(pair: Pair, modules: dict[str, _Module], idle: set[str]) -> Pair:
+def _reconciled(pair: Pair, modules: dict[str, _Module], idle: set[str], callers: Callers) -> Pair:
     call = pair.call
     is_settled = pair.set_aside or any(item.error for item in pair.items)
     if call is None or call.role not in ("input", "output") or is_settled:
@@ -114,7 +119,8 @@ def _reconciled(pair: Pair, modules: dict[str, _Module], idle: set[str]) -> Pair
     if call.name in idle:
         return pair._replace(set_aside=_IDLE_MODULE)
     judged = [p for p in modules[call.name].of("expected", "output") if p.actual]
-    if not judged or (call.role == "output" and not call.module):
+    # What the user's own code was handed is a result, whichever module returned it.
+    if not judged or (call.role == "output" and callers.of(call.name) is None):
         return pair
     if len(pair.items) == 1:
         return pair._replace(set_aside=_OTHER_INTERFACE)
@@ -232,3 +238,11 @@ def without_unrecorded_results(pairs: Sequence[Pair], dumps: Sequence[Dump]) -> 
     if not (lost or any(may_lack_any)):
         return list(pairs)
     return [p._replace(set_aside=_UNRECORDED) if is_unrecorded(p) else p for p in pairs]
+
+
+def without_a_cache_that_stays_inside(pairs: Sequence[Pair], actual: Dump) -> list[Pair]:
+    """An engine keeps its key-value cache to itself. A port that says what it returns must not."""
+    calls = (item.call or Call.of_key(key) for key, item in actual.items.items())
+    if any(call and call.is_result for call in calls) or any(map(CACHE.search, actual.items)):
+        return list(pairs)
+    return [p._replace(set_aside=_KEPT_INSIDE) if CACHE.search(p.key) else p for p in pairs]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tensordiff._conventions.tokens import CACHE, LOGITS_ENDINGS
 from tensordiff._model.calls import split_key
 from tensordiff._model.pair import Pair
 from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.tensor import Tensor
 
 from .callers import Callers
 from .tokens import Tokens
@@ -31,13 +32,27 @@ def _has_other_rows(pair: Pair) -> bool:
     return expected[1:] == actual[1:] and expected[:1] != actual[:1]
 
 
+def _taken_by_layers(pairs: Sequence[Pair]) -> Iterator[Tensor]:
+    """The values that go into a layer with weights, as into the second half of an adapter."""
+    calls = (pair.call for pair in pairs)
+    layers = {call.name for call in calls if call and call.is_operation and not call.is_native}
+    for pair in pairs:
+        if pair.tensors and (call := pair.call) and call.role == "input" and call.name in layers:
+            if "softmax" not in call.own_name.lower():
+                yield pair.tensors[0]
+
+
 class Outline:
     def __init__(self, pairs: Sequence[Pair], ordered: bool, positions: Array | None) -> None:
         self.ordered, self.tokens = ordered, Tokens.of(pairs, positions)
         self.callers = callers_in(pairs)
         self._is_plain = not says_what_is_returned(pairs)
+        # The modules within which the two runs gave some child other numbers of rows.
         calls = (pair.call for pair in pairs if _has_other_rows(pair))
-        self.uneven = {name for call in calls if call for name in call.enclosing[:3]}
+        self.uneven: set[str | None] = {
+            name for call in calls if call for name in call.enclosing[:3]
+        }
+        self.taken_by_layers = set(_taken_by_layers(pairs))
         floats = (p for p in pairs if p.tensors and p.tensors[0].element_type.inexact)
         self._last_floats = set({split_key(pair.key)[:2]: pair.key for pair in floats}.values())
 

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 
 import numpy as np
 
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.phrases import some
-from tensordiff._conventions.tokens import ANY_MASK, ATTENTION_MASK, DECODER_INPUT, KEY_PADDING_MASK
-from tensordiff._model.calls import split_key
+from tensordiff._conventions.tokens import (
+    ANY_MASK,
+    ATTENTION_MASK,
+    DECODER_INPUT,
+    DECODER_MASK,
+    KEY_PADDING_MASK,
+    OTHER_IDS,
+)
+from tensordiff._model.calls import Call, split_key
 from tensordiff._model.dump import Dump, Leaf
 from tensordiff._model.pair import Pair
 from tensordiff._scan.masks import RowMask
@@ -18,7 +25,7 @@ from tensordiff._tensor.boxes import Shape
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.tensor import Tensor
 
-from .tokens import is_of_a_parameter, token_axes
+from .tokens import is_a_cache, is_of_a_parameter, token_axes
 
 _LARGEST_MASK = 1 << 26  # elements; it is held in memory
 ModelCall = tuple[str, int]  # a rank's prefix and a step
@@ -34,7 +41,7 @@ class Padding:
 
     def __init__(self, masks: Mapping[ModelCall | None, Sequence[Array]]) -> None:
         self._masks = masks
-        self._fitted: dict[tuple[ModelCall | None, Shape], RowMask | None] = {}
+        self._fitted: dict[tuple[ModelCall | None, Shape, bool], RowMask | None] = {}
 
     @classmethod
     def given(cls, key: str, dumps: Sequence[Dump]) -> Padding:
@@ -60,11 +67,10 @@ class Padding:
                 if (mask := _kept_tokens(key, item.leaf)) is not None:
                     seen.add(place)
                     masks.setdefault(place[0], []).append(mask)
-                    decoders |= {place[0]} if "decoder_attention_mask" in key else set()
-        for key, item in reference.items.items() if masks else ():
-            if DECODER_INPUT.search(key) and isinstance(item.leaf, Tensor):
-                if (call := _model_call(key)) in masks and call not in decoders:
-                    masks[call].append(np.ones(item.leaf.shape[:2], bool))
+                    decoders |= {place[0]} if DECODER_MASK.search(key) else set()
+        for call, grid in _second_streams(reference) if masks else ():
+            if call in masks and call not in decoders:
+                masks[call].append(np.ones(grid, bool))
         has_padding = any(not mask.all() for each in masks.values() for mask in each)
         return cls(masks) if has_padding else None
 
@@ -84,12 +90,30 @@ class Padding:
         if is_of_a_parameter(key):
             return None
         call = None if None in self._masks else _model_call(key)
-        if (call, shape) not in self._fitted:
-            fits = [_laid_over(mask, shape) for mask in self._masks.get(call, ())]
+        place = call, shape, is_a_cache(key, shape)
+        if place not in self._fitted:
+            lay = _laid_over_a_cache if is_a_cache(key, shape) else _laid_over
+            fits = [lay(mask, shape) for mask in self._masks.get(call, ())]
             kept = [fit for fit in fits if fit is not None]
             either = reduce(np.logical_or, kept) if kept else np.ones((), bool)
-            self._fitted[call, shape] = None if either.all() else RowMask(either, shape[:-1])
-        return self._fitted[call, shape]
+            self._fitted[place] = None if either.all() else RowMask(either, shape[:-1])
+        return self._fitted[place]
+
+
+def _second_streams(reference: Dump) -> Iterator[tuple[ModelCall, Shape]]:
+    """The [batch, length] of tokens that a mask need not be about, such as a decoder's."""
+    first: dict[tuple[ModelCall, Shape], Tensor] = {}
+    for key, item in reference.items.items():
+        call, leaf = item.call or Call.of_key(key), item.leaf
+        if not isinstance(leaf, Tensor) or len(leaf.shape) != (
+            3 if leaf.element_type.inexact else 2
+        ):
+            continue
+        place = _model_call(key), leaf.shape[:2]
+        is_given = call and not call.module and call.role == "input" and not call.is_gradient
+        is_data = is_given and not OTHER_IDS.search(key) and _ones_and_zeros(leaf) is None
+        if DECODER_INPUT.search(key) or (is_data and first.setdefault(place, leaf) is not leaf):
+            yield place
 
 
 def _ones_and_zeros(tensor: Tensor) -> Array | None:
@@ -111,7 +135,8 @@ def _kept_tokens(key: str, leaf: Leaf) -> Array | None:
         return None
     mask = _ones_and_zeros(leaf)
     kept = None if mask is None else mask ^ is_true_for_padding
-    return kept if kept is not None and kept.any() else None
+    # A sequence with no token at all shows that the mask means the opposite.
+    return kept if kept is not None and kept.any(axis=1).all() else None
 
 
 def _laid_over(mask: Array, shape: Shape) -> Array | None:
@@ -127,3 +152,11 @@ def _laid_over(mask: Array, shape: Shape) -> Array | None:
     extents = [extent if axis in axes else 1 for axis, extent in enumerate(rows)]
     is_batch_last = axes.batch is not None and axes.batch > axes.tokens
     return (grid.T if is_batch_last else grid).reshape(extents)
+
+
+def _laid_over_a_cache(mask: Array, shape: Shape) -> Array | None:
+    """One with a sliding window holds the last tokens only."""
+    batch, _, length, _ = shape
+    if mask.ndim != 2 or len(mask) != batch or mask.shape[1] < length:
+        return None
+    return mask[:, None, -length:]

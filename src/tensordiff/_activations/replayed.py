@@ -17,7 +17,11 @@ from tensordiff._pairing.select import select
 from tensordiff._tensor.digests import digest_of_tensors
 from tensordiff._tensor.tensor import Tensor
 
-from .interfaces import in_one_spelling, without_unrecorded_results
+from .interfaces import (
+    in_one_spelling,
+    without_a_cache_that_stays_inside,
+    without_unrecorded_results,
+)
 
 # A rule that rearranges a tensor did so when the tensor was fed. Only these still apply.
 _JUDGING = {"ignore", "rtol", "atol", "exact", "int_atol", "max_rel_l2", "min_cosine", "equal_nan"}
@@ -35,12 +39,15 @@ def pair_as_replayed(replay: Replay, request: Request) -> Staged[Plan]:
     matches, of_selection = select(list(_matches(replay, expected, actual)), request)
     rules = [rule for rule in request.rules if rule.fields.keys() <= _JUDGING]
     pairs, of_rules = apply_rules(matches, Sides({}, {}), request._replace(rules=rules))
+    pairs = without_a_cache_that_stays_inside(
+        without_unrecorded_results(pairs, request.dumps), actual
+    )
     required = _results_that_cannot_be_allowed(pairs) | replay.links.keys()
     pairs = [
         pair.as_required()
         if pair.key in required and not pair.actual
         else in_one_spelling(pair)._replace(is_optional=not _is_a_result_of_expected(pair))
-        for pair in without_unrecorded_results(pairs, request.dumps)
+        for pair in pairs
     ]
     return Staged(Plan(pairs, ordered=True), [*of_selection, *of_rules])
 
@@ -82,7 +89,12 @@ def _results_that_cannot_be_allowed(pairs: list[Pair]) -> set[str]:
     by_step: dict[int | None, list[Pair]] = {}
     for pair in pairs:
         call = pair.items[0].call or pair.call
-        if call and call.is_result and isinstance(pair.items[0].leaf, Tensor):
+        if (
+            call
+            and call.is_result
+            and isinstance(pair.items[0].leaf, Tensor)
+            and not pair.set_aside
+        ):
             by_step.setdefault(call.step, []).append(pair)
     found = set()
     for results in by_step.values():

@@ -7,13 +7,13 @@ still be one, the same is done, and the run is undecided.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from enum import Enum, auto
 
 import numpy as np
 
 from tensordiff._base.phrases import counted
-from tensordiff._conventions.modules import CHOOSER
+from tensordiff._conventions.modules import CHOOSER, FUSED_QKV, QKV
 from tensordiff._model.pair import Pair
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
@@ -30,6 +30,7 @@ from .choices import (
     count_of_rows,
     tokens_that_flipped,
 )
+from .outline import Outline
 from .rows import RowErrors
 from .tokens import is_a_cache
 
@@ -38,6 +39,7 @@ _MOST_EXPERTS = 1024
 _KEPT_SCORES = 8  # the latest values that are narrow enough to be scores
 # A choice flips about this many times as often as its scores' relative noise, in sound routers.
 _FLIPS_PER_NOISE = 20
+_PROJECTIONS = frozenset({*FUSED_QKV, *(name for names in QKV for name in names)})
 _NO_CHANCE = 4  # tokens that are off and have flipped, and tokens that have not
 _UNLIKELY = 0.01  # flips to be expected in all
 _MOST_FLIPPED = 0.6  # share of the tokens
@@ -69,12 +71,9 @@ def _follow_no_pattern(off: Array) -> bool:
 class Ties:
     """Keeps track of the tokens that near ties have sent another way."""
 
-    def __init__(self, errors_travel: bool, uneven: Container[str | None]) -> None:
-        """In a replay both sides go on with the same choices, so no token stays rerouted.
-
-        Within the `uneven` modules, the two runs gave some child other numbers of rows.
-        """
-        self._errors_travel, self._uneven = errors_travel, uneven
+    def __init__(self, errors_travel: bool, outline: Outline) -> None:
+        """In a replay both sides go on with the same choices, so no token stays rerouted."""
+        self._errors_travel, self._outline = errors_travel, outline
         self._rerouted: dict[int | None, Array] = {}  # by step: a flag for each token
         self._mixtures: dict[str, int] = {}  # the modules in which ties fell, and their tokens
         self._scores: deque[Pair] = deque(maxlen=_KEPT_SCORES)
@@ -107,7 +106,7 @@ class Ties:
             return
         if call is None:
             self._scores.append(pair)
-        elif call.is_module_output:
+        elif call.is_module_output and call.own_name not in _PROJECTIONS:
             for around in (call.parent, call.parent.rpartition(".")[0]):
                 kept = self._scores_within.setdefault(around, deque())
                 # The router comes first, and its experts' values would crowd it out.
@@ -139,13 +138,23 @@ class Ties:
         is_possible = _are_few_enough(int(counted_tokens.sum()), len(differ), chances)
         return self._noted(pair, Tie.POSSIBLE if is_possible else Tie.NONE, choices, differ)
 
+    def of_padding(self, pair: Pair) -> None:
+        """For choices that differ in the padding alone. That still shuffles the experts' rows."""
+        assert pair.tensors
+        if self._errors_travel and (mixture := _mixture_of_choices(pair)) is not None:
+            if len(pair.tensors[0].shape) > 1 and pair.call and pair.call.is_module_output:
+                self._mixtures[mixture] = count_of_rows(pair.tensors[0])
+
     def _likeliest_chosen(self, pair: Pair, nearby: list[Both]) -> int:
         assert pair.tensors
         first = pair.tensors[0]
         has_row_for_each_token = any(
             count_of_rows(first) == count_of_rows(s) > 1 for s, _ in nearby
         )
-        return first.shape[-1] if has_row_for_each_token else 1
+        is_elementwise = (
+            any(first.shape == scores.shape for scores, _ in nearby) and first.shape[-1] > 16
+        )
+        return first.shape[-1] if has_row_for_each_token and not is_elementwise else 1
 
     def _differing_tokens(self, pair: Pair, choices: Rows, padding: RowMask | None) -> Array:
         differ: Array = (choices.expected != choices.actual).any(axis=1)
@@ -179,13 +188,16 @@ class Ties:
             each.tensors
             for each in earlier
             if each.tensors
+            and each.tensors[0] not in self._outline.taken_by_layers
             and count_of_rows(each.tensors[0]) == len(off)
             and 2 * each.tensors[0].shape[-1] <= width
         ]
         for both in scores:
             if (flipped := tokens_that_flipped(both, off)) is not None:
                 # Any values flip at some rank now and then, so one or two tokens may be chance.
-                is_sure = maker in self._uneven or min(off.sum(), (~flipped).sum()) >= _NO_CHANCE
+                is_sure = (
+                    maker in self._outline.uneven or min(off.sum(), (~flipped).sum()) >= _NO_CHANCE
+                )
                 return self._note(pair, Tie.SHOWN if is_sure else Tie.POSSIBLE, flipped, maker)
         is_looked_up = rest.median < min(_ONE_ROUNDING * unit, 0.9 * noise)
         may_choose = scores or is_looked_up or CHOOSER.search(maker or pair.key)

@@ -13,19 +13,25 @@ from typing import NamedTuple
 from tensordiff._base import keys
 from tensordiff._model.calls import GRADIENT, Call, split_key
 from tensordiff._model.pair import Pair
+from tensordiff._tensor.tensor import Tensor
 
 from .callers import Callers
+from .relations import differ_by_a_residual, differ_by_channels, relative_distance
+from .rows import have_rows
 from .trial import Trial
 
 # A fault that is only diluted still makes the error jump. A value that agrees again has at most:
 _MOST_UNITS = 2.0  # of rounding, or
 _MOST_GROWTH = 2.5  # times the largest error before it
+_CLEAR_EFFECT = 12.0  # times the noise, by which it must differ from every earlier value
+_LOOK_BACK = 48  # values: about one block of a transformer
 
 
 class _Value(NamedTuple):
     """A pair of tensors, under all the keys that hold it."""
 
     keys: list[str]
+    tensors: tuple[Tensor, Tensor] | None  # if they are floats of one shape
     call: Call  # of the first
     trial: Trial
     maker: str | None  # the module whose own code computed it
@@ -62,11 +68,38 @@ def other_quantities(judged: Sequence[tuple[Pair, Trial]], callers: Callers) -> 
             later = range(at + 1, min(next_fault + 1, len(values)))
             computed = [each for each in later if values[each].maker in value.holders]
             if computed and all(agrees_again[each] or each in forgiven for each in computed):
-                forgiven.add(at)
-                continue
+                agreeing_again = [values[each] for each in computed if each not in forgiven]
+                if _is_no_fault(value, values[max(at - _LOOK_BACK, 0) : at], agreeing_again):
+                    forgiven.add(at)
+                    continue
         next_fault = at
     found = {key for at in forgiven for key in values[at].keys}
     return found | {key + GRADIENT for key in found}
+
+
+def _is_no_fault(value: _Value, before: Sequence[_Value], computed: Sequence[_Value]) -> bool:
+    """That the later values agree shows nothing where this one has no effect on them."""
+    if value.tensors is None or value.call.role == "input":
+        return True
+
+    def earlier_like(tensor: Tensor) -> list[Tensor]:
+        sound = (each.tensors[0] for each in before if each.tensors and each.trial.passed)
+        return list(dict.fromkeys(each for each in sound if each.shape == tensor.shape))
+
+    if differ_by_a_residual(*value.tensors, earlier_like(value.tensors[0])):
+        return True
+    # A layer that is given the same input and returns something unrelated has other weights.
+    given = [each for each in before if value.call.name in each.holders]
+    if value.call.is_operation and all(each.trial.passed for each in given):
+        if not differ_by_channels(*value.tensors):
+            return False
+    for first in computed[:1]:
+        if first.tensors:  # a stream to which a damped branch is added stays what it was
+            stream, noise = first.tensors[0], max(first.trial.median, first.trial.unit)
+            changes = (relative_distance(stream, each) for each in earlier_like(stream))
+            if any(change < _CLEAR_EFFECT * noise for change in changes):
+                return False
+    return True
 
 
 def _values(judged: Sequence[tuple[Pair, Trial]], callers: Callers) -> list[_Value]:
@@ -76,11 +109,14 @@ def _values(judged: Sequence[tuple[Pair, Trial]], callers: Callers) -> list[_Val
         call = pair.call
         if call is None or call.is_gradient:
             continue
+        tensors = pair.tensors if pair.tensors and have_rows(*pair.tensors) else None
         # Equal content shares a file. But a module that computes the same again still computes it.
         identity: object = (*pair.tensors, call.step, call.scope) if pair.tensors else pair.key
         if call.role == "output" and trial.passed:
             identity = pair.key
-        value = values.setdefault(identity, _Value([], call, trial, callers.maker(call), set()))
+        value = values.setdefault(
+            identity, _Value([], tensors, call, trial, callers.maker(call), set())
+        )
         value.keys.append(pair.key)
         value.holders.update({callers.of(call.name)} - {None})
         if call.role == "input":

@@ -49,18 +49,24 @@ def reveal_hidden_errors(sums: Array, sides: tuple[Values, ...], edges: Array, u
         bulk_energy, bulk_error = energy.copy(), np.zeros(len(sums))
         for length in np.unique(lengths[rows]).tolist():
             alike = rows[lengths[rows] == length]
-            places = edges[alike, None] + np.arange(length)
-            expected, actual = (
-                side.element_type.decode(side.stored[places.ravel()]).reshape(places.shape)
-                for side in sides
-            )
-            bulk_energy[alike], bulk_error[alike] = _bulk(expected, actual, huge[alike[0]], unit)
+            expected, count = _rows_at(sides[0], edges[alike], length), huge[alike[0]]
+            largest = np.partition(np.abs(expected), -count)[:, -count:].astype(np.float64)
+            held = sums[alike, TOTAL] ** 2 / length + np.square(largest).sum(axis=1)
+            is_hidden = ~(held <= (1 - _HIDDEN) * energy[alike])
+            alike, expected = alike[is_hidden], expected[is_hidden]
+            actual = _rows_at(sides[1], edges[alike], length)
+            bulk_energy[alike], bulk_error[alike] = _bulk(expected, actual, count, unit)
         # A row of a few spikes and little else carries the noise of its neighbours.
         typical = np.sort(bulk_energy / lengths)[len(sums) // 2]
         floor = typical / 4 * lengths[rows]
         share = _HIDDEN * bulk_error[rows] / np.maximum(bulk_energy[rows], floor)
         revealed = np.where(np.isfinite(share), share * energy[rows], 0)
     sums[rows, ERROR] = np.maximum(sums[rows, ERROR], revealed)
+
+
+def _rows_at(side: Values, starts: Array, length: int) -> Array:
+    stored = np.lib.stride_tricks.sliding_window_view(side.stored, length)[starts]
+    return side.element_type.decode(stored)
 
 
 def _bulk(expected: Array, actual: Array, huge: int, unit: float) -> tuple[Array, Array]:

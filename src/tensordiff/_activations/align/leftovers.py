@@ -33,7 +33,7 @@ def _left_over(run: Run, paired: set[int], may_be_alone: str) -> tuple[list[str]
 def doubts_about_leftovers(matching: Matching, plain_values: Sequence[Pair]) -> Iterator[Notice]:
     """`plain_values` are the pairs of numbers and texts, which have no place in the matching."""
     runs, pairs = matching
-    if runs.knows_results and runs.actual.results:
+    if runs.knows_results and runs.actual_tells_results:
         return
     in_expected, after_expected = _left_over(runs.expected, set(pairs), "allow_missing")
     in_actual, after_actual = _left_over(runs.actual, matching.taken, "allow_unexpected")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from tensordiff._activations.outline import callers_in
+from tensordiff._activations.travel import other_quantities
 from tensordiff._activations.trial import Trial
 from tensordiff._base import keys
 from tensordiff._base.errors import TensorDiffError, cause_of
@@ -47,7 +49,12 @@ class Proposal:
 
     def settled(self, trials: Sequence[Trial]) -> Staged[Plan]:
         """`trials` says how each pair of `on_trial` was judged."""
-        alignment = settle(self._matching, {at: trials[at] for at in self._matching.pairs})
+        proposed = self.on_trial.pairs
+        judged = [each for each in zip(proposed, trials, strict=True) if each[0].actual]
+        forgiven = other_quantities(judged, callers_in(proposed))
+        alignment = settle(
+            self._matching, {at: trials[at] for at in self._matching.pairs}, forgiven
+        )
         final = [
             *pairs.pairs_of_expected(alignment.matching, self._layouts, alignment.required),
             *pairs.pairs_of_actual(alignment.matching),

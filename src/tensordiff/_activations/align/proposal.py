@@ -26,6 +26,8 @@ class Runs:
     def __init__(self, expected: Sequence[Value], actual: Sequence[Value]) -> None:
         # Whether the reference tells which values it returned, as a recording does.
         self.knows_results = any(value.is_result for value in expected)
+        # A recording of the whole model does, even if the model returned nothing.
+        self.actual_tells_results = any(v.is_result or v.is_a_recorded_argument for v in actual)
         self.expected, self.actual = (Run(side, self.knows_results) for side in (expected, actual))
         named = {value.key: self.actual.originals[at] for at, value in enumerate(actual)}
         # The places, in expected and in actual, of the values that both have under one key.
@@ -63,7 +65,7 @@ class Runs:
         if in_expected not in self.results:
             return True
         expected, actual = self.expected[in_expected], self.actual[in_actual]
-        if expected.is_result and self.actual.results:
+        if expected.is_result and self.actual_tells_results:
             return False
         return expected.model_call == actual.model_call or (
             expected.is_gradient and actual.is_gradient

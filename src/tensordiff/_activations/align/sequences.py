@@ -100,7 +100,9 @@ def _real_tokens(
             kept = mask[:, -length:] != 0
             # A plain `mask` may be true for padding, unless the batch shows that it is not.
             drops_one_id = ids is not None and len(np.unique(ids[~kept])) == 1
-            if kept.any() and (pattern is ATTENTION_MASK or kept.all(axis=1).any() or drops_one_id):
+            if kept.any(axis=1).all() and (
+                pattern is ATTENTION_MASK or kept.all(axis=1).any() or drops_one_id
+            ):
                 return kept
     return None
 

@@ -41,12 +41,18 @@ class Alignment(NamedTuple):
     not_returned: set[int]  # results that actual may be meant to lack
 
 
-def settle(proposal: Matching, trials: Mapping[int, Trial]) -> Alignment:
-    return _Settling(proposal, trials).run()
+def settle(
+    proposal: Matching, trials: Mapping[int, Trial], other_quantities: set[str]
+) -> Alignment:
+    """Values of the same name are `other_quantities` only by the rule of a trace."""
+    return _Settling(proposal, trials, other_quantities).run()
 
 
 class _Settling:
-    def __init__(self, proposal: Matching, trials: Mapping[int, Trial]) -> None:
+    def __init__(
+        self, proposal: Matching, trials: Mapping[int, Trial], other_quantities: set[str]
+    ) -> None:
+        self._other_quantities = other_quantities
         runs = self._runs = proposal.runs
         self._expected, self._actual, self._trials = runs.expected, runs.actual, trials
         self._pairs = dict(proposal.pairs)
@@ -130,12 +136,14 @@ class _Settling:
         if at in self._runs.results:
             return True
         if self._runs.has_same_name(pair):
-            if at not in self._downstream:
-                return True
-            if at not in self._expected.distinctive and self._expected[at].is_further_argument:
-                return False  # two spellings of a mask
-            is_an_exception = misses <= max(passes, 1)
-            return self._trials[at].is_nonfinite or is_an_exception or self._is_only_diluted(pair)
+            is_a_mask = (
+                at not in self._expected.distinctive and self._expected[at].is_further_argument
+            )
+            if is_a_mask and at in self._downstream:
+                return False  # of another spelling
+            if self._expected[at].key in self._other_quantities:
+                self._dismissed.append(at)
+            return self._expected[at].key not in self._other_quantities
         if pair.actual not in self._anchors.gap(at, _SLACK):
             return False
         if at not in self._downstream or not self._expected[at].is_float:
@@ -149,7 +157,7 @@ class _Settling:
         trial, later_error = self._trials[pair.expected], self._downstream[pair.expected]
         if trial.median <= _ANOTHER_QUANTITY and trial.worst < _CLEARLY_BETTER * later_error:
             return True
-        if self._runs.has_same_name(pair) or trial.worst < _CLEARLY_BETTER**2 * later_error:
+        if trial.worst < _CLEARLY_BETTER**2 * later_error:
             self._dismissed.append(pair.expected)  # near enough to be worth a note
         return False
 
@@ -220,7 +228,7 @@ class _Settling:
         )
         if not any(at in self._pairs and self._expected[at].tensor.size > 1 for at in of_its_call):
             return False
-        if self._actual.results:
+        if self._runs.actual_tells_results:
             return taken.issuperset(self._actual.results)
         return next(self._free_partners(result, taken), None) is None
 

@@ -47,6 +47,12 @@ class Value(NamedTuple):
         return self.call is not None and self.call.is_further_argument(self.key)
 
     @property
+    def is_a_recorded_argument(self) -> bool:
+        """Of the model itself."""
+        call = self.item.call
+        return call is not None and not call.module and call.role == "input"
+
+    @property
     def is_result(self) -> bool:
         return self.call is not None and self.call.is_result
 

@@ -12,12 +12,13 @@ from tensordiff._activations.attention import AttentionScores
 from tensordiff._activations.choices import could_be_choices
 from tensordiff._activations.distributions import fault_of_distributions
 from tensordiff._activations.doubts import Doubt, Doubts
+from tensordiff._activations.gradient_sums import GradientSums
 from tensordiff._activations.limits import NEVER_NOISE, Zones, unit_of
 from tensordiff._activations.outline import Outline
 from tensordiff._activations.positions import Positions
 from tensordiff._activations.rows import RowErrors, errors_of, have_rows, measurements
 from tensordiff._activations.ties import Tie, Ties
-from tensordiff._activations.tokens import is_of_a_parameter
+from tensordiff._activations.tokens import is_a_cache, is_of_a_parameter
 from tensordiff._base.phrases import counted
 from tensordiff._kernel.rows import ANY_FILL
 from tensordiff._model.results import Finding
@@ -36,6 +37,7 @@ from .elements import by_elements
 _SQUARES_VANISH = 1e-140  # a tensor this small has no row errors, and is held to rtol as a whole
 _NEARBY = 8  # entries on either side of a choice among which its scores are sought
 _MOST_LEFT_BY_A_CAUSE = 0.05  # relative error
+_MOST_WHEN_REROUTED = 3.0  # a token's error in a result; another path gives another of its size
 _STANDS_OUT = 8.0  # a token's error over the median
 _GROSS_FOR_INTEGERS = 0.9  # share of the elements
 
@@ -60,8 +62,10 @@ class Noise(Criterion):
 
     def __init__(self, setting: Setting, outline: Outline, errors_travel: bool) -> None:
         super().__init__(setting)
-        self.ties, self._outline = Ties(errors_travel, outline.uneven), outline
+        self.ties, self._outline = Ties(errors_travel, outline), outline
         self._scores, self._doubts, self._positions = AttentionScores(), Doubts(), Positions()
+        self._sums = GradientSums()
+        self._last_errors: tuple[object, RowErrors] | None = None
         self._subjects: Sequence[Subject] = ()
         self._places: dict[str, int] = {}
         self._unequal = self._masked = 0
@@ -124,6 +128,7 @@ class Noise(Criterion):
         if passes:
             self.ties.note_scores(subject.pair)
             self._positions.learn(errors)
+            self._sums.note(subject.pair, tally.moments.expected_rms if tally.moments else 0.0)
         else:
             drift = replace(drift, from_token=self._positions.first_off(errors, drift))
         cause_bounds = None
@@ -152,6 +157,9 @@ class Noise(Criterion):
 
     def _standing(self, subject: Subject, measured: Measured) -> tuple[RowErrors, Zones, Standing]:
         pair, rerouted = subject.pair, self.ties.rerouted(subject.pair)
+        if rerouted is not None and self._outline.is_a_result(pair):
+            is_ruined = self._errors(subject, measured, None).worst > _MOST_WHEN_REROUTED
+            rerouted = None if is_ruined else rerouted
         errors = self._errors(subject, measured, rerouted)
         self._unequal += not measured.tally.equal
         self._masked += errors.masked
@@ -160,7 +168,8 @@ class Noise(Criterion):
             return errors, zones, Standing.FAULT
         if zones.noise.admit(errors):
             return errors, zones, Standing.NOISE
-        if not self.has_diverged and (off := _few_tokens_off(errors, zones)) is not None:
+        may_be_ties = not self.has_diverged and errors.worst <= _MOST_WHEN_REROUTED
+        if may_be_ties and (off := _few_tokens_off(errors, zones)) is not None:
             fits = rerouted is not None and len(rerouted) == len(off)
             rest = self._errors(subject, measured, off | rerouted if fits else off)
             if (for_the_rest := self.zones(subject, rest)).noise.admit(rest):
@@ -175,7 +184,16 @@ class Noise(Criterion):
         if tally.equal:  # equal queries and keys still tell how unstable their softmax is
             return RowErrors(size=tally.moments.expected_rms if tally.moments else 0.0)
         tokens = None if is_of_a_parameter(subject.pair.key) else self._outline.tokens
-        return errors_of(measured, tokens, left_out)
+        # One module's output is the next one's input, and need not be worked out again.
+        same = subject.expected, subject.actual, subject.padding, subject.precision, tokens is None
+        if left_out is not None or is_a_cache(subject.pair.key, subject.expected.shape):
+            errors = errors_of(measured, tokens, left_out)
+        elif self._last_errors is not None and self._last_errors[0] == same:
+            errors = self._last_errors[1]
+        else:
+            errors = errors_of(measured, tokens)
+            self._last_errors = same, errors
+        return self._sums.against_its_terms(subject.pair, errors)
 
     def _of_distributions(
         self, subject: Subject, logits: LogitSums, errors: RowErrors
@@ -195,8 +213,13 @@ class Noise(Criterion):
         if not tally.mismatched:
             return by_elements(tally, subject.bounds)
         if not (mismatched := kept.count if kept else tally.mismatched):
+            self.ties.of_padding(pair)
             return Ruling(passes=True, share=share)
-        is_given = call is not None and not call.module and call.role == "input"
+        is_given = (
+            call is not None
+            and call.role == "input"
+            and (not call.module or subject.expected.dtype == "bool")
+        )
         if not (is_given or self.has_diverged) and could_be_choices(
             subject.expected, subject.actual
         ):

@@ -61,7 +61,9 @@ class Traced(Noise):
         """Rerouted tokens can be left out only where the rows are still those tokens."""
         call = subject.pair.call
         if errors.share == 1:
-            return limits.allowing(UNRELATED)
+            is_result = self._outline.is_a_result(subject.pair)
+            wide = limits.allowing(UNRELATED)
+            return wide._replace(worst_row=2 * UNRELATED) if is_result else wide
         is_attention = call is not None and not call.is_operation and not call.is_module_output
         may_mix_tokens = call is None or is_attention or errors.are_probabilities
         wider = limits.allowing(_SPREAD_OF_TIES)

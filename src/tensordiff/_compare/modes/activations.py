@@ -11,7 +11,11 @@ from functools import cached_property
 from tensordiff._activations.align.plan import Proposal
 from tensordiff._activations.baseline import Baseline
 from tensordiff._activations.blame import Blame, JudgedValue
-from tensordiff._activations.interfaces import reconciled, without_unrecorded_results
+from tensordiff._activations.interfaces import (
+    reconciled,
+    without_a_cache_that_stays_inside,
+    without_unrecorded_results,
+)
 from tensordiff._activations.limits import unit_of
 from tensordiff._activations.order import in_listed_order
 from tensordiff._activations.outline import Outline, callers_in, says_what_is_returned
@@ -168,7 +172,8 @@ class Aligned(Traces):
         if unreadable := [pair for pair in by_name.pairs if any(item.error for item in pair.items)]:
             # Nobody can say what they would have paired with.
             return Staged(Plan(unreadable, ordered=False), notices)
-        proposal = Proposal(by_name, self.request)
+        pairs = without_a_cache_that_stays_inside(by_name.pairs, self.request.actual)
+        proposal = Proposal(by_name.with_pairs(pairs), self.request)
         pairs = proposal.on_trial.pairs
         trials, ties = self._on_trial(proposal.on_trial, pairs)
         aside = {p.key: _WITHIN_EXPERTS for p in pairs if p.actual and ties.is_within_experts(p)}
