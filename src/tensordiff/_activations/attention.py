@@ -36,6 +36,10 @@ class AttentionScores:
         if is_key:
             self._key_size = size
 
+    def is_made_of_what_was_seen(self, call: Call | None) -> bool:
+        """Whether a module's own code made it, from its children's results."""
+        return call is not None and not call.is_operation and _maker(call) in self._largest
+
     def harmless_error(self, call: Call | None, unit: float) -> float:
         """What passes in a value that a module's own code has made from large ones."""
         size = self._largest.get(_maker(call), 0.0) if call else 0.0

@@ -30,6 +30,10 @@ class Doubt(Enum):
         "{key} is off by more than one rounding, and without the order of execution nobody can"
         " tell what it has gathered; give --order FILE or --baseline"
     )
+    QUANTIZED = (
+        "the error at {key} is more than quantization usually gives; check the unquantized model,"
+        " or give --baseline with a sound run of the same quantization"
+    )
     ROUGH_BASELINE = "the baseline is itself far off at {key}; call tensordiff.compare_models"
     IN_A_REPLAY = (
         "large attention scores amplify the rounding at {key}; run actual in float32, as"
@@ -50,12 +54,12 @@ class Doubts:
         if not is_whole:  # one with no finite value is undecided in any comparison
             self._with_nan.append(key)
 
-    def of_predictions(self, key: str, logits: Logits, after_ties: bool) -> None:
-        """For logits whose rows are within the noise."""
+    def of_predictions(self, key: str, logits: Logits, is_rough: bool) -> None:
+        """For logits within the noise. Near ties and quantization make single positions rough."""
         if logits.top1_agreement < _LEAST_AGREEMENT:
             share = f"{1 - logits.top1_agreement:.0%}"
             self._predictions[key] = f"the top token is another at {share} of the positions"
-        elif logits.kl_max > _MOST_KL and not after_ties:
+        elif logits.kl_max > _MOST_KL and not is_rough:
             self._predictions[key] = f"a position has a KL divergence of {logits.kl_max:.2g}"
 
     def notices(self) -> Iterator[Notice]:

@@ -243,6 +243,7 @@ def without_unrecorded_results(pairs: Sequence[Pair], dumps: Sequence[Dump]) -> 
 def without_a_cache_that_stays_inside(pairs: Sequence[Pair], actual: Dump) -> list[Pair]:
     """An engine keeps its key-value cache to itself. A port that says what it returns must not."""
     calls = (item.call or Call.of_key(key) for key, item in actual.items.items())
-    if any(call and call.is_result for call in calls) or any(map(CACHE.search, actual.items)):
+    tells_all = not actual.keeps_cache and any(call and call.is_result for call in calls)
+    if tells_all or any(map(CACHE.search, actual.items)):
         return list(pairs)
     return [p._replace(set_aside=_KEPT_INSIDE) if CACHE.search(p.key) else p for p in pairs]

@@ -60,6 +60,7 @@ class Limits(NamedTuple):
     gain: float  # its distance from 1
     later_tokens: float = math.inf
     column: float = 0.0  # if it is to be more than what follows from the median's
+    gain_share: float = SYSTEMATIC_SHARE  # of the median error, if that allows more gain
 
     def against(self, errors: RowErrors) -> Drift:
         has_a_tail = errors.tail.after > 0 and self.later_tokens < math.inf
@@ -71,7 +72,7 @@ class Limits(NamedTuple):
             limit=self.median,
             worst_row_limit=self.worst_row,
             # Noise has some gain by chance. In a wrongly scaled tensor, gain is most of the error.
-            gain_limit=max(self.gain, SYSTEMATIC_SHARE * errors.median),
+            gain_limit=max(self.gain, self.gain_share * errors.median),
             later_tokens=errors.tail.after,
             later_tokens_limit=self.later_tokens if has_a_tail else None,
             column=errors.column.number if errors.column.error else None,

@@ -54,3 +54,10 @@ def differ_by_channels(expected: Tensor, actual: Tensor) -> bool:
         # Sorted rows of one distribution are always alike, so these must agree far more closely.
         is_reordered = _explains(np.sort(second) - np.sort(first), first, second, _MOST_LEFT**2)
         return is_reordered or any(_explains(left, first, second) for left in lefts)
+
+
+def differ_by_a_bias(expected: Tensor, actual: Tensor) -> bool:
+    """Whether most of their difference is the same vector in every row."""
+    difference = sampled_rows(actual) - sampled_rows(expected)
+    left = np.linalg.norm(difference - difference.mean(axis=0))
+    return len(difference) >= _ROWS // 2 and bool(left < np.linalg.norm(difference) / 3)

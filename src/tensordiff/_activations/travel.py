@@ -10,8 +10,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tensordiff._base import keys
-from tensordiff._model.calls import GRADIENT, Call, split_key
+from tensordiff._model.calls import GRADIENT, Call, pattern_of, split_key
 from tensordiff._model.pair import Pair
 from tensordiff._tensor.tensor import Tensor
 
@@ -40,7 +39,7 @@ class _Value(NamedTuple):
     @property
     def pattern(self) -> str:
         """The same in every layer and step."""
-        return keys.DIGITS.sub("#", split_key(self.keys[0]).rest, count=1)
+        return pattern_of(self.keys[0])
 
     @property
     def could_be_another_quantity(self) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tensordiff._advice.next_steps import next_steps
@@ -13,9 +13,11 @@ from tensordiff._advice.resume import explain_resume
 from tensordiff._advice.tolerance import mark_tolerance_offers
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.phrases import some
+from tensordiff._base.precisions import PRECISIONS
 from tensordiff._beside.everything import judge_beside
 from tensordiff._compare import explain
 from tensordiff._compare.accounts import trouble_in
+from tensordiff._compare.added_errors import added_errors
 from tensordiff._compare.case import Case, entry_of
 from tensordiff._compare.foreign import settle_foreign_weights
 from tensordiff._compare.judge import Judged
@@ -55,6 +57,7 @@ class Examination:
     trace: Trace | None
     divergences: tuple[Divergence, ...]
     pictures: Mapping[str, Picture]
+    coarser_precisions: Sequence[str] = ()  # that the first failure of a float32 run looks like
 
     @property
     def has_failed(self) -> bool:
@@ -114,16 +117,40 @@ def examine(
         baseline = dumps[2] if options.baseline is not None else None
         means = Means(inputs, workers, progress, with_pictures, baseline)
         of_loading = [notice for dump in dumps for notice in dump.notices]
-        with mode_for(request, means) as mode:
-            found = _examined(mode, means, list(of_loading))
-        if not found.has_failed and (second := mode.second_opinion()):
-            with closing(second):
-                other = _examined(second, means, list(of_loading))
-            found = other if other.has_failed else found
+        found = _in_the_precision_that_fits(request, means, of_loading)
     if not has_code(Code.TROUBLE, found.notices):
         for recheck in rechecks:
             recheck()
     return found
+
+
+def _in_the_precision_that_fits(
+    request: Request, means: Means, notices: Sequence[Notice]
+) -> Examination:
+    """Where nobody has stated a precision, one that fits makes a failure undecided."""
+    found = best = _in_its_mode(request, means, notices)
+    first = next((entry.key for entry in found.entries if entry.failed), "")
+    for precision in found.coarser_precisions:
+        options = replace(request.options, precision=precision)
+        from tensordiff._compare.coarser import doubt_about
+
+        doubt = doubt_about(precision, first)
+        other = _in_its_mode(request._replace(options=options), means, [*notices, doubt])
+        if not other.has_failed:
+            return other
+        if best is found and all(entry.key != first for entry in other.entries if entry.failed):
+            best = other  # a fault further on stands out from that noise
+    return best
+
+
+def _in_its_mode(request: Request, means: Means, notices: Sequence[Notice]) -> Examination:
+    with mode_for(request, means) as mode:
+        found = _examined(mode, means, list(notices))
+    if found.has_failed or not (second := mode.second_opinion()):
+        return found
+    with closing(second):
+        other = _examined(second, means, list(notices))
+    return other if other.has_failed else found
 
 
 def plan_of(expected: Dump, actual: Dump, keywords: Mapping[str, Any]) -> Staged[Plan]:
@@ -162,6 +189,9 @@ def _examined(mode: Mode, means: Means, notices: list[Notice]) -> Examination:
     if not options.fail_fast:
         mark_tolerance_offers(cases)
 
+    if trace and PRECISIONS[trace.precision].is_quantized:
+        trace = replace(trace, added_errors=added_errors(cases))
+    coarser = _coarser_precisions(cases, trace, options)
     nonfinite = NonFinitePairs()
     entries, causes = explain_resume(tuple(_entries(cases, nonfinite)), expected, actual)
     side_files, said = judge_beside(request, [*notices, *causes, *nonfinite.notices()], workers)
@@ -181,7 +211,17 @@ def _examined(mode: Mode, means: Means, notices: list[Notice]) -> Examination:
         trace=trace,
         divergences=divergences,
         pictures=drawn,
+        coarser_precisions=coarser,
     )
+
+
+def _coarser_precisions(cases: Sequence[Case], trace: Trace | None, options: Options) -> list[str]:
+    is_stated = options.precision or options.baseline is not None or options.trace_threshold
+    if trace is None or trace.is_half_precision or not trace.ordered or is_stated:
+        return []
+    from tensordiff._compare.coarser import coarser_precisions
+
+    return coarser_precisions(cases)
 
 
 def _explained(

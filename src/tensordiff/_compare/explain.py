@@ -82,7 +82,8 @@ def diagnosed(
             is_downstream |= case.has_diverged
             if not case.failed or is_an_echo or (codes_are_raw and _holds_codes(case)):
                 continue
-            has_a_cause = case.ruling and case.ruling.findings  # its criterion has said why
+            # Its criterion or its plan may have said why.
+            has_a_cause = (case.ruling and case.ruling.findings) or case.pair.is_explained
             if not has_a_cause and (suspect := _suspect(case, evidence)):
                 from tensordiff._explain.diagnose import diagnose
 

@@ -25,6 +25,12 @@ FUSIONS = (
 # Modules whose output is what an attention's scores are made of.
 QUERIES = frozenset({*(query for query, _, _ in QKV), "q_norm"})
 KEYS = frozenset({*(key for _, key, _ in QKV), "k_norm"})
+_PROJECTION_OF_WORD = {
+    **dict.fromkeys(("q", "query", "wq", "qcur"), "query"),
+    **dict.fromkeys(("k", "key", "wk", "kcur"), "key"),
+    **dict.fromkeys(("v", "value", "wv", "vcur"), "value"),
+    **{word: word for word in ("gate", "up", "down")},
+}
 # Modules that choose among experts or codes.
 CHOOSER = re.compile(r"moe|expert|router|quantiz|codebook|(^|[._])r?vq", re.IGNORECASE)
 SCRIPTED_CLASS = "__torch__."  # how the name of a TorchScript class starts
@@ -55,3 +61,9 @@ def is_derived_buffer(key: str, shape: tuple[int, ...]) -> bool:
     """A model makes these again from its config, so some releases save them and others do not."""
     is_one_square = len(shape) == 4 and shape[:2] == (1, 1) and shape[2] == shape[3]
     return bool(_DERIVED_BUFFER.search(key) or (is_one_square and _CAUSAL_MASK.search(key)))
+
+
+def projections_in(name: str) -> set[str]:
+    """Which of a transformer's projections a module's or a graph node's name speaks of."""
+    words = re.findall("[a-z]+", name.lower())
+    return {_PROJECTION_OF_WORD[word] for word in words if word in _PROJECTION_OF_WORD}

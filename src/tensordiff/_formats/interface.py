@@ -47,6 +47,8 @@ class Contents:
     _replay: Replay | None = None
     _original: Original | None = None
     _weight_types: Mapping[str, str] = field(default_factory=dict)
+    _precisions: Mapping[str, str] = field(default_factory=dict)  # by key
+    _keeps_cache: bool = False
 
     @property
     def _all_notices(self) -> list[Notice]:

@@ -106,7 +106,7 @@ def _read(source: Source) -> Contents:
     manifests = {f"rank{rank}/": manifest for rank, manifest in ranks.items()} or {"": first}
     root: dict[str, Any] = {}
     tensors: dict[str, Any] = {}  # by file, so that keys which share one are known as copies
-    calls, links, notices, facts = {}, {}, [], Event()
+    calls, links, precisions, notices, facts = {}, {}, {}, [], Event()
     lines = (zip(itertools.repeat(scope), each.events) for scope, each in manifests.items())
     # Ranks run in step with each other.
     for scope, event in filter(None, itertools.chain(*itertools.zip_longest(*lines))):
@@ -126,6 +126,8 @@ def _read(source: Source) -> Contents:
         root[key] = decode_value(event) if file is None else tensors[file]
         if "module" in event:
             calls[key] = _decode_call(event, scope)
+        if "precision" in event:
+            precisions[key] = str(event["precision"])
     if not all(manifest.is_complete for manifest in manifests.values()):
         notices.append(_INCOMPLETE)
     if ranks and (absent := [str(r) for r in range(first.header["world"]) if r not in ranks]):
@@ -138,6 +140,8 @@ def _read(source: Source) -> Contents:
         name="",
         _notices=notices,
         _calls=calls,
+        _precisions=precisions,
+        _keeps_cache=facts.get("keeps_cache") is True,
         _replay=Replay(links, facts.get("digest")) if "replay" in facts else None,
         _weight_types={str(name): str(kind) for name, kind in facts.get("weights", {}).items()},
     )

@@ -63,6 +63,9 @@ class DumpBuilder:
             leaves = list(flatten(root, prefix, file, dump.branches))
         if not prefix and (contents._replay or contents._weight_types):
             dump.replay, dump.weight_types = contents._replay, contents._weight_types
+        for key, precision in contents._precisions.items():
+            dump.precisions[f"{prefix}/{key}" if prefix else key] = precision
+        dump.keeps_cache |= contents._keeps_cache
         if contents._original:
             leaves = self._restored(contents._original, prefix, leaves)
             self._packagings[relative] = prefix, contents._original.packaging

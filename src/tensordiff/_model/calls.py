@@ -9,6 +9,8 @@ from __future__ import annotations
 import re
 from typing import Literal, NamedTuple
 
+from tensordiff._base import keys
+
 # An `inner` value is made somewhere within the module: the result of a node of a graph.
 Role = Literal["input", "output", "inner", "parameter"]
 GRADIENT = ".grad"
@@ -32,6 +34,11 @@ def split_key(key: str) -> KeyParts:
     assert found
     step = int(found["step"]) if found["step"] else None
     return KeyParts(found["scope"] or "", step, found["rest"])
+
+
+def pattern_of(key: str) -> str:
+    """The same in every layer and step: `layers.#.output`."""
+    return keys.DIGITS.sub("#", split_key(key).rest, count=1)
 
 
 def is_gradient_key(key: str) -> bool:

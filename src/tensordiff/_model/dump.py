@@ -194,6 +194,9 @@ class Dump:
     replay: Replay | None = None
     # Of a torch recording: its model's commonest dtype under "", and the weights of any other.
     weight_types: Mapping[str, str] = field(default_factory=dict)
+    # Of an engine's recording: by key, arithmetic that is coarser than the value's dtype shows.
+    precisions: dict[str, str] = field(default_factory=dict)
+    keeps_cache: bool = False  # the engine has a key-value cache, and does not return it
     # Raises if a remote file has changed. Local files are checked at every read.
     recheck: Callable[[], None] | None = None
 

@@ -44,6 +44,7 @@ class Pair(NamedTuple):
     stands_for: tuple[float, float] | None = None
     is_required: bool = False  # a trace that lacks it has diverged there
     is_optional: bool = False  # the mode expects such values on one side only
+    is_explained: bool = False  # its notes give the whole cause
     set_aside: Reason | None = None  # by the mode, which has found that it tells nothing
 
     picked: Tensor | None = None  # where tokens were lined up, the places of expected's elements

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from tensordiff._base.as_json import as_json
-from tensordiff._tensor import dtypes
 
 Status = Literal["equal", "close", "different", "missing", "unexpected", "error"]
 STATUSES: tuple[Status, ...] = get_args(Status)
@@ -246,16 +245,25 @@ class Divergence:
 
 
 @dataclass(frozen=True, slots=True)
+class AddedError:
+    """The part of a layer's median row error that its input did not have."""
+
+    module: str
+    error: float
+
+
+@dataclass(frozen=True, slots=True)
 class Trace:
     precision: str
     ordered: bool
     aligned: bool = False  # values on one side only are to be expected
     replayed: bool = False  # each module was judged alone
     upcast: bool = False  # and once more, with actual in float32
+    added_errors: tuple[AddedError, ...] = ()  # of a quantized run, the largest first
 
     @property
     def is_half_precision(self) -> bool:
-        return dtypes.named(self.precision).eps > dtypes.named("float32").eps
+        return self.precision != "float32"
 
 
 @dataclass(frozen=True, slots=True)

@@ -47,6 +47,7 @@ class Keywords(TypedDict, total=False):
     trace: bool
     align: bool
     trace_threshold: float | None
+    precision: str | None
     order: Path | None
     baseline: Any
     mask: str | None

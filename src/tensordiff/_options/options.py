@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NamedTuple
 
 from tensordiff._base.errors import TensorDiffError
+from tensordiff._base.precisions import PRECISIONS
 
 Texts = tuple[str, ...]
 SIDES = ("expected", "actual")
@@ -125,6 +126,9 @@ class Tracing:
     order: str | None = _one("path", "FILE", "Keys in execution order, one a line.")
     baseline: Any = _one("dump", "PATH", "A known-good run that sets the noise level.")
     mask: str | None = _one("text", "KEY", "The key of a mask whose zeros are padding.")
+    precision: str | None = _one(
+        "text", "TYPE", "The coarsest arithmetic in ACTUAL, such as float16, tf32, int8 or int4."
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -161,9 +165,12 @@ class Options(Running, ReadingLogits, Tracing, Pairing, Judging, Selecting):
             for other in others:
                 if self._given(name) and self._given(other):
                     raise TensorDiffError(f"{flag(name)} cannot be combined with {flag(other)}")
-        for name in ("trace_threshold", "order", "baseline", "mask"):
+        for name in ("trace_threshold", "order", "baseline", "mask", "precision"):
             if self._given(name) and not self.trace:
                 raise TensorDiffError(f"{flag(name)} needs --trace")
+        if self.precision is not None and self.precision not in PRECISIONS:
+            known = ", ".join(PRECISIONS)
+            raise TensorDiffError(f"--precision must be one of {known}, not {self.precision!r}")
 
     def allows(self, name: str) -> bool:
         """Whether that option could be added."""

@@ -92,6 +92,7 @@ class Code(StrEnum):
     OTHER_TOP_TOKENS = "other_top_tokens", Fate.UNDECIDED
     NAN_IN_A_RESULT = "nan_in_a_result", Fate.UNDECIDED
     LEFT_OVER = "left_over", Fate.UNDECIDED
+    PRECISION_UNKNOWN = "precision_unknown", Fate.UNDECIDED
     NO_UNTOUCHED_RUN = "no_untouched_run", Fate.UNDECIDED
 
     # Of a training run.

@@ -93,7 +93,7 @@ def drift_text(drift: Drift) -> str:
         parts.append(
             f"scaled by about {number(drift.gain, 4 if abs(drift.gain - 1) > 0.01 else 7)}"
         )
-    if drift.error > 100:
+    if drift.error > max(100, 2 * abs(drift.gain)):
         parts.append(
             "expected is nearly 0: if it is only noise, like a key bias's gradient, exclude it"
         )

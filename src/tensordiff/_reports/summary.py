@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from tensordiff._base.phrases import counted, some
+from tensordiff._base.precisions import PRECISIONS
 from tensordiff._model.calls import is_gradient_key
 from tensordiff._model.comparison import Comparison
 from tensordiff._model.results import Divergence
@@ -47,6 +48,8 @@ def divergence_text(report: Comparison) -> list[str]:
         texts = [f"Its input was still good, so look in {module}."]
     elif found.input_ok is False and found.module is not None:
         texts = [f"This input is already wrong, and no module returned it: look in {module}."]
+    elif found.input_ok is False and found.key.partition("/")[0] == "input":
+        texts = ["The two runs were given different inputs, so no module is to blame."]
     elif found.last_good is None:
         texts = ["It is the very first entry: check that both runs got the same input."]
     elif found.input_ok is False:
@@ -76,9 +79,14 @@ def cautions(report: Comparison) -> list[str]:
         )
     if report.trace and report.ok and report.trace.is_half_precision and not report.trace.upcast:
         may = "may not" if report.trace.replayed else "cannot"
+        such_as, instead = (
+            "a wrong norm eps or GELU variant",
+            "trace in float32, or replay with tensordiff.compare_models",
+        )
+        if PRECISIONS[report.trace.precision].is_quantized:
+            such_as, instead = "a scale of 1.1", "check the unquantized model first"
         texts.append(
-            f"faults below {report.trace.precision} noise, such as a wrong norm eps or GELU"
-            f" variant, {may} show; trace in float32, or replay with tensordiff.compare_models"
+            f"faults below {report.trace.precision} noise, such as {such_as}, {may} show; {instead}"
         )
     return texts
 

@@ -79,6 +79,7 @@ class _Page:
             yield self._everything()
         if report.trace and not report.trace.replayed:
             yield terminal_figures.depth_chart(report, view.width)
+        yield _titled("Layers that add the most error", self._added_errors())
         yield from self._logits()
         passing = (e for e in report.entries if e.log_probs and e.status == "close")
         for entry in () if view.everything else itertools.islice(passing, 2):
@@ -273,6 +274,11 @@ class _Page:
             for text in (*(finding.text for finding in entry.findings), *texts):
                 lines += self.prose(text, 4)
         return lines
+
+    def _added_errors(self) -> list[Line]:
+        found = self._report.trace.added_errors if self._report.trace else ()
+        shown = found if self._view.everything else found[:3]
+        return [Line(f"  {number(each.error, 2):>6}  {each.module}") for each in shown]
 
     def _logits(self) -> Iterator[list[Line]]:
         entries = [entry for entry in self._report.entries if entry.logits]

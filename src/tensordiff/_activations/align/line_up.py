@@ -14,7 +14,7 @@ from tensordiff._outcome.notices import Notice, Staged
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.tensor import Tensor
 
-from .matrices import PickedRows, likeliest_logits, matrix_of
+from .matrices import PickedRows, Places, likeliest_logits, matrix_of
 from .sequences import SLOT, STEP, Common, Step, common_tokens, steps_of, with_masks_of
 from .values import Value
 
@@ -24,13 +24,7 @@ class LinedUp(NamedTuple):
     actual: list[Value]
     positions: Array | None = None  # of each row's token in its sequence
     lacking: int = 0  # tokens of expected that actual never saw
-
-
-class _Places(Tensor):
-    """Each element is its own flat position."""
-
-    def read(self, start: int, stop: int) -> Array:
-        return np.arange(start, stop, dtype=np.int64)
+    other_ids: tuple[Array, Array] | None = None  # of a sequence that they were given differently
 
 
 class _Merged(NamedTuple):
@@ -101,7 +95,7 @@ class _Side:
         step, *later = self._steps
         if later:
             return None
-        numbers = _Places(step.values[key].tensor.shape, "int64")
+        numbers = Places(step.values[key].tensor.shape, "int64")
         matrix = matrix_of(key, numbers, step)
         return matrix and PickedRows([matrix.tensor], picked.sources, picked.rows)
 
@@ -169,6 +163,8 @@ def line_up(expected: list[Value], actual: list[Value]) -> Staged[LinedUp]:
     if all(step.ids is None for step in expected_steps):
         expected_steps = with_masks_of(expected_steps, actual_steps)
     common = common_tokens(expected_steps, actual_steps)
+    if common and common.other_ids:
+        return Staged(LinedUp(expected, actual, other_ids=common.other_ids))
     if not (common and len(common.positions)):
         return _as_they_are(expected, actual)
     if _needs_nothing(expected_steps, actual_steps, common):

@@ -49,6 +49,13 @@ class PickedRows(views.BoxedTensor):
         return taken
 
 
+class Places(Tensor):
+    """Each element is its own flat position."""
+
+    def read(self, start: int, stop: int) -> Array:
+        return np.arange(start, stop, dtype=np.int64)
+
+
 class Matrix(NamedTuple):
     """A step's value with a row for each slot, or only for the slots listed."""
 

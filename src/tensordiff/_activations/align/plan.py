@@ -19,6 +19,8 @@ from tensordiff._pairing.plan import Plan
 from tensordiff._pairing.request import Request
 
 from . import pairs
+from .by_design import as_the_engine_has_them
+from .inputs import of_the_ids_alone
 from .leftovers import doubts_about_leftovers
 from .line_up import line_up
 from .proposal import propose
@@ -39,7 +41,12 @@ class Proposal:
         expected, actual = _values(by_name, request)
         try:
             self._lined, of_lining_up = line_up(expected, actual)
-            self._matching = propose(self._lined.expected, self._lined.actual)
+            self._of_ids = of_the_ids_alone(self._lined, by_name) if self._lined.other_ids else None
+            sides = ([], []) if self._of_ids else (self._lined.expected, self._lined.actual)
+            self._matching = propose(*sides)
+            if changed := as_the_engine_has_them(self._matching):
+                self._matching = propose(*changed.result)
+                of_lining_up = [*of_lining_up, *changed.notices]
         except OSError as error:
             raise TensorDiffError(cause_of(error)) from error
         self._notices = [*_of_order(request), *of_lining_up]
@@ -49,6 +56,8 @@ class Proposal:
 
     def settled(self, trials: Sequence[Trial]) -> Staged[Plan]:
         """`trials` says how each pair of `on_trial` was judged."""
+        if self._of_ids:
+            return Staged(self._of_ids._replace(pairs=[*self._of_ids.pairs, *self._set_aside]))
         proposed = self.on_trial.pairs
         judged = [each for each in zip(proposed, trials, strict=True) if each[0].actual]
         forgiven = other_quantities(judged, callers_in(proposed))
@@ -61,7 +70,7 @@ class Proposal:
             *self._plain_values,
             *self._set_aside,
         ]
-        results = {self._lined.expected[at].key for at in alignment.not_returned}
+        results = {self._matching.runs.expected[at].key for at in alignment.not_returned}
         results |= {p.key for p in self._plain_values if p.expected and _is_a_result(p)}
         # A port may show as few values as it likes, unless --auto-pair stands in for --align.
         if self._request.options.align:
@@ -71,7 +80,7 @@ class Proposal:
             policy = self._request.options.policy
             final.append(Pair("(tokens)", Item("(tokens)", text, None), None, policy))
         first = alignment.first_failure
-        first_key = None if first is None else self._lined.expected[first].item.key
+        first_key = None if first is None else self._matching.runs.expected[first].item.key
         plan = self.on_trial._replace(pairs=final, first_failure=first_key)
         notices = [*self._notices, *pairs.notices_of(alignment, self._request)]
         if first is None:

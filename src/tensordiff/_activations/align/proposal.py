@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from tensordiff._base import keys
 
 from .results import partners_of_results, partners_of_weight_gradients
@@ -17,6 +19,7 @@ _COST_OF_TURNING = 1.2  # factor on the distance, so that the stored order of ax
 # A value may share a partner that is taken, as after a cast, if it is about as near to it.
 _AS_NEAR = 1.5  # factor over the nearest value's distance
 _FARTHEST_TO_SHARE = 0.05  # relative distance
+_LEAST_CORRELATION = 0.6  # of a plain dump's first value with the reference's input
 _LEAST_EQUAL_INTEGERS = 0.75  # share of the sample
 
 
@@ -95,6 +98,7 @@ def propose(expected: Sequence[Value], actual: Sequence[Value]) -> Matching:
     runs = Runs(expected, actual)
     matching = Matching(runs, _nearest_first(runs))
     _pair_same_names(matching)
+    _pair_inputs(matching)
     _pair_results(matching)
     _share_with_copies(matching)
     return matching
@@ -165,6 +169,23 @@ def _are_numbers_shifted(matching: Matching) -> bool:
     partners = [pairs[at].actual for at in sorted(pairs)]
     is_shifted = len(runs.expected) != len(runs.actual) and partners == sorted(partners)
     return len(patterns) == 1 and is_shifted
+
+
+def _pair_inputs(matching: Matching) -> None:
+    """The model's inputs may be unlike, as pixels of 0 to 255 are to those of 0 to 1."""
+    runs, pairs = matching
+    given = [at for at in runs.actual.samples if runs.actual[at].is_a_recorded_argument]
+    for at in sorted(runs.expected.distinctive - pairs.keys()):
+        if not (runs.expected[at].is_a_recorded_argument and runs.expected[at].is_float):
+            continue
+        free = (
+            other for other in given or [0] if other in runs.actual.distinctive - matching.taken
+        )
+        for other in (other for other in free if runs.could_pair(at, other)):
+            samples = runs.expected.samples[at], runs.actual.samples[other]
+            if given or abs(np.corrcoef(*samples)[0, 1]) > _LEAST_CORRELATION:
+                pairs[at] = Likeness(BY_PLACE, at, other)
+                break
 
 
 def _pair_results(matching: Matching) -> None:

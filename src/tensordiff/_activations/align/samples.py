@@ -75,6 +75,12 @@ def _samples(tensor: Tensor, places: Array) -> Array:
     return np.copysign(np.sqrt(np.abs(values)), values)
 
 
+def _spreads(table: Array) -> Array:
+    """Distances are relative to the spread about the mean, as positive values all look alike."""
+    spreads: Array = np.maximum(table.var(axis=1) * table.shape[1], 0.01 * (table**2).sum(axis=1))
+    return spreads + 1e-200
+
+
 class Run:
     """One side's values, each known by its place. The first of exact copies stands for all."""
 
@@ -143,9 +149,7 @@ class Run:
     ) -> Iterator[tuple[int, int, Shape, float]]:
         """Near pairs: one of its `own`, one of the `others`, that one's axes, and the distance."""
         table = np.stack([self.samples[at] for at in own])
-        # Relative to the spread around the mean, since positive values all look alike.
-        spreads = np.maximum(table.var(axis=1) * table.shape[1], 0.01 * (table**2).sum(axis=1))
-        found = nearest_rows(table, spreads + 1e-200, other.in_every_order(others), _FARTHEST)
+        found = nearest_rows(table, _spreads(table), other.in_every_order(others), _FARTHEST)
         return ((own[row], at, axes, distance) for (at, axes), row, distance in found)
 
 
@@ -165,3 +169,21 @@ def likenesses_among(
         yield Likeness(distance, expected=own, actual=other, actual_axes=axes)
     for own, other, axes, distance in actual.nearest_to(in_actual, expected, in_expected):
         yield Likeness(distance, expected=other, actual=own, expected_axes=axes)
+
+
+def near_in_stored_order(tried: Sequence[Value], others: Sequence[Value], most: float) -> set[int]:
+    """Which of the `tried` values resemble one of the `others`, with no other order of axes."""
+    by_size: dict[int, list[Array]] = {}
+    for value in others:
+        sample = _samples(value.tensor, _sampled_places(value.tensor.shape)[0])
+        by_size.setdefault(value.tensor.size, []).append(sample)
+    found = set()
+    for size, samples in by_size.items():
+        asked = (
+            (at, _samples(value.tensor, _sampled_places(value.tensor.shape)[0]))
+            for at, value in enumerate(tried)
+            if value.tensor.size == size
+        )
+        table = np.stack(samples)
+        found |= {at for at, _, _ in nearest_rows(table, _spreads(table), asked, most)}
+    return found

@@ -47,6 +47,9 @@ class Common(NamedTuple):
     # Of expected's tokens, those that actual lacks: at the very end of a sequence, and others.
     final: int = 0
     lacking: int = 0
+    other_ids: tuple[Array, Array] | None = (
+        None  # of a sequence that the two were given differently
+    )
 
 
 def steps_of(values: Sequence[Value]) -> list[Step] | None:
@@ -182,7 +185,7 @@ def _by_ids(expected: list[Array], actual: list[Array]) -> Common:
     by_first_id: dict[int, list[Array]] = {}
     for sequence in actual:
         by_first_id.setdefault(int(sequence[0, ID]), []).append(sequence)
-    shared, final, lacking = {}, 0, 0
+    shared, final, lacking, other_ids = {}, 0, 0, None
     # The longest choose first, so that a sequence is not taken by one that only begins like it.
     for number, sequence in sorted(enumerate(expected), key=lambda each: -len(each[1])):
         offers = by_first_id.get(int(sequence[0, ID]), [])
@@ -190,6 +193,9 @@ def _by_ids(expected: list[Array], actual: list[Array]) -> Common:
         length = max(ranks)[0] if ranks else 0
         partner = offers.pop(ranks.index(max(ranks))) if ranks else sequence[:0]
         shared[number] = sequence[:length], partner[:length], np.arange(length)
+        given = (side[side[:, STEP] == 0, ID] for side in (sequence, partner))
+        if length < min(map(len, both := tuple(given))) and other_ids is None:
+            other_ids = both[0], both[1]
         was_generated = partner[:, STEP].any()
         if was_generated and length == len(partner) == len(sequence) - 1:
             final += 1
@@ -197,7 +203,9 @@ def _by_ids(expected: list[Array], actual: list[Array]) -> Common:
             lacking += len(sequence) - length
     columns = zip(*(shared[number] for number in sorted(shared)), strict=True)
     in_expected, in_actual, positions = map(np.concatenate, columns)
-    return Common(in_expected, in_actual, positions, final, lacking)
+    if other_ids is None and not len(positions):
+        other_ids = expected[0][:, ID], actual[0][:, ID]
+    return Common(in_expected, in_actual, positions, final, lacking, other_ids)
 
 
 def _in_order(expected: list[Array], actual: list[Array]) -> Common | None:

@@ -10,8 +10,10 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
+from tensordiff._activations.relations import differ_by_a_bias
 from tensordiff._activations.trial import Trial
 from tensordiff._tensor.boxes import Shape
 
@@ -19,10 +21,13 @@ from .anchors import Anchors
 from .flow import Flow
 from .proposal import BY_PLACE, Matching
 from .samples import Likeness
+from .values import are_named_alike
 
 # A later value that is this many times as exact as a miss cannot have been computed from it.
 _CLEARLY_BETTER = 30.0
 _ANOTHER_QUANTITY = 0.3  # median row error; a fault this large would not leave later values good
+_UNDONE = 4.0  # times as exact as a value that lacks its bias
+_ONE_LAYER = 32  # values, at most
 _SLACK = 3  # good pairs that may lie on the wrong side of a value: k and v may come before q
 _USUALLY = 4  # times as many layers in which a value pairs as in which it does not
 _SHOWS_ALL = (
@@ -59,6 +64,7 @@ class _Settling:
         self._matching = Matching(runs, self._pairs)
         self._required: set[int] = set()
         self._dismissed: list[int] = []
+        self._but_for_a_bias = Counter[tuple[str, str]]()  # by patterns, as `_passed`
         # The error of each pair that passed, and could not have by chance.
         self._good = {
             at: trial.worst
@@ -97,6 +103,8 @@ class _Settling:
         lone = [at for at in unpaired if self._expected[at].is_float]
         # By pattern, how many values have no partner though what follows them is good.
         unexposed = Counter(self._expected[at].pattern for at in lone if at in self._downstream)
+        for (pattern, _), layers in self._but_for_a_bias.items():
+            unexposed[pattern] -= layers
         failures += self._pair_as_in_other_layers(lone, unexposed)
         not_returned = set()
         for at in sorted(self._runs.results - self._pairs.keys()):
@@ -148,9 +156,23 @@ class _Settling:
             return False
         if at not in self._downstream or not self._expected[at].is_float:
             return True
+        if self._gets_its_bias_later(pair):
+            self._but_for_a_bias[self._patterns(pair)] += 1
+            self._dismissed.append(at)
+            return False
         if passes >= misses or self._is_its_last_node(pair):
             return True
         return pair.actual in self._anchors.gap(at) and self._is_only_diluted(pair)
+
+    def _gets_its_bias_later(self, pair: Likeness) -> bool:
+        """A fused operation adds the bias of the product before it, so what follows is exact."""
+        is_undone = self._trials[pair.expected].worst > _UNDONE * self._downstream[pair.expected]
+        return is_undone and self._differ_by_a_bias(pair)
+
+    def _differ_by_a_bias(self, pair: Likeness) -> bool:
+        expected, actual = self._expected[pair.expected].tensor, self._actual[pair.actual].tensor
+        is_alike = not pair.is_turned and expected.shape[-1:] == actual.shape[-1:]
+        return is_alike and differ_by_a_bias(expected, actual)
 
     def _is_only_diluted(self, pair: Likeness) -> bool:
         """Whether the good values after a miss may still hold its error."""
@@ -205,14 +227,20 @@ class _Settling:
         """A value that pairs in the other layers has a partner here too, however unlike."""
         usual_partners = {
             pattern: partner
-            for (pattern, partner), layers in reversed(self._passed.most_common())
+            for (pattern, partner), layers in reversed(
+                (self._passed + self._but_for_a_bias).most_common()
+            )
             if layers >= max(2, _USUALLY * (unexposed[pattern] - 1) + 2)
         }
         taken, paired = self._matching.taken, []
+        passed_as = Counter(partner for _, partner in self._passed)
         for at in lone:
             if wanted := usual_partners.get(self._expected[at].pattern):
-                other = next(self._free_partners(at, taken), None)
-                if other is not None and self._actual[other].pattern == wanted:
+                free = list(self._free_partners(at, taken))
+                # Keys that only count their values say nothing, so the first must be the one.
+                fit = free[:1] if passed_as[wanted] > 1 else free
+                other = next((each for each in fit if self._actual[each].pattern == wanted), None)
+                if other is not None and not self._differ_by_a_bias(Likeness(BY_PLACE, at, other)):
                     self._pair_by_place(at, other)
                     taken.add(other)
                     paired.append(at)
@@ -252,14 +280,42 @@ class _Settling:
             self._matching.taken,
         )
         shows_all = len(self._actual.distinctive) >= _SHOWS_ALL * len(self._expected.distinctive)
+        by_name = self._partners_by_name(suspects, taken)
+        taken |= set(by_name.values())
         for at in suspects:
             pattern = self._expected[at].pattern
-            if shown[pattern] > hidden[pattern]:
+            if at in by_name:
+                self._pair_by_place(at, by_name[at])
+            if at in by_name or shown[pattern] > hidden[pattern]:
                 return at
-            if shows_all and not hidden[pattern]:
+            if (shows_all or self._ends_a_layer(at, taken)) and not hidden[pattern]:
                 if next(self._free_partners(at, taken, _SLACK), None) is not None:
                     return at
         return failure
+
+    def _partners_by_name(self, lone: list[int], taken: set[int]) -> dict[int, int]:
+        """For values that are wrong in every layer, so that no other layer shows their partner."""
+        found = {}
+        for at in lone[:_ONE_LAYER]:
+            free = self._free_partners(at, taken, _SLACK)
+            alike = (
+                other for other in free if are_named_alike(self._expected[at], self._actual[other])
+            )
+            if (other := next(alike, None)) is not None:
+                found[at] = other
+        return found
+
+    def _ends_a_layer(self, at: int, taken: set[int]) -> bool:
+        """A port that has any value of its size for each layer will have the layer's result."""
+        if at not in self._layer_results:
+            return False
+        free = self._free_partners(at, taken, _SLACK)
+        return any(self._actual[other].layer == self._expected[at].layer for other in free)
+
+    @cached_property
+    def _layer_results(self) -> set[int]:
+        values = zip(self._expected.values, self._expected.originals, strict=True)
+        return {original for value, original in values if value.is_a_layers_result}
 
     def _require(self, at: int) -> None:
         """Pairs it with the likeliest value in its place, so that the report names both sides."""

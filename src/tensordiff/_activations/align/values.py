@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tensordiff._base import keys
-from tensordiff._model.calls import Call, is_gradient_key, split_key
+from tensordiff._conventions.modules import projections_in
+from tensordiff._model.calls import Call, is_gradient_key, pattern_of, split_key
 from tensordiff._model.dump import Item
 from tensordiff._model.pair import Pair
 from tensordiff._tensor.tensor import Tensor
@@ -32,7 +33,18 @@ class Value(NamedTuple):
     @property
     def pattern(self) -> str:
         """Its key without the layer's number, and so the same in every layer."""
-        return keys.DIGITS.sub("#", split_key(self.key).rest, count=1)
+        return pattern_of(self.key)
+
+    @property
+    def layer(self) -> str | None:
+        """The first number in its key."""
+        found = keys.DIGITS.search(split_key(self.key).rest)
+        return found[0] if found else None
+
+    @property
+    def is_a_layers_result(self) -> bool:
+        call = self.call
+        return call is not None and call.is_module_output and call.own_name == self.layer
 
     @property
     def is_gradient(self) -> bool:
@@ -60,6 +72,14 @@ class Value(NamedTuple):
     def is_a_result_or_weight_gradient(self) -> bool:
         """Nothing is computed from either, so nothing else vouches for it."""
         return self.is_result or self.is_of_a_parameter
+
+
+def are_named_alike(expected: Value, actual: Value) -> bool:
+    """As `layers.3.mlp.up_proj.output` and `ffn_up-3` are. That may only ever place the blame."""
+    call = expected.call
+    if not (call and call.is_module_output and expected.layer and expected.layer == actual.layer):
+        return False
+    return not projections_in(call.own_name).isdisjoint(projections_in(actual.key))
 
 
 def is_a_value(item: Item) -> bool:

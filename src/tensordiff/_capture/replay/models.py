@@ -86,6 +86,8 @@ class _Models:
     ) -> Examination:
         """Records actual with inputs of that dtype, and replays expected on its values."""
         wide = torch.promote_types(_dtype_of(self._expected), torch.float32)
+        # The arithmetic of a live model is known, and is not to be inferred from its errors.
+        judging = {"precision": "float32", **self._judging, "trace": True}
         with temporary.folder() as folder:
             run, replayed = Path(folder, "actual"), Path(folder, "expected")
             with recording(self._actual, run, Choice(), gradients=False), arithmetic:
@@ -93,7 +95,7 @@ class _Models:
             # Before an upcast run, the plain one has judged the rounding of computed buffers.
             with replaying(self._expected, run, replayed, self._pairing, rounds_computed=is_upcast):
                 self._call(self._expected, wide, dtype)
-            found = examine(replayed, run, {**self._judging, "trace": True}, with_pictures=True)
+            found = examine(replayed, run, judging, with_pictures=True)
         for notice in found.notices:
             if notice.code is Code.TROUBLE:
                 raise TensorDiffError(notice.text)

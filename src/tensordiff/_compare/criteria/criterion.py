@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from tensordiff._base.precisions import Precision
 from tensordiff._kernel.scale import ScaledBounds
 from tensordiff._kernel.tally import Bounds, Tally
 from tensordiff._model.pair import Pair
@@ -15,7 +16,7 @@ from tensordiff._outcome.notices import Notice
 from tensordiff._scan.chunk import Maker, Measured
 from tensordiff._scan.masks import RowMask
 from tensordiff._tensor.boxes import Shape
-from tensordiff._tensor.dtypes import Array, DType
+from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.tensor import Tensor
 
 from .budget import Budget
@@ -43,7 +44,9 @@ class Subject(NamedTuple):
     bounds: Bounds  # the element tolerance, at its widest
     treatment: Treatment
     padding: RowMask | None = None
-    precision: DType | None = None  # of an activation: the coarsest arithmetic that went into it
+    precision: Precision | None = (
+        None  # of an activation: the coarsest arithmetic that went into it
+    )
 
     def unpadded_share(self, tally: Tally) -> float:
         """Padding is left out only where the tensors differ."""

@@ -52,6 +52,10 @@ def coarser_type(subject: Subject) -> DType:
     return dtypes.coarser(subject.expected.element_type, subject.actual.element_type)
 
 
+def is_quantized(subject: Subject) -> bool:
+    return subject.precision is not None and subject.precision.is_quantized
+
+
 def eps_of(subject: Subject) -> float:
     assert subject.precision
     return max(subject.precision.eps, coarser_type(subject).eps)
@@ -199,11 +203,12 @@ class Noise(Criterion):
         self, subject: Subject, logits: LogitSums, errors: RowErrors
     ) -> tuple[Finding, ...]:
         """Rows that agree as vectors may still predict other tokens."""
-        if self.setting.options.trace_threshold is None and not self.ties.have_fallen:
+        is_rough = self.ties.have_fallen or is_quantized(subject)
+        if self.setting.options.trace_threshold is None and not is_rough:
             if finding := fault_of_distributions(logits.figures, errors, eps_of(subject)):
                 return (finding,)
         if not self.has_diverged:
-            self._doubts.of_predictions(subject.pair.key, logits.figures, self.ties.have_fallen)
+            self._doubts.of_predictions(subject.pair.key, logits.figures, is_rough)
         return ()
 
     def _of_integers(self, subject: Subject, measured: Measured) -> Ruling:
@@ -240,7 +245,12 @@ class Noise(Criterion):
         return by_elements(tally, subject.bounds)._replace(is_gross=is_gross)
 
     def notices(self) -> list[Notice]:
-        notices = [*self.ties.notices(), *self._doubts.notices()]
+        assert self.setting.precisions
+        notices = [
+            *self.ties.notices(),
+            *self._doubts.notices(),
+            *self.setting.precisions.notices(),
+        ]
         if self._masked or (self.setting.options.mask and self._unequal):
             unequal = counted(self._unequal, "unequal tensor")
             text = f"the mask left padding out of {self._masked:,} of {unequal}"

@@ -7,11 +7,13 @@ from tensordiff._activations.doubts import Doubt
 from tensordiff._activations.limits import UNRELATED, Limits, Zones, usual_worst_row
 from tensordiff._activations.noise import NoiseLevel, by_baseline, in_any_order
 from tensordiff._activations.outline import Outline
+from tensordiff._activations.quantized_noise import QuantizedNoise
 from tensordiff._activations.rows import RowErrors
+from tensordiff._model.calls import pattern_of
 from tensordiff._outcome.notices import Notice
 
 from .criterion import Setting, Subject
-from .noise import Noise, Standing, coarser_type, eps_of
+from .noise import Noise, Standing, coarser_type, eps_of, is_quantized
 
 _SPREAD_OF_TIES = 0.25  # the median error that rerouted tokens may give those that attend to them
 
@@ -23,6 +25,7 @@ class Traced(Noise):
         """In a trial a pair may only be two different quantities, so its failure ends nothing."""
         super().__init__(setting, outline, errors_travel=True)
         self._level, self._baseline, self._is_trial = NoiseLevel(), baseline, is_trial
+        self._quantized = QuantizedNoise()
         self._has_diverged = False
 
     @property
@@ -40,7 +43,11 @@ class Traced(Noise):
             return Zones.sharp(Limits(fixed, usual_worst_row(fixed), gain=fixed, column=4 * fixed))
         eps, is_result = eps_of(subject), self._outline.is_a_result(subject.pair)
         if errors.worst and (known := self._known(subject)):
-            zones = by_baseline(errors, eps, known, is_result)
+            zones = by_baseline(errors, eps, known, is_result and not is_quantized(subject))
+        elif is_quantized(subject):
+            has_weights = not self._scores.is_made_of_what_was_seen(subject.pair.call)
+            pattern = pattern_of(subject.pair.key)
+            zones = self._quantized.zones(errors, eps, pattern, has_weights, is_result)
         else:
             if self._outline.ordered:
                 zones = self._level.zones(errors, eps, is_result)
@@ -72,6 +79,8 @@ class Traced(Noise):
     def why_undecided(self, subject: Subject) -> Doubt:
         if self._known(subject):
             return Doubt.ROUGH_BASELINE
+        if is_quantized(subject) and self._outline.ordered:
+            return Doubt.QUANTIZED
         return super().why_undecided(subject) if self._outline.ordered else Doubt.NO_ORDER
 
     def learn(self, subject: Subject, errors: RowErrors, standing: Standing) -> None:
@@ -83,7 +92,9 @@ class Traced(Noise):
             self._has_diverged = self._outline.ordered and not self._is_trial
         # The rounding of an 8-bit copy says nothing of the run's noise.
         elif errors.worst and coarser_type(subject).eps <= subject.precision.eps:
-            self._level.learn(errors, was_amplified=standing is Standing.UNDECIDED)
+            is_undecided = standing is Standing.UNDECIDED
+            self._level.learn(errors, was_amplified=is_undecided)
+            self._quantized.learn(errors, pattern_of(subject.pair.key), is_undecided)
 
     def notices(self) -> list[Notice]:
         of_baseline = self._baseline.notices() if self._baseline and self._subjects else ()

@@ -52,6 +52,7 @@ class Traces(Mode):
     def __init__(self, request: Request, means: Means) -> None:
         super().__init__(request, means)
         self._baseline: Baseline | None = None
+        self._precisions: Precisions | None = None  # of the latest plan
 
     def plan(self) -> Staged[Plan]:
         plan, notices = self._by_name()
@@ -106,7 +107,9 @@ class Traces(Mode):
     def _setting(self, plan: Plan) -> Setting:
         # Where tokens were lined up, their padding is gone.
         is_lined_up = plan.positions is not None and self.request.options.mask is None
-        precisions = Precisions(plan.pairs, plan.ordered, self.request.actual)
+        self._precisions = precisions = Precisions(
+            plan.pairs, plan.ordered, self.request.dumps, self.request.options.precision
+        )
         return Setting(self.request.options, None if is_lined_up else self._padding, precisions)
 
     def _limits(self, setting: Setting, plan: Plan, is_trial: bool) -> Noise:
@@ -151,8 +154,10 @@ class Traces(Mode):
         return tuple(by_module.values())
 
     def described(self, plan: Plan) -> Trace:
-        precision = Precisions(plan.pairs, plan.ordered, self.request.actual).of_the_run
-        return Trace(precision.name, plan.ordered, aligned=self.request.options.align)
+        assert self._precisions
+        return Trace(
+            self._precisions.of_the_run.name, plan.ordered, aligned=self.request.options.align
+        )
 
 
 class Aligned(Traces):

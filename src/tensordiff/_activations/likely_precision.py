@@ -1,0 +1,46 @@
+"""Whether the first error of a float32 run looks like the rounding of a coarser arithmetic.
+
+A float16 cache, TF32 or quantized weights do not show in a dump's dtypes. Their error has no
+pattern, and begins in the first layer.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensordiff._model.results import Drift
+from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.tensor import Tensor
+
+from .relations import sampled_rows
+
+# For each kind, the largest median error of a first operation.
+_FIRST_ERRORS = {"float16": 0.0015, "bfloat16": 0.012, "int8": 0.03, "int4": 0.15}
+_LEAST_ERROR = 3e-5  # what float16's rounding of one operand leaves at the least
+_MOST_EXPLAINED = 0.3  # share of the error's energy that a gain, a bias or a function may hold
+_MOST_UNEVEN = 8.0  # the worst row over the best
+_FEWEST_VALUES = 64
+
+
+def precisions_that_fit(expected: Tensor, actual: Tensor, drift: Drift) -> list[str]:
+    """The finest first. Empty if the error has a pattern, as that of a fault has."""
+    if drift.error < _LEAST_ERROR or drift.worst_row > _MOST_UNEVEN * drift.error:
+        return []
+    rows = sampled_rows(expected)
+    with np.errstate(all="ignore"):
+        if rows.size < _FEWEST_VALUES or not _has_no_pattern(rows, sampled_rows(actual) - rows):
+            return []
+    return [name for name, most in _FIRST_ERRORS.items() if drift.error <= most]
+
+
+def _has_no_pattern(rows: Array, errors: Array) -> bool:
+    energy, by_row = np.square(errors).sum(), np.square(errors).sum(1) / np.square(rows).sum(1)
+    # A wrong eps scales each row. A wrong activation is a function of the value.
+    by_gains = (np.square((rows * errors).sum(1)) / np.square(rows).sum(1)).sum()
+    in_order = errors.ravel()[rows.ravel().argsort()]
+    by_function = (in_order[1:] * in_order[:-1]).sum()
+    by_bias = 0.0
+    if len(rows) > 1:
+        by_bias = (np.square(errors.sum(0)).sum() - energy) / (len(rows) - 1)
+    is_even = by_row.max() <= _MOST_UNEVEN**2 * by_row.min()
+    return bool(is_even and max(by_gains, by_function, by_bias / 2) < _MOST_EXPLAINED * energy)
