@@ -30,7 +30,7 @@ FLAGS = {
     "hist": f"{SELECT} --out --bins",
     "history": f"{SELECT} --frozen --allow-undecided --all --report --json",
     "fingerprint": f"{SELECT} --out --dtype -j --jobs --scheduler",
-    "record": "--inputs --out",
+    "record": "--inputs --out --optimize",
     "git-diff": "",
 }
 SIGNATURES = {

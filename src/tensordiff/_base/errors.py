@@ -76,7 +76,10 @@ def require(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        package = module.partition(".")[0]
-        raise TensorDiffError(
-            f"this needs {package}: pip install {package} (the '{extra}' extra of tensordiff-cli)"
-        ) from error
+        raise missing_extra(module.partition(".")[0], extra) from error
+
+
+def missing_extra(package: str, extra: str) -> TensorDiffError:
+    return TensorDiffError(
+        f"this needs {package}: pip install {package} (the '{extra}' extra of tensordiff-cli)"
+    )

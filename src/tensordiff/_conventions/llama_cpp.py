@@ -24,3 +24,5 @@ FIELDS = {
 EXPERT = re.compile(r"(.*)\.(?:mlp|block_sparse_moe)\.experts\.(?:(\d+)\.)?(\w+?)(?:\.weight)?")
 NOT_SAVED = re.compile(r"\.(attn\.(masked_)?bias|rotary_emb\.inv_freq)$")
 ABOUT_THE_QUANTIZATION = re.compile(r"(^|/)(general\.(file_type|quantization_version)$|quantize\.)")
+# How the buffers of the key-value cache, and of a recurrent state, are named at run time.
+CACHE_PREFIX = "cache_"
