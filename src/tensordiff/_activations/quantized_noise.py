@@ -31,7 +31,7 @@ _WORST_OVER_MEDIAN = 4.0
 _LEAST_GAIN = 0.03
 # Shares of the median error. Noise that goes through a softmax or a norm shrinks a value.
 _GAIN_DOWN = 0.75
-_GAIN_UP = 0.35
+_GAIN_UP = 0.3
 
 
 class QuantizedNoise:

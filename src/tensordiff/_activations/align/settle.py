@@ -225,25 +225,31 @@ class _Settling:
 
     def _pair_as_in_other_layers(self, lone: list[int], unexposed: Counter[str]) -> list[int]:
         """A value that pairs in the other layers has a partner here too, however unlike."""
-        usual_partners = {
-            pattern: partner
-            for (pattern, partner), layers in reversed(
-                (self._passed + self._but_for_a_bias).most_common()
-            )
-            if layers >= max(2, _USUALLY * (unexposed[pattern] - 1) + 2)
+        layers_of = self._passed + self._but_for_a_bias
+        usual = {
+            pattern: (partner, n) for (pattern, partner), n in reversed(layers_of.most_common())
         }
-        taken, paired = self._matching.taken, []
         passed_as = Counter(partner for _, partner in self._passed)
+        first_paired: dict[str, int] = {}
+        for at in sorted(self._good, reverse=True):
+            first_paired[self._expected[at].pattern] = at
+        taken, paired, seen = self._matching.taken, [], set()
         for at in lone:
-            if wanted := usual_partners.get(self._expected[at].pattern):
-                free = list(self._free_partners(at, taken))
-                # Keys that only count their values say nothing, so the first must be the one.
-                fit = free[:1] if passed_as[wanted] > 1 else free
-                other = next((each for each in fit if self._actual[each].pattern == wanted), None)
-                if other is not None and not self._differ_by_a_bias(Likeness(BY_PLACE, at, other)):
-                    self._pair_by_place(at, other)
-                    taken.add(other)
-                    paired.append(at)
+            pattern = self._expected[at].pattern
+            wanted, layers = usual.get(pattern, ("", 0))
+            # After a fault, the later layers may pair no more.
+            is_first_gap = pattern not in seen and first_paired.get(pattern, at) < at
+            seen.add(pattern)
+            if layers < (2 if is_first_gap else max(2, _USUALLY * (unexposed[pattern] - 1) + 2)):
+                continue
+            free = list(self._free_partners(at, taken))
+            # Keys that only count their values say nothing, so the first must be the one.
+            fit = free[:1] if passed_as[wanted] > 1 else free
+            other = next((each for each in fit if self._actual[each].pattern == wanted), None)
+            if other is not None and not self._differ_by_a_bias(Likeness(BY_PLACE, at, other)):
+                self._pair_by_place(at, other)
+                taken.add(other)
+                paired.append(at)
         return paired
 
     def _is_left_out_by_design(self, result: int) -> bool:
