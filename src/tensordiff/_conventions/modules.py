@@ -22,6 +22,7 @@ FUSIONS = (
     *(((*FUSED_QKV, "in_proj"), parts) for parts in QKV),
     *((FUSED_GATE_AND_UP, parts) for parts in GATE_AND_UP),
 )
+_MOST_QUERIES_TO_A_KEY = 64
 # Modules whose output is what an attention's scores are made of.
 QUERIES = frozenset({*(query for query, _, _ in QKV), "q_norm"})
 KEYS = frozenset({*(key for _, key, _ in QKV), "k_norm"})
@@ -49,6 +50,16 @@ USUALLY_TIED = re.compile(r"emb|head|shared|wte|output|proj_out|decoder\.(weight
 _CAUSAL_MASK = re.compile(r"att(entio)?n\.(bias|causal_mask)$")
 # torch's own modules that compute in float32 and round their result once.
 ROUND_ONCE = ("LayerNorm", "GELU", "SiLU", "ReLU", "Tanh", "Sigmoid")
+
+
+def fused_proportions(key: str, extent: int) -> list[tuple[int, ...]]:
+    """Those that the parts of a tensor may have, if its key names a fused one."""
+    words = {word.removesuffix("_bias").removesuffix("_weight") for word in re.split("[./]", key)}
+    counts = {len(parts) for fused, parts in FUSIONS if not words.isdisjoint(fused)}
+    found: list[tuple[int, ...]] = [(1, 1)] if 2 in counts else []
+    if 3 in counts:
+        found += [(queries, 1, 1) for queries in range(1, _MOST_QUERIES_TO_A_KEY + 1)]
+    return [blocks for blocks in found if extent and extent % sum(blocks) == 0]
 
 
 def is_derived_buffer(key: str, shape: tuple[int, ...]) -> bool:
