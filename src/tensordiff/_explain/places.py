@@ -57,8 +57,8 @@ def failing_ranks(suspect: Suspect) -> list[Finding]:
     return findings
 
 
-def rank_finding(failing: list[str], total: int, whose: str = "") -> Finding:
+def rank_finding(failing: list[str], total: int, whose: str = "", noun: str = "ranks") -> Finding:
     if len(failing) == total:
-        return Finding("rank", f"all {total} ranks{whose} differ")
+        return Finding("rank", f"all {total} {noun}{whose} differ")
     verb = "differs" if len(failing) == 1 else "differ"
-    return Finding("rank", f"of {total} ranks{whose}, only {some(failing, 6)} {verb}")
+    return Finding("rank", f"of {total} {noun}{whose}, only {some(failing, 6)} {verb}")
