@@ -12,7 +12,7 @@ from tensordiff._beside.choices import Choices
 from tensordiff._beside.doubts import without_settled_doubts
 from tensordiff._beside.prints import print_of
 from tensordiff._beside.programs import digest_of_program
-from tensordiff._fingerprint.measure import marks_of
+from tensordiff._fingerprint.measure import bands_of, marks_of
 from tensordiff._formats.fingerprint import encoded
 from tensordiff._loading.documents import METADATA
 from tensordiff._loading.load import dump_of_object, load_dump
@@ -124,11 +124,14 @@ class _Gathering:
             if isinstance(leaf, Tensor)
         }
         kept = {key: None if key in tensors else abridged(leaf) for key, leaf in leaves.items()}
-        all_marks = marks_of(list(tensors.values()), self._workers)
+        all_marks = list(marks_of(list(tensors.values()), self._workers))
         for (key, tensor), marks in zip(tensors.items(), all_marks, strict=True):
             if isinstance(marks, Fault):
                 raise TensorDiffError(f"{key}: {marks.cause}")
-            kept[key] = Fingerprinted(tensor.shape, tensor.element_type, marks)
+            bands = marks.bands if tensor.is_fingerprint else bands_of(key, tensor, self._workers)
+            kept[key] = Fingerprinted(
+                tensor.shape, tensor.element_type, marks._replace(bands=bands)
+            )
         return kept
 
     def _add_what_is_beside(self, dump: Dump) -> None:

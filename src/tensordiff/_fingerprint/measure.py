@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from tensordiff._base.errors import FormatError
+from tensordiff._base.errors import FormatError, TensorDiffError
+from tensordiff._conventions.modules import fused_proportions
 from tensordiff._kernel.native import Values
 from tensordiff._kernel.spread import Spread, spread_of
 from tensordiff._model.dump import Fault
 from tensordiff._scan.jobs import Job, Workers
-from tensordiff._tensor.boxes import boxes_of_range, c_strides, tiles
+from tensordiff._tensor.boxes import Shape, boxes_of_range, c_strides, tiles
 from tensordiff._tensor.dtypes import Array
-from tensordiff._tensor.fingerprinted import SIGNS, Fingerprinted, Marks
+from tensordiff._tensor.fingerprinted import SIGNS, Band, Fingerprinted, Marks, band_axis
 from tensordiff._tensor.tensor import Tensor
-from tensordiff._tensor.views import Mosaic, View
+from tensordiff._tensor.views import Mosaic, View, narrow
 
 from .signs import signed_sums
 from .sketch import NOTHING, Sums, sums_of
@@ -117,9 +119,7 @@ def _derived(tensor: Tensor) -> Marks:
     if isinstance(tensor, Fingerprinted):
         return tensor.marks
     if isinstance(tensor, Mosaic):
-        pieces = [(corner, _derived(piece)) for corner, piece in tensor.pieces]
-        sums = reduce(Sums.plus, (sums_in(marks).moved(corner) for corner, marks in pieces))
-        return _marks(None, sums, reduce(Spread.merge, (spread_in(marks) for _, marks in pieces)))
+        return _together([(corner, _derived(piece)) for corner, piece in tensor.pieces])
     if isinstance(tensor, View) and tensor.size == tensor.base.size:
         shape, base = tensor.shape, tensor.base.shape
         if tensor.straight and (
@@ -129,6 +129,54 @@ def _derived(tensor: Tensor) -> Marks:
         if len(base) == 2 and shape == base[::-1] and tensor.strides == c_strides(base)[::-1]:
             marks = _derived(tensor.base)
             return _marks(None, sums_in(marks).transposed(), spread_in(marks))
+    if isinstance(tensor, View) and (marks_of_bands := _of_bands(tensor)):
+        return marks_of_bands
     raise FormatError(
-        "a fingerprint can be joined or transposed; give other rules to the side with values"
+        "a fingerprint can be joined or transposed, and cut only between the parts of a fused qkv"
+        " or gate_up; give other rules to the side with values"
     )
+
+
+def _together(pieces: Sequence[tuple[Shape, Marks]]) -> Marks:
+    sums = reduce(Sums.plus, (sums_in(marks).moved(corner) for corner, marks in pieces))
+    return _marks(None, sums, reduce(Spread.merge, (spread_in(marks) for _, marks in pieces)))
+
+
+def _of_bands(view: View) -> Marks | None:
+    """None unless the view is some of a fingerprint's bands that follow each other."""
+    base = view.base
+    if not (isinstance(base, Fingerprinted) and base.marks.bands):
+        return None
+    axis, bands = band_axis(base.shape), base.marks.bands
+    edges = [0, *(band.stop for band in bands)]
+    start = view.offset // c_strides(base.shape)[axis]
+    stop = start + view.shape[axis] if len(view.shape) == len(base.shape) else start
+    if start == stop or start not in edges or stop not in edges:
+        return None
+    cut = narrow(base, axis, start, stop)
+    assert isinstance(cut, View)
+    if (cut.shape, cut.strides, cut.offset) != (view.shape, view.strides, view.offset):
+        return None
+    after = (0,) * (len(base.shape) - axis - 1)
+    chosen = range(edges.index(start), edges.index(stop))
+    return _together([((edges[at] - start, *after), bands[at].marks) for at in chosen])
+
+
+def bands_of(key: str, tensor: Tensor, workers: Workers) -> tuple[Band, ...]:
+    """A shard does not say how many queries share a key, so each possible cut gets its edge."""
+    if not (tensor.shape and tensor.size and tensor.element_type.numeric):
+        return ()
+    extent = tensor.shape[axis := band_axis(tensor.shape)]
+    stops = {
+        extent // sum(blocks) * edge
+        for blocks in fused_proportions(key, extent)
+        for edge in itertools.accumulate(blocks)
+    }
+    spans = list(itertools.pairwise([0, *sorted(stops)]))
+    found = list(marks_of([narrow(tensor, axis, *span) for span in spans], workers))
+    bands = []
+    for (_, stop), marks in zip(spans, found, strict=True):
+        if isinstance(marks, Fault):
+            raise TensorDiffError(f"{key}: {marks.cause}")
+        bands.append(Band(stop, marks._replace(digest=None, signed=None)))
+    return tuple(bands)

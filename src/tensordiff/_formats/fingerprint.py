@@ -16,7 +16,16 @@ from tensordiff._model.original import Original
 from tensordiff._outcome.codes import Code, Fate
 from tensordiff._outcome.notices import Notice, warning_texts
 from tensordiff._tensor import dtypes
-from tensordiff._tensor.fingerprinted import FREQUENCIES, SIGNS, SMOOTH, Fingerprinted, Marks
+from tensordiff._tensor.boxes import Shape
+from tensordiff._tensor.fingerprinted import (
+    FREQUENCIES,
+    SIGNS,
+    SMOOTH,
+    Band,
+    Fingerprinted,
+    Marks,
+    band_axis,
+)
 from tensordiff._tensor.source import Source
 from tensordiff._tensor.tensor import checked_shape
 
@@ -29,6 +38,7 @@ _SKETCHES = {
     1: np.dtype([("pairs", "<c16", FREQUENCIES**2), ("smooth", "<c8", 2 * SMOOTH)]),
     2: np.dtype([("sketch", "<c8", FREQUENCIES**2 + 2 * SMOOTH), ("signed", "<f8", SIGNS**2)]),
 }
+_OF_A_BAND = np.dtype([("sketch", "<c8", FREQUENCIES**2 + 2 * SMOOTH)])
 _SPREAD = (int, int, int, int, float, float, float, float)
 _LARGEST = 1 << 31
 
@@ -39,11 +49,12 @@ def encoded(
     original: Original,
     notices: Sequence[Notice],
 ) -> bytes:
-    entries, sketches = [], []
+    entries, sketches, of_bands = [], [], list[bytes]()
     for about, leaf in _with_replicas(leaves, original):
         if isinstance(leaf, Fingerprinted):
             entries.append(about | _entry_of(leaf))
             sketches.append(_sketches_of(leaf.marks))
+            of_bands += (_sketch_of_band(band.marks) for band in leaf.marks.bands)
         else:
             entries.append(about | encode_value(leaf))
     doubts = [notice for notice in notices if notice.code.fate is Fate.UNDECIDED]
@@ -63,7 +74,7 @@ def encoded(
         "formats": sorted(original.packaging.formats) if metadata else [],
     }
     header = json.dumps(document, separators=(",", ":")).encode()
-    body = b"".join([_MAGIC, len(header).to_bytes(8, "little"), header, *sketches])
+    body = b"".join([_MAGIC, len(header).to_bytes(8, "little"), header, *sketches, *of_bands])
     return body + hashlib.sha256(body).digest()
 
 
@@ -79,13 +90,18 @@ def _with_replicas(
 
 def _entry_of(tensor: Fingerprinted) -> dict[str, Any]:
     marks = tensor.marks
+    bands = [{"stop": band.stop, **_exact_parts_of(band.marks)} for band in marks.bands]
     return {
         "dtype": tensor.dtype if tensor.element_type.numeric else tensor.element_type.storage.str,
         "shape": tensor.shape,
         "digest": marks.digest,
-        "checks": marks.checks,
-        "spread": list(map(str, marks.spread)),
+        **_exact_parts_of(marks),
+        **({"bands": bands} if bands else {}),
     }
+
+
+def _exact_parts_of(marks: Marks) -> dict[str, Any]:
+    return {"checks": marks.checks, "spread": list(map(str, marks.spread))}
 
 
 def _unit_of(spread: Sequence[float]) -> float:
@@ -102,23 +118,50 @@ def _sketches_of(marks: Marks) -> bytes:
         return np.array(both, _SKETCHES[VERSION]).tobytes()
 
 
-def _tensor(entry: dict[str, Any], stored: Any, version: int) -> Fingerprinted:
+def _sketch_of_band(marks: Marks) -> bytes:
+    with np.errstate(all="ignore"):
+        return np.array((marks.sketch / _unit_of(marks.spread),), _OF_A_BAND).tobytes()
+
+
+def _exact_parts_in(
+    entry: dict[str, Any], key: str, shape: Shape, is_numeric: bool = True
+) -> tuple[tuple[int, int], tuple[float, ...]]:
     spread = tuple(kind(text) for kind, text in zip(_SPREAD, entry["spread"], strict=True))
     first, second = map(int, entry["checks"])
+    if not 0 <= min(first, second) <= max(first, second) < 1 << 25:
+        raise FormatError(f"the checks of {key} are not valid")
+    finite, nan, inf, zeros = spread[:4]
+    counted = math.prod(shape) if is_numeric else 0
+    if min(spread[:4]) < 0 or zeros > finite or finite + nan + inf != counted:
+        raise FormatError(f"the counts of {key} do not fit its shape, {list(shape)}")
+    return (first, second), spread
+
+
+def _bands(entry: dict[str, Any], shape: Shape, sketches: list[Any]) -> Iterator[Band]:
+    axis, start = band_axis(shape), 0
+    for band in entry.get("bands", ()):
+        stop = band["stop"]
+        if not (shape and type(stop) is int and start < stop <= shape[axis]):
+            raise FormatError(f"the bands of {entry['key']} do not fit its shape, {list(shape)}")
+        its_shape = (*shape[:axis], stop - start, *shape[axis + 1 :])
+        checks, spread = _exact_parts_in(band, entry["key"], its_shape)
+        with np.errstate(all="ignore"):
+            sketch = sketches.pop()["sketch"].astype(complex) * _unit_of(spread)
+        yield Band(stop, Marks(None, checks, sketch, spread))
+        start = stop
+
+
+def _tensor(entry: dict[str, Any], stored: Any, of_bands: list[Any], version: int) -> Fingerprinted:
     name, shape = entry["dtype"], checked_shape(entry["shape"])
     element = dtypes.from_numpy(np.dtype(name)) if name[0] in "<>|" else dtypes.named(name)
-    if not 0 <= min(first, second) <= max(first, second) < 1 << 25:
-        raise FormatError(f"the checks of {entry['key']} are not valid")
-    finite, nan, inf, zeros = spread[:4]
-    counted = math.prod(shape) if element.numeric else 0
-    if min(spread[:4]) < 0 or zeros > finite or finite + nan + inf != counted:
-        raise FormatError(f"the counts of {entry['key']} do not fit its shape, {list(shape)}")
+    checks, spread = _exact_parts_in(entry, entry["key"], shape, element.numeric)
     with np.errstate(all="ignore"):
         if version == 1:
             sketch, signed = np.hstack([stored["pairs"], stored["smooth"]]), None
         else:
             sketch, signed = stored["sketch"].astype(complex) * _unit_of(spread), stored["signed"]
-    marks = Marks(str(entry["digest"]), (first, second), sketch, spread, signed)
+    bands = tuple(_bands(entry, shape, of_bands))
+    marks = Marks(str(entry["digest"]), checks, sketch, spread, signed, bands)
     return Fingerprinted(shape, element, marks)
 
 
@@ -132,14 +175,21 @@ def _read(source: Source) -> Contents:
     header = parse_json(read_header(source, _START, length))
     if (version := header["version"]) not in _SKETCHES:
         raise FormatError(f"a fingerprint of version {version}; upgrade tensordiff")
-    sketches = list(np.frombuffer(body, _SKETCHES[version], offset=_START + length))[::-1]
-    if len(sketches) != sum("digest" in entry for entry in header["entries"]):
+    tensors = [entry for entry in header["entries"] if "digest" in entry]
+    start = _START + length
+    middle = start + len(tensors) * _SKETCHES[version].itemsize
+    if len(body) != middle + sum(len(t.get("bands", ())) for t in tensors) * _OF_A_BAND.itemsize:
         raise FormatError("its entries do not fit its sketches")
+    sketches = list(np.frombuffer(body, _SKETCHES[version], len(tensors), start))[::-1]
+    of_bands = list(np.frombuffer(body[middle:], _OF_A_BAND))[::-1]
     root: dict[str, Leaf] = {}
     original = _original_in(header) if version > 1 else Original(Packaging(is_known=False))
     for entry in header["entries"]:
         key = entry["key"]
-        leaf = _tensor(entry, sketches.pop(), version) if "digest" in entry else decode_value(entry)
+        is_tensor = "digest" in entry
+        leaf = (
+            _tensor(entry, sketches.pop(), of_bands, version) if is_tensor else decode_value(entry)
+        )
         if "replica" in entry and key in root:
             original.replicas.setdefault(key, {})[str(entry["replica"])] = leaf
         elif key in root:

@@ -17,6 +17,8 @@ class Pieces:
     key: str
     ranks: tuple[str, ...]
     items: tuple[Item, ...]
+    # The axis on which they join, and how many neighbouring ranks hold the same piece.
+    repeats: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,19 @@ class Marks(NamedTuple):
     sketch: Array  # complex, and flat
     spread: tuple[float, ...]  # the fields of a Spread
     signed: Array | None = None  # the sketch by random signs, which neither joins nor turns
+    bands: tuple[Band, ...] = ()  # of a fused tensor, which can be cut between any two
+
+
+class Band(NamedTuple):
+    """A run of a tensor's rows, marked as a tensor of its own. It begins where the last ended."""
+
+    stop: int
+    marks: Marks
+
+
+def band_axis(shape: Sequence[int]) -> int:
+    """That of a weight's rows, also in a stack of experts; or a bias's only one."""
+    return max(len(shape) - 2, 0)
 
 
 class Fingerprinted(Tensor):

@@ -17,12 +17,12 @@ from tensordiff._conventions.modules import FUSIONS, SAME_MODULE
 from tensordiff._model.dump import Item, Transform
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice, Staged
-from tensordiff._pairing.members import Members, Sides
+from tensordiff._pairing.members import Fused, Members, Pieces, Sides, items_of
 from tensordiff._pairing.request import Request
 from tensordiff._tensor import views
 from tensordiff._tensor.tensor import Tensor
 
-from .content import tensors_in
+from .fused_shards import cut_shards
 from .renames import leftovers
 
 _WORD = re.compile(r"[^./]+")
@@ -78,10 +78,21 @@ def _described(whole: _Whole) -> str:
     )
 
 
+def _shards_in(members: Members) -> dict[str, list[Tensor]]:
+    """Each tensor's pieces. One that is not sharded has a single piece."""
+    found = {}
+    for key, member in members.items():
+        leaves = [] if isinstance(member, Fused) else [item.leaf for item in items_of(member)]
+        tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+        if tensors and len(tensors) == len(leaves):
+            found[key] = tensors
+    return found
+
+
 class _Search:
     def __init__(self, own: Members, other: Members) -> None:
-        self._own, self._candidates = own, tensors_in(leftovers(own, other))
-        self._others = tensors_in(leftovers(other, own))
+        self._own, self._candidates = own, _shards_in(leftovers(own, other))
+        self._others = _shards_in(leftovers(other, own))
         self._by_words = {_words(key): key for key in self._others}
         # Keys that differ in their last number, by the words that are left without it.
         self._numbered: dict[Words, dict[int, str]] = {}
@@ -92,7 +103,7 @@ class _Search:
                 rest = words[: places[-1]] + words[places[-1] + 1 :]
                 self._numbered.setdefault(rest, {})[int(words[places[-1]])] = key
 
-    def wholes(self) -> Iterator[tuple[_Whole, dict[str, Item]]]:
+    def wholes(self) -> Iterator[tuple[_Whole, Members]]:
         taken: set[str] = set()
         for key in self._candidates:
             for whole in self._readings(key):
@@ -127,16 +138,22 @@ class _Search:
                     key, [[column[n] for column in columns] for n in numbers], is_stacked=True
                 )
 
-    def _cut(self, whole: _Whole) -> dict[str, Item] | None:
+    def _cut(self, whole: _Whole) -> Members | None:
         """None unless the parts' shapes add up to it."""
-        item, tensor, parts = self._own[whole.key], self._candidates[whole.key], {}
+        item, (tensor, *_) = self._own[whole.key], self._candidates[whole.key]
+        if isinstance(item, Pieces) or any(self._others[k][1:] for r in whole.parts for k in r):
+            shards = {key: self._others[key] for key in whole.parts[0]}
+            return (
+                None if whole.is_stacked else cut_shards(item, self._candidates[whole.key], shards)
+            )
         if not isinstance(item, Item) or (
             whole.is_stacked and tensor.shape[:1] != (len(whole.parts),)
         ):
             return None
+        parts: Members = {}
         for number, keys in enumerate(whole.parts):
             row = views.select(tensor, 0, number) if whole.is_stacked else tensor
-            pieces = _pieces(row, [self._others[key].shape for key in keys])
+            pieces = _pieces(row, [self._others[key][0].shape for key in keys])
             if pieces is None:
                 return None
             for key, (text, piece) in zip(keys, pieces, strict=True):

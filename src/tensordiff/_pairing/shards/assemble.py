@@ -75,8 +75,8 @@ def _assembled(member: Member, join: Join, as_rank_numbers: bool = False) -> Ite
 
     def join_pieces(tensors: list[Tensor]) -> Tensor:
         if as_rank_numbers:
-            tensors = [_filled(tensor, number) for number, tensor in enumerate(tensors)]
-        return _joined(tensors, join)
+            tensors = [filled(tensor, number) for number, tensor in enumerate(tensors)]
+        return joined(tensors, join)
 
     return _combined(member, member.items, join_pieces, transform, "its shards")
 
@@ -102,12 +102,12 @@ def _combined(
     return parts[0]._replace(key=member.key, made_from=origins_of(parts)).after(transform, whole)
 
 
-def _filled(like: Tensor, number: int) -> Tensor:
+def filled(like: Tensor, number: int) -> Tensor:
     constant = ArrayTensor(np.array([number], np.int32))
     return views.View(constant, like.shape, (0,) * len(like.shape), 0)
 
 
-def _joined(pieces: list[Tensor], join: Join) -> Tensor:
+def joined(pieces: list[Tensor], join: Join) -> Tensor:
     if join.axis is None:
         if (
             len({(piece.shape, piece.dtype) for piece in pieces}) > 1
@@ -141,9 +141,9 @@ def _readings(member: Member, layout: Layout, sharding: Mapping[str, Any]) -> It
     """The ways to take a side, the plainest first."""
 
     def whole(join: Join) -> Reading:
-        joined = _assembled(member, join)
-        item = transformed(joined, layout)
-        return Reading([("", item)], join, _size(item) / _size(joined) if _size(joined) else 1.0)
+        before = _assembled(member, join)
+        item = transformed(before, layout)
+        return Reading([("", item)], join, _size(item) / _size(before) if _size(before) else 1.0)
 
     ranks, leaf = _ranks(member), first_item(member).leaf
     blocks = sharding.get("shard_blocks", 1)
@@ -152,6 +152,14 @@ def _readings(member: Member, layout: Layout, sharding: Mapping[str, Any]) -> It
         yield whole(Join())
     elif isinstance(leaf, Tensor) and "shard_axis" in sharding:
         yield whole(Join(axis=sharding["shard_axis"], blocks=blocks))
+    elif isinstance(member, Pieces) and member.repeats:
+        axis, count = member.repeats
+        peers = [
+            Pieces(member.key, ranks[first::count], member.items[first::count])
+            for first in range(count)
+        ]
+        items = (transformed(_assembled(each, Join(axis=axis)), layout) for each in peers)
+        yield Reading([("+".join(p.ranks), item) for p, item in zip(peers, items, strict=True)])
     else:
         each = [whole(Join(rank=number)) for number in range(len(ranks))]
         copies = [(rank, reading.copies[0][1]) for rank, reading in zip(ranks, each, strict=True)]

@@ -11,6 +11,8 @@ from typing import NamedTuple
 from tensordiff._base import keys
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.phrases import some
+from tensordiff._formats.recording import MANIFEST
+from tensordiff._model.calls import split_key
 from tensordiff._model.dump import Item, Transform, UnreadableFile
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice, Staged
@@ -52,9 +54,13 @@ def _keys_on_some_ranks(name: str, own: _Gathered, other: _Gathered) -> Iterator
 
 
 def path_length(item: Item) -> int:
-    """How many leading parts of the key come from the file's path. In memory, any may."""
+    """How many leading parts of the key come from the file's path, or are a recording's rank.
+
+    In memory, any may.
+    """
     inside = item.inner.count("/") + 1 if item.inner and item.file else 0
-    return item.key.count("/") + 1 - inside
+    is_recorded = inside and (item.file or "").endswith(MANIFEST) and split_key(item.inner).scope
+    return item.key.count("/") + 1 - inside + bool(is_recorded)
 
 
 def _rank_parts(item: Item, parts: list[str], globs: Sequence[str]) -> dict[int, str]:
@@ -97,7 +103,7 @@ def _gather(name: str, members: Members, globs: Sequence[str]) -> _Gathered:
         groups.setdefault(key, []).append((label, item))
         shown[key] = "/".join(found.get(place, part) for place, part in enumerate(parts))
     ranks = sorted(labels - {""}, key=keys.natural)
-    axes, from_one = _check_numbering(name, ranks)
+    axes, from_one = check_numbering(name, ranks)
     gathered = {key: _gathered(shown[key], group) for key, group in groups.items()}
     holders = {key: {label for label, _ in group} for key, group in groups.items() if group[0][0]}
     partial = {key: holders[key] for key in _lacked_by_a_peer(holders, ranks, axes)}
@@ -135,7 +141,7 @@ def _gathered(shown: str, members: list[tuple[str, Item]]) -> Member:
     return Pieces(shown, ranks, items)
 
 
-def _check_numbering(name: str, ranks: list[str]) -> tuple[int, bool]:
+def check_numbering(name: str, ranks: list[str]) -> tuple[int, bool]:
     """Refuse a gap. Returns how many numbers in a rank's name vary, and if one starts at 1."""
     families: dict[str, list[tuple[int, ...]]] = {}
     for rank in ranks:
