@@ -190,7 +190,7 @@ _NOT_IN_A_TRACE = (
 )
 _CONFLICTS = {
     "exact": ("rtol", "atol"),
-    "align": (*_NOT_IN_A_TRACE, "auto_pair", "shards"),
+    "align": (*_NOT_IN_A_TRACE, "auto_pair"),
     "trace": _NOT_IN_A_TRACE,
     "structure_only": ("min_top1", "max_kl", "max_rel_l2", "min_cosine"),
     "max_rel_l2": ("exact", "rtol", "atol", "trace"),

@@ -80,6 +80,7 @@ class Code(StrEnum):
     NOT_IN_THE_INDEX = "not_in_the_index", Fate.UNDECIDED
     RANK_LACKS_KEYS = "rank_lacks_keys", Fate.UNDECIDED
     RANK_MAY_BE_LOST = "rank_may_be_lost", Fate.UNDECIDED
+    PARTS_DO_NOT_JOIN = "parts_do_not_join", Fate.UNDECIDED
     ESTIMATE_UNSURE = "estimate_unsure", Fate.UNDECIDED
     NOT_IN_THE_FINGERPRINT = "not_in_the_fingerprint", Fate.UNDECIDED
     UPDATE_TOO_SMALL = "update_too_small", Fate.UNDECIDED

@@ -176,6 +176,17 @@ class Mosaic(BoxedTensor, _Derived):
                 whole[tuple(map(slice, low - first, high - first))] = piece.read_box(*part)
         return whole
 
+    def take(self, positions: Array) -> Array:
+        if not self.shape:
+            return super().take(positions)
+        index = np.stack(np.unravel_index(positions, self.shape), axis=1)
+        taken = np.empty(len(positions), self.element_type.storage)
+        for corner, piece in self.pieces:
+            within = index - corner
+            if (inside := ((within >= 0) & (within < piece.shape)).all(axis=1)).any():
+                taken[inside] = piece.take(within[inside] @ np.array(c_strides(piece.shape)))
+        return taken
+
 
 def _common_grid(pieces: Sequence[Tensor], shape: Shape) -> Grid | None:
     """The coarsest. Where the pieces' groups do not line up, whole lines stand for them."""
@@ -308,6 +319,9 @@ class Mapped(_Derived):
     def read_box(self, first: Shape, extents: Shape) -> Array:
         boxes = (in_c_order(tensor.read_box(first, extents)) for tensor in self._inputs)
         return self._function(*boxes).reshape(extents)
+
+    def take(self, positions: Array) -> Array:
+        return self._function(*(tensor.take(positions) for tensor in self._inputs))
 
 
 def recast(tensor: Tensor, element: DType, scale: float = 1.0, offset: float = 0.0) -> Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
@@ -20,6 +20,8 @@ from tensordiff._activations.limits import unit_of
 from tensordiff._activations.order import in_listed_order
 from tensordiff._activations.outline import Outline, callers_in, says_what_is_returned
 from tensordiff._activations.padding import Padding
+from tensordiff._activations.parallel.origins import with_reduced_values
+from tensordiff._activations.parallel.run import OneRun, as_one_run
 from tensordiff._activations.precision import Precisions
 from tensordiff._activations.ties import Ties
 from tensordiff._activations.travel import other_quantities
@@ -30,12 +32,15 @@ from tensordiff._compare.criteria.noise import Noise
 from tensordiff._compare.criteria.traced import Traced
 from tensordiff._compare.measure import RememberingMeasurer
 from tensordiff._conventions.tokens import CACHE
+from tensordiff._explain.places import rank_finding
 from tensordiff._model.pair import Pair, Reason
-from tensordiff._model.results import Divergence, Trace
+from tensordiff._model.results import Divergence, Finding, Trace
+from tensordiff._options.options import SIDES
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice, Staged
 from tensordiff._pairing.plan import Plan, pair_by_name
 from tensordiff._pairing.request import Request
+from tensordiff._tensor.tensor import Tensor
 
 from .weights import Means, Mode
 
@@ -50,7 +55,8 @@ class Traces(Mode):
     errors_travel = True
 
     def __init__(self, request: Request, means: Means) -> None:
-        super().__init__(request, means)
+        self._as_recorded, self._one_run = request, as_one_run(request)
+        super().__init__(self._one_run.request, means)
         self._baseline: Baseline | None = None
 
     def plan(self) -> Staged[Plan]:
@@ -65,7 +71,7 @@ class Traces(Mode):
         if self.request.actual.replay and not self.request.expected.replay:
             text = "actual is a replay; give it as EXPECTED to judge each module alone"
             notices = [Notice(Code.NOTE, text), *notices]
-        return Staged(plan, notices)
+        return Staged(plan, [*self._one_run.notices, *notices])
 
     def _on_trial(self, plan: Plan, pairs: Sequence[Pair]) -> tuple[list[Trial], Ties]:
         """How these of its pairs come out, and the near ties that were found on the way."""
@@ -106,7 +112,7 @@ class Traces(Mode):
     def _setting(self, plan: Plan) -> Setting:
         # Where tokens were lined up, their padding is gone.
         is_lined_up = plan.positions is not None and self.request.options.mask is None
-        precisions = Precisions(plan.pairs, plan.ordered, self.request.actual)
+        precisions = Precisions(plan.pairs, plan.ordered, self._as_recorded.actual)
         return Setting(self.request.options, None if is_lined_up else self._padding, precisions)
 
     def _limits(self, setting: Setting, plan: Plan, is_trial: bool) -> Noise:
@@ -121,7 +127,8 @@ class Traces(Mode):
     def _baseline_pairs(self) -> list[Pair]:
         """The reference against the good run, paired as it is against actual."""
         assert self._means.baseline
-        request = self.request._replace(actual=self._means.baseline)
+        request = as_one_run(self._as_recorded._replace(actual=self._means.baseline)).request
+        request = request._replace(options=self.request.options)
         mode = type(self)(request, Means(self._means.inputs, self._means.workers))
         mode._padding = self._padding
         with closing(mode):
@@ -147,11 +154,12 @@ class Traces(Mode):
             if by_module and CACHE.search(cases[at].pair.key):
                 continue  # it only holds what a faulty module put there
             found = blame.of(at, downstream)
+            cases[at].findings += tuple(_parts_off(cases[at], self._one_run))
             by_module.setdefault(found.module, replace(found, findings=cases[at].findings))
         return tuple(by_module.values())
 
     def described(self, plan: Plan) -> Trace:
-        precision = Precisions(plan.pairs, plan.ordered, self.request.actual).of_the_run
+        precision = Precisions(plan.pairs, plan.ordered, self._as_recorded.actual).of_the_run
         return Trace(precision.name, plan.ordered, aligned=self.request.options.align)
 
 
@@ -182,7 +190,22 @@ class Aligned(Traces):
             for pair, trial in zip(pairs, trials, strict=True)
         ]
         plan, more = proposal.settled(trials)
-        return Staged(plan.with_pairs(_set_aside(plan.pairs, aside)), [*notices, *more])
+        pairs = with_reduced_values(plan.pairs, self._one_run.origins.get("actual", {}))
+        return Staged(plan.with_pairs(_set_aside(pairs, aside)), [*notices, *more])
+
+
+def _parts_off(case: Case, run: OneRun) -> Iterator[Finding]:
+    """Which ranks or micro-batches of a joined value differ."""
+    pair, drift = case.pair, case.ruling and case.ruling.drift
+    for side, item, other in zip(SIDES, pair.items, pair.items[::-1], strict=False):
+        origin = run.origins.get(side, {}).get(item.key) if pair.tensors else None
+        if origin is None or not origin.pieces[1:]:
+            continue
+        is_turned = any("permuted" in step.text for each in pair.items for step in each.transforms)
+        partner = origin.partner or (None if is_turned else other.leaf)
+        if isinstance(partner, Tensor):
+            if off := origin.parts_off(partner, drift.limit if drift else 0.0):
+                yield rank_finding(off, len(origin.names), f" of {side}", origin.noun)
 
 
 def _as_judged_value(case: Case) -> JudgedValue:

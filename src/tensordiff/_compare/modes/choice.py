@@ -25,5 +25,5 @@ def _kind_for(request: Request) -> type[Mode]:
 
     if request.expected.replay and not request.actual.replay:
         return Replays
-    # --align cannot join shards, so with them --auto-pair pairs as it does for weights.
+    # With --shards, --auto-pair pairs as it does for weights.
     return Aligned if options.align or (options.auto_pair and not options.shards) else Traces
