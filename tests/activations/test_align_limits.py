@@ -42,7 +42,7 @@ def first_divergence(reference, port, **options):
         dict(zip(["hidden", "up", "down", "output"], reference.values(), strict=True)), "reference"
     )
     tensordiff.dump({f"t{n}": value for n, value in enumerate(port.values())}, "port")
-    report = compare("reference", "port", align=True, **options)
+    report = compare("reference", "port", align=True, precision="float32", **options)
     found = report.first_divergence
     assert report.ok == (found is None)
     return found and (found.key, found.actual_key)

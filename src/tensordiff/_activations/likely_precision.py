@@ -15,7 +15,7 @@ from tensordiff._tensor.tensor import Tensor
 from .relations import sampled_rows
 
 # For each kind, the largest median error of a first operation.
-_FIRST_ERRORS = {"float16": 0.0015, "bfloat16": 0.012, "int8": 0.03, "int4": 0.15}
+_FIRST_ERRORS = {"float16": 0.001, "bfloat16": 0.012, "int8": 0.03, "int4": 0.15}
 _LEAST_ERROR = 3e-5  # what float16's rounding of one operand leaves at the least
 _MOST_EXPLAINED = 0.3  # share of the error's energy that a gain, a bias or a function may hold
 _MOST_UNEVEN = 8.0  # the worst row over the best

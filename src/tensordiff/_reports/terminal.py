@@ -79,7 +79,7 @@ class _Page:
             yield self._everything()
         if report.trace and not report.trace.replayed:
             yield terminal_figures.depth_chart(report, view.width)
-        yield _titled("Layers that add the most error", self._added_errors())
+        yield _titled("Layers that add or amplify the most error", self._added_errors())
         yield from self._logits()
         passing = (e for e in report.entries if e.log_probs and e.status == "close")
         for entry in () if view.everything else itertools.islice(passing, 2):

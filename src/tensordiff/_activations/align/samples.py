@@ -54,7 +54,7 @@ def _other_orders(shape: Shape) -> list[Shape]:
 def _sampled_places(shape: Shape) -> Array:
     """Where the sampled elements are stored: a row for the stored order, and one for each other."""
     size = math.prod(shape)
-    wanted = np.arange(size)
+    wanted = np.arange(min(size, _SAMPLED))
     if size > _SAMPLED:  # one from each stretch, at a place that follows no pattern
         within = np.random.default_rng(0).random(_SAMPLED)
         stretches = (np.arange(_SAMPLED) + within) * (size / _SAMPLED)
