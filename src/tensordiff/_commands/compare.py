@@ -196,6 +196,8 @@ def _examined(mode: Mode, means: Means, notices: list[Notice]) -> Examination:
     entries, causes = explain_resume(tuple(_entries(cases, nonfinite)), expected, actual)
     side_files, said = judge_beside(request, [*notices, *causes, *nonfinite.notices()], workers)
     notices = list(said)
+    if divergences:  # after one, values are left over because of it
+        notices = [notice for notice in notices if notice.code is not Code.LEFT_OVER]
     totals = expected.tensor_elements, actual.tensor_elements
     if entries or not side_files:  # the user may have selected settings alone
         notices += trouble_in(entries, both_hold_tensors=all(totals))

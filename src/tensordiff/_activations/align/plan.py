@@ -83,8 +83,7 @@ class Proposal:
         first_key = None if first is None else self._matching.runs.expected[first].item.key
         plan = self.on_trial._replace(pairs=final, first_failure=first_key)
         notices = [*self._notices, *pairs.notices_of(alignment, self._request)]
-        if first is None:
-            notices += doubts_about_leftovers(alignment.matching, self._plain_values)
+        notices += doubts_about_leftovers(alignment.matching, self._plain_values)
         return Staged(plan, notices)
 
 
