@@ -166,6 +166,17 @@ def test_wrong_positions_do_not_hide_behind_the_line_up():
     assert found.key.startswith("place.")
 
 
+@pytest.mark.parametrize("is_wrong", [False, True])
+def test_a_pooled_result_does_not_stand_for_the_last_tokens_of_another(is_wrong):
+    mask, hidden = (np.arange(14) < np.array([[14], [6]])), random(2, 14, 64)
+    pooled, packed = np.tanh(hidden[:, 0]), hidden[mask]
+    packed[3] *= -1 if is_wrong else 1
+    given = {"input": IDS, "input/attention_mask": mask}
+    positions = np.r_[0:14, 0:6]
+    port = {"ids": IDS[torch.from_numpy(mask)], "positions": positions, "h": packed, "p": pooled}
+    assert aligned(given | {"output/0": hidden, "output/1": pooled}, port).ok != is_wrong
+
+
 def test_tokens_that_actual_never_saw():
     reference()
     runs = [recorded(f"p{n}", Decoder(), lambda m, n=n: decode(m, IDS[:, :n])) for n in (13, 11)]

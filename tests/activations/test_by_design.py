@@ -29,8 +29,10 @@ def engine(model, design):
             parts |= {"a": interleaved(q), "b": interleaved(k)}
         if design == "fused":
             parts = {"abc": torch.cat([q, k, v], -1)}
+        if design == "all at once":
+            parts = {"abc": torch.cat([interleaved(q), interleaved(k), v], -1)}
         x = x + layer.attn(normed[None])[0]
-        x = x[-1] if design == "last token" and number == 3 else x
+        x = x[-1] if design in ("last token", "all at once") and number == 3 else x
         wide = layer.mlp[0](again := layer.norm2(x))
         shown = wide - layer.mlp[0].bias if design == "late bias" else wide
         x = x + layer.mlp[2](activated := layer.mlp[1](wide))
@@ -44,7 +46,7 @@ def engine(model, design):
         }
         values |= {f"{name}-{number}": value for name, value in made.items()}
     logits = model.head(x)
-    padded = nn.functional.pad(logits, (0, 8)) if design == "padded" else logits
+    padded = nn.functional.pad(logits, (0, 8)) if design in ("padded", "all at once") else logits
     tensordiff.dump(values | {"result": padded}, "port")
     return "port"
 
@@ -59,6 +61,7 @@ DESIGNS = {
     "late bias": "layers.2.mlp.0",
     "last token": "layers.3.mlp.0",
     "padded": "layers.3.attn.q",
+    "all at once": "layers.1.attn.k",
 }
 
 
@@ -93,6 +96,13 @@ def test_a_bias_that_is_never_added_fails():
     assert aligned(engine(port, "plain")).first_divergence.module == "layers.0.mlp.0"
 
 
+def test_a_missing_bias_that_a_softmax_dilutes_is_not_taken_for_a_late_one():
+    port = Decoder()
+    for layer in port.layers:
+        layer.attn.q.bias.zero_()
+    assert aligned(engine(port.half(), "plain")).first_divergence.module == "layers.0.attn.q"
+
+
 def test_a_value_that_is_wrong_in_every_layer_is_blamed_in_the_first():
     port = Decoder()
     for number in range(4):
@@ -104,6 +114,7 @@ def test_a_value_that_is_wrong_in_every_layer_is_blamed_in_the_first():
     ("ids", "says"),
     [
         (torch.cat([IDS[:, :1], IDS], 1), "twice"),
+        (torch.cat([IDS, IDS[:, :1]], 1), "actual has 1 more token at position 14"),
         (IDS[:, 1:], "expected has 1 more token at position 0"),
         (IDS.index_fill(1, torch.tensor(5), 0), "token 5 is"),
     ],

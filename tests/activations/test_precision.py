@@ -93,3 +93,9 @@ def test_a_half_precision_checkpoint_that_runs_in_float32_is_held_to_float32():
 def test_an_unknown_precision_is_refused():
     with pytest.raises(TensorDiffError, match="must be one of float32, float16"):
         compare({"x": random(4)}, {"x": random(4)}, trace=True, precision="fp16")
+
+
+def test_a_coarser_precision_is_not_offered_for_a_wrong_scale():
+    port = with_weights_in("float16")
+    port.layers[2].mlp[2].weight *= 1.005
+    assert traced(port).first_divergence.module == "layers.2.mlp.2"

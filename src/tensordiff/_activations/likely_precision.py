@@ -22,25 +22,31 @@ _MOST_UNEVEN = 8.0  # the worst row over the best
 _FEWEST_VALUES = 64
 
 
-def precisions_that_fit(expected: Tensor, actual: Tensor, drift: Drift) -> list[str]:
-    """The finest first. Empty if the error has a pattern, as that of a fault has."""
+def precisions_that_fit(
+    expected: Tensor, actual: Tensor, drift: Drift, may_mix_rows: bool
+) -> list[str]:
+    """The finest first. Empty if the error has a pattern, as that of a fault has.
+
+    What mixes rows, as an attention does, gives them all much the same noise.
+    """
     if drift.error < _LEAST_ERROR or drift.worst_row > _MOST_UNEVEN * drift.error:
         return []
     rows = sampled_rows(expected)
     with np.errstate(all="ignore"):
-        if rows.size < _FEWEST_VALUES or not _has_no_pattern(rows, sampled_rows(actual) - rows):
+        errors = sampled_rows(actual) - rows
+        if rows.size < _FEWEST_VALUES or not _has_no_pattern(rows, errors, may_mix_rows):
             return []
     return [name for name, most in _FIRST_ERRORS.items() if drift.error <= most]
 
 
-def _has_no_pattern(rows: Array, errors: Array) -> bool:
+def _has_no_pattern(rows: Array, errors: Array, may_mix_rows: bool) -> bool:
     energy, by_row = np.square(errors).sum(), np.square(errors).sum(1) / np.square(rows).sum(1)
     # A wrong eps scales each row. A wrong activation is a function of the value.
     by_gains = (np.square((rows * errors).sum(1)) / np.square(rows).sum(1)).sum()
     in_order = errors.ravel()[rows.ravel().argsort()]
     by_function = (in_order[1:] * in_order[:-1]).sum()
     by_bias = 0.0
-    if len(rows) > 1:
+    if len(rows) > 1 and not may_mix_rows:
         by_bias = (np.square(errors.sum(0)).sum() - energy) / (len(rows) - 1)
     is_even = by_row.max() <= _MOST_UNEVEN**2 * by_row.min()
     return bool(is_even and max(by_gains, by_function, by_bias / 2) < _MOST_EXPLAINED * energy)

@@ -132,14 +132,17 @@ def _in_the_precision_that_fits(
     first = next((entry.key for entry in found.entries if entry.failed), "")
     for precision in found.coarser_precisions:
         options = replace(request.options, precision=precision)
-        from tensordiff._compare.coarser import doubt_about
+        from tensordiff._compare.coarser import could_be_more_noise, doubt_about
 
         doubt = doubt_about(precision, first)
         other = _in_its_mode(request._replace(options=options), means, [*notices, doubt])
         if not other.has_failed:
             return other
-        if best is found and all(entry.key != first for entry in other.entries if entry.failed):
-            best = other  # a fault further on stands out from that noise
+        later = next((entry for entry in other.entries if entry.failed), None)
+        if later and later.key != first:  # a fault further on stands out from that noise
+            if not could_be_more_noise(later):
+                return other
+            best = other if best is found else best
     return best
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tensordiff._activations.likely_precision import precisions_that_fit
 from tensordiff._base.precisions import PRECISIONS
 from tensordiff._model.calls import pattern_of
+from tensordiff._model.results import Entry
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
 from tensordiff._scan.jobs import attempt
@@ -14,6 +15,7 @@ from tensordiff._scan.jobs import attempt
 from .case import Case
 
 _EARLY = 12  # values that may agree before it in any run; in a long one, a quarter of them
+_MOST_OVER_THE_LIMIT = 3.0  # factor; noise that gathers passes its limit by little
 _MOST_EMBEDDINGS = 3  # layers that come first, and may be left as they are
 _FEWEST_WHEN_QUANTIZED = 4  # values that differ, since a fault is of the same size
 _WHAT_IT_STANDS_FOR = {
@@ -39,7 +41,8 @@ def coarser_precisions(cases: Sequence[Case]) -> list[str]:
         return []
     if len({case.pair.tensors for case in before}) > max(_EARLY, len(floats) // 4):
         return []
-    found = attempt(precisions_that_fit, *first.pair.tensors, first.ruling.drift)
+    may_mix_rows = call is not None and not call.is_operation
+    found = attempt(precisions_that_fit, *first.pair.tensors, first.ruling.drift, may_mix_rows)
     if not isinstance(found, list):
         return []
     # Quantized weights show in the first layer that has any, and in every one after it.
@@ -54,6 +57,14 @@ def coarser_precisions(cases: Sequence[Case]) -> list[str]:
 def _layers(cases: Sequence[Case]) -> set[str]:
     calls = (case.pair.call for case in cases)
     return {call.name for call in calls if call and call.is_operation and not call.is_native}
+
+
+def could_be_more_noise(entry: Entry) -> bool:
+    """Whether a yet coarser precision may be tried on a value that has failed in one."""
+    drift = entry.trace
+    if drift is None or abs(drift.gain - 1) > drift.gain_limit:
+        return False
+    return drift.error <= _MOST_OVER_THE_LIMIT * drift.limit
 
 
 def doubt_about(precision: str, key: str) -> Notice:

@@ -75,6 +75,10 @@ def _rows_of(shape: Shape) -> int:
     return int(np.prod(shape[:-1]))
 
 
+def _is_one_sequence(shape: Shape) -> bool:
+    return sum(extent > 1 for extent in shape[:-1]) == 1
+
+
 def _kind(value: Value) -> _Kind:
     return value.pattern, value.tensor.shape
 
@@ -103,8 +107,9 @@ def _designs_of_actual(shape: Shape, wanted: Sequence[Shape]) -> Iterator[Design
 
 
 def _designs_of_expected(shape: Shape, wanted: Sequence[Shape]) -> Iterator[Design]:
-    is_one_sequence = sum(extent > 1 for extent in shape[:-1]) == 1
-    if is_one_sequence and any(each[-1] == shape[-1] and _rows_of(each) == 1 for each in wanted):
+    if _is_one_sequence(shape) and any(
+        each[-1] == shape[-1] and _rows_of(each) == 1 for each in wanted
+    ):
         yield LastRow()
 
 
@@ -187,6 +192,11 @@ def as_the_engine_has_them(matching: Matching) -> Staged[tuple[list[Value], list
         [runs.expected[at] for at in in_expected],
         [runs.actual[at] for at in in_actual],
     )
+    widths = [value.tensor.shape[-1] for value in offered if _rows_of(value.tensor.shape) == 1]
+    narrower = (value for value in wanted if value.tensor.shape[-1] < max(widths, default=0))
+    wanted += [
+        _in_parts(value, LastRow())[0] for value in narrower if _is_one_sequence(value.tensor.shape)
+    ]
     of_actual = _designs_that_pair(runs.actual, in_actual, wanted, _designs_of_actual)
     of_expected = _designs_that_pair(runs.expected, in_expected, offered, _designs_of_expected)
     if not (of_actual or of_expected):

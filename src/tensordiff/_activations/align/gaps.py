@@ -25,14 +25,14 @@ class Gaps:
         self._known, self._runs, self._pairs = known, known.runs, known.pairs
         self._expected, self._actual = known.expected, known.actual
         self.required: set[int] = set()
+        self._without_a_bias = set(known.get_a_bias_later.values())
         unpaired = sorted(known.expected.distinctive - known.pairs.keys())
-        self._lone = [at for at in unpaired if known.expected[at].is_float]
+        floats = (at for at in unpaired if known.expected[at].is_float)
+        self._lone = [at for at in floats if at not in known.get_a_bias_later]
         # By pattern, how many values have no partner though what follows them is good.
         self._unexposed = Counter(
             known.expected[at].pattern for at in self._lone if at in known.downstream
         )
-        for (pattern, _), layers in known.but_for_a_bias.items():
-            self._unexposed[pattern] -= layers
 
     def with_its_first_copy(self, result: int) -> int:
         """The module that made a wrong result is at fault, unless its own value has a partner."""
@@ -48,6 +48,7 @@ class Gaps:
         around = (other for other in self._known.anchors.gap(at, slack) if other not in gap)
         for other in itertools.chain(gap, around if slack else ()):
             is_free = other in self._actual.samples and other not in taken
+            is_free = is_free and other not in self._without_a_bias
             if (
                 is_free
                 and self._runs.could_pair(at, other)

@@ -39,6 +39,7 @@ class Known:
         self.example = {self.patterns(self.pairs[at]): self.pairs[at] for at in self.good}
         self.passed = Counter(self.patterns(self.pairs[at]) for at in self.good)
         self.but_for_a_bias = Counter[tuple[str, str]]()
+        self.get_a_bias_later: dict[int, int] = {}  # with the value of actual that lacks it
 
     def _check_plain_last_results(self) -> None:
         """One with few distinct values may agree by chance, so its partner must be in its place."""

@@ -87,8 +87,18 @@ class _Side:
     def offered(self, merged: _Merged, other: _Side) -> Array:
         """The tokens for which the other side may have a partner."""
         if merged is self.last and other.last and other.last.width == merged.width:
-            return other.last.sources >= 0
+            has = other.last.sources >= 0
+            # The other side's last value may stand for another result, such as a pooled one.
+            if not any(np.array_equal(has, each.sources >= 0) for each in self._other_results()):
+                return has
         return other.covered.get(merged.width, merged.sources >= 0)
+
+    def _other_results(self) -> Iterator[_Merged]:
+        """Beside the last, and of its width."""
+        for key, value in self._steps[0].values.items():
+            merged = self._by_identity[self._identities[key]] if value.is_result else None
+            if merged and self.last and merged is not self.last and merged.width == self.last.width:
+                yield merged
 
     def _places(self, key: str, picked: PickedRows) -> Tensor | None:
         """Where its elements lie in the value that was recorded, if there is just one."""

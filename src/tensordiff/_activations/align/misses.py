@@ -14,7 +14,10 @@ from .samples import Likeness
 # A later value that is this many times as exact as a miss cannot have been computed from it.
 _CLEARLY_BETTER = 30.0
 _ANOTHER_QUANTITY = 0.3  # median row error; a fault this large would not leave later values good
-_UNDONE = 4.0  # times as exact as a value that lacks its bias
+# What follows a value that lacks its bias is exact again if its worst row is:
+_UNDONE = 4.0  # times as small as that value's, and
+_MOST_GROWTH = 3.0  # at most this many times the worst before it, or
+_MOST_UNITS = 1.0  # of rounding
 
 
 class Misses:
@@ -24,6 +27,9 @@ class Misses:
         self._expected, self._actual = known.expected, known.actual
         self._other_quantities = other_quantities
         self.dismissed: list[int] = []
+        failed = (pair for at, pair in known.pairs.items() if not known.trials[at].passed)
+        floats = (pair for pair in failed if known.expected[pair.expected].is_float)
+        self._lack_a_bias = {pair.expected for pair in floats if known.differ_by_a_bias(pair)}
 
     def keep_only_faults(self) -> list[int]:
         """Parts the pairs that failed and are different quantities. Returns the others."""
@@ -52,23 +58,30 @@ class Misses:
             return self._expected[at].key not in self._other_quantities
         if pair.actual not in self._known.anchors.gap(at, SLACK):
             return False
-        if at not in self._known.downstream or not self._expected[at].is_float:
-            return True
-        if self._gets_its_bias_later(pair):
+        if at in self._lack_a_bias and self._gets_its_bias_later(pair):
             self._known.but_for_a_bias[self._known.patterns(pair)] += 1
+            self._known.get_a_bias_later[at] = pair.actual
             self.dismissed.append(at)
             return False
+        if at not in self._known.downstream or not self._expected[at].is_float:
+            return True
+        if at in self._lack_a_bias and passes < misses:
+            return True  # and it was not added later
         if passes >= misses or self._is_its_last_node(pair):
             return True
         return pair.actual in self._known.anchors.gap(at) and self._is_only_diluted(pair)
 
     def _gets_its_bias_later(self, pair: Likeness) -> bool:
         """A fused operation adds the bias of the product before it, so what follows is exact."""
-        is_undone = (
-            self._known.trials[pair.expected].worst
-            > _UNDONE * self._known.downstream[pair.expected]
-        )
-        return is_undone and self._known.differ_by_a_bias(pair)
+        at, known = pair.expected, self._known
+        if at not in known.downstream:
+            # A fault follows. Whether it is this one, only the port's other layers can tell.
+            kinds = {self._expected[each].pattern for each in self._lack_a_bias}
+            return len(kinds) > 1 or bool(known.but_for_a_bias)
+        trial, later = known.trials[at], known.downstream[at]
+        before = max((error for place, error in known.good.items() if place < at), default=0.0)
+        has_not_grown = later <= max(_MOST_GROWTH * before, _MOST_UNITS * trial.unit)
+        return has_not_grown and trial.worst > _UNDONE * later
 
     def _is_only_diluted(self, pair: Likeness) -> bool:
         """Whether the good values after a miss may still hold its error."""

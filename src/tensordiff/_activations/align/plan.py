@@ -27,6 +27,7 @@ from .proposal import propose
 from .settle import settle
 from .values import Value, is_a_value, values_of
 
+_DESIGNS_OF_ONE_VALUE = 3  # a slice of a fused value may be interleaved, or have one token
 _OTHER_OPTIONS = Reason(Code.OTHER_INTERFACE, "plain arguments that differ")
 
 
@@ -44,7 +45,9 @@ class Proposal:
             self._of_ids = of_the_ids_alone(self._lined, by_name) if self._lined.other_ids else None
             sides = ([], []) if self._of_ids else (self._lined.expected, self._lined.actual)
             self._matching = propose(*sides)
-            if changed := as_the_engine_has_them(self._matching):
+            for _ in range(_DESIGNS_OF_ONE_VALUE):
+                if not (changed := as_the_engine_has_them(self._matching)):
+                    break
                 self._matching = propose(*changed.result)
                 of_lining_up = [*of_lining_up, *changed.notices]
         except OSError as error:

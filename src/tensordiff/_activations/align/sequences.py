@@ -193,8 +193,9 @@ def _by_ids(expected: list[Array], actual: list[Array]) -> Common:
         length = max(ranks)[0] if ranks else 0
         partner = offers.pop(ranks.index(max(ranks))) if ranks else sequence[:0]
         shared[number] = sequence[:length], partner[:length], np.arange(length)
-        given = (side[side[:, STEP] == 0, ID] for side in (sequence, partner))
-        if length < min(map(len, both := tuple(given))) and other_ids is None:
+        both = [side[side[:, STEP] == 0, ID] for side in (sequence, partner)]
+        has_one_more = len(both[0]) == len(sequence) == len(both[1]) - 1  # more may be padding
+        if (length < min(map(len, both)) or has_one_more) and other_ids is None:
             other_ids = both[0], both[1]
         was_generated = partner[:, STEP].any()
         if was_generated and length == len(partner) == len(sequence) - 1:
