@@ -114,6 +114,6 @@ class Replayed(Noise):
         if errors.are_probabilities:
             limits = limits.times(_OF_PROBABILITIES)
         factor = 1 + _PER_SCORE * self._scores.amplification(call) / _OF_SEVERAL_STEPS
-        amplified = limits.times(factor)._replace(gain=factor * limits.gain)
+        amplified = limits.times(factor).or_wider(limits.allowing(factor * limits.median))
         noise = limits.capped(max(_MOST_MEDIAN, _MEDIAN * unit), _MOST_WORST_ROW)
         return Zones(noise.allowing(self._scores.harmless_error(call, unit / 2)), amplified)
