@@ -17,7 +17,8 @@ from .relations import sampled_rows
 # For each kind, the largest median error of a first operation.
 _FIRST_ERRORS = {"float16": 0.001, "bfloat16": 0.012, "int8": 0.03, "int4": 0.15}
 _LEAST_ERROR = 3e-5  # what float16's rounding of one operand leaves at the least
-_MOST_EXPLAINED = 0.3  # share of the error's energy that a gain, a bias or a function may hold
+# Shares of the error's energy that the rows' gains may explain, and a bias or a function.
+_MOST_BY_GAINS, _MOST_OTHERWISE = 0.3, 0.6
 _MOST_UNEVEN = 8.0  # the worst row over the best
 _FEWEST_VALUES = 64
 
@@ -34,19 +35,25 @@ def precisions_that_fit(
     rows = sampled_rows(expected)
     with np.errstate(all="ignore"):
         errors = sampled_rows(actual) - rows
-        if rows.size < _FEWEST_VALUES or not _has_no_pattern(rows, errors, may_mix_rows):
+        if may_mix_rows and len(rows) > 2:
+            errors -= errors.mean(axis=0)
+        if rows.size < _FEWEST_VALUES or not _has_no_pattern(rows, errors):
             return []
     return [name for name, most in _FIRST_ERRORS.items() if drift.error <= most]
 
 
-def _has_no_pattern(rows: Array, errors: Array, may_mix_rows: bool) -> bool:
+def _has_no_pattern(rows: Array, errors: Array) -> bool:
     energy, by_row = np.square(errors).sum(), np.square(errors).sum(1) / np.square(rows).sum(1)
     # A wrong eps scales each row. A wrong activation is a function of the value.
     by_gains = (np.square((rows * errors).sum(1)) / np.square(rows).sum(1)).sum()
     in_order = errors.ravel()[rows.ravel().argsort()]
     by_function = (in_order[1:] * in_order[:-1]).sum()
     by_bias = 0.0
-    if len(rows) > 1 and not may_mix_rows:
+    if len(rows) > 1:
         by_bias = (np.square(errors.sum(0)).sum() - energy) / (len(rows) - 1)
     is_even = by_row.max() <= _MOST_UNEVEN**2 * by_row.min()
-    return bool(is_even and max(by_gains, by_function, by_bias / 2) < _MOST_EXPLAINED * energy)
+    return bool(
+        is_even
+        and by_gains < _MOST_BY_GAINS * energy
+        and max(by_function, by_bias) < _MOST_OTHERWISE * energy
+    )
