@@ -89,6 +89,12 @@ def test_a_padded_vocabulary_does_not_hide_a_wrong_head():
     assert aligned(engine(transposed(Decoder(), "head"), "padded")).verdict == "fail"
 
 
+def test_a_wrong_bias_is_blamed_although_it_shifts_all_that_follows():
+    port = Decoder()
+    port.layers[1].attn.v.bias += 0.5
+    assert aligned(engine(port, "plain")).first_divergence.module == "layers.1.attn.v"
+
+
 def test_a_bias_that_is_never_added_fails():
     port = Decoder()
     for layer in port.layers:

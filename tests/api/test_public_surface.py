@@ -24,8 +24,8 @@ FLAGS = {
         --rename --rename-expected --auto-pair --adapter
         --shards --logits --top-k --tokenizer --no-explain
         --align
-        --trace --trace-threshold --order --baseline --mask -d --diff --all --sort -q --quiet
-        -i --interactive --report --json -j --jobs --scheduler""",
+        --trace --trace-threshold --order --baseline --mask --precision -d --diff --all --sort
+        -q --quiet -i --interactive --report --json -j --jobs --scheduler""",
     "peek": f"{SELECT} --stats --all --json -i --interactive",
     "hist": f"{SELECT} --out --bins",
     "history": f"{SELECT} --frozen --allow-undecided --all --report --json",

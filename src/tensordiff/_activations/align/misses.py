@@ -7,6 +7,7 @@ the ports of benchmarks/ports.py.
 from __future__ import annotations
 
 from collections import Counter
+from functools import cached_property
 
 from .known import SLACK, Known
 from .samples import Likeness
@@ -61,7 +62,7 @@ class Misses:
         if at in self._lack_a_bias and self._gets_its_bias_later(pair):
             self._known.but_for_a_bias[self._known.patterns(pair)] += 1
             self._known.get_a_bias_later[at] = pair.actual
-            self.dismissed.append(at)
+            self.dismissed += [at] if at in self._known.downstream else []
             return False
         if at not in self._known.downstream or not self._expected[at].is_float:
             return True
@@ -76,12 +77,21 @@ class Misses:
         at, known = pair.expected, self._known
         if at not in known.downstream:
             # A fault follows. Whether it is this one, only the port's other layers can tell.
-            kinds = {self._expected[each].pattern for each in self._lack_a_bias}
-            return len(kinds) > 1 or bool(known.but_for_a_bias)
+            fresh = self._lack_a_bias & self._with_a_good_input
+            kinds = {self._expected[each].pattern for each in fresh}
+            return (at in fresh and len(kinds) > 1) or known.patterns(pair) in known.but_for_a_bias
         trial, later = known.trials[at], known.downstream[at]
         before = max((error for place, error in known.good.items() if place < at), default=0.0)
         has_not_grown = later <= max(_MOST_GROWTH * before, _MOST_UNITS * trial.unit)
         return has_not_grown and trial.worst > _UNDONE * later
+
+    @cached_property
+    def _with_a_good_input(self) -> set[int]:
+        """What modules returned whose first argument agrees."""
+        run = self._expected
+        calls = list(zip((value.call for value in run.values), run.originals, strict=True))
+        fed_well = {c.name for c, at in calls if c and c.role == "input" and at in self._known.good}
+        return {at for c, at in calls if c and c.is_operation and c.name in fed_well}
 
     def _is_only_diluted(self, pair: Likeness) -> bool:
         """Whether the good values after a miss may still hold its error."""
