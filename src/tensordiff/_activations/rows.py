@@ -113,7 +113,7 @@ def _with_figures(
             gain=_quantile(product[strong] / energy[strong], 0.5) if is_long else 1.0,
             size=math.sqrt(typical / table.length),
             is_spiky=bool(2 * table.peak * table.peak > typical),
-            are_probabilities=_are_probabilities(table, sums[live]),
+            are_probabilities=_are_probabilities(table, sums, live),
         )
     if rows is None:
         return errors
@@ -166,7 +166,9 @@ def _quantile(values: Array, share: float) -> float:
     return float(ordered[math.floor(place)] / 2 + ordered[math.ceil(place)] / 2)
 
 
-def _are_probabilities(table: RowTable, sums: Array) -> bool:
+def _are_probabilities(table: RowTable, sums: Array, live: Array) -> bool:
     """Short rows are measured several at a time, and then sum to their number."""
     count = table.length // table.shape[-1] if table.shape else 1
-    return bool(are_probabilities(sums, max(count, 1)).mean() > 0.5)
+    rows = np.flatnonzero(live)
+    sample = sums[rows[:: -(-len(rows) // 1024)]]
+    return bool(are_probabilities(sample, max(count, 1)).mean() > 0.5)

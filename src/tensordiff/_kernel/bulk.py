@@ -13,7 +13,7 @@ from .rows import ANY_FILL, ENERGY, ERROR, PEAK, TOTAL
 # since they carry the rounding of the huge ones.
 _WEIGHT = 0.5
 _MOST_HUGE = 8  # channels in a row
-_ELEMENTS_FOR_EACH_HUGE = 16
+ELEMENTS_FOR_EACH_HUGE = 16  # so a shorter row hides nothing
 _HIDDEN = _WEIGHT**2  # the ordinary elements' share of the energy, under which they are measured
 _SPARSE = 0.5  # share of zeros, as after a ReLU; the largest elements of such a row hide nothing
 _ROUNDING_OF_AN_OFFSET = 0.5  # units of rounding, times the offset, that each element may be off
@@ -37,13 +37,14 @@ def reveal_hidden_errors(sums: Array, sides: tuple[Values, ...], edges: Array, u
     if sides[0].element_type.kind != "float" or sides[1].element_type.kind != "float":
         return
     lengths, energy = np.diff(edges), sums[:, ENERGY]
-    huge = np.minimum(lengths // _ELEMENTS_FOR_EACH_HUGE, _MOST_HUGE)
+    huge = np.minimum(lengths // ELEMENTS_FOR_EACH_HUGE, _MOST_HUGE)
     with np.errstate(all="ignore"):
         at_most_held = sums[:, TOTAL] ** 2 / lengths + huge * sums[:, PEAK] ** 2
         suspects = (at_most_held > (1 - _HIDDEN) * energy) & (sums[:, ERROR] > 0) & (huge > 0)
-        rows = np.flatnonzero(
-            suspects & ~are_probabilities(sums)
-        )  # the large ones are what matters
+        if not suspects.any():
+            return
+        # Of probabilities, the large ones are what matters.
+        rows = np.flatnonzero(suspects & ~are_probabilities(sums))
         if not len(rows):
             return
         bulk_energy, bulk_error = energy.copy(), np.zeros(len(sums))

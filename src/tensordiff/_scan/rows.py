@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tensordiff._kernel.bulk import reveal_hidden_errors
+from tensordiff._kernel.bulk import ELEMENTS_FOR_EACH_HUGE, reveal_hidden_errors
 from tensordiff._kernel.rows import ENERGY, ERROR, PEAK, UNMATCHED, row_sums
 from tensordiff._tensor.boxes import Shape
 from tensordiff._tensor.dtypes import Array
@@ -74,7 +74,7 @@ class Rows(Accumulator):
         self.has_nan = self.has_nan or self._holds_nan(chunk)
         if self._mask:
             sums[~self._mask.kept(chunk.box)] = 0  # a row of zeros has no say
-        if not chunk.tally.equal:
+        if not chunk.tally.equal and self._length >= ELEMENTS_FOR_EACH_HUGE:
             edges = (np.arange(len(sums) + 1) * self._length - phase).clip(0, chunk.box.size)
             reveal_hidden_errors(sums, chunk.sides, edges, self._unit)
         if not self._is_sampled:
