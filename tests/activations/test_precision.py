@@ -99,3 +99,11 @@ def test_a_coarser_precision_is_not_offered_for_a_wrong_scale():
     port = with_weights_in("float16")
     port.layers[2].mlp[2].weight *= 1.005
     assert traced(port).first_divergence.module == "layers.2.mlp.2"
+
+
+@pytest.mark.parametrize("size", [0.3, 1, 3])
+def test_another_gelu_outside_torch_s_own_modules_is_no_noise(size):
+    x = torch.from_numpy(size * random(16, 256))
+    exact, approximate = (nn.functional.gelu(x, approximate=how) for how in ("none", "tanh"))
+    runs = ({"x": x, "fc.input": value} for value in (exact, approximate))
+    assert compare(*runs, trace=True).verdict == "fail"

@@ -35,25 +35,25 @@ def precisions_that_fit(
     rows = sampled_rows(expected)
     with np.errstate(all="ignore"):
         errors = sampled_rows(actual) - rows
-        if may_mix_rows and len(rows) > 2:
-            errors -= errors.mean(axis=0)
-        if rows.size < _FEWEST_VALUES or not _has_no_pattern(rows, errors):
+        if rows.size < _FEWEST_VALUES or not _has_no_pattern(rows, errors, may_mix_rows):
             return []
     return [name for name, most in _FIRST_ERRORS.items() if drift.error <= most]
 
 
-def _has_no_pattern(rows: Array, errors: Array) -> bool:
+def _has_no_pattern(rows: Array, errors: Array, may_mix_rows: bool) -> bool:
     energy, by_row = np.square(errors).sum(), np.square(errors).sum(1) / np.square(rows).sum(1)
-    # A wrong eps scales each row. A wrong activation is a function of the value.
+    # A wrong eps scales each row.
     by_gains = (np.square((rows * errors).sum(1)) / np.square(rows).sum(1)).sum()
-    in_order = errors.ravel()[rows.ravel().argsort()]
-    by_function = (in_order[1:] * in_order[:-1]).sum()
     by_bias = 0.0
-    if len(rows) > 1:
+    if len(rows) > 1 and not may_mix_rows:
         by_bias = (np.square(errors.sum(0)).sum() - energy) / (len(rows) - 1)
+    if by_gains >= _MOST_BY_GAINS * energy or by_bias >= _MOST_OTHERWISE * energy:
+        return False
     is_even = by_row.max() <= _MOST_UNEVEN**2 * by_row.min()
-    return bool(
-        is_even
-        and by_gains < _MOST_BY_GAINS * energy
-        and max(by_function, by_bias) < _MOST_OTHERWISE * energy
-    )
+    return bool(is_even) and not _is_a_function_of_the_value(rows, errors)
+
+
+def _is_a_function_of_the_value(rows: Array, errors: Array) -> bool:
+    """As that of a wrong activation is. Below 0, two inputs of a GELU give the same value."""
+    in_order = errors[rows > 0][rows[rows > 0].argsort()]
+    return bool((in_order[1:] * in_order[:-1]).sum() > _MOST_OTHERWISE * np.square(in_order).sum())
