@@ -129,11 +129,13 @@ def _in_the_precision_that_fits(
 ) -> Examination:
     """Where nobody has stated a precision, one that fits makes a failure undecided."""
     found = best = _in_its_mode(request, means, notices)
-    first = next((entry.key for entry in found.entries if entry.failed), "")
+    if not found.coarser_precisions:
+        return found
+    from tensordiff._compare.coarser import could_be_more_noise, doubt_about
+
+    first = next(entry.key for entry in found.entries if entry.failed)
     for precision in found.coarser_precisions:
         options = replace(request.options, precision=precision)
-        from tensordiff._compare.coarser import could_be_more_noise, doubt_about
-
         doubt = doubt_about(precision, first)
         other = _in_its_mode(request._replace(options=options), means, [*notices, doubt])
         if not other.has_failed:

@@ -113,6 +113,11 @@ class Call(NamedTuple):
         return self.role == "input" and not key.removesuffix(GRADIENT).endswith("input")
 
 
+def is_gradient_of_a_parameter(key: str, call: Call | None) -> bool:
+    """In a plain dump, any gradient that is not of a module's input or output is."""
+    return is_gradient_key(key) and (call is None or call.role == "parameter")
+
+
 def without_step_and_repeat(name: str) -> str:
     """One name for a module, however often it is called: `3/block#2` becomes `block`."""
     scope, _, module = split_key(f"{name}/")

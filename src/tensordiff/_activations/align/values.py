@@ -7,7 +7,13 @@ from typing import NamedTuple
 
 from tensordiff._base import keys
 from tensordiff._conventions.modules import projections_in
-from tensordiff._model.calls import Call, is_gradient_key, pattern_of, split_key
+from tensordiff._model.calls import (
+    Call,
+    is_gradient_key,
+    is_gradient_of_a_parameter,
+    pattern_of,
+    split_key,
+)
 from tensordiff._model.dump import Item
 from tensordiff._model.pair import Pair
 from tensordiff._tensor.tensor import Tensor
@@ -52,7 +58,7 @@ class Value(NamedTuple):
 
     @property
     def is_of_a_parameter(self) -> bool:
-        return self.is_gradient and (self.call is None or self.call.role == "parameter")
+        return is_gradient_of_a_parameter(self.key, self.call)
 
     @property
     def is_further_argument(self) -> bool:

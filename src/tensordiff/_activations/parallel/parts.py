@@ -6,7 +6,13 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from tensordiff._base import keys
-from tensordiff._model.calls import RANK_FOLDER, Call, is_gradient_key, split_key
+from tensordiff._model.calls import (
+    RANK_FOLDER,
+    Call,
+    is_gradient_key,
+    is_gradient_of_a_parameter,
+    split_key,
+)
 from tensordiff._model.dump import Dump, Item, Leaf, Transform, origins_of
 from tensordiff._tensor.tensor import Tensor
 
@@ -36,7 +42,7 @@ class Scattered(NamedTuple):
 
     @property
     def is_of_a_parameter(self) -> bool:
-        return self.is_gradient and (self.call is None or self.call.role == "parameter")
+        return is_gradient_of_a_parameter(self.key, self.call)
 
     @property
     def is_result(self) -> bool:
