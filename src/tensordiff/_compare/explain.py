@@ -27,6 +27,7 @@ from .criteria.budget import bounds_for, scaled_bounds_for
 from .judge import Judged
 
 _Findings = dict[str, Finding]  # by key
+_GO_WITH_ANY_CAUSE = ("rank", "nonfinite")
 _REARRANGED = ("transposed", "permuted", "flipped", "packing")
 
 
@@ -97,8 +98,14 @@ def diagnosed(
         transforms = (transform for item in case.pair.items for transform in item.transforms)
         if any(transform.changes_layout for transform in transforms):
             findings = [replace(finding, rule=None) for finding in findings]
+        if case.ruling and case.ruling.last_resort and not any(map(_is_a_cause, findings)):
+            findings = [*findings, case.ruling.last_resort]
         case.findings += tuple(findings)
     return cases
+
+
+def _is_a_cause(finding: Finding) -> bool:
+    return finding.kind not in _GO_WITH_ANY_CAUSE
 
 
 def _holds_codes(case: Case) -> bool:
@@ -122,7 +129,7 @@ def add_relatives(chosen: Sequence[Case], cases: Sequence[Case], workers: Worker
         for key, finding in result.items():
             earlier = by_key[key].findings
             if finding.kind == "block_scaled":  # it tells more than what one tensor showed
-                earlier = tuple(found for found in earlier if found.kind in ("rank", "nonfinite"))
+                earlier = tuple(found for found in earlier if not _is_a_cause(found))
             by_key[key].findings = (*earlier, finding)
 
 

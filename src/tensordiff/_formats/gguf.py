@@ -9,17 +9,15 @@ import math
 import posixpath
 import re
 import struct
-from dataclasses import replace
+from collections.abc import Iterable
 from typing import Any, BinaryIO
-
-import numpy as np
 
 from tensordiff._base.errors import FormatError, require
 from tensordiff._model.dump import Fault
-from tensordiff._tensor.grid import Grid, float4_grid, integer_grid
 from tensordiff._tensor.source import Source
 from tensordiff._tensor.tensor import StoredTensor, Tensor
 
+from .gguf_blocks import Quantized
 from .interface import Contents, Reader
 
 _MAGIC = b"GGUF"
@@ -33,6 +31,7 @@ _PLAIN_TYPES = {"BF16": "bfloat16"} | {
 _SPLIT_NAME = re.compile(r"(.*)-(\d{5})-of-(\d{5})(\.gguf)", re.IGNORECASE)
 _HEADER_BYTES = 100_000_000
 _NESTING = 8
+_IMPORTANCES = "quantize.imatrix."  # llama-quantize adds these fields when it has such a matrix
 
 
 class _Header:
@@ -72,42 +71,13 @@ class _Header:
         return [self.value(kind, depth + 1) for _ in range(count)]
 
 
-def _grid(name: str) -> Grid | None:
-    """A type's name has its bits. All give 32 weights or fewer a scale of their own."""
-    if "FP4" in name:
-        return float4_grid(name, 32)
-    if not (found := re.search(r"Q(\d)", name)):
-        return None
-    bits = int(found[1])
-    grid = replace(integer_grid(name, bits, 32), least=2.0 ** (bits - 24))  # scales are float16
-    # In blocks of 256, those scales are multiples of a 15th or a 63rd of the largest.
-    return grid if re.fullmatch(r"Q\d_[01]", name) else replace(grid, of_line=grid.of_group / 8)
-
-
-class _Quantized(Tensor):
-    def __init__(self, blocks: Tensor, shape: list[int], kind: Any) -> None:
-        super().__init__(shape, "float32")
-        self.encoding, self.seek_cost = kind.name, blocks.seek_cost
-        self._blocks, self._kind = blocks, kind
-        self.grid = _grid(kind.name)
-
-    def read(self, start: int, stop: int) -> np.ndarray[Any, Any]:
-        gguf = require("gguf", "gguf")
-        length, size = gguf.GGML_QUANT_SIZES[self._kind]
-        first, last = start // length, -(-stop // length)
-        if start == stop:
-            return np.empty(0, np.float32)
-        blocks = self._blocks.read(first * size, last * size)[None]  # one row is one call
-        try:
-            with np.errstate(all="ignore"):
-                values = gguf.dequantize(blocks, self._kind)
-        except NotImplementedError:
-            raise FormatError(f"the gguf package cannot dequantize {self.encoding}") from None
-        return np.asarray(values, np.float32).reshape(-1)[start - first * length :][: stop - start]
-
-
 def _tensor(
-    source: Source, offset: int, shape: list[int], code: int, big_endian: bool
+    source: Source,
+    offset: int,
+    shape: list[int],
+    code: int,
+    big_endian: bool,
+    has_importances: bool,
 ) -> Tensor | Fault:
     gguf = require("gguf", "gguf")
     if code not in gguf.GGML_QUANT_SIZES:
@@ -118,12 +88,12 @@ def _tensor(
     length, size = gguf.GGML_QUANT_SIZES[kind]
     if big_endian or not shape or shape[-1] % length:
         return Fault(f"a {kind.name} tensor is big-endian, or its rows are not whole blocks")
-    return _Quantized(
-        StoredTensor(source, offset, [math.prod(shape) // length * size], "uint8"), shape, kind
-    )
+    blocks = StoredTensor(source, offset, [math.prod(shape) // length * size], "uint8")
+    return Quantized(blocks, shape, kind, has_importances)
 
 
-def _read_file(source: Source) -> list[tuple[str, Any]]:
+def _read_file(source: Source, earlier_keys: Iterable[str]) -> list[tuple[str, Any]]:
+    """Of a file in parts, only the first has the model's fields."""
     with source.open() as file:
         header = _Header(file, source.size)
         if header.take(4) != _MAGIC:
@@ -147,8 +117,12 @@ def _read_file(source: Source) -> list[tuple[str, Any]]:
     if type(alignment) is not int or alignment < 1:
         raise FormatError("its alignment is not valid")
     start = -(-header.position // alignment) * alignment
+    has_importances = any(key.startswith(_IMPORTANCES) for key in (*earlier_keys, *dict(values)))
     return values + [
-        (name, _tensor(source, start + offset, dims[::-1], code, header.order == ">"))
+        (
+            name,
+            _tensor(source, start + offset, dims[::-1], code, header.order == ">", has_importances),
+        )
         for name, dims, code, offset in described
     ]
 
@@ -160,7 +134,7 @@ def _read(source: Source) -> Contents:
     root: dict[str, Any] = {}
     for part in map(source.sibling, parts) if parts else [source]:
         try:
-            entries = _read_file(part)
+            entries = _read_file(part, root)
         except FormatError as error:
             raise FormatError(
                 f"its part {posixpath.basename(part.name)}: {error}" if parts else str(error)

@@ -47,6 +47,7 @@ class Pair(NamedTuple):
     is_explained: bool = False  # its notes give the whole cause
     set_aside: Reason | None = None  # by the mode, which has found that it tells nothing
 
+    is_calibrated: bool = False  # by a rule
     picked: Tensor | None = None  # where tokens were lined up, the places of expected's elements
 
     def as_required(self) -> Pair:

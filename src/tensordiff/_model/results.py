@@ -169,6 +169,7 @@ class Quantization:
     limit: float | None = None
     worst_group: float | None = None
     worst_group_limit: float | None = None
+    misrounded: float | None = None  # the share of the sampled codes that are not the nearest
 
 
 @dataclass(frozen=True, slots=True)

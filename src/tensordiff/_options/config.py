@@ -63,6 +63,7 @@ _FIELDS: dict[str, _Check] = {
     "concat": (_is_texts, "a list of keys, with the wildcards of `match`"),
     "stack": (lambda value: type(value) is str, f"the parts' key, with {NUMBER} for their number"),
     "rescaled": _FLAG,
+    "calibrated": _FLAG,
     "axis": _AXIS,
     "slice": (_is_slice, 'ranges for the leading axes, such as ":50257" or ":, 8:16"'),
     "transpose": _FLAG,

@@ -84,6 +84,9 @@ class Code(StrEnum):
     ESTIMATE_UNSURE = "estimate_unsure", Fate.UNDECIDED
     NOT_IN_THE_FINGERPRINT = "not_in_the_fingerprint", Fate.UNDECIDED
     UPDATE_TOO_SMALL = "update_too_small", Fate.UNDECIDED
+    LOOKS_CALIBRATED = "looks_calibrated", Fate.UNDECIDED
+    TWO_ROUNDINGS = "two_roundings", Fate.UNDECIDED
+    WIPED_OUT = "wiped_out", Fate.UNDECIDED
     INCOMPLETE_RECORDING = "incomplete_recording", Fate.UNDECIDED
     RESULT_NOT_RECORDED = "result_not_recorded", Fate.UNDECIDED
     RESULT_MAY_BE_LOST = "result_may_be_lost", Fate.UNDECIDED
@@ -115,6 +118,8 @@ class Code(StrEnum):
     # For information.
     NO_TENSORS = "no_tensors", None, Form.SKIPPED
     NOTE = "note", None
+    REVISION_UNCHECKED = "revision_unchecked", None
+    RUINED = "ruined", None
     ONE_SHARD = "one_shard", None
     ATTRIBUTES_LEFT_OUT = "attributes_left_out", None
     IDLE_OPTION = "idle_option", None

@@ -78,6 +78,12 @@ class Outcome:
     def labels(self, *fates: Fate) -> tuple[str, ...]:
         return tuple(dict.fromkeys(each.label for each in self.with_fate(*fates) if each.label))
 
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """The labels of notices that only inform, and yet belong in the verdict line."""
+        labels = (each.label for each in self.notices if each.code.fate is None)
+        return tuple(dict.fromkeys(filter(None, labels)))
+
     def with_trouble(self, cause: str) -> Outcome:
         return decide((), [Notice(Code.TROUBLE, cause), *self.notices], self.strict)
 

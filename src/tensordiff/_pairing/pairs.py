@@ -55,7 +55,11 @@ def apply_rules(matches: list[Match], sides: Sides, request: Request) -> Staged[
         has_own_tolerance = bool(_TOLERANCES & fields.keys() or fields.get("exact"))
         pair, fits, copies = assemble(
             match,
-            Pair(key, None, None, policy, notes, has_own_tolerance, fields.get("rescaled", False)),
+            Pair(
+                *(key, None, None, policy, notes, has_own_tolerance),
+                may_be_rescaled=fields.get("rescaled", False),
+                is_calibrated=fields.get("calibrated", False),
+            ),
             [layout_of(rules, side) for side in SIDES],
             {name: fields[name] for name in SHARD_FIELDS if name in fields},
         )

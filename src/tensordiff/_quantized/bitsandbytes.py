@@ -10,7 +10,7 @@ import numpy as np
 from tensordiff._base.errors import FormatError
 from tensordiff._formats.interface import parse_json
 from tensordiff._tensor import views
-from tensordiff._tensor.grid import WHOLE_LINE, Grid, integer_grid
+from tensordiff._tensor.grid import WHOLE_LINE, Codes, Grid, integer_grid
 from tensordiff._tensor.tensor import ArrayTensor, Tensor, checked_shape
 
 from .packed import HIGH_FIRST, Unpacked
@@ -47,7 +47,7 @@ def _four_bits(parts: Parts) -> Tensor:
         "bnb_4bit_use_double_quant", parts.config.get("bnb_4bit_use_double_quant"), is_nested
     )
     of_group, of_value = _GAPS[kind]
-    grid = Grid(kind, of_group, of_value, group=size, is_flat=True, may_be_calibrated=False)
+    grid = Grid(kind, of_group, of_value, group=size, is_flat=True, bits=4, codes=Codes.NEAREST)
     if is_nested:
         outer = _one_row(parts["weight.nested_absmax"])
         offsets = ArrayTensor(np.full(outer.shape, state["nested_offset"], np.float32))
@@ -55,7 +55,7 @@ def _four_bits(parts: Parts) -> Tensor:
         scales = Scaled(
             Recipe(scales, outer, (1, state["nested_blocksize"]), table, offsets=offsets), grid
         )
-        grid = replace(grid, of_tensor=2.0**-9)
+        grid = replace(grid, of_tensor=2.0**-7)  # the widest gap between the scales' own codes
     codes = Unpacked(_one_row(parts["weight"]), 4, math.prod(shape), HIGH_FIRST)
     table = small_values(parts["weight.quant_map"])
     return in_shape(Scaled(Recipe(codes, scales, (1, size), table), grid), shape)

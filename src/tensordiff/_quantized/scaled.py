@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from tensordiff._base.errors import FormatError
 from tensordiff._kernel.groups import dequantize
 from tensordiff._tensor import dtypes, views
 from tensordiff._tensor.boxes import Shape
+from tensordiff._tensor.cells import HALF_OF_LEAST_FLOAT16, CellsByBox, Coding, edges_of
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.grid import Grid
 from tensordiff._tensor.strides import in_c_order
@@ -54,28 +56,65 @@ class Scaled(views.BoxedTensor):
         self._recipe, self._table = recipe, _table_for(recipe)
 
     def read_box(self, first: Shape, extents: Shape) -> Array:
+        terms = self._terms(*self._places_of_terms(first, extents))
+        return dequantize(self._codes(first, extents), self._table, terms).reshape(extents)
+
+    def _places_of_terms(self, first: Shape, extents: Shape) -> tuple[Array, Array]:
+        """Among the scales, for each row of a box and each run of its columns within a block."""
         recipe, (height, width) = self._recipe, self._recipe.block
         rows = np.arange(first[0], first[0] + extents[0]) // height
         start, stop = first[1], first[1] + extents[1]
         if recipe.groups is not None:
-            columns = recipe.groups[start:stop]
-        else:
-            # One set of terms for each run of columns that lies within a block.
-            run = (
-                extents[1]
-                if start // width == (stop - 1) // width
-                else np.gcd.reduce([start, stop, width])
-            )
-            columns = np.arange(start, stop, run) // width
-        terms = np.zeros((3, len(rows), len(columns)), np.float32)
+            return rows, recipe.groups[start:stop]
+        is_in_one_block = start // width == (stop - 1) // width
+        run = extents[1] if is_in_one_block else np.gcd.reduce([start, stop, width])
+        return rows, np.arange(start, stop, run) // width
+
+    def _terms(self, rows: Array, columns: Array) -> Array:
+        """The zero points, scales and offsets at those places."""
+        recipe, terms = self._recipe, np.zeros((3, len(rows), len(columns)), np.float32)
         for term, part in zip(terms, (recipe.zeros, recipe.scales, recipe.offsets), strict=True):
             if part is not None:
                 term[:] = _picked(part, rows, columns)
         terms[0] += recipe.shift
-        codes = in_c_order(recipe.codes.read_box(first, extents))
-        if codes.itemsize == 1:
-            codes = codes.view(np.uint8)
-        return dequantize(codes, self._table, terms).reshape(extents)
+        return terms
+
+    def _codes(self, first: Shape, extents: Shape) -> Array:
+        codes = in_c_order(self._recipe.codes.read_box(first, extents))
+        return codes.view(np.uint8) if codes.itemsize == 1 else codes
+
+    def cells(self) -> Tensor:
+        return CellsByBox(self, self._coding)
+
+    def _coding(self, first: Shape, extents: Shape) -> Coding:
+        recipe, places = self._recipe, self._places_of_terms(first, extents)
+        zeros, scales, offsets = self._terms(*places)
+        codes = self._codes(first, extents)
+        numbers = codes.astype(np.float64) if self._table is None else self._table.take(codes)
+        # Only a zero point that is stored takes part in the quantizer's arithmetic.
+        centre = recipe.shift if recipe.zeros is None else 0.0
+        with np.errstate(all="ignore"):
+            origins = offsets - (zeros - centre) * scales
+            scale_errors = _errors_of(recipe.scales, scales, places)
+        origin_errors = np.abs(origins) * _half_eps(recipe.offsets or recipe.scales)
+        by_run = np.stack([scales, origins, scale_errors, origin_errors]).reshape(4, -1)
+        scales, origins, *errors = by_run.repeat(numbers.size // scales.size, axis=1)
+        levels = None if self._levels is None else self._levels - centre
+        return Coding(numbers.reshape(-1) - centre, scales, origins, levels, *errors)
+
+    @cached_property
+    def _levels(self) -> Array | None:
+        """Every number that a code can stand for."""
+        element, bits = self._recipe.codes.element_type, self.grid and self.grid.bits
+        if self._table is not None and (self._recipe.table is not None or element.inexact):
+            return np.unique(self._table[np.isfinite(self._table)])
+        if not bits or bits > 16:
+            return None
+        lowest = 0 if element.name.startswith("u") else -(1 << bits - 1)
+        levels = np.arange(lowest, lowest + (1 << bits), dtype=np.float64)
+        # A symmetric quantizer may leave the lowest code unused, and clip at the next.
+        is_symmetric = self._recipe.zeros is None and self._recipe.offsets is None
+        return levels[1:] if is_symmetric and bits > 3 else levels
 
     def misreadings(self) -> Iterator[tuple[str, Tensor]]:
         recipe = self._recipe
@@ -106,6 +145,22 @@ def _table_for(recipe: Recipe) -> Array | None:
     if element.storage.itemsize > 1 or element.name == "uint8":
         return None
     return element.decode(np.arange(256, dtype=np.uint8).view(element.storage)).astype(np.float32)
+
+
+def _errors_of(stored: Tensor, scales: Array, places: tuple[Array, Array]) -> Array:
+    """How far the scales that the quantizer used may have been from these, which it stored."""
+    if not (cells := stored.cells()):
+        return np.abs(scales) * _half_eps(stored) + (
+            HALF_OF_LEAST_FLOAT16 * (stored.dtype == "float16")
+        )
+    # They were quantized in their turn. The outermost codes hold their scales exactly.
+    reaches = np.abs(np.stack(edges_of(_picked(cells, *places))) - scales)
+    return np.where(np.isfinite(reaches), reaches, 0).max(axis=0)
+
+
+def _half_eps(stored: Tensor) -> float:
+    """Scales of one byte are too coarse to be rounded afterwards, so the codes are made by them."""
+    return stored.element_type.eps / 2 if stored.element_type.bits > 8 else 0.0
 
 
 def _picked(matrix: Tensor, rows: Array, columns: Array) -> Array:

@@ -119,8 +119,13 @@ def log_probs_text(found: LogProbs) -> str:
 
 
 def _steps_text(figures: Quantization, stats: Stats) -> str:
+    codes = (
+        f"{percent(figures.misrounded)} of the codes are not the nearest; "
+        if figures.misrounded
+        else ""
+    )
     return (
-        f"rel L2 {number(stats.rel_l2)}; error in steps {number(figures.error, 2)}"
+        f"rel L2 {number(stats.rel_l2)}; {codes}error in steps {number(figures.error, 2)}"
         f" (limit {number(figures.limit)}), in the worst group {number(figures.worst_group, 2)}"
         f" (limit {number(figures.worst_group_limit)})"
     )

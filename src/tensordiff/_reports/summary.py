@@ -120,6 +120,7 @@ def verdict(report: Comparison) -> str:
     elif report.first_divergence:
         clauses.append(f"first at {report.first_divergence.key}")
     clauses += _what_was_judged(report)
+    clauses += report._outcome.caveats
     reasons = _reasons_beside_entries(report)
     # Where no entry is at fault, the line begins with what is.
     has_failed_entry = any(entry.failed for entry in report.entries)

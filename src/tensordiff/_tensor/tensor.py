@@ -118,6 +118,10 @@ class Tensor(ABC):
         """What it would hold had its writer made one of the usual mistakes, each with its name."""
         return ()
 
+    def cells(self) -> Tensor | None:
+        """For quantized values, the range of sources that rounds to each; see `cells.py`."""
+        return None
+
     def numpy(self) -> Array:
         """The whole tensor in memory."""
         return self.element_type.typed(self.read(0, self.size)).reshape(self.shape)

@@ -112,6 +112,10 @@ class View(BoxedTensor, _Derived):
         for text, base in self.base.misreadings():
             yield text, View(base, self.shape, self.strides, self.offset)
 
+    def cells(self) -> Tensor | None:
+        cells = self.base.cells()
+        return cells and View(cells, self.shape, self.strides, self.offset)
+
     def extent(self) -> Extent | None:
         return self.base.extent() if self.size == self.base.size else None
 
@@ -186,6 +190,10 @@ class Mosaic(BoxedTensor, _Derived):
             if (inside := ((within >= 0) & (within < piece.shape)).all(axis=1)).any():
                 taken[inside] = piece.take(within[inside] @ np.array(c_strides(piece.shape)))
         return taken
+
+    def cells(self) -> Tensor | None:
+        pieces = [(corner, cells) for corner, piece in self.pieces if (cells := piece.cells())]
+        return Mosaic(self.shape, pieces) if len(pieces) == len(self.pieces) else None
 
 
 def _common_grid(pieces: Sequence[Tensor], shape: Shape) -> Grid | None:
@@ -274,6 +282,10 @@ class Reordered(BoxedTensor, _Derived):
             for run in runs
         ]
         return np.concatenate(parts, axis).take(np.searchsorted(rising, wanted), axis)
+
+    def cells(self) -> Tensor | None:
+        cells = self.base.cells()
+        return cells and Reordered(cells, self._axis, self._order)
 
     def _read_whole_slices(self, first: Shape, extents: Shape, wanted: Array) -> Array:
         strides, starts = c_strides(self.shape), np.zeros(1, np.int64)

@@ -71,6 +71,7 @@ class Ruling(NamedTuple):
     quantization: Quantization | None = None
     norm_limits: NormLimits | None = None
     findings: tuple[Finding, ...] = ()
+    last_resort: Finding | None = None  # its cause, unless a diagnosis finds a more exact one
     share: float = 1.0  # of the elements that had a say; a mask leaves out the rest
     can_diverge: bool = True  # whether a failure marks a place where a trace goes wrong
     # How closely a cause must explain the difference, if not to the element tolerance.

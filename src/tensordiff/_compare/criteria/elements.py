@@ -9,11 +9,13 @@ from tensordiff._kernel.error_shape import error_by_gain, error_by_offset
 from tensordiff._kernel.scale import ScaledBounds
 from tensordiff._kernel.tally import Bounds, Tally
 from tensordiff._model.results import Finding, Quantization, Tolerance
-from tensordiff._scan.chunk import Measured
+from tensordiff._outcome.notices import Notice
+from tensordiff._scan.chunk import Maker, Measured
 from tensordiff._tensor import dtypes
 
 from .budget import scaled_bounds_for
-from .criterion import Criterion, Ruling, Subject
+from .criterion import Criterion, Ruling, Setting, Subject
+from .zeroed import RuinCheck, Zeroed
 
 # The gain or offset, relative to the tensor's size, that rounding can give.
 _BIAS_OF_HALF = 0.505  # in eps: a tensor of one value is all rounded the same way, by half a step
@@ -22,6 +24,10 @@ _BIAS_OF_FLOAT64 = 1e-10
 
 
 class Elements(Criterion):
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        self._ruin = RuinCheck()
+
     def takes(self, subject: Subject) -> bool:
         return True
 
@@ -30,6 +36,9 @@ class Elements(Criterion):
             return None
         types = subject.expected.element_type, subject.actual.element_type
         return scaled_bounds_for(*types, subject.pair.policy)
+
+    def needs(self, subject: Subject) -> tuple[Maker, ...]:
+        return (Zeroed,) if subject.budget.is_cast else ()
 
     def rule_on(self, subject: Subject, measured: Measured) -> Ruling:
         tally, bounds = measured.tally, measured.bounds or subject.bounds
@@ -41,8 +50,12 @@ class Elements(Criterion):
                 ruling = ruling._replace(passes=False, findings=(bias,))
         if subject.budget.is_cast:
             scheme = f"{subject.expected.dtype} to {subject.actual.dtype}"
-            return ruling._replace(quantization=Quantization(scheme))
+            ruling = ruling._replace(quantization=Quantization(scheme))
+            return self._ruin.amend(ruling, subject, measured)
         return ruling
+
+    def notices(self) -> list[Notice]:
+        return list(self._ruin.notices())
 
 
 class OwnTolerance(Elements):

@@ -10,7 +10,7 @@ from .criterion import Criterion, Setting, Subject
 from .elements import Elements, OwnTolerance
 from .logits import LogitsGates
 from .norms import NormGates, OwnNormGates, SameBits
-from .quantized import Steps
+from .quantized.criterion import Steps
 
 # The first that takes a pair judges it. A mode's own criterion comes between these two.
 ASKED_FOR: tuple[type[Criterion], ...] = (

@@ -16,12 +16,11 @@ from tensordiff._tensor.grid import Grid
 _WINDOWS = (128, 64, 32, 16, 8)
 # One wrong weight is diluted in a long window, so a fifth of its error counts for the whole.
 _SHARE_OF_ONE = 0.2
-# A calibrated quantizer such as GPTQ moves many weights a little further than rounding can. A
-# fault moves them far further, or moves few, so it cannot pass for calibration.
-_MOVED, _SHARE_MOVED, _SHARE_MOVED_IF_DECLARED, _SHARE_OVER = (0.33, 0.7), 0.15, 0.04, 0.25
-# It also puts the errors of important inputs into others, in every row alike, and the error of an
+# GPTQ puts the errors of important inputs into others, in every row alike, and the error of an
 # outlier into all of its row. There, a window is excused by as much as its peers are off.
-_USUAL_AMONG_PEERS, _MOST_EXCUSED, _FEWEST_PEERS = 0.35, 8.0, 8
+_USUAL_AMONG_PEERS = 0.35  # steps
+_MOST_EXCUSED = 8.0  # times its limit
+_FEWEST_PEERS = 8  # rows
 Grids = tuple[Grid | None, Grid | None]
 
 
@@ -68,8 +67,11 @@ class StepErrors(Accumulator):
         self._count, self._error, self._step = 0, 0.0, 0.0
         self._peaks = np.zeros(2)
         self._most_over = self._largest = _NO_WINDOW
-        self._moved = self._over = 0
+        self._over = 0
         self.worst_among_peers = (0.0, _NO_WINDOW)
+        self.latest = np.zeros(
+            (0, 0)
+        )  # the last chunk's squared errors in steps, by row and window
 
     def feed(self, chunk: Chunk) -> None:
         expected, actual = map(self._in_group_order, chunk.sides)
@@ -80,19 +82,16 @@ class StepErrors(Accumulator):
         errors /= self._length
         steps = energy * (sum(grid.of_value**2 for _, grid, _ in self._parts) / self._length)
         for side, grid, scope in self._parts:
+            reaches = grid.reach * peaks[side], peaks[1 - side]
             if grid.of_group and scope:
-                self._add(steps, grid.of_group, peaks[side], peaks[1 - side], scope)
+                self._add(steps, grid.of_group, *reaches, scope)
             if grid.of_line:
-                self._add(steps, grid.of_line, peaks[side], peaks[1 - side], self._line)
+                self._add(steps, grid.of_line, *reaches, self._line)
         self._count += len(errors)
         self._error += float(errors.sum())
         self._step += float(steps.sum())
 
         whole_steps = steps + (self._step_of_peak() or 1e-200)
-        of_the_rest = (errors - largest**2 / self._length) / whole_steps
-        self._moved += int(
-            np.count_nonzero((of_the_rest > _MOVED[0] ** 2) & (of_the_rest < _MOVED[1] ** 2))
-        )
         # A float code has a wider step at the window's largest weight.
         largest -= sum(grid.of_value for _, grid, _ in self._parts) * peaks[0]
         np.maximum(errors, (_SHARE_OF_ONE * largest.clip(0)) ** 2, out=errors)
@@ -104,9 +103,10 @@ class StepErrors(Accumulator):
         most_over = window((errors - self._limit**2 * steps).argmax())
         squares = errors / whole_steps
         self._keep_worst(most_over, window(squares.argmax()))
+        by_row = (-1, self._line // self._length)
+        self.latest = squares.reshape(by_row).copy()
         self._over += int(np.count_nonzero(squares > self._limit**2))
         if squares.max() > 1:
-            by_row = (-1, self._line // self._length)
             _excuse_by_peers(squares.reshape(by_row), steps.reshape(by_row))
         at = squares.argmax()
         self.worst_among_peers = max(self.worst_among_peers, (math.sqrt(squares[at]), window(at)))
@@ -136,7 +136,6 @@ class StepErrors(Accumulator):
         self._error += later._error
         self._step += later._step
         self._peaks = np.maximum(self._peaks, later._peaks)
-        self._moved += later._moved
         self._over += later._over
         self._keep_worst(later._most_over, later._largest)
         self.worst_among_peers = max(self.worst_among_peers, later.worst_among_peers)
@@ -145,7 +144,7 @@ class StepErrors(Accumulator):
         """The part of every squared step that follows from the tensor's largest weight."""
         total = 0.0
         for side, grid, scope in self._parts:
-            peak = float(_reach(self._peaks[side], self._peaks[1 - side]))
+            peak = float(_reach(grid.reach * self._peaks[side], self._peaks[1 - side]))
             total += (grid.of_tensor * peak) ** 2 + grid.least**2
             total += (grid.of_group * peak) ** 2 if scope is None else 0.0
         return total
@@ -153,6 +152,11 @@ class StepErrors(Accumulator):
     def _in_steps(self, window: Window) -> float:
         step = window.step + self._step_of_peak()
         return math.sqrt(window.error / step) if step else math.inf if window.error else 0.0
+
+    @property
+    def share_over(self) -> float:
+        """Of the windows, over the limit."""
+        return self._over / self._count
 
     @property
     def overall(self) -> float:
@@ -164,18 +168,6 @@ class StepErrors(Accumulator):
         """An error in steps, and its window. If any window is over the limit, this one is."""
         window = max(self._most_over, self._largest, key=self._in_steps)
         return self._in_steps(window), window
-
-    @property
-    def few_are_over(self) -> bool:
-        return self._over <= self._count / 1000
-
-    @property
-    def looks_calibrated(self) -> bool:
-        if not any(grid.may_be_calibrated for _, grid, _ in self._parts):
-            return False
-        is_declared = any(grid.is_calibrated for _, grid, _ in self._parts)
-        least_moved = _SHARE_MOVED_IF_DECLARED if is_declared else _SHARE_MOVED
-        return self._moved >= least_moved * self._count and self._over <= _SHARE_OVER * self._count
 
 
 def _excuse_by_peers(squares: Array, steps: Array) -> None:
@@ -196,7 +188,7 @@ def _excuse_by_peers(squares: Array, steps: Array) -> None:
 
 def _reach(own: Array, other: Array) -> Array:
     """The largest weight, as the other side has it. Values that were lost explain no error."""
-    return np.minimum(other, 1.2 * own)
+    return np.minimum(other, own)
 
 
 def _same(first: Array | None, second: Array | None) -> bool:

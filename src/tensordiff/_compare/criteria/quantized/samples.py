@@ -1,0 +1,198 @@
+"""The rows of a quantized pair that are looked at weight by weight.
+
+Every weight counts in the steps. Its cell costs several times as much to work out, so that is done
+for rows spread evenly over the tensor, and for those where the steps are worst.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from tensordiff._scan.chunk import Accumulator, Chunk
+from tensordiff._tensor.cells import HALF_OF_LEAST_FLOAT16, edges_of
+from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.tensor import Tensor
+
+from ..budget import Rounding
+from .columns import ColumnSums
+from .steps import Grids, StepErrors
+
+# A quantizer may load the weights as bfloat16 or float16, and divide by the scales in that type.
+_ARITHMETIC = Rounding(2.0**-7, HALF_OF_LEAST_FLOAT16)
+_WHOLE_UP_TO = 1 << 15  # weights; a tensor this small is its own sample
+_BAND = 2048  # weights at least, in whole rows
+_WEIGHTS_FOR_A_BAND = 1 << 17
+_BANDS = range(4, 17)
+_INNER = 0.7  # of a run's largest weight
+RUN = 32  # weights; few schemes give fewer a scale of their own
+
+
+class Lean(NamedTuple):
+    """Which way the errors lean, with the standard error of each figure."""
+
+    gain: float = 0.0  # 0.07 if the weights came out 7% too large
+    gain_by_chance: float = 0.0
+    offset: float = 0.0  # the mean error, over the root mean square
+    offset_by_chance: float = 0.0
+
+
+class Sample(NamedTuple):
+    """Weights in runs, as the rows of each array. The original is the finer side's value."""
+
+    original: Array
+    quantized: Array
+    low: Array  # the original is between these, if the code is its nearest
+    high: Array
+
+    @property
+    def is_too_high(self) -> Array:
+        return self.original < self.low
+
+    @property
+    def is_too_low(self) -> Array:
+        return self.original > self.high
+
+    @property
+    def is_misrounded(self) -> Array:
+        return self.is_too_high | self.is_too_low
+
+    @property
+    def size(self) -> int:
+        return int(np.count_nonzero(np.isfinite(self.original))) or 1
+
+    def lean(self) -> Lean:
+        """Each run counts alike, without its largest weights, which a sound quantizer may clip."""
+        with np.errstate(all="ignore"):
+            peaks = np.fmax.reduce(np.abs(self.original), axis=1, keepdims=True)
+            original, quantized = self.original / peaks, self.quantized / peaks
+        is_inner = (np.abs(original) < _INNER) & np.isfinite(quantized)
+        original, errors = original[is_inner], (quantized - original)[is_inner]
+        energy, error_energy = float(original @ original), float(errors @ errors)
+        if not (energy and error_energy):
+            return Lean()
+        count = len(errors)
+        return Lean(
+            gain=float(errors @ original) / energy,
+            gain_by_chance=math.sqrt(error_energy / energy / count),
+            offset=float(errors.mean()) / math.sqrt(error_energy / count),
+            offset_by_chance=1 / math.sqrt(count),
+        )
+
+
+class WorstRun(NamedTuple):
+    misrounded: int = 0
+    start: int = 0  # in C order; along a reordered axis, in the grid's order
+
+
+class Sampling(NamedTuple):
+    """What is the same for all regions of a pair. Its lines lie along the last axis."""
+
+    grids: Grids
+    cells: tuple[Tensor | None, Tensor | None]
+    rounding: Rounding  # that the original has been through, beside the quantizer's own
+    quantized_side: int  # if both are, the coarser
+    line: int
+    size: int
+    is_calibrated: bool
+
+
+class Measurements(Accumulator):
+    """The steps of all weights, and the samples that they lead to."""
+
+    in_order = whole_rows = True
+
+    def __init__(self, sampling: Sampling, group_limit: float) -> None:
+        self._sampling = sampling
+        self._order = [grid for grid in sampling.grids if grid][-1].order
+        self.steps = StepErrors(sampling.grids, sampling.line, group_limit)
+        self.columns = ColumnSums(sampling.line, sampling.size)
+        self.worst_run = WorstRun()
+        self.has_cells = sampling.cells[sampling.quantized_side] is not None
+        self._bands: list[Sample] = []
+        self._records = [0.0, 0.0]  # the largest errors so far, of a window and of a row
+
+    def feed(self, chunk: Chunk) -> None:
+        self.steps.feed(chunk)
+        if self._sampling.is_calibrated:
+            self.columns.feed(chunk)
+        bands = self._even_bands(chunk)
+        self._bands += [self._sample(chunk, rows) for rows in bands]
+        if self.has_cells:
+            for row in self._rows_with_a_record():
+                if not any(row in rows for rows in bands):
+                    bands.append(self._band_at(row))
+                    self._sample(chunk, bands[-1])
+
+    def merge(self, later: Self) -> None:
+        self.steps.merge(later.steps)
+        self.columns.merge(later.columns)
+        self._bands += later._bands
+        self.worst_run = max(self.worst_run, later.worst_run, key=lambda run: run.misrounded)
+
+    def sample(self) -> Sample:
+        """The evenly spread rows."""
+        return Sample(*map(np.concatenate, zip(*self._bands, strict=True)))
+
+    def _even_bands(self, chunk: Chunk) -> list[range]:
+        size, line = self._sampling.size, self._sampling.line
+        if size <= _WHOLE_UP_TO:
+            return [range(len(self.steps.latest))]
+        count = min(max(size // _WEIGHTS_FOR_A_BAND, _BANDS[0]), _BANDS[-1])
+        middles = ((2 * band + 1) * size // (2 * count) - chunk.start for band in range(count))
+        rows = dict.fromkeys(at // line for at in middles if 0 <= at < chunk.box.size)
+        return list(map(self._band_at, rows))
+
+    def _band_at(self, row: int) -> range:
+        height, rows = math.ceil(_BAND / self._sampling.line), len(self.steps.latest)
+        first = max(min(row - height // 2, rows - height), 0)
+        return range(first, min(first + height, rows))
+
+    def _rows_with_a_record(self) -> list[int]:
+        squares, rows = self.steps.latest, []
+        for kind, errors in enumerate((squares.max(axis=1), squares.mean(axis=1))):
+            if errors[row := int(errors.argmax())] > self._records[kind]:
+                self._records[kind] = errors[row]
+                rows.append(row)
+        return rows
+
+    def _sample(self, chunk: Chunk, rows: range) -> Sample:
+        sampling = self._sampling
+        start, stop = rows.start * sampling.line, rows.stop * sampling.line
+        values = [side.element_type.decode(side.stored[start:stop]) for side in chunk.sides]
+        span = chunk.start + start, chunk.start + stop
+        cells = [tensor.read(*span) if tensor else None for tensor in sampling.cells]
+        side = sampling.quantized_side
+        original, quantized = (values[at].astype(np.float64) for at in (1 - side, side))
+        low, high = _range_of_original(original, cells[side], cells[1 - side], sampling.rounding)
+        sample = Sample(*map(self._in_runs, (original, quantized, low, high)))
+        misrounded = sample.is_misrounded.sum(axis=1)
+        if misrounded.max() > self.worst_run.misrounded:
+            at = int(misrounded.argmax())
+            self.worst_run = WorstRun(int(misrounded[at]), chunk.start + start + at * RUN)
+        return sample
+
+    def _in_runs(self, values: Array) -> Array:
+        """The last run is filled with NaN, which counts for nothing."""
+        if self._order is not None:
+            values = values.reshape(-1, self._sampling.line).take(self._order, 1).ravel()
+        if lacking := -len(values) % RUN:
+            values = np.concatenate([values, np.full(lacking, np.nan)])
+        return values.reshape(-1, RUN)
+
+
+def _range_of_original(
+    original: Array, cells: Array | None, own_cells: Array | None, rounding: Rounding
+) -> tuple[Array, Array]:
+    if cells is None:
+        return np.full_like(original, -np.inf), np.full_like(original, np.inf)
+    low, high = edges_of(cells)
+    rtol, atol = rounding.plus(_ARITHMETIC)
+    with np.errstate(all="ignore"):
+        if own_cells is not None:  # both were made from one source, so their cells overlap
+            own_low, own_high = edges_of(own_cells)
+            low, high = low - (own_high - original), high + (original - own_low)
+        slack = rtol * np.abs(original) + atol
+        return low - slack, high + slack
