@@ -37,6 +37,12 @@ def is_held_elsewhere(path: str, own: SideFolder, other: SideFolder) -> bool:
     return bool(are_tables) and path in own.companions(tokenizer_config, other)
 
 
+def is_only_of_the_quantization(path: str, own: SideFolder) -> bool:
+    """Whether it is a config that says nothing but how the weights are quantized."""
+    settings = own.table(path) if posixpath.basename(path) == configs.CONFIG else {}
+    return bool(settings) and settings.keys() <= set(harmless.OF_QUANTIZATION)
+
+
 def _are_in_the_tokenizer(path: str, own: SideFolder) -> bool:
     listed = own.table(beside(path, configs.TOKENIZER)).get("added_tokens")
     tokens = (each for each in listed if isinstance(each, dict)) if isinstance(listed, list) else ()

@@ -28,7 +28,7 @@ from tensordiff._tensor.source import SLOW_SEEK, Source, same_bytes
 from .changes import Documents, changes_in
 from .choices import Choices
 from .folder import SideFolder
-from .lone_files import is_held_elsewhere
+from .lone_files import is_held_elsewhere, is_only_of_the_quantization
 
 _MOST_CHANGES = 200  # that a report lists for one file
 _MOST_OF_A_TABLE = 12
@@ -233,7 +233,8 @@ class _SideFiles:
         if not self._choices.is_selected(path):
             self._settle(Code.ALLOWED, *paths)
             return
-        if self._is_harmless(path) or is_held_elsewhere(path, own, other):
+        is_asked_for = self._options.dequantize and is_only_of_the_quantization(path, own)
+        if self._is_harmless(path) or is_asked_for or is_held_elsewhere(path, own, other):
             self._settle(
                 Code.HARMLESS_DIFFERENCE, *paths, text=f"only {side} has {path}", keys=(path,)
             )

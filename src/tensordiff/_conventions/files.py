@@ -14,9 +14,12 @@ ZERO_RANK = "zero_pp_rank_"
 SHARD_OFFSETS = "DCP_SHARDING_INFO"
 
 PART_OF_A_QUANTIZED_WEIGHT = re.compile(
-    r"(weight_packed|weight_scale|_scale_inv|qweight|\.absmax|SCB|qdata|\.scales|_scales|_quantized)$"
+    r"(weight_packed|weight_scale|_scale_inv|qweight|\.absmax|SCB|qdata|\.scales|_scales|_quantized"
+    r"|_packed_params/0/int_repr|_Bnb4)$"
 )
 SCALE_OF_ACTIVATIONS = re.compile(
     r"(^|[./])(input|output|activation|[qkv]|kv|prob)_(global_)?(scale|zero_point)(_ub)?$"
     r"|_activation_scale$"
 )
+# The usual names of linear layers.
+LINEAR_LAYER = re.compile(r"(_proj|(^|\.)(lm_head|fc\d|dense))$")

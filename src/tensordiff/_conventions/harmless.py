@@ -83,7 +83,16 @@ def is_harmless_value(key: str, *values: object) -> bool:
 
 # What --dequantize accepts in a config and beside it, and what --ignore-dtype does.
 OF_QUANTIZATION = ("quantization_config", "compression_config", "quantization")
-QUANTIZER_FILES = ("quantize_config.json", "hf_quant_config.json", "recipe.yaml", "quant_log.csv")
-# In its metadata, torchao lists its tensors and says how each is encoded.
-QUANTIZER_METADATA = re.compile(r'tensor_names=.*|[^=]*=\{"_type": "\w+".*', re.DOTALL)
+QUANTIZER_FILES = (
+    "quantize_config.json",
+    "hf_quant_config.json",
+    "quantization_config.json",
+    "recipe.yaml",
+    "quant_log.csv",
+)
+# In its metadata, torchao lists its tensors and says how each is encoded. ONNX Runtime's quantizer
+# marks the steps that it has taken.
+QUANTIZER_METADATA = re.compile(
+    r'tensor_names=.*|[^=]*=\{"_type": "\w+".*|onnx\.[\w.]+=onnxruntime\.quant', re.DOTALL
+)
 OF_DTYPE = ("dtype", "torch_dtype")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from tensordiff._outcome.codes import Code
@@ -96,6 +97,15 @@ class UnreadableFile:
     @property
     def item(self) -> Item:
         return Item(self.key, Fault(self.cause), self.file)
+
+
+class Addition(Enum):
+    """A tensor that a quantizer adds beside the weights, and that their source does not have."""
+
+    SCALE = auto()  # of activations, or of the key-value cache
+    ZERO_POINT = auto()  # of the same
+    ZERO_BIAS = auto()
+    SHAPE = auto()  # a constant for a node that it has added to a graph
 
 
 class Node(NamedTuple):
@@ -191,6 +201,7 @@ class Dump:
     # After --consolidate: by key, each rank's copy; and what an export of the model would lack.
     replicas: dict[str, dict[str, Leaf]] = field(default_factory=dict)
     extras: dict[str, str] = field(default_factory=dict)
+    additions: dict[str, Addition] = field(default_factory=dict)  # by key, after --dequantize
     replay: Replay | None = None
     # Of a torch recording: its model's commonest dtype under "", and the weights of any other.
     weight_types: Mapping[str, str] = field(default_factory=dict)

@@ -65,6 +65,7 @@ class Code(StrEnum):
     NO_DATA = "no_data", Fate.HARMLESS, Form.SKIPPED
     LAYOUT = "layout", Fate.HARMLESS, Form.SILENT
     LONE_VALUE = "lone_value", Fate.HARMLESS, Form.SILENT
+    ADDED_BY_THE_QUANTIZER = "added_by_the_quantizer", Fate.HARMLESS, Form.LEFT_OUT
     WITHIN_EXPERTS = "within_experts", Fate.HARMLESS, Form.LEFT_OUT
     OTHER_INTERFACE = "other_interface", Fate.HARMLESS_DIFFERENCE, Form.LEFT_OUT
     ANOTHER_QUANTITY = "another_quantity", Fate.HARMLESS_DIFFERENCE, Form.LEFT_OUT
@@ -73,6 +74,7 @@ class Code(StrEnum):
     # Undecided.
     UNACCOUNTED = "unaccounted", Fate.UNDECIDED
     NO_FINITE_VALUES = "no_finite_values", Fate.UNDECIDED
+    TARGETS_UNSURE = "targets_unsure", Fate.UNDECIDED
     PARTLY_READ = "partly_read", Fate.UNDECIDED
     SIDE_FILE_UNREAD = "side_file_unread", Fate.UNDECIDED
 
@@ -110,7 +112,6 @@ class Code(StrEnum):
 
     # What still passes without having been judged.
     UNKNOWN_CONVERSION = "unknown_conversion", Fate.OVERLOOKED
-    NOT_JUDGED = "not_judged", Fate.OVERLOOKED, Form.LEFT_OUT
 
     # For information.
     NO_TENSORS = "no_tensors", None, Form.SKIPPED

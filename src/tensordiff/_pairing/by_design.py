@@ -95,7 +95,8 @@ def onnx_constants(own: Holder, other: Holder, options: Options) -> Iterator[tup
         return
     for key, member in own.members.items():
         if key not in other.members and isinstance(member, Item) and member.file in graphs:
-            if isinstance(member.leaf, Tensor) and _is_scalar_or_shape(member.leaf):
+            is_constant = isinstance(member.leaf, Tensor) and _is_scalar_or_shape(member.leaf)
+            if is_constant and member.key not in own.dump.additions:
                 yield key, "scalar and shape constants of the ONNX graph"
 
 

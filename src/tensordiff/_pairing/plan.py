@@ -10,7 +10,7 @@ from tensordiff._model.pair import Pair
 from tensordiff._outcome.notices import Notice, Staged
 from tensordiff._tensor.dtypes import Array
 
-from . import adapter, by_design
+from . import adapter, additions, by_design
 from .infer import auto, gguf, split
 from .members import Match, Sides, members_of
 from .pairs import apply_rules
@@ -32,11 +32,13 @@ STAGES: tuple[Stage, ...] = (
     rename.rename_keys,
     concat.concatenate,
     stack.stack_keys,
+    additions.against_a_source,
     gguf.pair_gguf,
     by_design.leaving_out(by_design.gguf_extras),
     split.split_wholes,
     auto.auto_pair,
     split.split_wholes,  # again, for keys that the inferred renames have brought together
+    additions.without_a_partner,
     by_design.leaving_out(by_design.onnx_constants),
     by_design.leaving_out(by_design.input_gradients),
     by_design.leaving_out(by_design.attributes),

@@ -24,7 +24,7 @@ _GAPS = {"nf4": (0.085, 0.25), "fp4": (1 / 6, 0.35)}
 
 def _decode(parts: Parts) -> Tensor:
     is_8_bit = parts.has("SCB")
-    parts.expect("load_in_8bit", parts.config.get("load_in_8bit"), is_8_bit)
+    parts.expect("load_in_8bit", parts.config.flag("load_in_8bit"), is_8_bit)
     return _int8(parts) if is_8_bit else _four_bits(parts)
 
 
@@ -38,13 +38,13 @@ def _int8(parts: Parts) -> Tensor:
 
 def _four_bits(parts: Parts) -> Tensor:
     kind = "nf4" if parts.has(f"{_STATE}nf4") else "fp4"
-    parts.expect("bnb_4bit_quant_type", parts.config.get("bnb_4bit_quant_type"), kind)
+    parts.expect("bnb_4bit_quant_type", parts.config.text("bnb_4bit_quant_type"), kind)
     state = parse_json(small_values(parts[_STATE + kind]).tobytes())
     shape, size = checked_shape(state["shape"]), state["blocksize"]
     # Blocks run through the weights in C order, so all of them are one row here.
     scales, is_nested = _one_row(parts["weight.absmax"]), "nested_blocksize" in state
     parts.expect(
-        "bnb_4bit_use_double_quant", parts.config.get("bnb_4bit_use_double_quant"), is_nested
+        "bnb_4bit_use_double_quant", parts.config.flag("bnb_4bit_use_double_quant"), is_nested
     )
     of_group, of_value = _GAPS[kind]
     grid = Grid(kind, of_group, of_value, group=size, is_flat=True, may_be_calibrated=False)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -13,9 +12,11 @@ from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.grid import float4_grid, float8_grid, integer_grid
 from tensordiff._tensor.tensor import Tensor
 
+from .declared import COMPRESSED_TENSORS
 from .packed import Unpacked
 from .scaled import E2M1, Recipe, Scaled, as_matrix, as_powers_of_two, group_of, in_shape, times
 from .scheme import Parts, Scheme, small_values
+from .settings import Settings
 
 
 def _decode(parts: Parts) -> Tensor | None:
@@ -24,36 +25,56 @@ def _decode(parts: Parts) -> Tensor | None:
     if codes is None or not (packed or codes.element_type.bits == 8):
         return None  # such as weights that are saved with their scales, but not compressed
     for name in ("transform_config", "sparsity_config"):
-        if (parts.config.get(name) or {}).keys() - {"format"} and parts.config[name].get(
-            "format"
-        ) != "dense":
+        other = parts.config.table(name)
+        if other.keys() - {"format"} and other.get("format") != "dense":
             raise FormatError(f"its config has a {name}, which is not known")
-    stated = [group["weights"] for group in parts.config.get("config_groups", {}).values()]
+    if not parts.config.table("config_groups"):
+        return _by_settings(parts, codes, packed is not None, Settings())
+    groups = [group for group in parts.groups() if group.table("weights")]
+    if not groups:
+        raise FormatError(f"{parts.layer} is quantized, but its group has no settings for weights")
+    # Where several may be its own, the finest that fits decodes it, which allows the least error.
+    groups.sort(key=lambda group: -(group.table("weights").whole("num_bits") or 8))
     failures = []
-    # A model can mix schemes; each weight has to fit one of them.
-    for settings in list(filter(None, stated)) or [{}]:
+    for group in groups:
         try:
-            return _by_settings(parts, codes, packed is not None, settings)
+            weight = _by_settings(parts, codes, packed is not None, group.table("weights"))
+            _require_scales_of_inputs(parts, group.table("input_activations"))
+            return weight
         except FormatError as error:
             failures.append(error)
     raise failures[0]
 
 
-def _by_settings(parts: Parts, codes: Tensor, is_packed: bool, settings: dict[str, Any]) -> Tensor:
+def _require_scales_of_inputs(parts: Parts, settings: Settings) -> None:
+    """Those that are not computed as the model runs have to be in the file."""
+    ending = {"False": "input_scale", "local": "input_global_scale"}.get(
+        str(settings.get("dynamic"))
+    )
+    if ending and not parts.has(ending):
+        raise FormatError(f"its config has static activations, but it lacks {parts.stem}{ending}")
+
+
+def _is_calibrated(parts: Parts, settings: Settings) -> bool:
+    declared, has_actorder = parts.declared, bool(settings.get("actorder"))  # only GPTQ sets it
+    return has_actorder or declared.method_calibrates or declared.recipe_calibrates(parts.layer)
+
+
+def _by_settings(parts: Parts, codes: Tensor, is_packed: bool, settings: Settings) -> Tensor:
     shape, matrix, bits, table, shift = codes.shape, as_matrix(codes), 8, None, 0
     is_float = codes.element_type.inexact or (is_packed and codes.dtype == "uint8")
     if is_packed and is_float:
         shape, bits, table = (*shape[:-1], 2 * shape[-1]), 4, E2M1
     elif is_packed:
         shape = tuple(small_values(parts["weight_shape"]).tolist())
-        bits = settings.get("num_bits") or round(32 * codes.shape[-1] / shape[-1])
+        bits = settings.whole("num_bits") or round(32 * codes.shape[-1] / shape[-1])
         shift = 1 << bits - 1
     elif not is_float:
-        bits = min(settings.get("num_bits", 8), 8)  # narrower integers can lie one to a byte
+        bits = min(settings.whole("num_bits") or 8, 8)  # narrower integers can lie one to a byte
     if is_packed:
         matrix = Unpacked(matrix, bits, shape[-1])
-    parts.expect("num_bits", settings.get("num_bits"), bits)
-    parts.expect("type", settings.get("type"), "float" if is_float else "int")
+    parts.expect("num_bits", settings.whole("num_bits"), bits)
+    parts.expect("type", settings.text("type"), "float" if is_float else "int")
     scales = as_matrix(parts["weight_scale"])
     block = _block(parts, matrix, scales, settings)
     name = f"fp{bits}" if is_float else f"int{bits}"
@@ -72,7 +93,7 @@ def _by_settings(parts: Parts, codes: Tensor, is_packed: bool, settings: dict[st
         )
     else:
         grid = integer_grid(name, bits, group_of(block))
-    grid = replace(grid, is_calibrated=bool(settings.get("actorder")))  # which only GPTQ sets
+    grid = replace(grid, is_calibrated=_is_calibrated(parts, settings))
     groups = column_groups(parts.get("weight_g_idx"), matrix, block[1])
     if groups is not None:
         grid = replace(grid, order=np.argsort(groups, kind="stable"))
@@ -80,20 +101,21 @@ def _by_settings(parts: Parts, codes: Tensor, is_packed: bool, settings: dict[st
     return in_shape(Scaled(recipe, grid), shape)
 
 
-def _block(
-    parts: Parts, codes: Tensor, scales: Tensor, settings: dict[str, Any]
-) -> tuple[int, int]:
+def _block(parts: Parts, codes: Tensor, scales: Tensor, settings: Settings) -> tuple[int, int]:
     rows, columns = codes.shape
-    match settings.get("strategy"):
+    match settings.text("strategy"):
         case "tensor":
             return rows // scales.size, columns
         case "channel":
             return 1, columns
         case "group" | "tensor_group":
-            return 1, settings["group_size"]
+            if size := settings.whole("group_size"):
+                return 1, size
+            raise FormatError("its config says groups, but has no group_size")
         case "block":
-            height, width = settings["block_structure"]
-            return height, width
+            if block := settings.block("block_structure"):
+                return block
+            raise FormatError("its config says blocks, but has no block_structure")
         case None:
             return inferred_block(parts, codes, scales)
     raise FormatError(f"the strategy {settings['strategy']!r} is not known")
@@ -112,12 +134,10 @@ def inferred_block(parts: Parts, codes: Tensor, scales: Tensor) -> tuple[int, in
     return sizes[0], sizes[1]
 
 
-def _zero_points(
-    parts: Parts, scales: Tensor, bits: int, settings: dict[str, Any]
-) -> Tensor | None:
+def _zero_points(parts: Parts, scales: Tensor, bits: int, settings: Settings) -> Tensor | None:
     zeros = parts.get("weight_zero_point")
     if zeros is None:
-        parts.expect("symmetric", settings.get("symmetric"), True)
+        parts.expect("symmetric", settings.flag("symmetric"), True)
         return None
     zeros = as_matrix(zeros)
     if zeros.dtype == "int32":  # packed along the rows
@@ -136,5 +156,5 @@ def column_groups(indices: Tensor | None, codes: Tensor, size: int) -> Array | N
 
 
 SCHEME = Scheme(
-    "compressed-tensors", ("compressed-tensors",), ("weight_packed", "weight_scale"), _decode
+    "compressed-tensors", (COMPRESSED_TENSORS,), ("weight_packed", "weight_scale"), _decode
 )

@@ -1,4 +1,4 @@
-"""The `config.json` that goes with a file of weights."""
+"""The `config.json`, or another file of settings, that goes with a file of weights."""
 
 from __future__ import annotations
 
@@ -30,7 +30,8 @@ class Configs:
         if path not in self._by_path:
             source, config = self._source(path), None
             try:
-                config = source and parse_json(read_header(source, 0, source.size))
+                parse = _parse_yaml if path.endswith(".yaml") else parse_json
+                config = source and parse(read_header(source, 0, source.size))
             except (FormatError, OSError) as error:
                 raise TensorDiffError(
                     f"{source.name if source else path}: {cause_of(error)}"
@@ -45,3 +46,15 @@ class Configs:
             return self._dump.only_file.sibling(path)
         except FormatError:
             return None
+
+
+def _parse_yaml(text: bytes) -> Any:
+    """Every scalar comes back as a string. Tags are passed over, so no object is ever built."""
+    import yaml
+
+    try:
+        return yaml.load(text, yaml.BaseLoader)
+    except RecursionError:
+        raise FormatError("its YAML is nested too deeply") from None
+    except yaml.YAMLError as error:
+        raise FormatError(f"its YAML is not valid: {' '.join(str(error).split())}") from None

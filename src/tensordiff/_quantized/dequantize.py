@@ -2,28 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import cache, partial
-from typing import Any
+import posixpath
+from collections.abc import Callable
+from functools import partial
 
 from tensordiff._base.errors import FormatError, TensorDiffError, cause_of
+from tensordiff._base.phrases import some
 from tensordiff._conventions.files import SCALE_OF_ACTIVATIONS
-from tensordiff._model.dump import Dump, Fault, Item, Leaf, origins_of
+from tensordiff._model.dump import Addition, Dump, Fault, Item, Leaf, origins_of
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice, Staged
 from tensordiff._tensor.tensor import Tensor
 
-from . import awq, bitsandbytes, compressed_tensors, fp8, gpt_oss, gptq, mlx, onnx_runtime, torchao
+from . import (
+    awq,
+    bitsandbytes,
+    compressed_tensors,
+    fp8,
+    gpt_oss,
+    gptq,
+    mlx,
+    modelopt,
+    onnx_operators,
+    onnx_runtime,
+    torch_eager,
+    torchao,
+)
 from .configs import Configs
-from .scheme import Parts
+from .declared import Declared
+from .layers import Layers, layer_of, role_of
+from .plain_layers import Targeted, is_targeted
+from .scheme import Parts, Scheme
+from .targets import Targets
 
 # Where no config names the scheme, the first that takes a weight decodes it.
 SCHEMES = (
     bitsandbytes.SCHEME,
     torchao.SCHEME,
+    torch_eager.SCHEME,
     gptq.SCHEME,
     awq.SCHEME,
     gpt_oss.SCHEME,
+    modelopt.SCHEME,
     compressed_tensors.SCHEME,
     fp8.SCHEME,
     mlx.SCHEME,
@@ -41,10 +61,15 @@ def dequantize(dump: Dump) -> Staged[Dump]:
 
 class _Dequantizing:
     def __init__(self, dump: Dump) -> None:
-        self._dump, self._configs = dump, Configs(dump)
+        self._dump, self._configs, self._layers = dump, Configs(dump), Layers(dump.items)
         self._weights: dict[str, Item] = {}  # by the key whose place each takes
         self._taken: set[str] = set()
-        self._config_of = cache(self._read_config)
+        self._faulty: dict[str, str] = {}  # for a weight that is a Fault, its place
+        self._added: dict[str, Addition] = {}
+        self._untargeted: list[str] = []
+        nothing = Declared(self._layers)
+        self._undeclared = nothing, Targets(nothing)
+        self._by_folder: dict[str, tuple[Declared, Targets]] = {}
         self.notices: list[Notice] = []
 
     def run(self) -> None:
@@ -52,9 +77,14 @@ class _Dequantizing:
         for key, item in dump.items.items():
             if key.endswith(_MARKERS) and key not in self._taken and isinstance(item.leaf, Tensor):
                 self._by_markers(item)
-        of_graphs = set(self._by_graphs())
-        self._refuse_idle_configs()
-        items, left_out = {}, []
+        if self._is_quantized_by_its_config() or self._weights:
+            for key in filter(SCALE_OF_ACTIVATIONS.search, dump.items):
+                if not self._is_self_describing(dump.items[key].file):
+                    is_scale = not key.endswith("zero_point")
+                    self._added[key] = Addition.SCALE if is_scale else Addition.ZERO_POINT
+        self._check_targets()
+        self._by_graphs()
+        items = {}
         for key, item in dump.items.items():
             if key in self._weights:
                 item = self._weights[key]
@@ -64,92 +94,139 @@ class _Dequantizing:
                     )
             elif key in self._taken:
                 continue
-            elif key in of_graphs or (self._weights and SCALE_OF_ACTIVATIONS.search(key)):
-                left_out.append(item)
-                continue
             items[item.key] = item
         dump.items = items
-        if left_out:
-            self.notices.append(dump.left_out(Code.NOT_JUDGED, "scales of activations", left_out))
+        dump.additions = {key: kind for key, kind in self._added.items() if key in items}
 
-    def _read_config(self, file: str | None) -> Mapping[str, Any]:
-        """With its scheme's name as `quant_method`; empty if the file has no such config."""
-        if file not in self._dump.files or self._dump.files[file or ""].format in _SELF_DESCRIBING:
-            return {}
-        whole = self._configs.beside(file)
-        config = whole.get("quantization_config") or whole.get("compression_config")
-        config = config or self._configs.beside(file, "quantize_config.json")
-        if isinstance(whole.get("quantization"), dict):
-            config = {**whole["quantization"], "quant_method": mlx.METHOD}
-        if not isinstance(config, dict) or not config:
-            return {}
-        is_mlx = "mode" in config or config.keys() == {"bits", "group_size"}
-        method = str(config.get("quant_method") or (mlx.METHOD if is_mlx else "gptq"))
-        if method.replace("_", "-") == "auto-round":
-            method = config.get("packing_format", method)
-        if not any(method in scheme.methods for scheme in SCHEMES):
-            known = ", ".join(scheme.name for scheme in SCHEMES)
-            raise TensorDiffError(
-                f"{file}: the quantization {method!r} is not known; there are {known}"
-            )
-        return {**config, "quant_method": method}
+    def _is_self_describing(self, file: str | None) -> bool:
+        return file in self._dump.files and self._dump.files[file or ""].format in _SELF_DESCRIBING
+
+    def _declared_for(self, file: str | None) -> tuple[Declared, Targets]:
+        if file is None or file not in self._dump.files or self._is_self_describing(file):
+            return self._undeclared
+        folder = posixpath.dirname(self._dump.files[file].relative)
+        if folder not in self._by_folder:
+            try:
+                declared = Declared(self._layers, self._configs, file)
+                self._by_folder[folder] = declared, Targets(declared)
+            except FormatError as error:
+                raise TensorDiffError(f"{file}: {error}") from None
+            if declared.method and not any(declared.method in each.methods for each in SCHEMES):
+                known = ", ".join(scheme.name for scheme in SCHEMES)
+                raise TensorDiffError(
+                    f"{file}: the quantization {declared.method!r} is not known; there are {known}"
+                )
+        return self._by_folder[folder]
+
+    def _parts(self, stem: str, declaration: tuple[Declared, Targets]) -> Parts:
+        return Parts(self._dump.items, stem, *declaration, self._dump.metadata)
 
     def _by_markers(self, item: Item) -> None:
-        config = self._config_of(item.file)
-        named = [scheme for scheme in SCHEMES if config.get("quant_method") in scheme.methods]
+        declaration = self._declared_for(item.file)
+        method = declaration[0].method
+        named = [scheme for scheme in SCHEMES if method in scheme.methods]
         for scheme in (*named, *(scheme for scheme in SCHEMES if scheme not in named)):
             marker = next((marker for marker in scheme.markers if item.key.endswith(marker)), None)
             if marker is None:
                 continue
             stem = item.key.removesuffix(marker)
-            parts = Parts(self._dump.items, stem, config if scheme in named else {})
-            leaf = _attempt(scheme.name, partial(scheme.decode, parts))
+            parts = self._parts(stem, declaration if scheme in named else self._undeclared)
+            leaf = _attempt(scheme.name, partial(_decode, scheme, parts))
             if leaf is None or (isinstance(leaf, Fault) and named and scheme not in named):
                 continue
             if named and scheme not in named:
-                leaf = Fault(
-                    f"its config says {config['quant_method']}, but its tensors are {scheme.name}"
-                )
-            return self._adopt(stem + scheme.ending, leaf, item, parts)
+                leaf = Fault(f"its config says {method}, but its tensors are {scheme.name}")
+            return self._adopt(parts.key or stem + scheme.ending, leaf, item, parts)
 
-    def _by_graphs(self) -> Iterator[str]:
-        """Decodes the weights of graphs, and gives the keys of their other scales."""
+    def _by_graphs(self) -> None:
         for file, described in self._dump.files.items():
-            own = (
-                {i.inner: i for i in self._dump.items.values() if i.file == file}
-                if described.nodes
-                else {}
-            )
-            for use in onnx_runtime.uses(described.nodes, list(own)):
+            if not described.nodes:
+                continue
+            own = {item.inner: item for item in self._dump.items.values() if item.file == file}
+            for use in onnx_operators.uses(described.nodes, own):
                 item = own[use.codes]
-                parts = Parts(self._dump.items, item.key.removesuffix(item.inner), {})
+                parts = self._parts(item.key.removesuffix(item.inner), self._undeclared)
                 leaf = _attempt("ONNX", partial(onnx_runtime.decode, use, parts))
-                self._adopt(parts.stem + use.name, leaf, item, parts)
-            for name, item in own.items():
-                is_single = isinstance(item.leaf, Tensor) and item.leaf.size == 1
-                if is_single and name.endswith(("_scale", "_zero_point")):
-                    yield item.key
+                self._adopt(parts.key or item.key, leaf, item, parts)
+            for name, kind in onnx_operators.additions(described.nodes, own).items():
+                self._added[own[name].key] = kind
 
     def _adopt(self, key: str, leaf: Leaf, marked: Item, parts: Parts) -> None:
-        inner = marked.inner and key[len(marked.key) - len(marked.inner) :]
+        items = self._dump.items
         taken = dict.fromkeys([marked.key, *parts.taken])
-        made_from = origins_of(self._dump.items[name] for name in taken)
-        self._weights[marked.key] = Item(key, leaf, marked.file, inner, made_from=made_from)
+        made_from = origins_of(items[name] for name in taken if name not in parts.renamed)
+        if isinstance(leaf, Fault) and (first := self._faulty.get(key)):
+            # An earlier part of this weight failed before it took this one.
+            known = self._weights[first]
+            self._weights[first] = known._replace(made_from=(*known.made_from, *made_from))
+        else:
+            self._weights[marked.key] = _in_place_of(marked, key, leaf, made_from)
+        for old, new in parts.renamed.items():
+            self._weights[old] = _in_place_of(items[old], new, items[old].leaf, items[old].origins)
         self._taken.update(taken)
+        self._added |= parts.added
         if isinstance(leaf, Fault):
             self._taken.add(key)
+            self._faulty.setdefault(key, marked.key)
+        elif parts.is_untargeted:
+            self._untargeted.append(key)
         self.notices += [
             Notice(Code.INFERRED, guess, (self._dump.name,))
             for guess in dict.fromkeys(parts.guesses)
         ]
 
-    def _refuse_idle_configs(self) -> None:
-        configs = [config for file in self._dump.files if (config := self._config_of(file))]
-        if configs and not (self._weights or self._dump.unreadable):
-            method = configs[0]["quant_method"]
+    def _is_quantized_by_its_config(self) -> bool:
+        """A config that tells of quantized weights, where there are none, is trouble."""
+        declarations = (self._declared_for(file)[0] for file in self._dump.files)
+        declared = next((each for each in declarations if each.method), None)
+        if declared and not (self._weights or self._dump.unreadable or declared.is_of_cache_only):
             raise TensorDiffError(
-                f"{self._dump.name}: its config says {method}, but no tensor is so quantized"
+                f"{self._dump.name}: its config says {declared.method},"
+                " but no tensor is so quantized"
             )
+        return declared is not None
+
+    def _check_targets(self) -> None:
+        roles = {role_of(layer_of(item.key)) for item in self._weights.values()}
+        plain = []
+        for key, item in self._dump.items.items() if self._weights else ():
+            is_matrix = isinstance(item.leaf, Tensor) and len(item.leaf.shape) == 2
+            if not (is_matrix and key.endswith(".weight")) or key in self._taken:
+                continue
+            try:
+                found = is_targeted(layer_of(key), self._declared_for(item.file)[1], roles)
+            except FormatError as error:
+                raise TensorDiffError(f"{item.file}: {error}") from None
+            if found is Targeted.SURELY:
+                cause = f"{layer_of(key)} is among its config's targets, but is not quantized"
+                self._weights[key] = item._replace(leaf=Fault(cause))
+                self._taken.add(key)
+            elif found is Targeted.PERHAPS:
+                plain.append(key)
+        self._doubt(plain, "targets every linear layer, but these are not quantized or in `ignore`")
+        self._doubt(self._untargeted, "has targets that fit no layer, and none that fits these")
+
+    def _doubt(self, keys: list[str], about_the_config: str) -> None:
+        if keys:
+            text = (
+                f"its config {about_the_config}: {some(keys)}."
+                " Mend the config, or load the model to see whether it names them otherwise"
+            )
+            label = "the config may not fit the tensors"
+            self.notices.append(
+                Notice(Code.TARGETS_UNSURE, text, (self._dump.name,), tuple(keys), label)
+            )
+
+
+def _in_place_of(item: Item, key: str, leaf: Leaf, made_from: tuple[str, ...]) -> Item:
+    inner = item.inner and key[len(item.key) - len(item.inner) :]
+    return Item(key, leaf, item.file, inner, made_from=made_from)
+
+
+def _decode(scheme: Scheme, parts: Parts) -> Tensor | None:
+    if (weight := scheme.decode(parts)) is not None:
+        parts.targets.refuse_if_exempt(parts.layer)
+    return weight
 
 
 def _attempt(scheme: str, decode: Callable[[], Tensor | None]) -> Tensor | Fault | None:

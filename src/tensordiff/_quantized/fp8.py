@@ -23,7 +23,7 @@ def _decode(parts: Parts) -> Tensor | None:
     scales, matrix = as_matrix(parts.get("_scale_inv") or parts["_scale"]), as_matrix(codes)
     if scales.dtype == "uint8":
         scales = as_powers_of_two(scales)
-    if size := parts.config.get("weight_block_size"):
+    if size := parts.config.block("weight_block_size"):
         height, width = size
     else:
         height, width = inferred_block(parts, matrix, scales)

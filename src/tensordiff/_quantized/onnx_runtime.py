@@ -1,12 +1,8 @@
-"""ONNX Runtime's dynamic, QDQ and MatMulNBits weights. The graph says which tensors go together."""
+"""ONNX Runtime's quantized weights. The graph says which tensors go together."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,97 +10,110 @@ from tensordiff._base.errors import FormatError
 from tensordiff._model.dump import Node
 from tensordiff._tensor import views
 from tensordiff._tensor.grid import Grid, float8_grid, integer_grid
-from tensordiff._tensor.tensor import Tensor
+from tensordiff._tensor.tensor import Tensor, value_chunks
 
-from .packed import Unpacked
-from .scaled import Recipe, Scaled, group_of, in_shape
+from . import bitsandbytes
+from .along_axis import by_channel, in_blocks
+from .onnx_operators import Use
+from .packed import HIGH_FIRST, Unpacked
+from .scaled import Recipe, Scaled, as_matrix, in_shape, times
 from .scheme import Parts, small_values
 
-# Where an operator takes its weights, their scales and their zero points, and the scales' axis.
-_INPUTS: dict[str, tuple[int, int | None, int, int]] = {
-    "DequantizeLinear": (0, 1, 2, 1),
-    "MatMulNBits": (1, 2, 3, 0),
-    "MatMulInteger": (1, None, 3, -1),
-    "ConvInteger": (1, None, 3, 0),
-    "DynamicQuantizeMatMul": (1, 2, 3, -1),
-    "MatMulIntegerToFloat": (1, 3, 5, -1),
-    "QLinearMatMul": (3, 4, 5, -1),
-    "QLinearConv": (3, 4, 5, 0),
+# With reduce_range, the codes span just these. Nothing else in the file tells of it.
+_REDUCED_RANGES = {"int8": (-64, 64), "uint8": (0, 127)}
+_TRANSPOSED = "_Transposed"  # ends the name of a Gemm's weight, once that has become a MatMul
+# MatMulBnb4 does not store bitsandbytes' code books.
+_FP4 = np.array([0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4])
+_NF4_BELOW_0 = (1, 0.6961928, 0.52507305, 0.39491749, 0.28444138, 0.18477343, 0.09105004)
+_NF4_ABOVE_0 = (0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1)
+_CODE_BOOKS = {
+    "fp4": np.concatenate([_FP4, -_FP4]),
+    "nf4": np.concatenate([np.negative(_NF4_BELOW_0), [0], _NF4_ABOVE_0]),
 }
-_ADDED_ENDING = re.compile(r"_(quantized|Q\d|DQ_Q\d)$")
-
-
-class Use(NamedTuple):
-    """A weight as one operator takes it."""
-
-    node: Node
-    codes: str
-    scales: str
-    zeros: str
-    axis: int
-
-    @property
-    def name(self) -> str:
-        return _ADDED_ENDING.sub("", self.codes)
-
-
-def uses(nodes: Sequence[Node], names: Sequence[str]) -> Iterator[Use]:
-    """One for each of the file's tensors that holds codes."""
-    left = dict.fromkeys(names)
-    for node in nodes:
-        if node.operator in _INPUTS:
-            codes, scales, zeros, axis = _INPUTS[node.operator]
-            inputs = [*node.inputs, *[""] * 6]
-            if inputs[codes] in left:
-                del left[inputs[codes]]
-                by_name = f"{_ADDED_ENDING.sub('', inputs[codes])}_scale"
-                scale = by_name if scales is None else inputs[scales]
-                yield Use(node, inputs[codes], scale, inputs[zeros], node.numbers.get("axis", axis))
-    for name in left:  # such as an embedding, which is gathered first and decoded after
-        if nodes and (stem := name.removesuffix("_quantized")) != name and f"{stem}_scale" in left:
-            yield Use(Node("", (), {}), name, f"{stem}_scale", f"{stem}_zero_point", 0)
 
 
 def decode(use: Use, parts: Parts) -> Tensor:
-    codes, scales, zeros = (
-        parts[use.codes],
-        parts[use.scales],
-        parts[use.zeros] if use.zeros else None,
-    )
-    if use.node.operator == "MatMulNBits":
-        return _n_bits(use.node, codes, scales, zeros)
-    size, dimensions = use.node.numbers.get("block_size"), len(codes.shape)
-    # The weights that share a scale are brought into one row.
-    if size:
-        is_turned = use.axis % dimensions == 0
-    else:
-        is_turned = scales.size > 1 and dimensions > 1 and use.axis % dimensions != 0
-    if (size or is_turned) and dimensions != 2:
-        raise FormatError(f"scales along axis {use.axis} of {dimensions} axes are not known")
-    turned = views.transpose(codes) if is_turned else codes
-    rows = turned.shape[0] if size or scales.size > 1 or dimensions > 1 else 1
-    matrix = in_shape(turned, (rows, codes.size // rows))
-    block = (1, size) if size else (rows // scales.size, matrix.shape[1])
-
-    def as_cells(part: Tensor) -> Tensor:
-        if not size:
-            return views.reshape(part, (part.size, 1))
-        return views.transpose(part) if is_turned else part
-
-    recipe = Recipe(matrix, as_cells(scales), block, zeros=zeros and as_cells(zeros))
-    weight = in_shape(Scaled(recipe, _grid(codes, scales, block)), turned.shape)
-    return views.transpose(weight) if is_turned else weight
+    parts.key = parts.stem + use.name
+    weight, original = _weight(use, parts), use.name.removesuffix(_TRANSPOSED)
+    if original != use.name and not (parts.has(original) or parts.has(f"{original}_quantized")):
+        parts.key = parts.stem + original
+        return views.transpose(weight)
+    return weight
 
 
-def _grid(codes: Tensor, scales: Tensor, block: tuple[int, int]) -> Grid:
+def _weight(use: Use, parts: Parts) -> Tensor:
+    node, codes, scales = use.node, parts[use.codes], parts[use.scales]
+    zeros = parts[use.zeros] if use.zeros else None
+    if use.scale_of_input:  # it stays in the dump, as the scale of an activation
+        if (factor := parts.look_at(use.scale_of_input)) is None:
+            raise FormatError(f"it lacks the tensor {parts.stem}{use.scale_of_input}")
+        scales = times(scales, small_values(factor).item())
+    match node.operator:
+        case "MatMulNBits":
+            return _n_bits(node, codes, scales, zeros)
+        case "MatMulBnb4":
+            return _bnb4(node, codes, scales)
+        case "DynamicQuantizeLSTM":
+            return _lstm(codes, scales, zeros)
+        case "GatherBlockQuantized" if codes.dtype == "uint8":
+            return _packed_embedding(node, codes, scales, zeros)
+    is_blocked = node.operator == "GatherBlockQuantized"
+    if size := node.numbers.get("block_size", 128 if is_blocked else 0):
+        return in_blocks(codes, scales, zeros, use.axis, size, _grid(codes, scales, size))
+    return by_channel(codes, scales, zeros, use.axis, partial(_grid, codes, scales))
+
+
+def _grid(codes: Tensor, scales: Tensor, group: int | None) -> Grid:
     element = codes.element_type
     if element.inexact:
         return float8_grid(f"fp{element.bits}", element.eps)
     if element.bits == 32:  # a bias, on the steps of its layer's inputs times those of its weights
         return Grid("int32", least=float(np.abs(small_values(scales)).max()))
-    grid = integer_grid(f"int{element.bits}", element.bits, group_of(block))
-    # With reduce_range, it leaves one bit unused. Nothing in the file says so.
-    return replace(grid, of_group=1.5 * grid.of_group) if element.bits == 8 else grid
+    bits = 7 if _has_a_reduced_range(codes) else element.bits
+    return integer_grid(f"int{bits}", bits, group)
+
+
+def _has_a_reduced_range(codes: Tensor) -> bool:
+    """Whether all codes lie in that range and reach an end of it. Most others show it at once."""
+    if codes.dtype not in _REDUCED_RANGES:
+        return False
+    (low, high), is_reached = _REDUCED_RANGES[codes.dtype], False
+    for chunk in value_chunks(codes):
+        least, most = chunk.min(), chunk.max()
+        if least < low or most > high:
+            return False
+        is_reached |= bool(least == low or most == high)
+    return is_reached
+
+
+def _lstm(codes: Tensor, scales: Tensor, zeros: Tensor | None) -> Tensor:
+    """Each direction's matrix is transposed. It has one scale, or one for each output."""
+    turned = views.transpose(codes)
+    rows = views.reshape(turned, (scales.size, codes.size // scales.size))
+    if scales.size == turned.shape[0] * turned.shape[1]:
+        weight = by_channel(rows, scales, zeros, 0, partial(_grid, codes, scales))
+    else:
+        weight = by_channel(rows, scales, zeros, 0, lambda _: _grid(codes, scales, None))
+    return views.reshape(weight, turned.shape)
+
+
+def _packed_embedding(node: Node, words: Tensor, scales: Tensor, zeros: Tensor | None) -> Tensor:
+    """GatherBlockQuantized on bytes, which are packed along the last axis as MatMulNBits' are."""
+    bits, size = node.numbers.get("bits", 4), node.numbers.get("block_size", 128)
+    shape = (*words.shape[:-1], words.shape[-1] * 8 // bits)
+    codes, scales = Unpacked(as_matrix(words), bits, shape[-1]), as_matrix(scales)
+    zeros = zeros and Unpacked(as_matrix(zeros), bits, scales.shape[1])
+    recipe = Recipe(codes, scales, (1, size), zeros=zeros, shift=0 if zeros else 1 << bits - 1)
+    return in_shape(Scaled(recipe, integer_grid(f"int{bits}", bits, size)), shape)
+
+
+def _bnb4(node: Node, pairs: Tensor, peaks: Tensor) -> Tensor:
+    inputs, outputs, size = (node.numbers[name] for name in ("K", "N", "block_size"))
+    kind = ("fp4", "nf4")[node.numbers["quant_type"]]
+    codes = Unpacked(_in_rows(1, pairs), 4, inputs * outputs, HIGH_FIRST)
+    recipe = Recipe(codes, _in_rows(1, peaks), (1, size), _CODE_BOOKS[kind])
+    grid = Grid(kind, *bitsandbytes._GAPS[kind], group=size, is_flat=True)
+    return views.transpose(views.reshape(Scaled(recipe, grid), (outputs, inputs)))
 
 
 def _n_bits(node: Node, words: Tensor, scales: Tensor, zeros: Tensor | None) -> Tensor:

@@ -16,6 +16,7 @@ from tensordiff._tensor.views import BoxedTensor
 # Column j of eight is the field with this number.
 AWQ_ORDER = (0, 4, 1, 5, 2, 6, 3, 7)
 HIGH_FIRST = (1, 0)
+SIGNED_4_BITS = np.array([*range(8), *range(-8, 0)], np.float32)  # two's complement, by code
 OTHER_ORDERS = {
     "the two halves of each byte swapped": HIGH_FIRST,
     "the fields of each word in reverse order": (7, 6, 5, 4, 3, 2, 1, 0),

@@ -6,9 +6,14 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from tensordiff._base.errors import FormatError
-from tensordiff._model.dump import Item
+from tensordiff._model.dump import Addition, Item
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.tensor import Tensor
+
+from .declared import Declared
+from .layers import layer_of
+from .settings import Settings
+from .targets import Targets
 
 _LARGEST_READ_AT_ONCE = 1 << 20
 
@@ -16,18 +21,52 @@ _LARGEST_READ_AT_ONCE = 1 << 20
 class Parts:
     """The tensors whose keys start alike. Those that a scheme takes leave the dump."""
 
-    def __init__(self, items: Mapping[str, Item], stem: str, config: Mapping[str, Any]) -> None:
-        self._items, self.stem, self.config = items, stem, config
+    def __init__(
+        self,
+        items: Mapping[str, Item],
+        stem: str,
+        declared: Declared,
+        targets: Targets,
+        metadata: Mapping[str, str],
+    ) -> None:
+        self._items, self.stem, self.metadata = items, stem, metadata
+        self.declared, self.targets, self.config = declared, targets, declared.settings
+        self.layer = layer_of(stem)
         self.taken: list[str] = []
         self.guesses: list[str] = []  # what had to be assumed, for the report to say
+        self.is_untargeted = False  # no group of the config is known to be this layer's
+        # By whole keys: the weight's own, where the scheme's ending does not give it; the keys
+        # that other tensors have in the source; and what the quantizer has added.
+        self.key: str | None = None
+        self.renamed: dict[str, str] = {}
+        self.added: dict[str, Addition] = {}
+
+    def value(self, ending: str) -> Any:
+        """A number or a name that a pickle holds beside the tensors, or None."""
+        item = self._items.get(self.stem + ending)
+        if item is None:
+            return None
+        self.taken.append(item.key)
+        return item.leaf
+
+    def groups(self) -> list[Settings]:
+        """The groups of the config that may be this layer's."""
+        if groups := self.targets.groups_of(self.layer):
+            return groups
+        if not (groups := self.targets.idle_groups()):
+            raise FormatError(f"{self.layer} is quantized, but is not among its config's targets")
+        self.is_untargeted = True
+        return groups
+
+    def look_at(self, ending: str) -> Tensor | None:
+        """As `get`, without taking it."""
+        item = self._items.get(self.stem + ending)
+        return item.leaf if item and isinstance(item.leaf, Tensor) else None
 
     def get(self, ending: str) -> Tensor | None:
-        key = self.stem + ending
-        item = self._items.get(key)
-        if item is None or not isinstance(item.leaf, Tensor):
-            return None
-        self.taken.append(key)
-        return item.leaf
+        if (tensor := self.look_at(ending)) is not None:
+            self.taken.append(self.stem + ending)
+        return tensor
 
     def __getitem__(self, ending: str) -> Tensor:
         if (tensor := self.get(ending)) is None:

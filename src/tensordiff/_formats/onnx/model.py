@@ -22,7 +22,9 @@ from .protobuf import VARINT, Field, Wire
 from .tensor import DATA_TYPE, read_tensor
 
 _MOST_AXES = 16  # a longer list of a custom operator's integers is a table
-_QUANTIZED_OPERATOR = re.compile("[Qq]uantize|^QLinear|^QGemm|^QAttention|Integer|NBits")
+_QUANTIZED_OPERATOR = re.compile(
+    "[Qq]uantize|^QLinear|^QGemm|^QAttention|^QEmbed|Integer|NBits|Bnb4"
+)
 
 
 class _Model:
