@@ -4,16 +4,21 @@
 
 Each folder keeps one layer of a tiny model as its library saved it, and the `quantization_config`.
 `NAME.decoded.npz` is that library's own dequantization. Made with torch 2.13, transformers 5.21,
-llmcompressor 0.15, compressed-tensors 0.20, auto-round 0.16, bitsandbytes 0.50, torchao 0.18 and
-mlx-lm 0.32.
+llmcompressor 0.15, compressed-tensors 0.20, auto-round 0.16, bitsandbytes 0.50, torchao 0.18,
+mlx-lm 0.32, ModelOpt 0.49, FBGEMM GenAI 1.9, AutoGPTQ 0.7.1 and GPTQModel 7.7.
 """
 
+import copy
+import importlib.util
 import json
+import runpy
 import shutil
 import sys
 import tempfile
+import types
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -23,6 +28,7 @@ from safetensors.torch import load_file, save_file
 
 HERE = Path(__file__).parent
 LAYER = "model.layers.0.mlp.down_proj"
+QUANTIZER_FILES = ("hf_quant_config.json", "quantize_config.json", "recipe.yaml")
 
 
 def tiny_model(folder):
@@ -65,6 +71,115 @@ def compressed_tensors(scheme, source, out):
     return layer_of(loaded(out, quantization_config=config)).weight
 
 
+def samples():
+    return torch.randint(64, (16, 64), generator=torch.Generator().manual_seed(0))
+
+
+def llmcompressor_gptq(source, out):
+    """Without `actorder`, so that only the recipe tells of GPTQ."""
+    from llmcompressor import oneshot
+    from llmcompressor.modifiers.gptq import GPTQModifier
+
+    model = loaded(source)
+    recipe = GPTQModifier(targets=["re:.*down_proj"], scheme="W4A16", actorder=None)
+    data = torch.utils.data.DataLoader([{"input_ids": row} for row in samples()])
+    oneshot(model=model, recipe=recipe, dataset=data, num_calibration_samples=len(data))
+    model.save_pretrained(out, save_compressed=True)
+    config = transformers.CompressedTensorsConfig(run_compressed=False)
+    return layer_of(loaded(out, quantization_config=config)).weight
+
+
+def modelopt(preset, source, out):
+    import modelopt.torch.quantization as mtq
+    from modelopt.torch.export import export_hf_checkpoint
+    from modelopt.torch.quantization import qtensor
+
+    model, config = loaded(source), copy.deepcopy(getattr(mtq, preset))
+    for others in ("*self_attn*", "*gate_proj*", "*up_proj*"):
+        config["quant_cfg"].append({"quantizer_name": others, "enable": False})
+    mtq.quantize(model, config, lambda model: model(samples()))
+    layer = layer_of(model)
+    # It has decoders for the formats that it simulates only on a GPU.
+    decoder = (
+        getattr(qtensor, f"{preset.partition('_')[0]}QTensor")
+        if "FP4" in preset or "MX" in preset
+        else None
+    )
+    values = None if decoder else layer.weight_quantizer(layer.weight.float())
+    export_hf_checkpoint(model, export_dir=out)
+    parts = parts_in(out)
+    if decoder:
+        values = decoder(torch.Size((64, 256)), torch.float32, parts["weight"]).dequantize(
+            dtype=torch.float32,
+            scale=parts["weight_scale"],
+            double_scale=parts.get("weight_scale_2"),
+            block_sizes={-1: 32 if "MX" in preset else 16},
+        )
+    return values * parts.get("pre_quant_scale", 1)
+
+
+def parts_in(folder):
+    tensors = load_file(folder / "model.safetensors")
+    return {key.removeprefix(f"{LAYER}."): value for key, value in tensors.items()}
+
+
+def save_layer(layer, settings, out):
+    out.mkdir()
+    tensors = {f"{LAYER}.{key}": value.contiguous() for key, value in layer.state_dict().items()}
+    save_file(tensors, out / "model.safetensors")
+    (out / "config.json").write_text("{}")
+    (out / "quantize_config.json").write_text(json.dumps(settings, indent=1) + "\n")
+
+
+def without_its_init(package):
+    """Lets a package's modules be imported, where its `__init__` needs what is not installed."""
+    module = types.ModuleType(package)
+    module.__path__ = importlib.util.find_spec(package).submodule_search_locations
+    sys.modules[package] = module
+
+
+def auto_gptq(source, out):
+    """Its model classes need an old transformers, so this takes their steps for one layer."""
+    without_its_init("auto_gptq")
+    from auto_gptq.nn_modules.qlinear.qlinear_cuda import QuantLinear
+    from auto_gptq.quantization import GPTQ
+
+    torch.cuda.synchronize = lambda: None  # which it calls on any device
+    model = loaded(source).float()
+    solver = GPTQ(layer_of(model))
+    solver.quantizer.configure(4, perchannel=True, sym=True, mse=False)
+    layer_of(model).register_forward_hook(lambda _, x, y: solver.add_batch(x[0].data, y.data))
+    model(samples())
+    scales, zeros, groups = solver.fasterquant(group_size=32, actorder=True)
+    layer = QuantLinear(4, 32, 256, 64, True)  # as `make_quant` does: with a bias, always
+    layer.pack(layer_of(model).half(), scales, zeros, groups)
+    settings = {"bits": 4, "group_size": 32, "damp_percent": 0.01, "desc_act": True, "sym": True}
+    save_layer(layer, settings, out)
+    return layer(torch.eye(256).half()).T
+
+
+def gptqmodel(source, out):
+    """2 bits in groups of 16, of which some have a zero point of 0."""
+    from gptqmodel.nn_modules.qlinear.torch import TorchLinear
+    from gptqmodel.quantization.config import RTNConfig
+    from gptqmodel.quantization.rtn import RTN
+    from gptqmodel.utils.model import convert_gptq_v2_to_v1_format_module
+
+    linear = layer_of(loaded(source)).half()
+    config = RTNConfig(bits=2, group_size=16, sym=False, offload_to_disk=False)
+    linear.weight.data, scales, zeros, groups, *_ = RTN(linear, config).quantize()
+    assert (zeros == 0).any()
+    layer = TorchLinear(
+        bits=2, group_size=16, sym=False, desc_act=False, in_features=256, out_features=64
+    )
+    layer.pack_original(linear, scales, zeros, groups)
+    layer.post_init()
+    values = layer.dequantize_weight().T
+    convert_gptq_v2_to_v1_format_module(layer, config)
+    save_layer(layer, config.to_dict(), out)
+    return values
+
+
 def auto_round(layout, bits, symmetric, source, out):
     from auto_round import AutoRound
 
@@ -81,10 +196,7 @@ def auto_round(layout, bits, symmetric, source, out):
     (saved,) = out.rglob("config.json")
     if saved.parent != out:
         shutil.copytree(saved.parent, out, dirs_exist_ok=True)
-    parts = {
-        key.removeprefix(f"{LAYER}."): value
-        for key, value in load_file(out / "model.safetensors").items()
-    }
+    parts = parts_in(out)
     if layout == "auto_awq":
         from auto_round.export.export_to_awq.utils import dequantize_gemm
 
@@ -109,21 +221,50 @@ def bitsandbytes(options, source, out):
     return bnb.dequantize_4bit(weight.data, weight.quant_state)
 
 
-def torchao(kind, source, out):
+def torchao(kind, source, out, group=None, **options):
     import torchao.quantization as ao
 
-    config = getattr(ao, kind)(version=2)
+    if group:
+        options["granularity"] = ao.PerGroup(group)
+    config = getattr(ao, kind)(version=2, **options)
     model = loaded(source, quantization_config=transformers.TorchAoConfig(config), device_map="cpu")
     model.save_pretrained(out)
     return layer_of(model).weight.dequantize()
 
 
-def mlx(bits, mode, source, out):
+def torchao_packed_int4(source, out):
+    """torchao takes two functions from MSLK, or once from FBGEMM, whose import needs a GPU."""
+    import torchao.quantization as ao
+    from torchao.prototype.safetensors.safetensors_support import flatten_tensor_state_dict
+    from torchao.quantization.quantize_.workflows.int4 import int4_tensor
+
+    (package,) = importlib.util.find_spec("fbgemm_gpu").submodule_search_locations
+    sys.modules["fbgemm_gpu.experimental.gemm.triton_gemm.fp8_gemm"] = mock.Mock()
+    fbgemm = runpy.run_path(f"{package}/experimental/gen_ai/quantize.py")
+    int4_tensor.int4_row_quantize_zp = fbgemm["int4_row_quantize_zp"]
+    int4_tensor.pack_int4 = fbgemm["pack_int4"]
+    key = f"{LAYER}.weight"
+    weight = load_file(source / "model.safetensors")[key]
+    tensors, metadata = flatten_tensor_state_dict({key: ao.Int4Tensor.from_hp(weight, [1, 32])})
+    out.mkdir()
+    save_file(tensors, out / "model.safetensors", metadata)
+    config = transformers.TorchAoConfig(ao.Int4WeightOnlyConfig(group_size=32)).to_dict()
+    (out / "config.json").write_text(json.dumps({"quantization_config": config}))
+    # Only a GPU's kernel decodes it, so these are the codes before they were packed.
+    codes, scales, offsets = fbgemm["int4_row_quantize_zp"](weight, 32)
+    return codes * scales.T.repeat_interleave(32, 1) + offsets.T.repeat_interleave(32, 1)
+
+
+def mlx(bits, mode, source, out, among=None):
     import mlx.core as mx
     from mlx_lm import convert
 
-    size = {"affine": 64, "mxfp4": 32}[mode]
-    convert(str(source), str(out), quantize=True, q_bits=bits, q_group_size=size, q_mode=mode)
+    size = {"affine": 64, "mxfp4": 32, "mxfp8": 32, "nvfp4": 16}[mode]
+    options = {"q_bits": bits, "q_group_size": size, "q_mode": mode}
+    if among:  # the layer has settings of its own, without a mode
+        own = {"bits": bits, "group_size": size}
+        options = {"q_mode": among, "quant_predicate": lambda path, _: path != LAYER or own}
+    convert(str(source), str(out), quantize=True, **options)
     saved = mx.load(str(out / "model.safetensors"))
     parts = [saved.get(f"{LAYER}.{part}") for part in ("weight", "scales", "biases")]
     values = mx.dequantize(*parts, group_size=size, bits=bits, mode=mode)
@@ -173,6 +314,22 @@ WRITERS = {
     "mlx_4": partial(mlx, 4, "affine"),
     "mlx_6": partial(mlx, 6, "affine"),
     "mlx_mxfp4": partial(mlx, 4, "mxfp4"),
+    "mlx_mxfp8": partial(mlx, 8, "mxfp8"),
+    "mlx_nvfp4": partial(mlx, 4, "nvfp4"),
+    "mlx_8_among_mxfp4": partial(mlx, 8, "affine", among="mxfp4"),
+    "torchao_int4_in_bytes": partial(
+        torchao, "IntxWeightOnlyConfig", group=32, weight_dtype=torch.int4
+    ),
+    "torchao_int4": torchao_packed_int4,
+    "modelopt_fp8": partial(modelopt, "FP8_DEFAULT_CFG"),
+    "modelopt_fp8_block": partial(modelopt, "FP8_2D_BLOCKWISE_WEIGHT_ONLY_CFG"),
+    "modelopt_nvfp4": partial(modelopt, "NVFP4_DEFAULT_CFG"),
+    "modelopt_mxfp4": partial(modelopt, "MXFP4_DEFAULT_CFG"),
+    "modelopt_mxfp8": partial(modelopt, "MXFP8_DEFAULT_CFG"),
+    "modelopt_int4_awq": partial(modelopt, "INT4_AWQ_CFG"),
+    "compressed_w4a16_gptq": llmcompressor_gptq,
+    "auto_gptq": auto_gptq,
+    "gptqmodel_2_borrowed": gptqmodel,
 }
 
 
@@ -186,6 +343,9 @@ def keep_one_layer(saved, name, decoded=None):
     config = json.loads((saved / "config.json").read_text())
     kept = {key: value for key, value in config.items() if key.startswith("quantization")}
     (folder / "config.json").write_text(json.dumps(kept, indent=1) + "\n")
+    for file in QUANTIZER_FILES:
+        if (saved / file).exists():
+            shutil.copy(saved / file, folder)
     if decoded is not None:
         np.savez_compressed(HERE / f"{name}.decoded.npz", weight=decoded.detach().float().numpy())
 
