@@ -48,6 +48,7 @@ class _SideFiles:
     def __init__(self, request: Request) -> None:
         self._choices, self._options = Choices(request), request.options
         self._expected, self._actual = SideFolder(request.expected), SideFolder(request.actual)
+        self._adapter = request.adapter
         self._is_a_copy = is_packaged_alike(request.expected.packaging, request.actual.packaging)
         self.notices: list[Notice] = []
 
@@ -170,6 +171,10 @@ class _SideFiles:
             return None
         if in_expected in expected.dump.file_prints or in_actual in actual.dump.file_prints:
             before, after = abridged(before), abridged(after)
+        if self._adapter and in_expected == "config.json":
+            from tensordiff._pairing.merging import config_after_merge
+
+            before = config_after_merge(before, self._adapter)
         documents = Documents(name, before, after)
         if documents.is_config:
             releases = expected.release(in_expected), actual.release(in_actual)

@@ -240,7 +240,7 @@ def _explained(
         return [case for case, _ in judged]
     codes_are_raw = not options.dequantize and has_code(Code.LOOKS_QUANTIZED, notices)
     cases = explain.diagnosed(judged, workers, mode.errors_travel and plan.ordered, codes_are_raw)
-    explain.add_relatives(mode.may_have_relatives(cases, plan), cases, workers)
+    explain.add_relatives(mode.may_have_relatives(cases, plan), cases, mode.request, workers)
     explain.add_means(cases, workers)
     return cases
 

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from tensordiff._conventions.smoothing import is_norm
 from tensordiff._explain import relatives
 from tensordiff._explain.evidence import Evidence
 from tensordiff._explain.suspect import Suspect
@@ -15,6 +16,8 @@ from tensordiff._kernel.tally import Bounds
 from tensordiff._model.dump import Fault
 from tensordiff._model.results import Finding
 from tensordiff._options.options import SIDES
+from tensordiff._pairing.request import Request
+from tensordiff._pairing.rules.factors import architecture_of
 from tensordiff._scan.jobs import Job, Workers, attempt, job_on
 from tensordiff._scan.log_probs import is_named_like_log_probs
 from tensordiff._scan.profile import Spreads
@@ -27,7 +30,7 @@ from .criteria.budget import bounds_for, scaled_bounds_for
 from .judge import Judged
 
 _Findings = dict[str, Finding]  # by key
-_REARRANGED = ("transposed", "permuted", "flipped", "packing")
+_NOT_SWAPPED = ("transposed", "permuted", "flipped", "packing", "unmerged")  # kinds of finding
 
 
 def _suspect(case: Case, evidence: tuple[Evidence, ...] = ()) -> Suspect | None:
@@ -107,14 +110,16 @@ def _holds_codes(case: Case) -> bool:
     return len(set(types)) > 1 and any(kind.bits <= 8 or not kind.inexact for kind in types)
 
 
-def add_relatives(chosen: Sequence[Case], cases: Sequence[Case], workers: Workers) -> None:
+def add_relatives(
+    chosen: Sequence[Case], cases: Sequence[Case], request: Request, workers: Workers
+) -> None:
     """Swaps, ties and rescalings of the `chosen` cases; their relatives are sought among all."""
     by_key = {case.pair.key: case for case in chosen if case.status not in ("equal", "close")}
     failing = _suspects(case for case in by_key.values() if "values" in case.reasons)
     jobs = [
         *_swap_jobs(failing, by_key, cases),
         *_tie_jobs(chosen, cases),
-        *_rescaling_jobs(failing, by_key),
+        *_rescaling_jobs(failing, cases, request),
     ]
     for result in workers.map(jobs):
         if isinstance(result, Fault):
@@ -132,7 +137,7 @@ def _swap_jobs(
     far = {
         key: suspect
         for key, suspect in failing.items()
-        if suspect.is_far and not any(f.kind in _REARRANGED for f in by_key[key].findings)
+        if suspect.is_far and not any(f.kind in _NOT_SWAPPED for f in by_key[key].findings)
     }
     if not far:
         return
@@ -141,12 +146,16 @@ def _swap_jobs(
 
 
 def _rescaling_jobs(
-    failing: dict[str, Suspect], by_key: dict[str, Case]
+    failing: dict[str, Suspect], cases: Sequence[Case], request: Request
 ) -> Iterator[Job[_Findings]]:
-    """Only where a matrix has shown that its channels have factors of their own."""
-    kinds = {finding.kind for key in failing for finding in by_key[key].findings}
-    if "block_scaled" in kinds and len(failing) > 1:
-        yield job_on([suspect.actual for suspect in failing.values()], relatives.rescaled, failing)
+    """Only where a norm or the rows of a matrix fail, and so does something that may read them."""
+    if len(failing) < 2 or any(case.pair.may_be_rescaled for case in cases):
+        return
+    findings = (finding for case in cases if case.pair.key in failing for finding in case.findings)
+    if any(map(is_norm, failing)) or any(finding.kind == "block_scaled" for finding in findings):
+        tensors = [suspect.actual for suspect in failing.values()]
+        known = _suspects(cases), set(failing), architecture_of(request)
+        yield job_on(tensors, relatives.rescaled, *known)
 
 
 def _suspects(cases: Iterable[Case]) -> dict[str, Suspect]:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import bisect
+import math
 from collections.abc import Mapping
 
 from tensordiff._base.phrases import some
 from tensordiff._kernel.tally import Bounds
 from tensordiff._model.results import Finding
 from tensordiff._pairing.infer.content import nearest, sample
-from tensordiff._pairing.rules.rescaled import rescalings
+from tensordiff._pairing.rules.factors import Architecture, rescalings
+from tensordiff._pairing.rules.rescaled import forgotten
 from tensordiff._scan.task import Task, agree
 from tensordiff._tensor.boxes import Shape
 from tensordiff._tensor.tensor import Tensor
@@ -55,24 +57,36 @@ def swapped(key: str, suspect: Suspect, candidates: Mapping[str, Tensor]) -> dic
     return {}
 
 
-def rescaled(suspects: Mapping[str, Suspect]) -> dict[str, Finding]:
+def rescaled(
+    suspects: Mapping[str, Suspect], failing: set[str], architecture: Architecture
+) -> dict[str, Finding]:
     """Tensors whose channels were rescaled by factors that cancel, with only noise left."""
-    found = rescalings(
-        {key: (suspect.expected, suspect.actual) for key, suspect in suspects.items()}
-    )
+    pairs = {key: (suspect.expected, suspect.actual) for key, suspect in suspects.items()}
+    layers = rescalings(pairs, architecture)
+    lacking = {key: readers for layer in layers for key, readers in layer.lacking.items()}
+    if lacking:  # the rule would excuse the sound layers, and is no answer to this one
+        return {key: forgotten(readers) for key, readers in lacking.items() if key in failing}
     left: dict[str, float] = {}
-    for key, expected in found.items():
-        suspect = suspects[key]
-        moments = Task((expected, suspect.actual), suspect.bounds).measure().tally.moments
-        if moments and moments.rel_l2 <= suspect.noise + suspect.eps:
-            left[key] = moments.rel_l2
-    if not any(len(found[key].shape) == 2 for key in left):
+    for layer in (layer for layer in layers if not failing.isdisjoint(layer.tensors)):
+        errors = {key: _noise_left(tensor, suspects[key]) for key, tensor in layer.tensors.items()}
+        if max(errors.values()) < math.inf:
+            left |= errors
+    if not left:
         return {}
     text = (
         "channels rescaled by factors that cancel, as AWQ and SmoothQuant do on purpose;"
         f" without them, rel L2 is at most {max(left.values()):.2g}"
     )
-    return dict.fromkeys(left, Finding("block_scaled", text, "rescaled = true"))
+    return dict.fromkeys(failing & left.keys(), Finding("block_scaled", text, "rescaled = true"))
+
+
+def _noise_left(expected: Tensor, suspect: Suspect) -> float:
+    """The relative error, or infinity if that is more than noise."""
+    tally = Task((expected, suspect.actual), suspect.bounds).measure().tally
+    if tally.equal:
+        return 0.0
+    error = tally.moments.rel_l2 if tally.moments else math.inf
+    return error if not tally.mismatched or error <= suspect.noise + suspect.eps else math.inf
 
 
 def tied(

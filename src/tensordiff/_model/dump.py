@@ -48,13 +48,23 @@ Leaf: TypeAlias = Tensor | Fault | PlainValue
 class Transform(NamedTuple):
     """One thing that was done to an item on its way to the comparison."""
 
-    kind: Literal["rule", "ranks", "concat", "renamed", "inferred axes", "part", "required", "mask"]
+    kind: Literal[
+        "rule",
+        "ranks",
+        "concat",
+        "renamed",
+        "inferred axes",
+        "part",
+        "required",
+        "mask",
+        "rescaled",
+    ]
     text: str
 
     @property
     def changes_layout(self) -> bool:
         """A rule of the user's would replace this step, not follow it."""
-        return self.kind in ("rule", "inferred axes", "part", "required")
+        return self.kind in ("rule", "inferred axes", "part", "required", "rescaled")
 
 
 class Item(NamedTuple):

@@ -66,7 +66,7 @@ def pair_by_name(request: Request) -> Staged[Plan]:
     matches, of_selection = select(_matched(sides, request), request)
     matches, of_stamps = without_harmless_values(matches, request)
     pairs, of_rules = apply_rules(blame_unreadable_files(matches), sides, request)
-    pairs, of_rescaling = undo_rescaling(without_repeated_causes(pairs, request), request.options)
+    pairs, of_rescaling = undo_rescaling(without_repeated_causes(pairs, request), request)
     plan = Plan(
         pairs,
         ordered=request.expected.ordered or request.actual.ordered,

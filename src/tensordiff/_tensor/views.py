@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -343,19 +342,3 @@ def regrouping(extent: int, groups: Sequence[int]) -> Array:
 def block_order(extent: int, blocks: Sequence[int]) -> Array:
     """The order of an axis that is cut into equal blocks, taken as `blocks` lists them."""
     return np.arange(extent).reshape(len(blocks), -1)[list(blocks)].reshape(-1)
-
-
-def underlying(tensor: Tensor) -> Tensor:
-    """The tensor of which it only rearranges the elements."""
-    while isinstance(tensor, View | Reordered):
-        tensor = tensor.base
-    return tensor
-
-
-def rearranged_like(model: Tensor, tensor: Tensor) -> Tensor:
-    """`tensor`, which has the shape of `underlying(model)`, rearranged as that is in `model`."""
-    if not isinstance(model, View | Reordered):
-        return tensor
-    twin = copy.copy(model)
-    twin.base, twin.element_type = rearranged_like(model.base, tensor), tensor.element_type
-    return twin

@@ -1,139 +1,164 @@
-"""A LoRA adapter as peft saves it, and the weights that merging it gives."""
+"""A LoRA adapter as peft saves it."""
 
 from __future__ import annotations
 
 import math
 import re
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tensordiff._base.errors import FormatError
+from tensordiff._conventions import peft
+from tensordiff._conventions.configs import ADAPTER_CONFIG
 from tensordiff._formats.interface import parse_json, read_header
 from tensordiff._model.dump import Dump
 from tensordiff._tensor import views
 from tensordiff._tensor.boxes import Shape
-from tensordiff._tensor.dtypes import Array, DType, encoded
+from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.tensor import Tensor
 
-_CONFIG = "adapter_config.json"
+from .merged import Product
+
 _KEY = re.compile(r"(?:adapter_model/)?base_model\.model\.(.*)")
-_FACTOR = re.compile(r"(.*)\.lora_(embedding_)?([AB])(?:\.weight)?")
-_NOT_MERGED = (
-    *("use_dora", "lora_bias", "target_parameters", "trainable_token_indices", "use_qalora"),
-    *("layer_replication", "alora_invocation_tokens", "arrow_config"),
-)
+_FACTOR = re.compile(r"(.*?)((?:\.base_layer)*)\.lora_(embedding_)?([AB])(?:\.weight)?")
+_KEPT_FACTORS = 4  # A and B of the two parameters that hold a layer's experts
 
 
-class Update(NamedTuple):
-    """`scale * up @ down`, or its transpose."""
-
-    up: Tensor
-    down: Tensor
-    scale: float
+class Factors(NamedTuple):
+    up: Tensor  # B
+    down: Tensor  # A
     is_embedding: bool
 
+
+class _RecentFactors:
+    """Keeps the last few factors in memory, since each expert's columns lie all over its B."""
+
+    def __init__(self) -> None:
+        self.stored = lru_cache(_KEPT_FACTORS)(_stored)
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(self), ()
+
+
+def _stored(factor: Tensor) -> Array:
+    return factor.read(0, factor.size).reshape(factor.shape)
+
+
+class _ExpertsColumns(views.BoxedTensor):
+    """One expert's B. peft lays B out as [out, rank, expert]."""
+
+    def __init__(self, up: Tensor, expert: int, experts: int, recent: _RecentFactors) -> None:
+        super().__init__((up.shape[0], up.shape[1] // experts), up.element_type)
+        self._up, self._columns, self._recent = up, slice(expert, None, experts), recent
+
+    def read_box(self, first: Shape, extents: Shape) -> Array:
+        box = tuple(slice(at, at + extent) for at, extent in zip(first, extents, strict=True))
+        return self._recent.stored(self._up)[:, self._columns][box].copy()
+
+
+class Adapter:
+    def __init__(self, dump: Dump) -> None:
+        self.config = _config(dump)
+        # By module. One whose parameters were targeted has factors for each, the innermost first.
+        self.factors: dict[str, list[Factors]] = {}
+        self.replacements: dict[str, Tensor] = {}  # whole weights that were saved beside them
+        self._recent = _RecentFactors()
+        found: dict[tuple[str, int, bool], dict[str, Tensor]] = {}
+        for key, item in dump.items.items():
+            if item.error:
+                raise FormatError(item.error)
+            if (named := _KEY.fullmatch(key)) is None or not isinstance(item.leaf, Tensor):
+                if key.startswith("adapter_model/") or dump.only_file:
+                    raise FormatError(f"{key} is not a weight of a LoRA")
+            elif factor := _FACTOR.fullmatch(named[1]):
+                module, nesting, embedding, letter = factor.groups()
+                found.setdefault((module, -len(nesting), bool(embedding)), {})[letter] = item.leaf
+            elif "lora_" in named[1]:
+                raise FormatError(f"{key} is of a kind that cannot be merged here")
+            else:
+                self.replacements[named[1].replace(".base_layer", "")] = item.leaf
+        if not found:
+            raise FormatError("it holds no LoRA weights")
+        for (module, _, is_embedding), both in sorted(found.items()):
+            if len(both) != 2:
+                raise FormatError(f"{module} lacks one of its two factors")
+            self.factors.setdefault(module, []).append(Factors(both["B"], both["A"], is_embedding))
+
+    def targeted_parameters(self, module: str) -> set[str]:
+        """The names that `target_parameters` would select, if the module had such parameters."""
+        targets = self.config.get("target_parameters") or ()
+        names = ((target, target.rpartition(".")[2]) for target in targets)
+        return {name for target, name in names if f".{module}.{name}".endswith(f".{target}")}
+
     @property
-    def shape(self) -> Shape:
-        return self.up.shape[0], self.down.size // self.down.shape[0]
+    def ends_the_tie(self) -> bool:
+        """Whether peft trained a copy of the head or of the embedding, apart from the other."""
+        copied = tuple(self.config.get("modules_to_save") or ())
+        ends = (
+            name.removesuffix(".weight") for name in self.replacements if peft.may_be_tied(name)
+        )
+        is_copied = any(module.endswith(copied) for module in ends)
+        return is_copied and not self.config.get("ensure_weight_tying")
 
+    def update(self, target: str, factors: Factors) -> Product:
+        """`scale * B @ A`. The config's patterns know the module or parameter as `target`."""
+        rank, scale = self._rank_and_scale(target, factors, experts=1)
+        up = views.reshape(factors.up, (factors.up.shape[0], rank))
+        return Product(up, views.reshape(factors.down, (rank, factors.down.size // rank)), scale)
 
-class Adapter(NamedTuple):
-    updates: dict[str, Update]  # by the key of the weight
-    replacements: dict[str, Tensor]  # whole weights that were trained beside them
-    fan_in_fan_out: bool
+    def updates_of_experts(self, target: str, factors: Factors, experts: int) -> list[Product]:
+        rank, scale = self._rank_and_scale(target, factors, experts)
+        return [
+            Product(
+                _ExpertsColumns(factors.up, expert, experts, self._recent),
+                views.narrow(factors.down, 0, expert * rank, (expert + 1) * rank),
+                scale,
+            )
+            for expert in range(experts)
+        ]
+
+    def _rank_and_scale(self, target: str, factors: Factors, experts: int) -> tuple[int, float]:
+        rank = int(self._setting("rank_pattern", "r", target))
+        stored = factors.down.shape[0], factors.up.size // max(factors.up.shape[0], 1)
+        if rank < 1 or stored != (rank * experts,) * 2:
+            of_each = f" for each of {experts} experts" if experts > 1 else ""
+            raise FormatError(
+                f"{target} has the rank {stored[0]}, and {ADAPTER_CONFIG} says {rank}{of_each}"
+            )
+        alpha = self._setting("alpha_pattern", "lora_alpha", target)
+        return rank, alpha / (math.sqrt(rank) if self.config.get("use_rslora") else rank)
+
+    def _setting(self, patterns: str, default: str, target: str) -> float:
+        for pattern, value in (self.config.get(patterns) or {}).items():
+            if re.fullmatch(rf"(.*\.)?({pattern})", target):
+                return float(value)
+        return float(self.config[default])
 
 
 def _config(dump: Dump) -> dict[str, Any]:
-    source = dump.only_file.sibling(_CONFIG) if dump.only_file else dump.side_files.get(_CONFIG)
+    file = dump.only_file
+    source = file.sibling(ADAPTER_CONFIG) if file else dump.side_files.get(ADAPTER_CONFIG)
     if source is None:
-        raise FormatError(f"it has no {_CONFIG}, which holds the scale")
+        raise FormatError(f"it has no {ADAPTER_CONFIG}, which holds the scale")
     config = parse_json(read_header(source, 0, source.size))
     if config.get("peft_type") != "LORA":
         raise FormatError(f"it is of the kind {config.get('peft_type')}; only LoRA can be merged")
-    if used := next((name for name in _NOT_MERGED if config.get(name)), None):
+    if used := next((name for name in peft.NOT_PLAIN_LORA if config.get(name)), None):
         raise FormatError(f"it uses {used}, which cannot be merged here")
-    if str(start := config.get("init_lora_weights")).startswith(
-        ("pissa", "olora", "corda", "loftq")
-    ):
-        raise FormatError(f"{start} changed the base weights; convert it to a plain LoRA with peft")
+    _check_start(str(config.get("init_lora_weights")))
     return config
 
 
-def _setting(config: dict[str, Any], patterns: str, default: str, module: str) -> float:
-    for pattern, value in (config.get(patterns) or {}).items():
-        if re.fullmatch(rf"(.*\.)?({pattern})", module):
-            return float(value)
-    return float(config[default])
-
-
-def read_adapter(dump: Dump) -> Adapter:
-    config = _config(dump)
-    factors: dict[tuple[str, bool], dict[str, Tensor]] = {}
-    replacements = {}
-    for key, item in dump.items.items():
-        if item.error:
-            raise FormatError(item.error)
-        if (found := _KEY.fullmatch(key)) is None or not isinstance(item.leaf, Tensor):
-            if key.startswith("adapter_model/") or dump.only_file:
-                raise FormatError(f"{key} is not a weight of a LoRA")
-        elif factor := _FACTOR.fullmatch(found[1]):
-            factors.setdefault((factor[1], bool(factor[2])), {})[factor[3]] = item.leaf
-        elif "lora_" in found[1]:
-            raise FormatError(f"{key} is of a kind that cannot be merged here")
-        else:
-            replacements[found[1].replace(".base_layer.", ".")] = item.leaf
-    if not factors:
-        raise FormatError("it holds no LoRA weights")
-    updates = {}
-    for (module, is_embedding), both in factors.items():
-        rank = _setting(config, "rank_pattern", "r", module)
-        if len(both) != 2 or not both["A"].shape[0] == both["B"].size // both["B"].shape[0] == rank:
-            raise FormatError(f"{module} lacks a factor, or has another rank than {_CONFIG} says")
-        alpha = _setting(config, "alpha_pattern", "lora_alpha", module)
-        scale = alpha / (math.sqrt(rank) if config.get("use_rslora") else rank)
-        updates[f"{module}.weight"] = Update(both["B"], both["A"], scale, is_embedding)
-    return Adapter(updates, replacements, bool(config.get("fan_in_fan_out")))
-
-
-class _Product(views.BoxedTensor):
-    def __init__(self, left: Tensor, right: Tensor, scale: float) -> None:
-        super().__init__((left.shape[0], right.shape[1]), "float32")
-        self._left, self._right, self._scale = left, right, scale
-
-    def read_box(self, first: Shape, extents: Shape) -> Array:
-        rank = self._left.shape[1]
-        boxes = ((first[0], 0), (extents[0], rank)), ((0, first[1]), (rank, extents[1]))
-        left, right = (
-            factor.element_type.decode(factor.read_box(*box)).astype(np.float32)
-            for factor, box in zip((self._left, self._right), boxes, strict=True)
-        )
-        return left @ right * np.float32(self._scale)
-
-
-class Merged(Tensor):
-    """The base plus the update, rounded once."""
-
-    def __init__(self, base: Tensor, update: Update, is_transposed: bool, element: DType) -> None:
-        super().__init__(base.shape, element)
-        rank = update.down.shape[0]
-        up = views.reshape(update.up, (update.shape[0], rank))
-        down = views.reshape(update.down, (rank, update.shape[1]))
-        factors = (views.transpose(down), views.transpose(up)) if is_transposed else (up, down)
-        self.base, self.update, self.change = base, update, _Product(*factors, update.scale)
-        self.seek_cost = base.seek_cost
-
-    def read(self, start: int, stop: int) -> Array:
-        return encoded(
-            self.base.values(start, stop) + self.change.read(start, stop), self.element_type
-        )
-
-    def largest_change(self) -> float:
-        """No element of the update is larger."""
-        rank = self.update.down.shape[0]
-        up, down = (f.values(0, f.size).astype(np.float32) for f in self.update[:2])
-        norms = (
-            np.linalg.norm(up.reshape(-1, rank), axis=1),
-            np.linalg.norm(down.reshape(rank, -1), axis=0),
-        )
-        return float(abs(self.update.scale) * norms[0].max() * norms[1].max())
+def _check_start(start: str) -> None:
+    """Some initialisations move a part of each base weight into the adapter."""
+    name = start.lower().partition("_niter_")[0]
+    if name in peft.STARTS_THAT_KEEP_THE_BASE:
+        return
+    does = "changes" if name in peft.STARTS_THAT_CHANGE_THE_BASE else "may change"
+    advice = (
+        "give the base as it was after that step as EXPECTED, and set init_lora_weights to true"
+        f" in a copy of {ADAPTER_CONFIG}"
+    )
+    if name in peft.STARTS_THAT_PEFT_CONVERTS:
+        advice = "save it as a plain LoRA, with peft's path_initial_model_for_weight_conversion"
+    raise FormatError(f"it was initialised by {start}, which {does} the base's weights; {advice}")

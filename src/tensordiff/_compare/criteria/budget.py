@@ -14,11 +14,11 @@ import numpy as np
 from tensordiff._kernel.scale import ScaledBounds
 from tensordiff._kernel.tally import Bounds
 from tensordiff._options.options import Options, Policy
-from tensordiff._tensor import dtypes, views
+from tensordiff._tensor import dtypes, lineage
 from tensordiff._tensor.dtypes import DType
 from tensordiff._tensor.grid import Grid
 from tensordiff._tensor.tensor import Tensor
-from tensordiff._training.adapter import Merged
+from tensordiff._training.merged import Merged
 
 # (rtol, atol) by the float's eps, which a complex type shares with its parts. They are those of
 # torch.testing.assert_close.
@@ -55,8 +55,7 @@ def budget_of(expected: Tensor, actual: Tensor, policy: Policy, options: Options
     """A tolerance that the user gave takes the place of every budget."""
     if policy.has_own_limits or not (options.dequantize or options.adapter):
         return _NO_STEPS
-    merge = merge_in(expected) if options.adapter else None
-    rounding = _of_merge(merge) if merge else None
+    rounding = _of_merges(expected) if options.adapter else None
     are_floats = expected.element_type.kind == actual.element_type.kind == "float"
     if not (options.dequantize and are_floats and expected.size):
         return Budget(rounding)
@@ -68,18 +67,28 @@ def budget_of(expected: Tensor, actual: Tensor, policy: Policy, options: Options
     return Budget(cast.plus(rounding or Rounding()), is_cast=True)
 
 
-def merge_in(tensor: Tensor) -> Merged | None:
-    """The merged weight that it is, or rearranges."""
-    found = views.underlying(tensor)
-    return found if isinstance(found, Merged) else None
+def merges_in(tensor: Tensor) -> dict[Merged, float]:
+    """The merged weights that it is made of, each with the factor that a transform gives it."""
+    sources = lineage.sources_of(tensor)
+    return {source: gain for source, gain in sources if isinstance(source, Merged)}
 
 
-def _of_merge(merged: Merged) -> Rounding:
+def _of_merges(tensor: Tensor) -> Rounding | None:
+    """A fused weight gets the widest rounding of its parts."""
+    each = [_of_merge(merged, gain) for merged, gain in merges_in(tensor).items()]
+    if not each:
+        return None
+    return Rounding(max(part.rtol for part in each), max(part.atol for part in each))
+
+
+def _of_merge(merged: Merged, gain: float) -> Rounding:
     """The update and the sum may each have been rounded, in the coarsest of the types."""
     coarsest = dtypes.coarser(merged.element_type, merged.base.element_type)
     eps = max(coarsest.eps, _LEAST_EPS_OF_A_MERGE)
-    underflow = _LEAST_FLOAT16 if merged.dtype == "float16" else 0.0
-    return Rounding(2 * eps, eps * merged.largest_change() + underflow)
+    underflow = _LEAST_FLOAT16 if "float16" in (merged.dtype, merged.base.dtype) else 0.0
+    # A tied weight can get two updates, which are added one after the other.
+    rtol = (1 + len(merged.updates)) * eps
+    return Rounding(rtol, gain * (eps * merged.largest_update() + underflow))
 
 
 def _of_cast(source: DType, target: DType) -> Rounding:
