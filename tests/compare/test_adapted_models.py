@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import gguf
 import peft
 import pytest
 import torch
@@ -54,6 +55,11 @@ MODELS = {
     ),
     "neox": ("GPTNeoXForCausalLM", SMALL | {"vocab_size": 96}, {"target_modules": ["lm_head"]}),
     "vit": ("ViTForImageClassification", VISION, ALL),
+    "bert, biases and a classifier": (
+        "BertForSequenceClassification",
+        SMALL | {"vocab_size": 96},
+        ALL | {"task_type": "SEQ_CLS", "bias": "all"},
+    ),
     "mixtral": ("MixtralForCausalLM", TEXT | EXPERTS, ALL),
     "qwen3_moe, square": (
         "Qwen3MoeForCausalLM",
@@ -192,6 +198,49 @@ def test_each_part_of_a_fused_weight_must_hold_its_update(dtype, scale, how):
         actual[fused] *= scale if how == "rule" else 1
         report = compare(base, actual, adapter="adapter", **options)
         assert list(failures(report).values()) == found
+
+
+def save_as_gguf(weights, kind):
+    """With the experts stacked, as llama.cpp holds them."""
+    weights, names = dict(weights), gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3MOE, 1)
+    for part in ("gate", "up", "down"):
+        experts = [
+            weights.pop(f"model.layers.0.mlp.experts.{n}.{part}_proj.weight") for n in range(3)
+        ]
+        weights[f"model.layers.0.mlp.experts.{part}_proj.weight"] = torch.stack(experts)
+    writer = gguf.GGUFWriter("merged.gguf", "qwen3moe")
+    for key, weight in weights.items():
+        its_kind = kind if "proj" in key else gguf.GGMLQuantizationType.F32
+        stored = gguf.quants.quantize(weight.float().numpy(), its_kind)
+        writer.add_tensor(names.get_name(key, (".weight",)), stored, raw_dtype=its_kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+@pytest.mark.parametrize("kind", ["BF16", "Q8_0", "Q4_0"])
+def test_one_expert_that_is_left_out_of_a_gguf_fails(kind):
+    base, merged = write("qwen3_moe, square", torch.bfloat16)
+    key = "model.layers.0.mlp.experts.1.up_proj.weight"
+    for weights, found in ((merged, {}), (merged | {key: base[key]}, {key: ["unmerged"]})):
+        save_as_gguf(weights, getattr(gguf.GGMLQuantizationType, kind))
+        report = compare(base, "merged.gguf", adapter="adapter", auto_pair=True, dequantize=True)
+        assert (failures(report), report.ok) == (found, not found)
+
+
+def test_the_update_must_show_through_rescaled_channels():
+    base, merged = write("trained norms", torch.bfloat16, size=0.003)
+    key, factors = "model.layers.0.self_attn.q_proj.weight", torch.randn(64).mul(0.4).exp()
+    rule = config('[[rule]]\nmatch = "*"\nrescaled = true')
+    for weights, found in ((dict(merged), []), (merged | {key: base[key]}, [key])):
+        weights["model.layers.0.input_layernorm.weight"] = (
+            merged["model.layers.0.input_layernorm.weight"] / factors
+        )
+        for reader in (key.replace("q_proj", f"{part}_proj") for part in "qkv"):
+            weights[reader] = weights[reader] * factors
+        actual = {name: weight.bfloat16() for name, weight in weights.items()}
+        assert list(failures(compare(base, actual, adapter="adapter", config=rule))) == found
 
 
 @pytest.mark.parametrize(

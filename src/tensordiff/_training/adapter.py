@@ -21,6 +21,9 @@ from .merged import Product
 
 _KEY = re.compile(r"(?:adapter_model/)?base_model\.model\.(.*)")
 _FACTOR = re.compile(r"(.*?)((?:\.base_layer)*)\.lora_(embedding_)?([AB])(?:\.weight)?")
+# With its `bias` setting, peft also saves biases under the names that its wrappers give them.
+_WRAPPER = re.compile(r"(\.base_layer|\.modules_to_save)+\.")
+_UNTRAINED_COPY = ".original_module."
 _KEPT_FACTORS = 4  # A and B of the two parameters that hold a layer's experts
 
 
@@ -75,8 +78,8 @@ class Adapter:
                 found.setdefault((module, -len(nesting), bool(embedding)), {})[letter] = item.leaf
             elif "lora_" in named[1]:
                 raise FormatError(f"{key} is of a kind that cannot be merged here")
-            else:
-                self.replacements[named[1].replace(".base_layer", "")] = item.leaf
+            elif _UNTRAINED_COPY not in named[1]:
+                self.replacements[_WRAPPER.sub(".", named[1])] = item.leaf
         if not found:
             raise FormatError("it holds no LoRA weights")
         for (module, _, is_embedding), both in sorted(found.items()):
