@@ -163,3 +163,11 @@ def test_a_fine_tune_is_not_taken_for_rescaled(size):
             parameter += size * torch.randn_like(parameter)
         for options in ({}, {"config": config(RULE)}):
             assert "factors" not in str(compare(model.state_dict(), other.state_dict(), **options))
+
+
+def test_only_tensors_with_factors_count_as_rescaled():
+    model = build("Qwen2")
+    other = changed(model, [norm(AFTER, GATE_UP)])
+    report = compare(model.state_dict(), other.state_dict(), config=config(RULE))
+    marked = {entry.key for entry in report.entries if "rescaled" in entry.expected.transforms}
+    assert marked == {f"model.layers.0.{name}.weight" for name in (AFTER, *GATE_UP)}
