@@ -6,13 +6,11 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import safetensors.torch
-import torch
 from helpers import FORMATS, ROOT, numpy_type, placed, save_safetensors
 
 import tensordiff
 
-from . import changes
+from . import changes, quantized
 from .changes import pick
 
 SHAPES = {"layers.0.w": (16, 24), "layers.1.w": (16, 24), "norm": (24,), "head": (32, 4, 2)}
@@ -134,54 +132,6 @@ def saved_by_ranks(name, glob):
     return kind
 
 
-def _codes_and_scales(tensors):
-    by_size = sorted(tensors, key=lambda key: -tensors[key].numel())
-    scales = [
-        key
-        for key in by_size
-        if "scale" in key.rpartition(".")[2] or key.endswith(("absmax", "SCB"))
-    ]
-    return by_size[0], scales[0]
-
-
-def codes_zeroed(generator, tensors):
-    codes = tensors[_codes_and_scales(tensors)[0]].view(torch.uint8)
-    codes[: len(codes) // 4] = 0
-
-
-def codes_swapped(generator, tensors):
-    key = _codes_and_scales(tensors)[0]
-    tensors[key] = tensors[key].view(torch.uint8).flip(0).view(tensors[key].dtype)
-
-
-def scales_changed(generator, tensors):
-    key = _codes_and_scales(tensors)[1]
-    scales = tensors[key]
-    factor = pick(generator, [0, 0.5, 2])
-    tensors[key] = (scales.float() * factor if scales.is_floating_point() else scales // 2).to(
-        scales.dtype
-    )
-
-
-def part_lost(generator, tensors):
-    del tensors[pick(generator, _codes_and_scales(tensors))]
-
-
-OF_CODES = [codes_zeroed, codes_swapped, scales_changed, part_lost]
-
-
-def quantized(generator, change):
-    stored = ROOT / "tests/quantized"
-    scheme = pick(generator, sorted(stored.glob("*.decoded.npz"))).name.partition(".")[0]
-    file = Path(shutil.copytree(stored / scheme, scheme), "model.safetensors")
-    with safetensors.safe_open(file, "pt") as opened:
-        metadata = opened.metadata()
-    tensors = safetensors.torch.load(file.read_bytes())
-    change(generator, tensors)
-    safetensors.torch.save_file(tensors, file, metadata)
-    return both_ways(stored / "source", scheme, "--dequantize")
-
-
 def remade(generator, tensors):
     key = pick(generator, tensors)
     tensors[key] = generator.permutation(tensors[key].ravel()).reshape(tensors[key].shape)
@@ -262,7 +212,7 @@ KINDS = {
         )
         for name, glob in PER_RANK.items()
     },
-    "quantized": (quantized, OF_CODES, [changes.nothing]),
+    **quantized.KINDS,
     "activations": (activations, OF_RESULTS, [changes.nothing]),
     "history": (history, OF_A_RUN, [changes.nothing]),
 }

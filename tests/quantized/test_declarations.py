@@ -260,7 +260,7 @@ def test_a_scale_on_both_sides_is_compared(key):
 @pytest.mark.parametrize("value", [1e-30, 0.0, -1.0, torch.inf, torch.nan])
 def test_a_scale_on_one_side_is_finite_and_positive(key, value):
     path = with_settings("compressed_fp8", {key: torch.tensor([0.5, value])})
-    for sides in (SOURCE, path), (path, SOURCE), (STORED / "modelopt_fp8_block", path):
+    for sides in (SOURCE, path), (path, SOURCE), (STORED / "modelopt_mxfp8", path):
         report = compare(*sides, dequantize=True)
         assert report.verdict == ("pass" if value == 1e-30 else "fail")
         assert report.ok or kinds(by_key(report)[key]) == ["bad_scale"]

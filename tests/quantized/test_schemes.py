@@ -265,5 +265,5 @@ def test_bitsandbytes_is_never_taken_for_calibrated():
 
 def test_bitsandbytes_is_held_to_its_rounding():
     wrong = changed("bnb_fp4_double", "weight.absmax", lambda codes: codes // 2)
-    figures = only(SOURCE, wrong, dequantize=True).quantization
-    assert figures.limit < figures.error < 0.6
+    entry = only(SOURCE, wrong, dequantize=True)
+    assert entry.failed and entry.quantization.error < entry.quantization.limit

@@ -105,7 +105,7 @@ class Quantized(_InBlocks):
 
 class _Cells(_InBlocks):
     def _decoded(self, blocks: Array) -> Array:
-        """Each weight's scale and origin show when its code is set to the lowest and the highest."""
+        """A weight's scale and origin show when its code is set to the lowest and the highest."""
         codes = _PLACES[self._kind.name]
         probes = np.stack([blocks] * 3)
         probes[1, :, codes.octets], probes[2, :, codes.octets] = codes.lowest, codes.highest

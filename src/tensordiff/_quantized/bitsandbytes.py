@@ -46,8 +46,7 @@ def _four_bits(parts: Parts) -> Tensor:
     parts.expect(
         "bnb_4bit_use_double_quant", parts.config.flag("bnb_4bit_use_double_quant"), is_nested
     )
-    of_group, of_value = _GAPS[kind]
-    grid = Grid(kind, of_group, of_value, group=size, is_flat=True, bits=4, codes=Codes.NEAREST)
+    grid = grid_of_4_bits(kind, size)
     if is_nested:
         outer = _one_row(parts["weight.nested_absmax"])
         offsets = ArrayTensor(np.full(outer.shape, state["nested_offset"], np.float32))
@@ -59,6 +58,10 @@ def _four_bits(parts: Parts) -> Tensor:
     codes = Unpacked(_one_row(parts["weight"]), 4, math.prod(shape), HIGH_FIRST)
     table = small_values(parts["weight.quant_map"])
     return in_shape(Scaled(Recipe(codes, scales, (1, size), table), grid), shape)
+
+
+def grid_of_4_bits(kind: str, size: int) -> Grid:
+    return Grid(kind, *_GAPS[kind], group=size, is_flat=True, bits=4, codes=Codes.NEAREST)
 
 
 def _one_row(tensor: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from tensordiff._base.errors import FormatError
 from tensordiff._model.dump import Node
 from tensordiff._tensor import views
-from tensordiff._tensor.grid import Grid, float8_grid, integer_grid
+from tensordiff._tensor.grid import Codes, Grid, float8_grid, integer_grid
 from tensordiff._tensor.tensor import Tensor, value_chunks
 
 from . import bitsandbytes
@@ -70,7 +71,8 @@ def _grid(codes: Tensor, scales: Tensor, group: int | None) -> Grid:
     if element.bits == 32:  # a bias, on the steps of its layer's inputs times those of its weights
         return Grid("int32", least=float(np.abs(small_values(scales)).max()))
     bits = 7 if _has_a_reduced_range(codes) else element.bits
-    return integer_grid(f"int{bits}", bits, group)
+    grid = integer_grid(f"int{bits}", bits, group)
+    return replace(grid, codes=Codes.NEAREST) if bits > 4 else grid  # its GPTQ has 4 bits
 
 
 def _has_a_reduced_range(codes: Tensor) -> bool:
@@ -112,7 +114,7 @@ def _bnb4(node: Node, pairs: Tensor, peaks: Tensor) -> Tensor:
     kind = ("fp4", "nf4")[node.numbers["quant_type"]]
     codes = Unpacked(_in_rows(1, pairs), 4, inputs * outputs, HIGH_FIRST)
     recipe = Recipe(codes, _in_rows(1, peaks), (1, size), _CODE_BOOKS[kind])
-    grid = Grid(kind, *bitsandbytes._GAPS[kind], group=size, is_flat=True)
+    grid = bitsandbytes.grid_of_4_bits(kind, size)
     return views.transpose(views.reshape(Scaled(recipe, grid), (outputs, inputs)))
 
 

@@ -13,8 +13,9 @@ _ROWS = 256  # at most; a cosine over as many is exact to 0.06
 _FEWEST_ROWS = 16
 _LONGEST_LINE = 1 << 17
 _USUAL_ENERGY = 0.5  # of the median column's
-_MOVED_ENERGY = 2.0
-_LEAST_COSINE = 0.3
+_LEAST_COSINE = 0.3  # real files have 0.56 or more
+_BLOCK = 16  # columns that count as one
+_COSINE_OF_FINE_STEPS = 0.97  # of most columns; with less, a single one can drown by chance
 
 
 class ColumnSums(Accumulator):
@@ -45,15 +46,23 @@ class ColumnSums(Accumulator):
         self._sums += later._sums
 
     def unrelated(self) -> Array:
-        """The numbers of the columns that are of the usual size and nothing like their source."""
+        """The numbers of the columns that are nothing like their source."""
         if self.rows < _FEWEST_ROWS or not self._sums.size:
             return np.empty(0, int)
-        expected, actual, products = self._sums
-        # Small columns drown in their steps, and GPTQ sets those of dead inputs to 0.
-        is_usual = np.minimum(expected, actual) > _USUAL_ENERGY * np.median(expected)
-        with np.errstate(all="ignore"):
-            cosines = products / np.sqrt(expected * actual)
-            # Calibration that moves a column far makes it larger, since it adds to it.
-            is_moved = (actual > _MOVED_ENERGY * expected) & (products > 0.5 * expected)
-        self.least = float(np.where(is_usual & ~is_moved, cosines, 1).min())
-        return np.flatnonzero(is_usual & ~is_moved & (cosines < _LEAST_COSINE))
+        starts = np.arange(0, self._line, _BLOCK)
+        of_blocks = _cosines(np.add.reduceat(self._sums, starts, axis=1))
+        is_unrelated = (of_blocks < _LEAST_COSINE).repeat(_BLOCK)[: self._line]
+        if np.median(of_blocks) > _COSINE_OF_FINE_STEPS:
+            is_unrelated |= _cosines(self._sums) < _LEAST_COSINE
+        return np.flatnonzero(is_unrelated)
+
+
+def _cosines(sums: Array) -> Array:
+    """1 for the columns that a sound calibration may leave unlike their source."""
+    expected, actual, products = sums
+    # Small columns drown in their steps, and GPTQ sets those of dead inputs to 0.
+    is_small = ~(np.minimum(expected, actual) > _USUAL_ENERGY * np.median(expected))
+    # A column that takes up the errors of others grows, and still holds its source.
+    is_moved = (actual > 2 * expected) & (products > expected / 2)
+    with np.errstate(all="ignore"):
+        return np.where(is_small | is_moved, 1.0, products / np.sqrt(expected * actual))

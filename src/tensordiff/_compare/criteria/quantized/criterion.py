@@ -56,7 +56,9 @@ class Steps(Criterion):
             size=subject.expected.size,
             is_calibrated=is_declared_calibrated(subject),
         )
-        return partial(Measurements, sampling, OF_ROUNDING.in_a_group), Zeroed
+        measurements = partial(Measurements, sampling, OF_ROUNDING.in_a_group)
+        # A bias in int32 is on the steps of its layer's sums, so what rounds to 0 is nothing there.
+        return (measurements, Zeroed) if _leading_grid(subject).bits else (measurements,)
 
     def rule_on(self, subject: Subject, measured: Measured) -> Ruling:
         evidence = Evidence(subject, measured)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from enum import Enum, auto
 from functools import cached_property
 
@@ -44,7 +45,8 @@ def is_declared_calibrated(subject: Subject) -> bool:
 
 
 def _is_calibrated_by_a_rule(subject: Subject) -> bool:
-    return subject.pair.is_calibrated
+    """Factors that were undone are only estimates, and those who rescale also clip."""
+    return subject.pair.is_calibrated or subject.pair.is_rescaled
 
 
 class Evidence:
@@ -81,15 +83,17 @@ class Evidence:
         return Standing.LOOKS_CALIBRATED if self._looks_calibrated() else Standing.FAULTY
 
     def _worst(self, step_limits: StepLimits) -> tuple[float, Window]:
-        is_excusable = step_limits is OF_CALIBRATION and self.steps.worst[0] < float("inf")
-        return self.steps.worst_among_peers if is_excusable else self.steps.worst
+        if step_limits is OF_CALIBRATION and math.isfinite(self.steps.worst[0]):
+            return min(self.steps.worst, self.steps.worst_among_peers)
+        return self.steps.worst
 
     def _is_within(self, step_limits: StepLimits) -> bool:
-        return (
-            self.steps.overall <= step_limits.overall
-            and self._worst(step_limits)[0] <= step_limits.in_a_group
-            and self.steps.share_over <= limits.MOST_GROUPS_MOVED_FAR
-        )
+        steps = self.steps
+        if steps.worst[0] > OF_ROUNDING.in_a_group:
+            if steps.share_over > limits.MOST_GROUPS_MOVED_FAR:
+                return False
+        worst, _ = self._worst(step_limits)
+        return steps.overall <= step_limits.overall and worst <= step_limits.in_a_group
 
     def _has_nearest_codes(self) -> bool:
         return (
@@ -120,7 +124,7 @@ class Evidence:
         if self._grid.codes is not Codes.ANY or least is None or self.misrounded < least:
             return False
         cause = self.likeliest_cause()
-        return cause is not None and cause.kind == "other_weights"
+        return cause is None or cause.kind == "other_weights"
 
     def _of_two_quantizations(self) -> Standing:
         finer, moments = self._finer_grid, self._tally.moments

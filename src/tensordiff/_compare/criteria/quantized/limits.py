@@ -15,7 +15,7 @@ class StepLimits(NamedTuple):
 
 
 OF_ROUNDING = StepLimits(0.6, 0.8)
-OF_CALIBRATION = StepLimits(1.0, 2.0)
+OF_CALIBRATION = StepLimits(1.0, 2.5)  # real files have up to 0.95 and 1.96
 MOST_GROUPS_MOVED_FAR = 0.25  # by calibration, past the limit of rounding; real files have 0.06
 
 STANDARD_ERRORS = 4.0  # that chance may add to a gain or an offset
@@ -24,12 +24,14 @@ MOST_REFITTED = 0.03  # of the codes; real files have up to 0.016, and a source 
 
 
 def most_gain(grid: Grid) -> float:
-    """With few codes, the best fit shrinks the weights; llama.cpp then enlarges its joint codes."""
+    """With few codes, the best fit shrinks the weights."""
     if grid.bits == 1:
         return 0.35
     if grid.bits == 2:
         return 0.12
-    return 0.08 if grid.codes is Codes.JOINT else 0.035  # real GPTQ files have up to 0.022
+    if grid.codes is Codes.JOINT and not grid.is_calibrated:
+        return 0.08  # llama.cpp enlarges them, by up to 0.062
+    return 0.035  # real GPTQ files have up to 0.022
 
 
 def least_moved_by_calibration(grid: Grid) -> float | None:
