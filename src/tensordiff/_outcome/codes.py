@@ -125,6 +125,7 @@ class Code(StrEnum):
     ATTRIBUTES_LEFT_OUT = "attributes_left_out", None
     IDLE_OPTION = "idle_option", None
     INFERRED = "inferred", None
+    KNOWN_LAYOUT = "known_layout", None
     CAUSE = "cause", None, Form.CAUSE
     NEXT_STEP = "next_step", None, Form.SUGGESTION
     LOOKS_SHARDED = "looks_sharded", None, Form.SUGGESTION

@@ -34,14 +34,9 @@ class Coding(NamedTuple):
 
 def cells_of(coding: Coding) -> Array:
     """The cells of the lowest and highest codes are open, since a quantizer may clip."""
-    numbers, scales, levels = coding.numbers, coding.scales, coding.levels
+    numbers, scales = coding.numbers, coding.scales
     with np.errstate(all="ignore"):
-        if levels is None:
-            below, above = numbers - 0.5, numbers + 0.5
-        else:
-            borders = np.concatenate([[-np.inf], (levels[1:] + levels[:-1]) / 2, [np.inf]])
-            places = np.searchsorted(borders[1:-1], numbers)
-            below, above = borders[places], borders[places + 1]
+        below, above = _borders(numbers, coding.levels)
         edges = below * scales + coding.origins, above * scales + coding.origins
         slack = (np.abs(numbers) + 1) * coding.scale_errors + coding.origin_errors
         cells = np.empty(numbers.shape, CELL)
@@ -49,6 +44,18 @@ def cells_of(coding: Coding) -> Array:
         cells.real = np.where(scales == 0, -np.inf, np.minimum(*edges) - slack)
         cells.imag = np.where(scales == 0, np.inf, np.maximum(*edges) + slack)
     return cells
+
+
+def _borders(numbers: Array, levels: Array | None) -> tuple[Array, Array]:
+    """Halfway to the next number on each side."""
+    if levels is None:
+        return numbers - 0.5, numbers + 0.5
+    middles = (levels[1:] + levels[:-1]) / 2
+    if (np.diff(levels) == 1).all():  # quicker than the search
+        below = np.where(numbers < middles[0], -np.inf, numbers - 0.5)
+        return below, np.where(numbers > middles[-1], np.inf, numbers + 0.5)
+    places, borders = np.searchsorted(middles, numbers), np.r_[-np.inf, middles, np.inf]
+    return borders[places], borders[places + 1]
 
 
 def edges_of(cells: Array) -> tuple[Array, Array]:

@@ -17,7 +17,7 @@ from .criterion import Ruling, Subject
 
 _RUINED = 0.5  # of the weights became 0
 _WIPED_OUT = 0.99
-_MOST_LOOKED_AT = 1 << 11  # of each chunk; a share needs no more
+_MOST_LOOKED_AT = 1 << 10  # of each chunk; a share needs no more
 
 
 class Zeroed(Accumulator):

@@ -24,8 +24,8 @@ from .steps import Grids, StepErrors
 _ARITHMETIC = Rounding(2.0**-7, HALF_OF_LEAST_FLOAT16)
 _WHOLE_UP_TO = 1 << 15  # weights; a tensor this small is its own sample
 _BAND = 2048  # weights at least, in whole rows
-_WEIGHTS_FOR_A_BAND = 1 << 17
-_BANDS = range(4, 17)
+_BANDS = 8
+_STANDS_OUT = 5.5  # over the root of the count: six times the spread of a mean squared error
 _INNER = 0.7  # of a run's largest weight
 RUN = 32  # weights; few schemes give fewer a scale of their own
 
@@ -121,7 +121,7 @@ class Measurements(Accumulator):
         bands = self._even_bands(chunk)
         self._bands += [self._sample(chunk, rows) for rows in bands]
         if self.has_cells:
-            for row in self._rows_with_a_record():
+            for row in self._rows_that_stand_out():
                 if not any(row in rows for rows in bands):
                     bands.append(self._band_at(row))
                     self._sample(chunk, bands[-1])
@@ -140,8 +140,7 @@ class Measurements(Accumulator):
         size, line = self._sampling.size, self._sampling.line
         if size <= _WHOLE_UP_TO:
             return [range(len(self.steps.latest))]
-        count = min(max(size // _WEIGHTS_FOR_A_BAND, _BANDS[0]), _BANDS[-1])
-        middles = ((2 * band + 1) * size // (2 * count) - chunk.start for band in range(count))
+        middles = ((2 * band + 1) * size // (2 * _BANDS) - chunk.start for band in range(_BANDS))
         rows = dict.fromkeys(at // line for at in middles if 0 <= at < chunk.box.size)
         return list(map(self._band_at, rows))
 
@@ -150,12 +149,17 @@ class Measurements(Accumulator):
         first = max(min(row - height // 2, rows - height), 0)
         return range(first, min(first + height, rows))
 
-    def _rows_with_a_record(self) -> list[int]:
-        squares, rows = self.steps.latest, []
-        for kind, errors in enumerate((squares.max(axis=1), squares.mean(axis=1))):
-            if errors[row := int(errors.argmax())] > self._records[kind]:
-                self._records[kind] = errors[row]
-                rows.append(row)
+    def _rows_that_stand_out(self) -> list[int]:
+        """By one window's error or by their own, and by more than any earlier row of the region."""
+        squares, line, rows = self.steps.latest, self._sampling.line, []
+        by_row = squares.mean(axis=1)
+        usual = by_row.mean()
+        candidates = (squares.ravel(), line // squares.shape[1]), (by_row, line)
+        for kind, (errors, length) in enumerate(candidates):
+            at = int(errors.argmax())
+            if errors[at] > max(self._records[kind], usual * (1 + _STANDS_OUT / math.sqrt(length))):
+                self._records[kind] = errors[at]
+                rows.append(at * length // line)
         return rows
 
     def _sample(self, chunk: Chunk, rows: range) -> Sample:
