@@ -77,6 +77,8 @@ class Code(StrEnum):
     SIDE_FILE_UNREAD = "side_file_unread", Fate.UNDECIDED
 
     PROGRAMS_DIFFER = "programs_differ", Fate.UNDECIDED
+    UNKNOWN_CONVERSION = "unknown_conversion", Fate.UNDECIDED
+    IN_ANOTHER_FILE = "in_another_file", Fate.UNDECIDED
     NOT_IN_THE_INDEX = "not_in_the_index", Fate.UNDECIDED
     RANK_LACKS_KEYS = "rank_lacks_keys", Fate.UNDECIDED
     RANK_MAY_BE_LOST = "rank_may_be_lost", Fate.UNDECIDED
@@ -109,7 +111,6 @@ class Code(StrEnum):
     NOT_A_WEIGHT = "not_a_weight", Fate.HARMLESS, Form.SILENT
 
     # What still passes without having been judged.
-    UNKNOWN_CONVERSION = "unknown_conversion", Fate.OVERLOOKED
     NOT_JUDGED = "not_judged", Fate.OVERLOOKED, Form.LEFT_OUT
 
     # For information.

@@ -71,6 +71,7 @@ class Sides:
     actual: Members
     notes: Mapping[str, Finding] = field(default_factory=dict)  # what a key's entry should say
     may_lack_rank_0: bool = False
+    has_fixed_names: bool = False  # a format says what pairs with what, so nothing is inferred
 
 
 class Match(NamedTuple):

@@ -23,7 +23,7 @@ from .renames import infer_renames, leftovers
 
 def auto_pair(sides: Sides, request: Request) -> Staged[Sides]:
     """Gives actual's leftover keys expected's names: by inferred renames, then by content."""
-    if not request.options.auto_pair:
+    if not request.options.auto_pair or sides.has_fixed_names:
         return Staged(sides)
     expected, may_read = sides.expected, not request.options.structure_only
     renames, gained = infer_renames(expected, sides.actual, may_read)

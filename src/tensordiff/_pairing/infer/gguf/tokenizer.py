@@ -1,0 +1,136 @@
+"""Reads a source's tokenizer as far as a GGUF repeats it: tokens, merges and special tokens."""
+
+from __future__ import annotations
+
+import json
+import struct
+from dataclasses import dataclass, field
+from typing import Any
+
+from tensordiff._base.errors import FormatError
+
+from .source_files import SourceFiles, as_dict, as_list
+
+# The numbers of the fields in SentencePiece's model: its pieces, and a piece's text and score.
+_PIECES, _TEXT, _SCORE = 1, 1, 2
+_TIKTOKEN_START = b"IQ== 0"  # Meta gives the name `tokenizer.model` to a list of this other kind
+
+
+@dataclass
+class Tokenizer:
+    file: str = ""  # empty if the source has no vocabulary
+    tokens: dict[int, str] = field(default_factory=dict)
+    added: dict[int, str] = field(default_factory=dict)  # they take the place of `tokens`
+    merges: list[str] = field(default_factory=list)
+    scores: list[float] = field(default_factory=list)
+    named: dict[str, list[str]] = field(default_factory=dict)  # special tokens, by their role
+
+    def ids_of(self, role: str) -> list[int]:
+        return [
+            number
+            for text in self.named.get(role, [])
+            for number in _ids(self.added, text) or _ids(self.tokens, text)
+        ]
+
+
+def _ids(tokens: dict[int, str], text: str) -> list[int]:
+    return [number for number, token in tokens.items() if token == text]
+
+
+def read_tokenizer(files: SourceFiles, prefers_sentencepiece: bool) -> Tokenizer:
+    """A source may have two. The one that counts is the one that the GGUF's kind is made from."""
+    tokenizer = files.parsed("tokenizer.json", _from_tokenizers) or Tokenizer()
+    if prefers_sentencepiece and (pieces := files.parsed("tokenizer.model", _from_sentencepiece)):
+        pieces.added, pieces.named = tokenizer.added, tokenizer.named
+        tokenizer = pieces
+    if not tokenizer.file:
+        tokenizer = _from_plain_files(files)
+    settings = files.json("tokenizer_config.json")
+    added = _by_id(files.json("added_tokens.json"))
+    for number, token in as_dict(settings.get("added_tokens_decoder")).items():
+        if number.isdecimal() and (text := _text_of(token)):
+            added[int(number)] = text
+    tokenizer.added = added | tokenizer.added
+    for role in ("bos", "eos", "unk", "sep", "pad", "mask"):
+        stand_in = {"bos": "cls", "eos": "sep"}.get(role)
+        if text := _text_of(settings.get(f"{role}_token") or settings.get(f"{stand_in}_token")):
+            tokenizer.named.setdefault(role, []).insert(0, text)
+    return tokenizer
+
+
+def _text_of(token: Any) -> str | None:
+    text = token.get("content") if isinstance(token, dict) else token
+    return text if isinstance(text, str) else None
+
+
+def _by_id(vocabulary: dict[str, Any]) -> dict[int, str]:
+    return {number: text for text, number in vocabulary.items() if type(number) is int}
+
+
+def _from_tokenizers(data: bytes) -> Tokenizer:
+    try:
+        document = json.loads(data)
+        model = document["model"]
+        vocabulary = model["vocab"]
+        if isinstance(vocabulary, list):  # Unigram's, of pairs of a text and a score
+            tokens = dict(enumerate(str(text) for text, _ in vocabulary))
+        else:
+            tokens = _by_id(vocabulary)
+        added = {int(each["id"]): str(each["content"]) for each in document.get("added_tokens", [])}
+        merges = model.get("merges") or []
+        for at, merge in enumerate(merges):  # in place, since there may be half a million
+            merges[at] = merge if isinstance(merge, str) else _joined(*merge)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise FormatError(f"it is not a valid tokenizer: {error}") from None
+    return Tokenizer("tokenizer.json", tokens, added, merges, named=_around_a_text(document))
+
+
+def _joined(first: str, second: str) -> str:
+    """A space parts the two in a GGUF, so one within them is written as GPT-2 writes it."""
+    return f"{first.replace(' ', 'Ġ')} {second.replace(' ', 'Ġ')}"
+
+
+def _around_a_text(document: dict[str, Any]) -> dict[str, list[str]]:
+    """The tokens that the tokenizer puts before and after each text."""
+    outer, named = as_dict(document.get("post_processor")), {}
+    for processor in as_list(outer.get("processors")) or [outer]:
+        template = as_list(as_dict(processor).get("single"))
+        for role, ends in (("bos", template[:1]), ("eos", template[-1:])):
+            texts = (as_dict(as_dict(end).get("SpecialToken")).get("id") for end in ends)
+            if found := [text for text in texts if isinstance(text, str)]:
+                named[role] = found
+    return named
+
+
+def _from_sentencepiece(data: bytes) -> Tokenizer | None:
+    from google.protobuf import empty_pb2, message, unknown_fields
+
+    def fields_of(encoded: bytes) -> Any:
+        return unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(encoded))
+
+    if data.startswith(_TIKTOKEN_START):
+        return None
+    tokenizer = Tokenizer("tokenizer.model")
+    try:
+        pieces = (each.data for each in fields_of(data) if each.field_number == _PIECES)
+        for number, piece in enumerate(pieces):
+            values = {each.field_number: each.data for each in fields_of(piece)}
+            tokenizer.tokens[number] = values[_TEXT].decode(errors="surrogateescape")
+            tokenizer.scores += struct.unpack("<f", struct.pack("<I", values.get(_SCORE, 0)))
+    except (message.DecodeError, KeyError, TypeError, AttributeError, struct.error):
+        raise FormatError("it is not a valid SentencePiece model") from None
+    return tokenizer
+
+
+def _from_plain_files(files: SourceFiles) -> Tokenizer:
+    if vocabulary := files.json("vocab.json"):
+        lines = files.parsed("merges.txt", _lines) or []
+        merges = [line for line in lines if line and not line.startswith("#version")]
+        return Tokenizer("vocab.json", _by_id(vocabulary), merges=merges)
+    if words := files.parsed("vocab.txt", _lines):
+        return Tokenizer("vocab.txt", dict(enumerate(words)))
+    return Tokenizer()
+
+
+def _lines(data: bytes) -> list[str]:
+    return [line.decode(errors="surrogateescape") for line in data.splitlines()]
