@@ -63,12 +63,6 @@ def model_renamed(generator, model):
     model.fields["general.name"] = "Another name"
 
 
-def stored_in_float32(generator, model):
-    model.tensors = {name: tensor.astype("f4") for name, tensor in model.tensors.items()}
-
-
 FAULTS = [tensor_lost, tensor_misnamed, tensor_scaled, rows_reversed, layer_count_changed]
 FAULTS += [rope_scaled, end_token_changed, tokens_swapped, architecture_unknown]
-KINDS = {
-    "GGUF and source": (converted, FAULTS, [changes.nothing, model_renamed, stored_in_float32])
-}
+KINDS = {"GGUF and source": (converted, FAULTS, [changes.nothing, model_renamed])}

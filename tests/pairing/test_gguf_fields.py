@@ -45,7 +45,15 @@ NOT_IN_A_CONFIG = {
     "ssm.dt_b_c_rms",
     "attention.causal",
 }
-ALSO_NOT = {}
+ALSO_NOT = {
+    "bloom": {"context_length"},
+    "command-r": {"rope.scaling.type"},
+    "cohere2": {"rope.scaling.type"},
+    "deepseek2": {"attention.key_length", "attention.key_length_mla", "attention.value_length"},
+    "mamba": {"context_length", "attention.head_count"},
+    "mamba2": {"context_length", "attention.head_count"},
+    "phi3": {"attention.sliding_window"},
+}
 
 
 def another(value):
@@ -211,6 +219,27 @@ def test_another_vocabulary(name, is_known):
     assert TOKENS in failed(model)
 
 
+@pytest.mark.parametrize("is_joined", [True, False])
+def test_many_merges_in_either_spelling(is_joined):
+    model, path = Converted("llama"), Path("source/tokenizer.json")
+    pairs = [[f'"{number}],', "\\"] for number in range(5000)]
+    joined = model.fields["tokenizer.ggml.merges"] = [" ".join(pair) for pair in pairs]
+    document = json.loads(path.read_text(encoding="utf-8"))
+    document["model"]["merges"] = joined if is_joined else pairs
+    path.write_text(json.dumps(document, indent=2))
+    assert judged(model).ok
+    joined.pop()
+    assert failed(model) == ["tokenizer.ggml.merges"]
+
+
+def test_a_mask_token_may_be_dropped_only_from_a_unigram_vocabulary():
+    model = Converted("llama")
+    model.configure("added_tokens.json", **{"<mask>": 14})
+    assert failed(model) == [TOKENS]
+    model.fields["tokenizer.ggml.model"] = "t5"
+    assert judged(model).ok
+
+
 def test_a_word_in_the_place_of_padding(cli):
     model = Converted("llama")
     model.fields[TOKENS][15] = "ba"
@@ -231,7 +260,7 @@ def test_another_order_of_merging(name, field):
 @pytest.mark.parametrize("name", ["gpt2", "bert"])
 def test_a_vocabulary_in_plain_files(name):
     model, path = Converted(name), Path("source/tokenizer.json")
-    document = json.loads(path.read_text())
+    document = json.loads(path.read_text(encoding="utf-8"))
     words = document["model"]["vocab"]
     path.unlink()
     if name == "bert":

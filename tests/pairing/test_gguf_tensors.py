@@ -169,6 +169,19 @@ def test_a_transform_whose_sizes_are_not_given_is_undecided():
     assert (report.verdict, doubts(report)) == ("undecided", {"unknown_conversion"})
 
 
+def test_a_rename_does_not_excuse_a_transform():
+    model, name, key = (
+        Converted("mistral"),
+        "blk.0.attn_q.weight",
+        f"{LAYER}.self_attn.q_proj.weight",
+    )
+    for sound in (True, False):
+        if not sound:
+            model.tensors[name] = model.weight(key)
+        assert judged(model, rename=[f"{name}=>{key}"]).ok == sound
+        assert against_gguf("model.gguf", "source", rename=[f"{key}=>{name}"]).ok == sound
+
+
 def test_gate_and_up_swapped():
     model = Converted("qwen2")
     gate, up = "blk.0.ffn_gate.weight", "blk.0.ffn_up.weight"
@@ -298,6 +311,13 @@ def test_a_tower_is_undecided_until_the_advice_is_followed(cli, name):
     del model.tensors["blk.0.ffn_down.weight"]
     model.save()
     assert cli(*command).code == cli(*command, *advice["args"]).code == 1
+
+
+def test_a_tower_within_the_file_is_not_said_to_be_elsewhere():
+    model = Converted("gemma3")
+    model.tensors["v.post_ln.weight"] = np.ones(16, "f4")
+    report = judged(model)
+    assert (report.verdict, doubts(report)) == ("undecided", {"unknown_conversion"})
 
 
 def test_a_rule_also_excuses_a_tower():

@@ -204,7 +204,8 @@ def _examined(mode: Mode, means: Means, notices: list[Notice]) -> Examination:
     if divergences:  # after one, values are left over because of it
         notices = [notice for notice in notices if notice.code is not Code.LEFT_OVER]
     totals = expected.tensor_elements, actual.tensor_elements
-    if entries or not side_files:  # the user may have selected settings alone
+    # The user may have selected settings alone, and an unknown GGUF may leave nothing to judge.
+    if entries or not (side_files or any(each.code is Code.UNKNOWN_CONVERSION for each in notices)):
         notices += trouble_in(entries, both_hold_tensors=all(totals))
     notices += next_steps(entries, notices, request, trace, plan.ordered)
     return Examination(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Absence(Enum):
@@ -29,6 +29,7 @@ class Field(NamedTuple):
     settings: tuple[str, ...]
     if_absent: Absence | Like | float | str = Absence.IS_NORMAL
     times: float = 1
+    otherwise: Any = None  # what the model itself takes if the config gives none of them
 
 
 def of(*settings: str, absent: Absence | Like | float | str = Absence.IS_NORMAL) -> Field:
@@ -43,6 +44,10 @@ DRAFT_LAYERS = "nextn_predict_layers"
 # A file without either holds bare weights, which llama.cpp cannot run.
 WIDTH, TOKENIZER_KIND = "embedding_length", "tokenizer.ggml.model"
 
+# How a GGUF numbers the choices that a config spells out.
+SCORING_FUNCTIONS = {"softmax": 1, "sigmoid": 2}
+POOLING_MODES = {"mean": 1, "mean_tokens": 1, "cls": 2, "cls_token": 2, "lasttoken": 3}
+
 # Fields are named without the architecture in front. These mean the same in every architecture.
 OF_ANY_ARCHITECTURE = {
     "rope.freq_base": of("rope base"),
@@ -50,7 +55,7 @@ OF_ANY_ARCHITECTURE = {
     "rope.scaling.type": of("rope scaling", absent="linear"),
     "rope.scaling.factor": of("rope scaling factor", absent=1.0),
     "rope.scaling.original_context_length": of(
-        "context before YaRN", absent=Like("context_length")
+        "context before scaling", absent=Like("context_length")
     ),
     "rope.scaling.yarn_beta_fast": of("beta_fast of YaRN", absent=32.0),
     "rope.scaling.yarn_beta_slow": of("beta_slow of YaRN", absent=1.0),
@@ -112,7 +117,10 @@ LLAMA_4 = {
     "feed_forward_length": of("intermediate_size_mlp"),
     "interleave_moe_layer_step": of("interleave_moe_layer_step", absent=_SIZE),
 }
-CLAMPED = {"attention.clamp_kqv": of("clip_qkv", absent=0.0)}
+OLMO = {
+    "attention.clamp_kqv": of("clip_qkv", absent=0.0),
+    "attention.layer_norm_epsilon": Field((), _FAILS, otherwise=1e-5),
+}
 GEMMA_2 = windowed(4096) | {
     "attn_logit_softcapping": of("attn_logit_softcapping", absent=50.0),
     "final_logit_softcapping": of("final_logit_softcapping", absent=30.0),
@@ -129,6 +137,7 @@ GEMMA_4 |= {
     "attention.sliding_window_pattern": of("layers that slide", absent=_SIZE),
     "attention.shared_kv_layers": of("num_kv_shared_layers", absent=0),
 }
+_SIGMOID = {"expert_gating_func": Field((), otherwise=SCORING_FUNCTIONS["sigmoid"])}
 GROUPED_EXPERTS = PARTLY_ROTARY | {
     "leading_dense_block_count": of("first_k_dense_replace", absent=0),
     "expert_shared_count": of("n_shared_experts"),
@@ -136,10 +145,10 @@ GROUPED_EXPERTS = PARTLY_ROTARY | {
     "expert_group_used_count": of("topk_group"),
     "expert_weights_scale": of("routed_scaling_factor", absent=1.0),
     "expert_weights_norm": of("norm_topk_prob", absent=False),
-    "expert_gating_func": of("scoring function"),
 }
+GLM_4_MIXTURE = GROUPED_EXPERTS | _SIGMOID
 DEEPSEEK_2 = GROUPED_EXPERTS | {
-    "attention.key_length": UNUSED,
+    "attention.key_length": UNUSED,  # llama.cpp holds these to the tensors' shapes
     "attention.value_length": UNUSED,
     "attention.value_length_mla": of("v_head_dim"),
     "attention.q_lora_rank": of("q_lora_rank"),
@@ -153,12 +162,19 @@ LINEAR_ATTENTION = PARTLY_ROTARY | {
     "ssm.state_size": of("linear_key_head_dim", absent=_SIZE),
     "ssm.group_count": of("linear_num_key_heads", absent=_SIZE),
     "ssm.time_step_rank": of("linear_num_value_heads", absent=_SIZE),
-    "full_attention_interval": of("full_attention_interval"),
+    "full_attention_interval": Field(("full_attention_interval",), 4, otherwise=4),
 }
-LFM_2 = OWN_MLP_WIDTH | {
-    "shortconv.l_cache": of("conv_L_cache", absent=_SIZE),
-    "leading_dense_block_count": of("num_dense_layers"),
+QWEN_3_5 = LINEAR_ATTENTION | {
+    SECTIONS: Field(("sections of M-RoPE",), _SIZE, otherwise=[11, 11, 10, 0])
 }
+LFM_2 = (
+    OWN_MLP_WIDTH
+    | _SIGMOID
+    | {
+        "shortconv.l_cache": of("conv_L_cache", absent=_SIZE),
+        "leading_dense_block_count": of("num_dense_layers"),
+    }
+)
 GPT_NEOX = PARTLY_ROTARY | {"use_parallel_residual": of("use_parallel_residual", absent=_SIZE)}
 COHERE = {"logit_scale": of("logit_scale", absent=1.0)}
 COMMAND_R = COHERE | {
@@ -172,11 +188,9 @@ MAMBA = OWN_MLP_WIDTH | {
     "ssm.conv_kernel": of("conv_kernel", absent=_SIZE),
     "ssm.state_size": of("state_size", absent=_SIZE),
     "ssm.group_count": of("n_groups"),
+    "ssm.time_step_rank": of("num_heads", "time_step_rank", absent=_SIZE),
 }
 
-# How a GGUF numbers the choices that a config spells out.
-SCORING_FUNCTIONS = {"softmax": 1, "sigmoid": 2}
-POOLING_MODES = {"mean": 1, "mean_tokens": 1, "cls": 2, "cls_token": 2, "lasttoken": 3}
 # The model types whose positions start after the id of the padding token.
 POSITIONS_AFTER_PADDING = ("roberta", "xlm-roberta")
 
@@ -187,7 +201,8 @@ CONTROL_TOKEN_TYPE, UNUSED_TOKEN_TYPE = 3, 5
 # A tokenizer class of transformers appends its usual special tokens to a vocabulary without them.
 ADDED_ON_LOADING = ("<|endoftext|>", "<unk>", "<s>", "</s>", "<pad>", "<mask>", "<bos>", "<eos>")
 KINDS_WITH_MERGES = ("gpt2", "gemma4")
-SENTENCEPIECE_KIND, WORDPIECE_KIND = "llama", "bert"
+SENTENCEPIECE_KIND, WORDPIECE_KIND, UNIGRAM_KIND = "llama", "bert", "t5"
+MASK_TOKEN = "<mask>"  # of XLM-RoBERTa; the converter drops it, and llama.cpp fills no masks
 SPECIAL_TOKENS = {
     "bos": "tokenizer.ggml.bos_token_id",
     "eos": "tokenizer.ggml.eos_token_id",

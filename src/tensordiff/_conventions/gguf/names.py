@@ -39,7 +39,7 @@ class Step(Enum):
 
 
 class Target(NamedTuple):
-    """A tensor of the GGUF, without `blk.N.` and, if the source's name has it, without `.weight`."""
+    """A tensor of the GGUF, without `blk.N.`. The source's name gives it `.weight` or `.bias`."""
 
     name: str
     steps: tuple[Step, ...] = ()
@@ -88,6 +88,7 @@ TOWER = re.compile(
     r"(vision_(tower|model|encoder)|visual|audio_(tower|encoder)|embed_(vision|audio)|vpm"
     r"|(multi_modal|mm|audio)_projector|connector|resampler|mlp1)\.|image_newline$"
 )
+TOWER_IN_A_GGUF = ("v.", "a.", "mm.")  # how its tensors' names start
 # A tensor that a GGUF may hold in the place of several, which are joined by their rows.
 MERGED = {
     "attn_qkv_gate": ("attn_qkv", "attn_gate"),

@@ -69,7 +69,7 @@ class Conversion:
         return bool(self.field(fields.WIDTH) or self.value(fields.TOKENIZER_KIND))
 
     def require(self, name: str, value: Any, origin: str, if_absent: Any = None) -> None:
-        """Makes an entry of the GGUF's field or tensor `name`, with `value` on the source's side."""
+        """Makes an entry of the GGUF's field or tensor, with `value` on the source's side."""
         key = self.prefix + name
         is_implied = key not in self.gguf and if_absent is not None and if_absent == value
         if is_implied or key in self.source:  # the latter, if the source has GGUF's own keys

@@ -50,7 +50,8 @@ def pair_fields(conversion: Conversion, settings: Settings) -> Iterator[Notice]:
 
 def _pair_field(conversion: Conversion, settings: Settings, name: str, field: Field) -> None:
     given = ((each, settings.get(each)) for each in field.settings)
-    setting, value = next(((each, value) for each, value in given if value is not None), ("", None))
+    otherwise = "the model's own value", field.otherwise
+    setting, value = next(((each, value) for each, value in given if value is not None), otherwise)
     if value is None:
         return
     if field.times != 1 and type(value) in (int, float):

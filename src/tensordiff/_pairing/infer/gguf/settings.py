@@ -43,7 +43,7 @@ class Settings:
 
     def count(self, *names: str) -> int | None:
         """The first of these settings that is a positive whole number."""
-        values = (self._config.get(name) for name in names)
+        values: Any = (self._config.get(name) for name in names)
         return next((int(value) for value in values if _is_a_count(value)), None)
 
     @property
@@ -120,6 +120,10 @@ class Settings:
     def _scaling(self) -> str | None:
         return self.rope_type if self._scaling_factor() not in (None, 1) else None
 
+    def _context_before_scaling(self) -> Any:
+        is_used = self.rope_type == "yarn" or "long_factor" in self.rope
+        return self.rope.get("original_max_position_embeddings") if is_used else None
+
     def _long_rope_attention_factor(self) -> Any:
         if "long_factor" not in self.rope:
             return 1.0
@@ -190,9 +194,7 @@ _DERIVED: dict[str, Callable[[Settings], Any]] = {
     "rope base of the sliding layers": lambda settings: settings._sliding_rope.get("rope_theta"),
     "rope scaling": Settings._scaling,
     "rope scaling factor": Settings._scaling_factor,
-    "context before YaRN": lambda settings: settings.get(
-        "original_max_position_embeddings of YaRN"
-    ),
+    "context before scaling": Settings._context_before_scaling,
     "attention_factor of LongRoPE": Settings._long_rope_attention_factor,
     "sections of M-RoPE": Settings._sections,
     "sliding window": Settings._window,

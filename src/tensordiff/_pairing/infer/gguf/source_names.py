@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from tensordiff._conventions.gguf import names
@@ -23,14 +23,16 @@ class SourceName(NamedTuple):
         return block + (target if names.WHOLE_NAME.fullmatch(target) else f"{target}.{self.suffix}")
 
 
-def unwrapped(key: str, item: Item) -> str:
-    """The key within the language model. A rename of the user's counts."""
-    name = (item.inner or key) if key == item.key else key
+def unwrapped(key: str, item: Item, in_gguf: Container[str]) -> str:
+    """The key within the language model. A rename counts, unless it is to GGUF's own name."""
+    name = (item.inner or item.key) if key == item.key or key in in_gguf else key
     return names.WRAPPERS.sub("", name, count=1)
 
 
-def source_names(source: Mapping[str, Item], settings: Settings) -> dict[str, SourceName]:
-    bare = {key: unwrapped(key, item) for key, item in source.items()}
+def source_names(
+    source: Mapping[str, Item], in_gguf: Container[str], settings: Settings
+) -> dict[str, SourceName]:
+    bare = {key: unwrapped(key, item, in_gguf) for key, item in source.items()}
     numbers = [int(match[1]) for name in bare.values() if (match := names.LAYER.fullmatch(name))]
     layers = settings.layers or max(numbers, default=-1) + 1
     drafts = range(layers, layers + settings.draft_layers)

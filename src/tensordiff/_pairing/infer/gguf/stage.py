@@ -13,6 +13,7 @@ from tensordiff._outcome.notices import Notice
 from .conversion import Conversion
 from .fields import pair_fields
 from .settings import Settings
+from .source_files import as_list
 from .source_names import unwrapped
 from .tensors import TensorPairing, tensors_in
 from .tokenizer import read_tokenizer
@@ -22,19 +23,21 @@ _BY_HAND = "pair them with --rename or rules, and leave out --auto-pair"
 
 
 def pair(conversion: Conversion) -> Iterator[Notice]:
+    stored = list(tensors_in(conversion.source) | tensors_in(conversion.gguf))
     if not conversion.name:
         if conversion.options.auto_pair:
-            yield _unknown_architecture(conversion)
+            yield _unknown_architecture(conversion, stored)
         return
     settings = Settings(conversion)
     is_sentencepiece = conversion.value(fields.TOKENIZER_KIND) == fields.SENTENCEPIECE_KIND
-    tokenizer = read_tokenizer(conversion.files, is_sentencepiece)
+    merges = as_list(conversion.value(fields.MERGES))
+    tokenizer = read_tokenizer(conversion.files, is_sentencepiece, merges)
     yield from pair_vocabulary(conversion, settings, tokenizer)
     if not conversion.options.auto_pair:
         yield from pair_fields(conversion, settings)
     elif conversion.architecture is None:
         yield from pair_fields(conversion, settings)
-        yield _unknown_architecture(conversion)
+        yield _unknown_architecture(conversion, stored)
     else:
         tokens = token_count(tokenizer, settings)
         pairing = TensorPairing(conversion, conversion.architecture, settings, tokens)
@@ -46,9 +49,9 @@ def pair(conversion: Conversion) -> Iterator[Notice]:
         yield from _leftovers(conversion, pairing)
 
 
-def _unknown_architecture(conversion: Conversion) -> Notice:
+def _unknown_architecture(conversion: Conversion, keys: list[str]) -> Notice:
     """Tensors that look alike prove nothing: llama.cpp may need another name or a transform."""
-    lone = conversion.lone(tensors_in(conversion.source) | tensors_in(conversion.gguf))
+    lone = conversion.lone(keys)
     if len(conversion.models) > 1:
         text = f"one side holds {len(conversion.models)} GGUF models; compare one file at a time"
         return conversion.take_out(Code.UNKNOWN_CONVERSION, text, lone, "several GGUF models")
@@ -64,8 +67,13 @@ def _towers(conversion: Conversion, unknown: list[str]) -> Iterator[Notice]:
     """Only a whole module beside the language model counts, so its globs hide no other weight."""
     source = tensors_in(conversion.source)
     starts: dict[str, str] = {}  # by key, its start up to the tower's name
+    own = (
+        item for item in tensors_in(conversion.gguf).values() if item.file == conversion.gguf_file
+    )
+    if any(item.inner.startswith(names.TOWER_IN_A_GGUF) for item in own):
+        return  # another converter has put it into this very file
     for key in unknown:
-        name = unwrapped(key, source[key])
+        name = unwrapped(key, source[key], conversion.gguf)
         if tower := names.TOWER.match(name):
             starts[key] = key.removesuffix(name) + tower[0]
     for prefix in filter(None, conversion.projectors):

@@ -43,11 +43,12 @@ class TensorPairing:
         self._conversion, self._architecture, self._settings = conversion, architecture, settings
         self._tokens = tokens  # how many the source's tokenizer has; 0 if there is none
         self._steps = Steps(conversion, settings)
-        self._stored = {
-            key.removeprefix(conversion.prefix): item
-            for key, item in tensors_in(conversion.gguf).items()
-            if key.startswith(conversion.prefix)
+        # By their names in the file, so that a rename does not excuse a transform.
+        own = tensors_in(conversion.gguf).items()
+        self._keys = {
+            item.inner: key for key, item in own if item.key.startswith(conversion.prefix)
         }
+        self._stored = {item.inner: item for key, item in own if self._keys.get(item.inner) == key}
         self.paired = 0
         self.unknown: list[str] = []
         self.drafts: list[str] = []
@@ -60,16 +61,16 @@ class TensorPairing:
         wanted += self._tie_head(wanted)
         gguf, prefix = self._conversion.gguf, self._conversion.prefix
         experts: dict[str, set[int]] = {}
-        for each in wanted:
-            self._conversion.source[each.key] = each.item
-            if (partner := self._partner(each)) is None:
-                continue
+        self._conversion.source.update((each.key, each.item) for each in wanted)
+        found = [(each, partner) for each in wanted if (partner := self._partner(each))]
+        for each, _ in found:
+            gguf.pop(self._keys.get(each.name, ""), None)
+        for each, partner in found:
             if each.expert is not None:
                 experts.setdefault(each.name, set()).add(each.expert)
-            gguf.pop(prefix + each.name, None)
             gguf[each.key] = partner
             self._conversion.source[each.key] = self._in_shape_of(partner, each)
-            self.paired += 1
+        self.paired = len(found)
         for name, taken in experts.items():
             stacked = self._stored[name]
             for number in sorted(set(range(_shape(stacked)[0])) - taken):
@@ -80,22 +81,24 @@ class TensorPairing:
         source = {
             key: item
             for key, item in tensors_in(conversion.source).items()
-            if key not in conversion.gguf and not llama_cpp.NOT_SAVED.search(key)
+            if not llama_cpp.NOT_SAVED.search(key)
         }
-        found = source_names(source, settings)
+        found = source_names(source, conversion.gguf, settings)
         drafts = {name.layer for name in found.values() if name.is_draft}
         settings.stored_draft_layers = len(drafts)
-        # A classifier reads the pooler, so there the converter loses what the model needs.
         classifies = any(name.module.startswith("classifier") for name in found.values())
         for key, name in found.items():
             if name.is_draft and not conversion.field(fields.DRAFT_LAYERS):
                 self.drafts.append(key)
             elif targets := self._targets(name):
                 yield from self._transformed(key, source[key], name, targets)
-            elif f"{name.module}.".startswith(self._architecture.unused_heads) and not classifies:
-                self.unused_heads.append(key)
-            else:
+            elif not f"{name.module}.".startswith(self._architecture.unused_heads):
                 self.unknown.append(key)
+            elif classifies:
+                text = "llama.cpp's converter drops the pooler, but the classifier reads it"
+                conversion.notes[key] = Finding("dropped", text)
+            else:
+                self.unused_heads.append(key)
 
     def _targets(self, name: SourceName) -> tuple[Target, ...]:
         targets = self._architecture.names.get(name.module, ())
@@ -126,12 +129,14 @@ class TensorPairing:
         return wanted
 
     def _after_steps(self, item: Item, target: Target) -> Item:
+        tensor, taken = _tensor(item), []
         for step in target.steps:
-            if (tensor := self._steps.apply(step, _tensor(item))) is not item.leaf:
-                item = item.after(
-                    Transform("required", f"{step.value}, as llama.cpp needs"), tensor
-                )
-        return item
+            before, tensor = tensor, self._steps.apply(step, tensor)
+            if tensor is not before:
+                taken.append(step.value)
+        if not taken:
+            return item
+        return item.after(Transform("required", f"{', '.join(taken)}, as llama.cpp needs"), tensor)
 
     def _cut_merged(self, wanted: list[_Wanted]) -> None:
         """Where the GGUF holds several tensors as one, it is cut by the sizes of the source's."""
@@ -148,11 +153,12 @@ class TensorPairing:
             rows = [_rows(by_name[part], axis) for part in parts]
             if _shape(merged)[axis : axis + 1] != (sum(rows),):
                 continue
-            del gguf[prefix + name]
+            del gguf[self._keys[name]]
             for part, count, stop in zip(parts, rows, itertools.accumulate(rows), strict=True):
                 tensor = views.narrow(_tensor(merged), axis, stop - count, stop)
                 piece = merged.after(Transform("part", part.split(".")[2]), tensor)
                 self._stored[part] = gguf[prefix + part] = piece
+                self._keys[part] = prefix + part
 
     def _tie_head(self, wanted: list[_Wanted]) -> list[_Wanted]:
         """A side without a head uses its embedding, so the other side's head must equal that."""

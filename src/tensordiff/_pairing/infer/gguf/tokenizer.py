@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import re
 import struct
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from tensordiff._base.errors import FormatError
@@ -13,6 +15,9 @@ from .source_files import SourceFiles, as_dict, as_list
 
 # The numbers of the fields in SentencePiece's model: its pieces, and a piece's text and score.
 _PIECES, _TEXT, _SCORE = 1, 1, 2
+_MERGES_START = re.compile(rb'"merges"\s*:\s*\[')
+_STRING = rb'\s*"(?:[^"\\]++|\\.)*+"\s*'
+_SOME_MERGES = re.compile(rb"(?:\s*\[%s,%s\]\s*,?){1,4096}+" % (_STRING, _STRING))
 _TIKTOKEN_START = b"IQ== 0"  # Meta gives the name `tokenizer.model` to a list of this other kind
 
 
@@ -24,6 +29,9 @@ class Tokenizer:
     merges: list[str] = field(default_factory=list)
     scores: list[float] = field(default_factory=list)
     named: dict[str, list[str]] = field(default_factory=dict)  # special tokens, by their role
+
+    def token(self, number: int) -> str | None:
+        return self.added.get(number, self.tokens.get(number))
 
     def ids_of(self, role: str) -> list[int]:
         return [
@@ -37,10 +45,15 @@ def _ids(tokens: dict[int, str], text: str) -> list[int]:
     return [number for number, token in tokens.items() if token == text]
 
 
-def read_tokenizer(files: SourceFiles, prefers_sentencepiece: bool) -> Tokenizer:
+def read_tokenizer(
+    files: SourceFiles, prefers_sentencepiece: bool, known_merges: list[Any]
+) -> Tokenizer:
     """A source may have two. The one that counts is the one that the GGUF's kind is made from."""
-    tokenizer = files.parsed("tokenizer.json", _from_tokenizers) or Tokenizer()
-    if prefers_sentencepiece and (pieces := files.parsed("tokenizer.model", _from_sentencepiece)):
+    tokenizer = (
+        files.parsed("tokenizer.json", partial(_from_tokenizers, known_merges)) or Tokenizer()
+    )
+    is_wanted = prefers_sentencepiece or not tokenizer.file
+    if is_wanted and (pieces := files.parsed("tokenizer.model", _from_sentencepiece)):
         pieces.added, pieces.named = tokenizer.added, tokenizer.named
         tokenizer = pieces
     if not tokenizer.file:
@@ -67,9 +80,10 @@ def _by_id(vocabulary: dict[str, Any]) -> dict[int, str]:
     return {number: text for text, number in vocabulary.items() if type(number) is int}
 
 
-def _from_tokenizers(data: bytes) -> Tokenizer:
+def _from_tokenizers(known_merges: list[Any], data: bytes) -> Tokenizer:
     try:
-        document = json.loads(data)
+        merges, rest = _take_out_merges(data, known_merges)
+        document = json.loads(rest)
         model = document["model"]
         vocabulary = model["vocab"]
         if isinstance(vocabulary, list):  # Unigram's, of pairs of a text and a score
@@ -77,12 +91,24 @@ def _from_tokenizers(data: bytes) -> Tokenizer:
         else:
             tokens = _by_id(vocabulary)
         added = {int(each["id"]): str(each["content"]) for each in document.get("added_tokens", [])}
-        merges = model.get("merges") or []
-        for at, merge in enumerate(merges):  # in place, since there may be half a million
-            merges[at] = merge if isinstance(merge, str) else _joined(*merge)
+        merges += map(str, model.get("merges") or [])  # the older spelling, joined already
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise FormatError(f"it is not a valid tokenizer: {error}") from None
     return Tokenizer("tokenizer.json", tokens, added, merges, named=_around_a_text(document))
+
+
+def _take_out_merges(data: bytes, known: list[Any]) -> tuple[list[str], bytes]:
+    """There may be half a million. Parsed at once, their lists would double the memory in use."""
+    if not (opening := _MERGES_START.search(data)):
+        return [], data
+    merges: list[str] = []
+    position = opening.end()
+    while batch := _SOME_MERGES.match(data, position):
+        some = [_joined(*pair) for pair in json.loads(b"[%s]" % batch[0].rstrip(b","))]
+        held = known[len(merges) : len(merges) + len(some)]
+        merges += held if held == some else some  # the GGUF's strings are in memory already
+        position = batch.end()
+    return merges, data[: opening.end()] + data[position:]
 
 
 def _joined(first: str, second: str) -> str:
@@ -103,7 +129,7 @@ def _around_a_text(document: dict[str, Any]) -> dict[str, list[str]]:
 
 
 def _from_sentencepiece(data: bytes) -> Tokenizer | None:
-    from google.protobuf import empty_pb2, message, unknown_fields
+    from google.protobuf import empty_pb2, message, unknown_fields  # type: ignore[import-untyped]
 
     def fields_of(encoded: bytes) -> Any:
         return unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(encoded))

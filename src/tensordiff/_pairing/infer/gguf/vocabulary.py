@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import Any
 
 from tensordiff._base.phrases import counted
@@ -37,7 +37,7 @@ def pair_vocabulary(
     _pair_lists(conversion, fields.TOKENS, "token", tokens, tokenizer.file)
     if kind in fields.KINDS_WITH_MERGES and tokenizer.merges:
         _pair_lists(conversion, fields.MERGES, "merge", tokenizer.merges, tokenizer.file)
-    if tokenizer.scores:
+    if kind == fields.SENTENCEPIECE_KIND and tokenizer.scores:
         # Added tokens are matched whole, so their scores mean nothing.
         scores = [
             tokenizer.scores[at] if at in tokenizer.tokens and at not in tokenizer.added else stored
@@ -50,7 +50,7 @@ def pair_vocabulary(
 def token_count(tokenizer: Tokenizer, settings: Settings) -> int:
     """Up to the last id that the model has a row for. 0 if the source has no vocabulary."""
     rows = settings.count("vocab_size")
-    ids = (*tokenizer.tokens, *tokenizer.added) if tokenizer.file else ()
+    ids = chain(tokenizer.tokens, tokenizer.added) if tokenizer.file else ()
     return 1 + max((number for number in ids if not rows or number < rows), default=-1)
 
 
@@ -62,17 +62,18 @@ def _expected_tokens(
     types = as_list(conversion.value(fields.TOKEN_TYPES))
     expected = []
     for at, found in enumerate(stored):
-        token = tokenizer.added.get(at, tokenizer.tokens.get(at))
-        if token is None:
-            expected.append(found if _is_filler(found, types[at : at + 1]) else None)
+        token = tokenizer.token(at)
+        if token is None or (kind == fields.UNIGRAM_KIND and token == fields.MASK_TOKEN != found):
+            expected.append(found if _is_filler(found, types[at : at + 1]) else token)
         elif at in tokenizer.added and found in (token, token.replace(_WORD_START, " ")):
             expected.append(found)
         elif kind == fields.WORDPIECE_KIND and not (found == token and _is_bracketed(token)):
             expected.append(token[2:] if token.startswith("##") else _WORD_START + token)
         else:
             expected.append(token)
-    count, tokens = token_count(tokenizer, settings), tokenizer.tokens | tokenizer.added
-    return expected + [tokens[at] for at in sorted(tokens) if len(stored) <= at < count]
+    count = token_count(tokenizer, settings)
+    lost = {at for at in chain(tokenizer.tokens, tokenizer.added) if len(stored) <= at < count}
+    return expected + [tokenizer.token(at) for at in sorted(lost)]
 
 
 def _is_filler(token: Any, its_type: list[Any]) -> bool:
