@@ -34,7 +34,7 @@ def opened(name, is_known=True):
     return model
 
 
-# Sizes that the tensors' shapes show, and constants of the converter that no config gives.
+# Sizes that the tensors' shapes show; then, by architecture, those and what llama.cpp ignores.
 NOT_IN_A_CONFIG = {
     "vocab_size",
     "feed_forward_length",
@@ -42,8 +42,6 @@ NOT_IN_A_CONFIG = {
     "expert_shared_feed_forward_length",
     "embedding_length_per_layer_input",
     "ssm.inner_size",
-    "ssm.dt_b_c_rms",
-    "attention.causal",
 }
 ALSO_NOT = {
     "bloom": {"context_length"},
@@ -86,6 +84,7 @@ def test_every_field_that_the_config_gives_is_judged(name):
         ("granite", "residual_scale"),
         ("deepseek_v3", "expert_weights_norm"),
         ("phi3", "rope.scaling.attn_factor"),
+        ("bert", "attention.causal"),
         ("phi", "rope.dimension_count"),
     ],
 )

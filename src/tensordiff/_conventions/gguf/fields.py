@@ -83,6 +83,7 @@ OF_KNOWN_ARCHITECTURES = OF_ANY_ARCHITECTURE | {
     ),
     "attention.sliding_window_pattern": of("layers that slide"),
     "attention.recurrent_layers": of("layers of linear attention"),
+    "attention.causal": of("causal attention", absent=True),
     "attention.rope_pattern": of("layers with rope"),
     "expert_count": of("num_local_experts", "num_experts", "n_routed_experts", absent=_SIZE),
     "expert_used_count": of("num_experts_per_tok", "top_k_experts", absent=_FAILS),
@@ -180,7 +181,10 @@ COHERE = {"logit_scale": of("logit_scale", absent=1.0)}
 COMMAND_R = COHERE | {
     "context_length": of("model_max_length", "max_position_embeddings", absent=_SIZE)
 }
-BERT = {"context_length": of("number of positions", absent=_SIZE)}
+BERT = {
+    "attention.causal": Field((), True, otherwise=False),
+    "context_length": of("number of positions", absent=_SIZE),
+}
 MAMBA = OWN_MLP_WIDTH | {
     "context_length": UNUSED,
     "attention.layer_norm_epsilon": UNUSED,
@@ -188,9 +192,11 @@ MAMBA = OWN_MLP_WIDTH | {
     "ssm.conv_kernel": of("conv_kernel", absent=_SIZE),
     "ssm.state_size": of("state_size", absent=_SIZE),
     "ssm.group_count": of("n_groups"),
+    "ssm.dt_b_c_rms": of("norms of dt, B and C", absent=False),
     "ssm.time_step_rank": of("num_heads", "time_step_rank", absent=_SIZE),
 }
 
+NORMS_DT_B_AND_C = ("falcon_mamba",)  # model types
 # The model types whose positions start after the id of the padding token.
 POSITIONS_AFTER_PADDING = ("roberta", "xlm-roberta")
 

@@ -104,6 +104,10 @@ class Settings:
         flags = as_list(self.get("no_rope_layers"))  # despite its name, 1 means that there is rope
         return [bool(flag) for flag in flags] if len(flags) == self.layers else None
 
+    def _is_causal(self) -> bool:
+        looks_ahead = self.get("use_bidirectional_attention") is True
+        return self.get("is_causal") is not False and not looks_ahead
+
     def _window(self) -> Any:
         is_off = self.get("use_sliding_window") is False or self.get("sliding_window_pattern") == 1
         return 0 if is_off else self.get("sliding_window") or 0
@@ -207,5 +211,7 @@ _DERIVED: dict[str, Callable[[Settings], Any]] = {
     "layers with rope": Settings._layers_with_rope,
     "soft cap": lambda settings: settings.get("final_logit_softcapping") or 0.0,
     "scoring function": lambda settings: fields.SCORING_FUNCTIONS.get(settings.get("scoring_func")),
+    "causal attention": Settings._is_causal,
+    "norms of dt, B and C": lambda settings: settings.get("model_type") in fields.NORMS_DT_B_AND_C,
     "pooling mode": Settings._pooling,
 }
