@@ -20,8 +20,6 @@ class Fate(Enum):
     HARMLESS = auto()  # it holds nothing to judge
     HARMLESS_DIFFERENCE = auto()  # it fails only under --strict
 
-    OVERLOOKED = auto()  # it may matter, and passes
-
 
 class Form(Enum):
     """Under which field of a report a notice is told."""
@@ -79,6 +77,8 @@ class Code(StrEnum):
     SIDE_FILE_UNREAD = "side_file_unread", Fate.UNDECIDED
 
     PROGRAMS_DIFFER = "programs_differ", Fate.UNDECIDED
+    UNKNOWN_CONVERSION = "unknown_conversion", Fate.UNDECIDED
+    IN_ANOTHER_FILE = "in_another_file", Fate.UNDECIDED
     NOT_IN_THE_INDEX = "not_in_the_index", Fate.UNDECIDED
     RANK_LACKS_KEYS = "rank_lacks_keys", Fate.UNDECIDED
     RANK_MAY_BE_LOST = "rank_may_be_lost", Fate.UNDECIDED
@@ -112,9 +112,6 @@ class Code(StrEnum):
     REPLICAS_DIFFER = "replicas_differ", Fate.UNDECIDED
     ONLY_THE_GATE = "only_the_gate", Fate.EXCUSED  # --frozen on a single move
     NOT_A_WEIGHT = "not_a_weight", Fate.HARMLESS, Form.SILENT
-
-    # What still passes without having been judged.
-    UNKNOWN_CONVERSION = "unknown_conversion", Fate.OVERLOOKED
 
     # For information.
     NO_TENSORS = "no_tensors", None, Form.SKIPPED
