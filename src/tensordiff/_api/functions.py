@@ -11,7 +11,7 @@ from typing import Any, Literal, Unpack
 
 from tensordiff._base import keys
 from tensordiff._base.errors import TensorDiffError, require
-from tensordiff._commands.compare import run_comparison
+from tensordiff._commands.answer import answer
 from tensordiff._loading.load import load_dump
 from tensordiff._model.dump import Dump
 from tensordiff._options import keywords as _keywords
@@ -32,7 +32,7 @@ def compare(*, expected: Any, actual: Any, **options: Unpack[Keywords]) -> Repor
     Options carry the names of the flags: `rtol=1e-3`, `exclude=["*.bias"]`, `trace=True`.
     Differences are returned; trouble raises TensorDiffError.
     """
-    report = Report._of(run_comparison(expected, actual, options))
+    report = Report._of(answer(expected, actual, options))
     if report.trouble:
         error = TensorDiffError(report.trouble)
         error.report = report

@@ -39,7 +39,7 @@ def compare_programs(request: Request) -> Iterator[Notice]:
         ]
         if not any(sides):
             yield Notice(Code.ALLOWED, settles=things)
-        elif not all(sides) or options.auto_pair or options.dequantize:
+        elif not all(sides) or options.uses_known_layouts or options.dequantize:
             names = tuple(
                 dump.name for dump, side in zip((expected, actual), sides, strict=True) if side
             )

@@ -9,7 +9,14 @@ import click
 
 from tensordiff._base.errors import TensorDiffError, cause_of
 from tensordiff._base.urls import redacted
-from tensordiff._options.options import Judging, Pairing, ReadingLogits, Running, Tracing, specs
+from tensordiff._options.options import (
+    NAMING_INPUTS,
+    Judging,
+    Pairing,
+    ReadingLogits,
+    Running,
+    Tracing,
+)
 
 from . import console
 from .parsing import LOCATION, SELECT, SWITCH, Command, flags_of, given, many, section
@@ -19,7 +26,6 @@ tensordiff compare model.safetensors converted/
 tensordiff compare step100.pt step100_resumed.pt --exact
 tensordiff compare model.safetensors model.onnx --auto-pair --allow-unexpected
 tensordiff compare run_fp32/ run_bf16/ --trace --report html=report.html"""
-_FLAGS_THAT_NAME_INPUTS = [name for name, spec in specs().items() if spec.kind in ("path", "dump")]
 _SORTS = click.Choice(["key", "max-abs", "mean-rel", "rel-l2"])
 
 
@@ -65,13 +71,13 @@ def command(
 
     Exits 0 if they agree, 1 if they differ, 2 on trouble, 3 if it cannot be decided.
     """
-    from tensordiff._commands.compare import run_comparison
+    from tensordiff._commands.answer import answer
     from tensordiff._reports import terminal
     from tensordiff._storage.inputs import Inputs
 
     from .destinations import Destinations
 
-    named = [expected, actual, *(flags[name] for name in _FLAGS_THAT_NAME_INPUTS)]
+    named = [expected, actual, *(flags[name] for name in NAMING_INPUTS)]
     requests, inputs = [*reports, "json"] if as_json else reports, Inputs()
     with ExitStack() as cleanup:
         destinations = Destinations(requests, named, inputs, cleanup)
@@ -81,8 +87,8 @@ def command(
                 raise TensorDiffError("--diff cannot be combined with --all")
             with console.progress_bar("Comparing", not quiet) as progress:
                 with_pictures = "html" in destinations.formats
-                report = run_comparison(
-                    expected, actual, given(flags), progress, with_pictures, inputs
+                report = answer(
+                    expected, actual, given(flags), progress, with_pictures, inputs, not quiet
                 )
         except Exception as error:
             # An earlier run's report must not be left to say that all is well.

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tensordiff._advice.next_steps import next_steps
 from tensordiff._advice.pairing import ways_to_pair
 from tensordiff._advice.resume import explain_resume
+from tensordiff._advice.steps import Adviser, Step
 from tensordiff._advice.tolerance import mark_tolerance_offers
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.phrases import some
@@ -25,16 +26,17 @@ from tensordiff._compare.modes.choice import mode_for
 from tensordiff._compare.modes.weights import Means, Mode
 from tensordiff._compare.nonfinite import NonFinitePairs, shares_nan
 from tensordiff._compare.pictures import pictures
-from tensordiff._loading.load import load_dump
+from tensordiff._loading.load import decoded, load_dump, read_dump
 from tensordiff._model.comparison import Comparison
 from tensordiff._model.dump import Dump
 from tensordiff._model.results import Coverage, Divergence, Entry, Picture, SideFile, Trace
-from tensordiff._options.config import settings
+from tensordiff._options.config import Rule, settings
 from tensordiff._options.options import Options
 from tensordiff._outcome.codes import Code, Fate
 from tensordiff._outcome.inventory import Inventory
 from tensordiff._outcome.notices import Notice, Staged, has_code, skipped_files, warning_texts
 from tensordiff._outcome.verdict import decide
+from tensordiff._pairing.members import Inferred
 from tensordiff._pairing.plan import Plan
 from tensordiff._pairing.request import Request
 from tensordiff._scan.jobs import Workers
@@ -58,6 +60,7 @@ class Examination:
     divergences: tuple[Divergence, ...]
     pictures: Mapping[str, Picture]
     coarser_precisions: Sequence[str] = ()  # that the first failure of a float32 run looks like
+    inferred: Inferred | None = None
 
     @property
     def has_failed(self) -> bool:
@@ -83,57 +86,97 @@ class Examination:
         )
 
 
-def run_comparison(
+class Comparing:
+    """Two inputs that are read once, and can be examined under several sets of options."""
+
+    def __init__(
+        self, dumps: Sequence[Dump], options: Options, rules: Sequence[Rule], means: Means
+    ) -> None:
+        """A third dump is the baseline."""
+        self.options, self.rules, self._means = options, rules, means
+        self._read, self._decoded = dumps, dict[tuple[bool, bool], list[Dump]]()
+        self._adapter = options.adapter and load_dump(options.adapter, inputs=means.inputs)
+
+    def request_for(self, options: Options) -> Request:
+        expected, actual = self._dumps_for(options)[:2]
+        return Request(expected, actual, options, self.rules, self._adapter or None)
+
+    def _dumps_for(self, options: Options) -> list[Dump]:
+        how = options.consolidate, options.dequantize
+        if how not in self._decoded:
+            self._decoded[how] = [decoded(dump, options) for dump in self._read]
+            for dump in self._decoded[how]:
+                _refuse_empty(dump)
+        return self._decoded[how]
+
+    def examined(self, options: Options) -> Examination:
+        found = self.examined_unless(options, lambda plan, request: None)
+        assert isinstance(found, Examination)
+        return found
+
+    def examined_unless(self, options: Options, advise: Adviser) -> Examination | Step:
+        """If `advise` has a step for the plan, no values are read."""
+        request, dumps = self.request_for(options), self._dumps_for(options)
+        means = self._means._replace(baseline=dumps[2] if dumps[2:] else None)
+        of_loading = [notice for dump in dumps for notice in dump.notices]
+        with mode_for(request, means) as mode:
+            plan = mode.plan()
+            if step := advise(plan.result, request):
+                return step
+            found = _examined(mode, plan, means, list(of_loading))
+        found = _with_a_second_opinion(found, mode, means, of_loading)
+        return _in_the_precision_that_fits(found, request, means, of_loading)
+
+    def recheck(self, found: Examination) -> None:
+        """Raises if a remote file has changed since it was opened."""
+        if not has_code(Code.TROUBLE, found.notices):
+            for dump in self._read:
+                if dump.recheck:
+                    dump.recheck()
+
+
+@contextmanager
+def comparing(
     expected: Any,
     actual: Any,
     keywords: Mapping[str, Any],
     progress: Progress = no_progress,
     with_pictures: bool = False,
     inputs: Inputs | None = None,
-) -> Comparison:
-    """Trouble that stops the run is raised; trouble that does not is in the result."""
-    return examine(expected, actual, keywords, progress, with_pictures, inputs).concluded()
-
-
-def examine(
-    expected: Any,
-    actual: Any,
-    keywords: Mapping[str, Any],
-    progress: Progress = no_progress,
-    with_pictures: bool = False,
-    inputs: Inputs | None = None,
-) -> Examination:
+) -> Iterator[Comparing]:
     inputs = inputs or Inputs()
     options, rules = settings(keywords, inputs)
     given = [expected, actual] if options.baseline is None else [expected, actual, options.baseline]
-    dumps = [load_dump(location, options, inputs) for location in given]
-    rechecks = [dump.recheck for dump in dumps if dump.recheck]
-    with workers_for(options, remote=bool(rechecks)) as workers:
+    dumps = [read_dump(location, options, inputs) for location in given]
+    with workers_for(options, remote=any(dump.recheck for dump in dumps)) as workers:
         settle_foreign_weights(dumps, options, workers)
-        for dump in dumps:
-            _refuse_empty(dump)
-        adapter = None if options.adapter is None else load_dump(options.adapter, inputs=inputs)
-        request = Request(dumps[0], dumps[1], options, rules, adapter)
-        baseline = dumps[2] if options.baseline is not None else None
-        means = Means(inputs, workers, progress, with_pictures, baseline)
-        of_loading = [notice for dump in dumps for notice in dump.notices]
-        found = _in_the_precision_that_fits(request, means, of_loading)
-    if not has_code(Code.TROUBLE, found.notices):
-        for recheck in rechecks:
-            recheck()
+        yield Comparing(dumps, options, rules, Means(inputs, workers, progress, with_pictures))
+
+
+def run_comparison(expected: Any, actual: Any, keywords: Mapping[str, Any]) -> Comparison:
+    """Trouble that stops the run is raised; trouble that does not is in the result."""
+    return examine(expected, actual, keywords).concluded()
+
+
+def examine(
+    expected: Any, actual: Any, keywords: Mapping[str, Any], with_pictures: bool = False
+) -> Examination:
+    """Under just these options. `answer.py` goes on under those that it would suggest."""
+    with comparing(expected, actual, keywords, with_pictures=with_pictures) as inputs:
+        found = inputs.examined(inputs.options)
+    inputs.recheck(found)
     return found
 
 
 def _in_the_precision_that_fits(
-    request: Request, means: Means, notices: Sequence[Notice]
+    found: Examination, request: Request, means: Means, notices: Sequence[Notice]
 ) -> Examination:
     """Where nobody has stated a precision, one that fits makes a failure undecided."""
-    found = best = _in_its_mode(request, means, notices)
     if not found.coarser_precisions:
         return found
     from tensordiff._compare.coarser import could_be_more_noise, doubt_about
 
-    first = next(entry.key for entry in found.entries if entry.failed)
+    first, best = next(entry.key for entry in found.entries if entry.failed), found
     for precision in found.coarser_precisions:
         options = replace(request.options, precision=precision)
         doubt = doubt_about(precision, first)
@@ -150,11 +193,17 @@ def _in_the_precision_that_fits(
 
 def _in_its_mode(request: Request, means: Means, notices: Sequence[Notice]) -> Examination:
     with mode_for(request, means) as mode:
-        found = _examined(mode, means, list(notices))
+        found = _examined(mode, mode.plan(), means, list(notices))
+    return _with_a_second_opinion(found, mode, means, notices)
+
+
+def _with_a_second_opinion(
+    found: Examination, mode: Mode, means: Means, notices: Sequence[Notice]
+) -> Examination:
     if found.has_failed or not (second := mode.second_opinion()):
         return found
     with closing(second):
-        other = _examined(second, means, list(notices))
+        other = _examined(second, second.plan(), means, list(notices))
     return other if other.has_failed else found
 
 
@@ -176,11 +225,13 @@ def _refuse_empty(dump: Dump) -> None:
         raise TensorDiffError(f"{dump.name}: nothing to compare ({some(why, 2)})")
 
 
-def _examined(mode: Mode, means: Means, notices: list[Notice]) -> Examination:
+def _examined(
+    mode: Mode, planned: Staged[Plan], means: Means, notices: list[Notice]
+) -> Examination:
     request, workers = mode.request, means.workers
     expected, actual, options = request.expected, request.actual, request.options
 
-    plan, of_planning = mode.plan()
+    plan, of_planning = planned
     notices += [*of_planning, *ways_to_pair(plan, request)]
 
     judge = mode.judge_of(plan)
@@ -220,6 +271,7 @@ def _examined(mode: Mode, means: Means, notices: list[Notice]) -> Examination:
         divergences=divergences,
         pictures=drawn,
         coarser_precisions=coarser,
+        inferred=plan.inferred,
     )
 
 

@@ -57,6 +57,11 @@ _BOOKKEEPING = (
 BOOKKEEPING_FILE = re.compile(_BOOKKEEPING)
 BOOKKEEPING = re.compile(rf"(.*/)?({_BOOKKEEPING})(_\d+|_state|_state_dict)?(/.*)?")
 SETTING = re.compile(r"(.*/)?((\w+_)?hyper_parameters|hparams|(\w+_)?args|config|cfg)(/.*)?")
+# The start of a key that an export of the weights leaves behind.
+STATE_OF_A_RUN = re.compile(
+    rf"(opt|optim\w*|callbacks|hyper_parameters|(\w+_)?args|{_BOOKKEEPING})"
+    r"(_\d+|_states?|_state_dict)?(/|$)|(epoch|global_step|step|iteration)$"
+)
 CALLBACK = re.compile(r"callbacks/.*")  # Lightning's; only one that averages holds weights
 
 # The last part of a key. A module's own tensors have a dot in theirs.

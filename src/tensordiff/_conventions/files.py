@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 # Files of these names hold the model itself, so they add nothing to their keys.
-MODEL_FILES = ("model", "pytorch_model")
+MODEL_FILES = ("model", "pytorch_model", "diffusion_pytorch_model")
 MODEL_FILES_IN_ARCHIVES = ("model.weights", "model_weights")  # of Keras and NeMo
 
 RANK_WORD = re.compile(r"rank|shard|(\b|_)(tp|mp|pp)(\b|_|\d)|consolidated")

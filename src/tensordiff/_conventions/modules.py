@@ -32,6 +32,19 @@ _PROJECTION_OF_WORD = {
     **dict.fromkeys(("v", "value", "wv", "vcur"), "value"),
     **{word: word for word in ("gate", "up", "down")},
 }
+# Words that mean the same in the names of weights.
+ROLE_OF_WORD = {
+    **_PROJECTION_OF_WORD,
+    **dict.fromkeys(("embed", "embedding", "embeddings", "emb", "embd", "wte"), "embedding"),
+    **dict.fromkeys(("attn", "attention"), "attention"),
+    **dict.fromkeys(("mlp", "ff", "ffn"), "mlp"),
+    **dict.fromkeys(("ln", "norm", "layernorm"), "norm"),
+    **dict.fromkeys(("var", "variance"), "variance"),
+    **dict.fromkeys(("enc", "encoder"), "encoder"),
+    **dict.fromkeys(("dec", "decoder"), "decoder"),
+}
+# Tables that are looked up by row, whatever a framework does to the weights that it multiplies by.
+LOOKED_UP = re.compile(r"emb|wte|wpe|shared|token|position|relative_attention_bias", re.IGNORECASE)
 # Modules that choose among experts or codes.
 CHOOSER = re.compile(r"moe|expert|router|quantiz|codebook|(^|[._])r?vq", re.IGNORECASE)
 SCRIPTED_CLASS = "__torch__."  # how the name of a TorchScript class starts

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -40,6 +41,8 @@ _SKETCHES = {
 }
 _OF_A_BAND = np.dtype([("sketch", "<c8", FREQUENCIES**2 + 2 * SMOOTH)])
 _SPREAD = (int, int, int, int, float, float, float, float)
+# The files of diffusers once added their name to their keys.
+_PREFIX_OF_VERSION_1 = re.compile(r"(^|/)diffusion_pytorch_model/")
 _LARGEST = 1 << 31
 
 
@@ -185,7 +188,7 @@ def _read(source: Source) -> Contents:
     root: dict[str, Leaf] = {}
     original = _original_in(header) if version > 1 else Original(Packaging(is_known=False))
     for entry in header["entries"]:
-        key = entry["key"]
+        key = entry["key"] if version > 1 else _PREFIX_OF_VERSION_1.sub(r"\1", entry["key"])
         is_tensor = "digest" in entry
         leaf = (
             _tensor(entry, sketches.pop(), of_bands, version) if is_tensor else decode_value(entry)

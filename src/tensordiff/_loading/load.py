@@ -38,25 +38,30 @@ def _dequantize(dump: Dump, options: Options) -> Staged[Dump]:
 
 def _consolidate(dump: Dump, options: Options) -> Staged[Dump]:
     if not options.consolidate:
-        dump.is_per_rank = (
-            any(ZERO_RANK in file for file in dump.files)
-            or has_code(Code.ONE_SHARD, dump.notices)
-            or any(key.endswith(SHARD_OFFSETS) and "shard-" in key for key in dump.metadata)
-        )
         return Staged(dump)
     from tensordiff._training.consolidate import consolidate
 
+    dump.is_per_rank = False
     return consolidate(dump)
 
 
 # Each takes the dump as the one before left it.
 Stage = Callable[[Dump, Options], Staged[Dump]]
-STAGES: tuple[Stage, ...] = (type_untyped_arrays, _consolidate, _dequantize)
+STAGES: tuple[Stage, ...] = (_consolidate, _dequantize)
 
 
 def load_dump(given: Any, options: Options = _DEFAULTS, inputs: Inputs | None = None) -> Dump:
     """Reads headers only. A bad file inside a folder is noted; a bad argument raises."""
+    return _staged(read_dump(given, options, inputs), options)
 
+
+def decoded(dump: Dump, options: Options) -> Dump:
+    """What `read_dump` gave, as these options have it. The dump itself stays as it is."""
+    return _staged(dump.copy(), options) if options.consolidate or options.dequantize else dump
+
+
+def read_dump(given: Any, options: Options = _DEFAULTS, inputs: Inputs | None = None) -> Dump:
+    """With its ranks not joined, and its codes not decoded."""
     if isinstance(given, str | os.PathLike | Source):
         dump = _read(
             given if isinstance(given, Source) else os.fsdecode(given),
@@ -65,6 +70,17 @@ def load_dump(given: Any, options: Options = _DEFAULTS, inputs: Inputs | None = 
         )
     else:
         dump = dump_of_object(given)
+    dump, notices = type_untyped_arrays(dump, options)
+    dump.notices += notices
+    dump.is_per_rank = (
+        any(ZERO_RANK in file for file in dump.files)
+        or has_code(Code.ONE_SHARD, dump.notices)
+        or any(key.endswith(SHARD_OFFSETS) and "shard-" in key for key in dump.metadata)
+    )
+    return dump
+
+
+def _staged(dump: Dump, options: Options) -> Dump:
     for stage in STAGES:
         dump, notices = stage(dump, options)
         dump.notices += notices

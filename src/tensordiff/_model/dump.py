@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -55,6 +55,7 @@ class Transform(NamedTuple):
         "concat",
         "renamed",
         "inferred axes",
+        "known layout",
         "part",
         "required",
         "mask",
@@ -223,6 +224,22 @@ class Dump:
 
     def __post_init__(self) -> None:
         self.inventory = Inventory(self.name)
+
+    def copy(self) -> Dump:
+        """For a stage to change, while this one stays as it is."""
+        containers: dict[str, Any] = {
+            name: value.copy()
+            for name, value in vars(self).items()
+            if isinstance(value, dict | list | set)
+        }
+        twin = replace(self, **containers)
+        for kind, names in self.inventory.listed.items():
+            twin.inventory.add(kind, names)
+        twin.notices = [
+            replace(each, settles=tuple(t._replace(inventory=twin.inventory) for t in each.settles))
+            for each in self.notices
+        ]
+        return twin
 
     def things_in(self, items: Iterable[Item]) -> tuple[Things, Things]:
         """What these items of the dump stand for in its inventory, as keys and as results."""

@@ -6,9 +6,10 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tensordiff._base import urls
+from tensordiff._base import keys, urls
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._storage.inputs import Inputs
 from tensordiff._storage.locate import local_input
@@ -17,7 +18,7 @@ from tensordiff._storage.text_files import read_text
 from .checks import checked_options, did_you_mean
 from .options import SIDES, Options, Policy
 
-VERSION = 1
+VERSION = 2  # version 1 lacks [pairs]
 NUMBER = "{n}"  # in a `stack`, where the parts' number is
 
 
@@ -81,7 +82,7 @@ _FIELDS: dict[str, _Check] = {
         "a number of equal blocks, or a list of their proportions",
     ),
 }
-_PATHS = ("tokenizer", "order", "baseline")
+PATHS = ("tokenizer", "order", "baseline")
 _TOLERANCES = {"rtol", "atol"}
 _NORM_GATES = {"max_rel_l2", "min_cosine"}
 
@@ -92,13 +93,25 @@ def settings(keywords: Mapping[str, Any], inputs: Inputs) -> tuple[Options, list
     if "config" in given:
         defaults, rules = _read(given["config"], inputs)
         given = _over(defaults, given)
-    if given.get("align"):
-        given["trace"] = True
-    if given.get("trace"):
-        given["ignore_dtype"] = True
-    options = Options(**given)
+    return _with_what_follows(Options(**given)), rules
+
+
+def with_arguments(options: Options, args: Sequence[str]) -> Options:
+    """As if these flags, and the values of those that can be repeated, had been given too."""
+    changes: dict[str, Any] = {}
+    words = iter(args)
+    for word in words:
+        name = word.removeprefix("--").replace("-", "_")
+        before = changes.get(name, getattr(options, name))
+        changes[name] = (*before, next(words)) if isinstance(before, tuple) else True
+    return _with_what_follows(replace(options, **changes))
+
+
+def _with_what_follows(options: Options) -> Options:
+    if options.trace or options.align:
+        options = replace(options, trace=True, ignore_dtype=True)
     options.check()
-    return options, rules
+    return options
 
 
 def _over(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
@@ -124,27 +137,37 @@ def _read(location: str, inputs: Inputs) -> tuple[dict[str, Any], list[Rule]]:
         document = tomllib.loads(read_text(location, inputs))
     except (ValueError, RecursionError) as error:
         raise TensorDiffError(f"{path}: not valid TOML: {error}") from None
-    _refuse_unknown(document, ("version", "defaults", "rule"), path)
-    if document.get("version", VERSION) != VERSION:
+    _refuse_unknown(document, ("version", "defaults", "pairs", "rule"), path)
+    if document.get("version", VERSION) not in range(1, VERSION + 1):
         raise TensorDiffError(
-            f"{path}: version {document['version']!r} is unknown; this release reads {VERSION}"
+            f"{path}: version {document['version']!r} is unknown; this release reads 1 to {VERSION}"
         )
     defaults, tables = document.get("defaults", {}), document.get("rule", [])
     if not isinstance(defaults, dict):
         raise TensorDiffError(f"{path}: write the defaults under [defaults]")
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise TensorDiffError(f"{path}: write each rule under [[rule]], with double brackets")
-    for name in {"config", "scheduler"} & defaults.keys():
+    for name in {"config", "scheduler", "write_config"} & defaults.keys():
         raise TensorDiffError(f"{path}, [defaults]: {name} can be given only as a flag")
     if "\0" in str(baseline := defaults.get("baseline", "")) or not isinstance(baseline, str):
         raise TensorDiffError(f"{path}, [defaults]: baseline must be a path")
     defaults = _checked(defaults, f"{path}, [defaults]")
-    for name in _PATHS:
+    for name in PATHS:
         if name in defaults and not urls.is_url(defaults[name]):
             defaults[name] = os.path.join(os.path.dirname(local_input(location)), defaults[name])
             with suppress(OSError):  # known from now on, though it is read only later
                 inputs.add(os.stat(defaults[name]))
+    defaults["pairs"] = _pairs(document.get("pairs", {}), f"{path}, [pairs]")
     return defaults, [_rule(table, f"{path}, rule {n}") for n, table in enumerate(tables, 1)]
+
+
+def _pairs(table: Any, place: str) -> tuple[tuple[str, str], ...]:
+    if not (isinstance(table, dict) and all(type(name) is str for name in table.values())):
+        raise TensorDiffError(f'{place}: write each as "key of actual" = "key of expected"')
+    for glob, name in table.items():
+        if keys.has_wildcards(name) and _wildcards(name) != _wildcards(glob):
+            raise TensorDiffError(f"{place}: {name!r} needs the same wildcards as {glob!r}")
+    return tuple(table.items())
 
 
 def _checked(options: Mapping[str, Any], place: str) -> dict[str, Any]:

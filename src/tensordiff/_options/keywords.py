@@ -41,6 +41,8 @@ class Keywords(TypedDict, total=False):
     rename: Texts
     rename_expected: Texts
     auto_pair: bool
+    known_layouts: bool
+    write_config: Path | None
     adapter: Path | None
     shards: Texts
 

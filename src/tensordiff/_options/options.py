@@ -113,7 +113,11 @@ class Judging:
 class Pairing:
     rename: Texts = _texts("'REGEX=>TEXT'", "Rewrite the keys of ACTUAL; repeatable, in order.")
     rename_expected: Texts = _texts("'REGEX=>TEXT'", "The same for EXPECTED.")
-    auto_pair: bool = _switch("Pair leftover keys by inferred renames, then by content.")
+    auto_pair: bool = _switch("Pair leftover keys by known layouts, names and content.")
+    known_layouts: bool = _switch("Of --auto-pair, only the layouts that frameworks fix.")
+    write_config: str | None = _one(
+        "path", "FILE", "Save the options and what was inferred, as TOML."
+    )
     adapter: str | None = _one("path", "PATH", "Merge this LoRA adapter into EXPECTED first.")
     shards: Texts = _texts("GLOB", "Path parts that are ranks, such as 'mp_rank_*'.")
 
@@ -159,6 +163,13 @@ class Running:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Options(Running, ReadingLogits, Tracing, Pairing, Judging, Selecting):
+    # A config's [pairs]: globs for keys of actual, each with its name in expected.
+    pairs: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def uses_known_layouts(self) -> bool:
+        return self.auto_pair or self.known_layouts
+
     def check(self) -> None:
         """Refuse combinations in which an option would be silently without effect."""
         for name, others in _CONFLICTS.items():
@@ -174,7 +185,7 @@ class Options(Running, ReadingLogits, Tracing, Pairing, Judging, Selecting):
 
     def allows(self, name: str) -> bool:
         """Whether that option could be added."""
-        return not any(map(self._given, _CONFLICTS[name]))
+        return not any(map(self._given, _CONFLICTS.get(name, ())))
 
     def _given(self, name: str) -> bool:
         value = getattr(self, name)
@@ -210,7 +221,11 @@ def specs(group: type[Any] = Options) -> dict[str, Spec]:
     return {
         f"no_{option.name}" if option.default is True else option.name: option.metadata["spec"]
         for option in fields(group)
+        if option.metadata
     }
+
+
+NAMING_INPUTS = ("config", "adapter", "order", "baseline", "tokenizer")
 
 
 def flag(name: str) -> str:

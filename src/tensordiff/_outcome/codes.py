@@ -49,6 +49,7 @@ class Code(StrEnum):
     COPY = "copy", Fate.AGREES, Form.LEFT_OUT
     DIFFERS = "differs", Fate.DIFFERS, Form.SILENT
     METADATA_DIFFERS = "metadata_differs", Fate.DIFFERS
+    NOT_ACCEPTED = "not_accepted", Fate.DIFFERS, Form.SUGGESTION
     AFTER_A_FAILURE = "after_a_failure", Fate.DIFFERS, Form.LEFT_OUT
     TROUBLE = "trouble", Fate.ERROR, Form.SILENT
     UNREADABLE = "unreadable", Fate.ERROR, Form.SILENT

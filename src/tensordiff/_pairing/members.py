@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -63,6 +63,14 @@ def members_of(dump: Dump) -> Members:
     return {**dump.items, **dump.unreadable}
 
 
+class Inferred(NamedTuple):
+    """What --auto-pair found out, for --write-config to save."""
+
+    names: Mapping[str, str]  # the new name of each key of actual that got one
+    axes: Mapping[str, tuple[int, ...]]  # by the new name
+    unpaired: Sequence[str] = ()  # the other keys of actual that expected lacks
+
+
 @dataclass(frozen=True)
 class Sides:
     """Both dumps' members under the names that they have so far."""
@@ -71,6 +79,7 @@ class Sides:
     actual: Members
     notes: Mapping[str, Finding] = field(default_factory=dict)  # what a key's entry should say
     may_lack_rank_0: bool = False
+    inferred: Inferred | None = None
     has_fixed_names: bool = False  # a format says what pairs with what, so nothing is inferred
 
 

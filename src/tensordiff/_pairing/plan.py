@@ -12,7 +12,7 @@ from tensordiff._tensor.dtypes import Array
 
 from . import adapter, additions, by_design
 from .infer import auto, gguf, split
-from .members import Match, Sides, members_of
+from .members import Inferred, Match, Sides, members_of
 from .pairs import apply_rules
 from .request import Request
 from .rules import concat, rename, stack
@@ -36,6 +36,7 @@ STAGES: tuple[Stage, ...] = (
     gguf.pair_gguf,
     by_design.leaving_out(by_design.gguf_extras),
     split.split_wholes,
+    rename.apply_saved_pairs,
     auto.auto_pair,
     split.split_wholes,  # again, for keys that the inferred renames have brought together
     additions.without_a_partner,
@@ -53,6 +54,7 @@ class Plan(NamedTuple):
     unpaired: Sides | None = None  # for advice on names, where keys are left over that will fail
     positions: Array | None = None  # where tokens were lined up, each row's place in its sequence
     first_failure: str | None = None  # where --align already knows that expected's key will fail
+    inferred: Inferred | None = None
 
     def with_pairs(self, pairs: list[Pair]) -> Plan:
         unpaired = self.unpaired if any(map(_is_unwanted_leftover, pairs)) else None
@@ -73,6 +75,7 @@ def pair_by_name(request: Request) -> Staged[Plan]:
         pairs,
         ordered=request.expected.ordered or request.actual.ordered,
         unpaired=sides if any(map(_is_unwanted_leftover, pairs)) else None,
+        inferred=sides.inferred,
     )
     return Staged(plan, [*notices, *of_selection, *of_stamps, *of_rules, *of_rescaling])
 

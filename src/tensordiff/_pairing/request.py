@@ -29,7 +29,7 @@ class Request(NamedTuple):
     @property
     def uses_known_layouts(self) -> bool:
         """Whether the tables of other frameworks' names and layouts apply."""
-        return self.options.auto_pair
+        return self.options.uses_known_layouts
 
     def left_out(self, code: Code, why: str, matches: Sequence[Match]) -> Notice:
         """The notice that a stage owes for taking these matches out."""

@@ -108,6 +108,7 @@ def render(report: Comparison) -> str:
         verdict=summary.verdict(report),
         coverage=[*summary.coverage(report), summary.harmless(report, 200)],
         problems=found,
+        next_steps=summary.next_steps(report),
         schemes=scheme_texts(report, most_hurt=4),
         notes=summary.cautions(report),
         grid=grid,

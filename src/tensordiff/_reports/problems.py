@@ -13,11 +13,12 @@ from typing import NamedTuple
 from tensordiff._base.phrases import counted
 from tensordiff._model.comparison import Comparison
 from tensordiff._model.results import STATUSES, Entry
-from tensordiff._outcome.codes import Fate
+from tensordiff._outcome.codes import Code, Fate
 from tensordiff._outcome.notices import sentences, warning_texts
 
 from . import describe, summary
 from .side_files import side_file_texts
+from .text import shell
 
 
 class Topic(Enum):
@@ -32,6 +33,7 @@ class Topic(Enum):
     OTHER_DIFFERENCES = auto()
     UNDECIDED = auto()
     HARMLESS = auto()
+    NOT_ACCEPTED = auto()
 
 
 class Problem(NamedTuple):
@@ -105,6 +107,15 @@ def _beside_entries(report: Comparison) -> Iterator[Problem]:
         "Could not be judged",
         texts=sentences(outcome.with_fate(Fate.UNDECIDED)),
         counts=not outcome.allows_undecided,
+    )
+    yield Problem(
+        Topic.NOT_ACCEPTED,
+        "Not accepted",
+        texts=[
+            f"{each.text}: {shell(each.args)}"
+            for each in outcome.notices
+            if each.code is Code.NOT_ACCEPTED
+        ],
     )
     if report.strict:
         harmless = sentences(outcome.with_fate(Fate.HARMLESS_DIFFERENCE))

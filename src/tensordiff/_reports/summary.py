@@ -11,8 +11,8 @@ from tensordiff._base.precisions import PRECISIONS
 from tensordiff._model.calls import is_gradient_key
 from tensordiff._model.comparison import Comparison
 from tensordiff._model.results import Divergence
-from tensordiff._outcome.codes import Fate
-from tensordiff._outcome.notices import warning_texts
+from tensordiff._outcome.codes import Code, Fate
+from tensordiff._outcome.notices import Suggestion, suggestions_in, warning_texts
 
 from .describe import is_plain, origins
 from .text import percent
@@ -210,3 +210,8 @@ def not_compared(left_out: Iterable[tuple[str, int]], files: Sequence[str]) -> l
         names = list(dict.fromkeys(posixpath.basename(file) for file in files))
         texts.append(f"Skipped {counted(len(files), 'file')}: {some(names)}.")
     return texts
+
+
+def next_steps(report: Comparison) -> tuple[Suggestion, ...]:
+    """The suggestions but the one that is among the problems."""
+    return suggestions_in(n for n in report._outcome.notices if n.code is not Code.NOT_ACCEPTED)

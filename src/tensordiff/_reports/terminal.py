@@ -10,7 +10,7 @@ from tensordiff._base import keys
 from tensordiff._base.phrases import counted, some
 from tensordiff._model.comparison import Comparison
 from tensordiff._model.results import Entry
-from tensordiff._outcome.codes import Fate
+from tensordiff._outcome.codes import Code, Fate
 from tensordiff._outcome.notices import sentences
 
 from . import describe, summary, terminal_figures
@@ -51,7 +51,8 @@ def render(report: Comparison, view: View) -> list[Line]:
     coverage = page.prose(" ".join(summary.coverage(report)), hang=0)
     if harmless := summary.harmless(report, view.width):
         coverage.append(Line(harmless, "dim"))
-    return [*lines, Line(), *coverage, verdict]  # never wrapped, so that `tail -1` has it whole
+    # The verdict is never wrapped, so that `tail -1` has it whole.
+    return [*lines, Line(), *coverage, *page.what_to_accept(), verdict]
 
 
 def _more(count: int, what: str = "") -> list[Line]:
@@ -99,6 +100,8 @@ class _Page:
                 is_replay = self._report.trace and self._report.trace.replayed
                 lines = self._faulty_modules(entries) if is_replay else self._divergence(problem)
                 return _titled(title, lines, "bold red")
+            case Topic.NOT_ACCEPTED:  # it comes last, beside the verdict
+                return []
             case Topic.CHANGED_VALUES:
                 return [] if view.everything else _titled(title, self._values(entries))
             case Topic.DIFFERENT_TENSORS:
@@ -204,7 +207,7 @@ class _Page:
 
     def _one_sided(self, problem: Problem) -> list[Line]:
         entries, allowed = problem.entries, not problem.counts
-        most = 2 if allowed or self._report.suggestions else _LISTED
+        most = 2 if allowed or summary.next_steps(self._report) else _LISTED
         lines, shown = list[Line](), 0
         groups = sorted(
             grouped(entries), key=lambda group: (not group.findings, -len(group.entries))
@@ -306,15 +309,32 @@ class _Page:
 
     def _suggestions(self) -> list[Line]:
         lines = []
-        for suggestion in self._report.suggestions:
-            lines += self.prose(f"{suggestion.text}:", 2)
-            args = suggestion.args
-            parts = [shell(args)]
-            if len(parts[0]) + 4 > self._view.width:
-                parts = [shell(args[at : at + 2]) for at in range(0, len(args), 2)]
-            lines += [Line(f"    {part} \\", "cyan") for part in parts[:-1]]
-            lines.append(Line(f"    {parts[-1]}", "cyan"))
+        for suggestion in summary.next_steps(self._report):
+            lines += self.prose(f"{suggestion.text}:", 2) + self._arguments(suggestion.args)
         return lines
+
+    def _arguments(self, args: Sequence[str]) -> list[Line]:
+        """On lines that a shell takes as one."""
+        parts = [""]
+        for arg in args:
+            is_full = arg.startswith("--") and len(parts[-1]) > self._view.width // 2
+            if is_full and len(shell(args)) + 4 > self._view.width:
+                parts.append("")
+            parts[-1] += f" {shell([arg])}"
+        return [
+            *(Line(f"   {part} \\", "cyan") for part in parts[:-1]),
+            Line(f"   {parts[-1]}", "cyan"),
+        ]
+
+    def what_to_accept(self) -> list[Line]:
+        for notice in self._report._outcome.notices:
+            if notice.code is Code.NOT_ACCEPTED:
+                found, _, to_do = notice.text.rpartition(". ")
+                lines = self.prose(f"{found}.", style="bold", hang=0)
+                if len(one_line := f"{to_do}: {shell(notice.args)}") <= self._view.width:
+                    return [*lines, Line(one_line, "cyan")]
+                return [*lines, Line(f"{to_do}:", "cyan"), *self._arguments(notice.args)]
+        return []
 
 
 def _only_repeats_the_worst_index(entry: Entry) -> bool:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from tensordiff._base.errors import FormatError
 from tensordiff._model.dump import Item
-from tensordiff._pairing.members import Members
+from tensordiff._pairing.members import Member, Members, Pieces
 from tensordiff._tensor import views
 from tensordiff._tensor.boxes import Box, Shape, whole
 from tensordiff._tensor.dtypes import Array
@@ -22,6 +23,8 @@ from .search import nearest_rows
 
 NEAR = 0.25  # relative L2 distance of samples; 4-bit quantization is at about 0.1
 MARGIN = 3.0  # the runner-up must be this many times as far
+_RELATED = 0.7  # the correlation of two samples; unrelated ones seldom reach it
+_FEWEST_TO_TELL = 16  # values
 _PATCH = 64
 _READ_WHOLE = 1 << 14
 _PLACES = (0.0, 0.29, 0.61, 0.97)
@@ -33,6 +36,37 @@ def tensors_in(members: Members) -> dict[str, Tensor]:
         for key, member in members.items()
         if isinstance(member, Item) and isinstance(member.leaf, Tensor)
     }
+
+
+def could_pair(first: Member, second: Member) -> bool:
+    if not (isinstance(first, Item) and isinstance(second, Item)):
+        return True  # its shape is not known until its pieces are joined
+    if isinstance(first.leaf, Tensor) and isinstance(second.leaf, Tensor):
+        return sorted(first.leaf.shape) == sorted(second.leaf.shape)
+    return not isinstance(first.leaf, Tensor) and not isinstance(second.leaf, Tensor)
+
+
+def as_wholes(members: Members, other: Members) -> Members:
+    """With each sharded tensor joined, if it then has the shape of one of the other side's."""
+    shapes, wholes = {tensor.shape for tensor in tensors_in(other).values()}, dict(members)
+    for key, member in members.items():
+        if not isinstance(member, Pieces):
+            continue
+        pieces = [item.leaf for item in member.items if isinstance(item.leaf, Tensor)]
+        if len(pieces) == len(member.items):
+            if whole := next((way for way in _joins(pieces) if way.shape in shapes), None):
+                wholes[key] = member.items[0]._replace(leaf=whole)
+    return wholes
+
+
+def _joins(pieces: list[Tensor]) -> Iterator[Tensor]:
+    """Replicas are one of them, and have the same values."""
+    first, last = sample(pieces[0]), sample(pieces[-1])
+    if pieces[0].shape == pieces[-1].shape and np.array_equal(first, last):  # type: ignore[arg-type]
+        yield pieces[0]
+    for axis in range(len(pieces[0].shape)):
+        with suppress(ValueError):
+            yield views.concatenate(pieces, axis)
 
 
 @lru_cache(maxsize=256)
@@ -67,6 +101,30 @@ def sample(tensor: Tensor, axes: Shape | None = None) -> Array | None:
         values = tensor.element_type.decode(np.concatenate(patches, axis=None)).real
         values = values.astype(np.float64)
     return values if np.abs(values).max() < 1e100 else np.nan_to_num(values).clip(-1e100, 1e100)
+
+
+def distance(wanted: Array, found: Array | None) -> float:
+    """Between two samples, relative to the first."""
+    if found is None:
+        return math.inf
+    return math.sqrt(((wanted - found) ** 2).sum() / ((wanted**2).sum() + 1e-200))
+
+
+def are_related(expected: Member, actual: Member) -> bool | None:
+    """Whether the two vary together, in some order of the axes. None where that cannot be told."""
+    tensors = list(tensors_in({"expected": expected, "actual": actual}).values())
+    if len(tensors) < 2 or (wanted := sample(tensors[0])) is None or len(wanted) < _FEWEST_TO_TELL:
+        return None
+    shape = tensors[1].shape
+    orders = [a for a in orientations(shape) if tuple(shape[n] for n in a) == tensors[0].shape]
+    samples = [found for axes in orders if (found := sample(tensors[1], axes)) is not None]
+    if not samples:
+        return None
+    varying = [found for found in samples if np.ptp(found)]
+    if not (np.ptp(wanted) and varying):
+        return None if np.array_equal(wanted, samples[0]) else False
+    with np.errstate(all="ignore"):
+        return any(abs(np.corrcoef(wanted, found)[0, 1]) > _RELATED for found in varying)
 
 
 @lru_cache(maxsize=256)
@@ -107,12 +165,12 @@ def _near_matches(
     for shape, samples in groups.items():
         names, table = list(samples), np.stack(list(samples.values()))
         # A handful of values can be near by chance.
-        farthest = NEAR * MARGIN if table.shape[1] >= 16 else 1e-2
+        farthest = NEAR * MARGIN if table.shape[1] >= _FEWEST_TO_TELL else 1e-2
         sampled = (((key, axes), sample(actual[key], axes)) for key, axes in askers.get(shape, ()))
         asked = ((label, values) for label, values in sampled if values is not None)
         energies = (table**2).sum(axis=1) + 1e-200
-        for (key, axes), row, distance in nearest_rows(table, energies, asked, farthest):
-            matches.append(Resemblance(distance, names[row], key, axes))
+        for (key, axes), row, how_far in nearest_rows(table, energies, asked, farthest):
+            matches.append(Resemblance(how_far, names[row], key, axes))
     # Of orders that fit equally well, the stored one sorts first.
     return sorted(matches, key=lambda match: (match.distance, match.axes))
 

@@ -9,15 +9,15 @@ from difflib import SequenceMatcher
 
 from tensordiff._base import keys
 from tensordiff._conventions.modules import SAME_PARAMETER
-from tensordiff._model.dump import Item, UnreadableFile
-from tensordiff._pairing.members import Member, Members, first_item
+from tensordiff._model.dump import UnreadableFile
+from tensordiff._pairing.members import Members, first_item
 from tensordiff._pairing.rules.rename import Rename
-from tensordiff._tensor.tensor import Tensor
 
-from .content import pair_by_content
+from .content import are_related, could_pair, pair_by_content
 
 _ATTEMPTS = 100
 _MOST_CANDIDATES = 300
+_PAIRS_TRIED = 16  # of each rule, against their values
 _SEGMENTS = re.compile(r"[^./]*[./]|[^./]+$")
 _NUMBERS = re.compile(r"(?<![^./])[0-9]+(?![^./])")
 
@@ -34,14 +34,6 @@ def leftovers(own: Members, other: Members) -> Members:
 
 def _words(key: str) -> list[str]:
     return [SAME_PARAMETER.get(word, word) for word in re.split(r"[./]", key)]
-
-
-def _could_pair(first: Member, second: Member) -> bool:
-    if not (isinstance(first, Item) and isinstance(second, Item)):
-        return True  # its shape is not known until its pieces are joined
-    if isinstance(first.leaf, Tensor) and isinstance(second.leaf, Tensor):
-        return sorted(first.leaf.shape) == sorted(second.leaf.shape)
-    return not isinstance(first.leaf, Tensor) and not isinstance(second.leaf, Tensor)
 
 
 def is_obvious(key: str, partner: str) -> bool:
@@ -89,7 +81,7 @@ class _Inference:
             other
             for other, its_leaf in self.missing.items()
             if (key.endswith(other) or other.endswith(key) or self._numbers[other] == numbers)
-            and _could_pair(leaf, its_leaf)
+            and could_pair(leaf, its_leaf)
         ]
         candidates.sort(key=lambda other: not (key.endswith(other) or other.endswith(key)))
         scores = {
@@ -114,9 +106,9 @@ class _Inference:
             if len(moved) < len(self.unexpected) or not moved.keys().isdisjoint(self._settled):
                 continue
             fits = [
-                _could_pair(moved[k], self.missing[k]) for k in moved.keys() & self.missing.keys()
+                could_pair(moved[k], self.missing[k]) for k in moved.keys() & self.missing.keys()
             ]
-            if sum(fits) > most and 2 * sum(fits) > len(fits):
+            if sum(fits) > most and 2 * sum(fits) > len(fits) and not self._is_refuted(rules):
                 best, most = (rules, moved), sum(fits)
                 if most == min(len(moved), len(self.missing)):
                     break
@@ -128,6 +120,18 @@ class _Inference:
             del self.unexpected[name], self.missing[name]
             self._settled.append(name)
         return True
+
+    def _is_refuted(self, rules: list[Rename]) -> bool:
+        """By the values of most pairs that it would make. A wrapper's name is beyond doubt."""
+        moves = ((key, _apply(rules, key)) for key in self.unexpected)
+        pairs = [
+            (key, new) for key, new in moves if new in self.missing and not is_obvious(key, new)
+        ]
+        if not self._may_read:
+            return False
+        chosen = pairs[:: max(len(pairs) // _PAIRS_TRIED, 1)]
+        votes = Counter(are_related(self.missing[new], self.unexpected[key]) for key, new in chosen)
+        return votes[False] > 0 and votes[False] >= votes[True]
 
 
 def _apply(rules: list[Rename], key: str) -> str:

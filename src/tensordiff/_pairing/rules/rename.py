@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -66,14 +66,14 @@ class Renaming:
         result: Members = {}
         causes: dict[str, str] = {}
         for key, member in members.items():
-            key, cause = (key, "") if isinstance(member, UnreadableFile) else self._renamed(key)
+            key, cause = (key, "") if isinstance(member, UnreadableFile) else self.renamed(key)
             if key in result:
                 both = f"{result[key].key} and {member.key}"
                 raise TensorDiffError(f"{cause or causes[key]}: {both} both become {key!r}")
             result[key], causes[key] = member, cause
         return result
 
-    def _renamed(self, key: str) -> tuple[str, str]:
+    def renamed(self, key: str) -> tuple[str, str]:
         """The new key, and the place of the last step that changed it."""
         changed_by = []
         for rename in self._renames:
@@ -89,6 +89,27 @@ class Renaming:
                 changed_by.append(rule.place)
         self.used.update(changed_by)
         return key, changed_by[-1] if changed_by else ""
+
+
+def renamed(members: Members, names: Mapping[str, str]) -> Members:
+    result: Members = {}
+    for key, member in members.items():
+        if (name := names.get(key, key)) in result:
+            raise TensorDiffError(f"{result[name].key} and {member.key} both become {name!r}")
+        result[name] = member
+    return result
+
+
+def apply_saved_pairs(sides: Sides, request: Request) -> Staged[Sides]:
+    """A config's [pairs], which come after the known layouts, as the inference did."""
+    if not (pairs := request.options.pairs):
+        return Staged(sides)
+    index, names = GlobIndex([glob for glob, _ in pairs]), {}
+    for key, member in sides.actual.items():
+        if key not in sides.expected and not isinstance(member, UnreadableFile):
+            for at in index.matching([key])[:1]:
+                names[key] = filled(pairs[at][1], keys.wildcard_texts(pairs[at][0], key))
+    return Staged(replace(sides, actual=renamed(sides.actual, names)))
 
 
 def rename_keys(sides: Sides, request: Request) -> Staged[Sides]:

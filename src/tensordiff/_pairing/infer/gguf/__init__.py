@@ -25,7 +25,7 @@ def gguf_fields(members: Members, dump: Dump) -> dict[str, Item]:
 def pair_gguf(sides: Sides, request: Request) -> Staged[Sides]:
     """--auto-pair pairs the tensors. --dequantize alone also checks the fields, since it leaves
     out those that stay unpaired."""
-    if not (request.options.auto_pair or request.options.dequantize):
+    if not (request.options.uses_known_layouts or request.options.dequantize):
         return Staged(sides)
     in_expected = gguf_fields(sides.expected, request.expected)
     in_actual = gguf_fields(sides.actual, request.actual)

@@ -25,7 +25,7 @@ _BY_HAND = "pair them with --rename or rules, and leave out --auto-pair"
 def pair(conversion: Conversion) -> Iterator[Notice]:
     stored = list(tensors_in(conversion.source) | tensors_in(conversion.gguf))
     if not conversion.name:
-        if conversion.options.auto_pair:
+        if conversion.options.uses_known_layouts:
             yield _unknown_architecture(conversion, stored)
         return
     settings = Settings(conversion)
@@ -33,7 +33,7 @@ def pair(conversion: Conversion) -> Iterator[Notice]:
     merges = as_list(conversion.value(fields.MERGES))
     tokenizer = read_tokenizer(conversion.files, is_sentencepiece, merges)
     yield from pair_vocabulary(conversion, settings, tokenizer)
-    if not conversion.options.auto_pair:
+    if not conversion.options.uses_known_layouts:
         yield from pair_fields(conversion, settings)
     elif conversion.architecture is None:
         yield from pair_fields(conversion, settings)

@@ -1,0 +1,159 @@
+"""The steps by which two sides come to pair. Each is a difference that arguments would accept."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from tensordiff._base.errors import TensorDiffError
+from tensordiff._conventions.checkpoints import STATE_OF_A_RUN
+from tensordiff._model.dump import Dump
+from tensordiff._model.pair import Pair
+from tensordiff._options.config import with_arguments
+from tensordiff._options.options import SIDES, Options
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice, Suggestion, has_code
+from tensordiff._pairing.plan import Plan, pair_by_name
+from tensordiff._pairing.request import Request
+from tensordiff._tensor.tensor import Tensor
+
+from .pairing import ways_to_pair
+
+_MOST_RENAMES = 2  # more are better said by --auto-pair
+
+
+class Step(NamedTuple):
+    args: tuple[str, ...]
+    side: str = "actual"
+    what: str = ""  # that side is, such as "renamed"
+
+
+Adviser = Callable[[Plan, Request], Step | None]
+RequestFor = Callable[[Options], Request]
+JOIN_THE_RANKS = Step(("--consolidate",))
+_TRACE = Step(("--trace",))
+_ALIGN = Step(("--align",), what="named or laid out otherwise")
+
+
+def pairs_with_nothing_until_joined(plan: Plan, request: Request) -> bool:
+    """Files that record their own place among the ranks, against whole tensors."""
+    is_per_rank = any(dump.is_per_rank for dump in request.dumps)
+    return is_per_rank and not any(pair.tensors for pair in plan.pairs)
+
+
+def step_for_leftovers(plan: Plan, request: Request, request_for: RequestFor) -> Step | None:
+    """The next one, while keys are left over that would fail."""
+    if plan.unpaired is None or any(item.error for pair in plan.pairs for item in pair.items):
+        return None
+    options = request.options
+    if _are_recordings(plan) and not options.trace and options.allows("trace"):
+        return _TRACE
+    suggested = ways_to_pair(plan, request)
+    if suggested and suggested[0].args == _ALIGN.args:
+        return _ALIGN
+    if has_code(Code.LOOKS_SHARDED, suggested) or has_code(Code.LOOKS_QUANTIZED, suggested):
+        return _decoding_step(suggested[0], request)
+    if options.trace:  # its mode sets some leftovers aside, so they cannot be counted here
+        return next((Step(each.args, what="renamed") for each in suggested), None)
+    best, fewest = None, _leftovers(plan)
+    for step in _naming_steps(suggested, options):
+        if fewest:
+            with suppress(TensorDiffError):
+                tried, _ = pair_by_name(request_for(with_arguments(options, step.args)))
+                if _leftovers(tried) < fewest:
+                    best, fewest = step, _leftovers(tried)
+    return best or _without_the_state_of_a_run(plan, request)
+
+
+def _leftovers(plan: Plan) -> int:
+    """A pair whose shapes do not meet is not much of one."""
+    lone = sum(2 for pair in plan.pairs if len(pair.items) < 2)
+    misfits = (pair.tensors for pair in plan.pairs if pair.tensors)
+    return lone + sum(expected.shape != actual.shape for expected, actual in misfits)
+
+
+def _are_recordings(plan: Plan) -> bool:
+    return plan.ordered and any(pair.key.endswith((".output", ".output/0")) for pair in plan.pairs)
+
+
+def _naming_steps(suggested: Sequence[Notice], options: Options) -> Iterator[Step]:
+    for notice in suggested:
+        if notice.args[0] == "--rename" and len(notice.args) <= 2 * _MOST_RENAMES:
+            yield Step(notice.args, what="renamed")
+    if not options.auto_pair:
+        yield Step(("--auto-pair",), what="renamed")
+
+
+def _decoding_step(notice: Notice, request: Request) -> Step:
+    if notice.code is Code.LOOKS_SHARDED:
+        side = max(SIDES, key=lambda side: len(getattr(request, side).files))
+        return Step(notice.args, side, "sharded")
+    for side, dump in zip(SIDES, request.dumps, strict=True):
+        if _is_gguf(dump) and "--auto-pair" in notice.args:
+            is_quantized = any(tensor.grid for tensor in dump.tensors)
+            return Step(notice.args, side, "quantized and renamed" if is_quantized else "renamed")
+    return Step(notice.args, _smaller_side(request), "quantized")
+
+
+def _is_gguf(dump: Dump) -> bool:
+    return any(file.format == "GGUF" for file in dump.files.values())
+
+
+def _smaller_side(request: Request) -> str:
+    def size(dump: Dump) -> float:
+        return sum(tensor.nbytes * (0.25 if tensor.grid else 1) for tensor in dump.tensors)
+
+    return "expected" if size(request.expected) < size(request.actual) else "actual"
+
+
+def _without_the_state_of_a_run(plan: Plan, request: Request) -> Step | None:
+    """A checkpoint's optimizer and counters, against an export that has only weights."""
+    if not any(pair.tensors for pair in plan.pairs):
+        return None
+    for side, other in SIDES, SIDES[::-1]:
+        lone = [pair for pair in plan.pairs if getattr(pair, other) is None]
+        states = {found[0] for pair in lone if (found := STATE_OF_A_RUN.match(pair.key))}
+        is_export = all(
+            isinstance(item.leaf, Tensor) and not STATE_OF_A_RUN.match(key)
+            for key, item in getattr(request, other).items.items()
+        )
+        with_tensors = [state for state in sorted(states) if _holds_tensors(state, lone)]
+        args = [arg for state in with_tensors for arg in ("--exclude", f"{state}*")]
+        if any(not isinstance(pair.items[0].leaf, Tensor) for pair in lone):
+            args.append("--tensors-only")
+        if states and is_export and args:
+            return Step(tuple(args), side, "a training checkpoint")
+    return None
+
+
+def _holds_tensors(state: str, lone: Sequence[Pair]) -> bool:
+    return any(p.key.startswith(state) and isinstance(p.items[0].leaf, Tensor) for p in lone)
+
+
+def step_for_dtypes(plan: Plan, request: Request) -> Step | None:
+    """For sides that have been brought to pair, so that they need not be read twice."""
+    options = request.options
+    if options.ignore_dtype or options.dequantize:
+        return None
+    for pair in plan.pairs:
+        if (both := pair.tensors) and both[0].dtype != both[1].dtype:
+            if all(tensor.element_type.kind == "float" for tensor in both):
+                if not pair.policy.ignore_dtype:
+                    return Step(("--ignore-dtype",), what=f"cast to {both[1].dtype}")
+    return None
+
+
+def step_after_reading(
+    suggestions: Sequence[Suggestion], request: Request, has_gone_on: bool
+) -> Step | None:
+    """What only the values could show."""
+    for suggestion in suggestions:
+        if suggestion.args == _TRACE.args:
+            return _TRACE
+        if suggestion.args == ("--dequantize",):
+            return Step(suggestion.args, _smaller_side(request), "quantized")
+        if has_gone_on and suggestion.args[0] in ("--allow-missing", "--allow-unexpected"):
+            side = "actual" if suggestion.args[0] == "--allow-missing" else "expected"
+            return Step(suggestion.args, side, "without copies or buffers that a model makes again")
+    return None

@@ -1,0 +1,73 @@
+"""What a key's name says: which tensors are alike, in which module it lies, and what it is."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+
+from tensordiff._base import keys
+from tensordiff._conventions.modules import ROLE_OF_WORD, SAME_MODULE, SAME_PARAMETER
+
+Template = Callable[[str], str]
+# Keras calls its layers conv2d, conv2d_1 and so on, so the underscore goes with the number.
+_NUMBER = re.compile(r"_?([0-9]{1,9})(?![0-9A-Za-z])")
+_WORD = re.compile(r"[^./]+")
+
+
+def module_and_parameter(key: str) -> tuple[str, str]:
+    cut = max(key.rfind("."), key.rfind("/"))
+    return key[: max(cut, 0)], key[cut + 1 :]
+
+
+def parameter_of(key: str) -> str:
+    """Its last word as torch has it, without any number."""
+    word = _NUMBER.sub("", module_and_parameter(key)[1]).removesuffix(":")
+    return SAME_PARAMETER.get(word, word)
+
+
+def family_of(key: str) -> str:
+    """The same for keys that differ only in their numbers. Those of w1, w2 and w3 are no order."""
+    return _WORD.sub(lambda word: SAME_MODULE.get(word[0]) or _NUMBER.sub("", word[0]), key)
+
+
+def _split_at_role(key: str) -> tuple[str, str]:
+    """A number in a layer's own word, as in `layers.3.norm2`, says what it does and not where."""
+    module, _ = module_and_parameter(key)
+    path, word = module_and_parameter(module)
+    has_a_role = not word.isdecimal() and _NUMBER.search(path)
+    return (path, key[len(path) :]) if has_a_role else (key, "")
+
+
+def role_of(key: str) -> str:
+    """The same for the tensors that do the same in each layer."""
+    place, role = _split_at_role(key)
+    return family_of(place) + role
+
+
+def place_of(key: str) -> tuple[int, ...]:
+    """The numbers by which it differs from the others of its role."""
+    return tuple(map(int, _NUMBER.findall(_split_at_role(key)[0])))
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=lambda key: ([*map(int, _NUMBER.findall(key))], keys.natural(key)))
+
+
+def grouped(names: Iterable[str], template: Template) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for key in in_order(names):
+        groups.setdefault(template(key), []).append(key)
+    return groups
+
+
+@lru_cache(maxsize=4096)
+def _meanings(role: str) -> frozenset[str]:
+    words = (SAME_MODULE.get(word, word) for word in _WORD.findall(role))
+    parts = (part for word in words for part in re.findall("[a-z]+|[0-9]+", word.lower()))
+    return frozenset(ROLE_OF_WORD.get(part) or SAME_PARAMETER.get(part, part) for part in parts)
+
+
+def likeness(first: str, second: str) -> int:
+    """How many words the two keys share, in any framework's spelling."""
+    return len(_meanings(role_of(first)) & _meanings(role_of(second)))
