@@ -6,6 +6,5 @@ from pathlib import Path
 from common import run
 
 with contextlib.chdir(Path(__file__).parent.parent / "tests/training"):
-    run("tensordiff compare zero3_2.safetensors zero3_2", expect=1)
-    run("tensordiff compare zero3_2.safetensors zero3_2 --consolidate --exact", expect=0)
+    run("tensordiff compare zero3_2.safetensors zero3_2 --exact", expect=0)
     run("tensordiff compare fsdp2_2 fsdp2_4 --consolidate", expect=0)

@@ -124,7 +124,7 @@ def test_a_suggested_rule_works_for_any_key_and_accepts_no_other(cli, key):
 def test_suggested_arguments_work_in_a_shell_for_any_key(cli, prefix, side):
     sides = [MODEL, MODEL]
     sides[side] = {f"{prefix}.{key}": value for key, value in MODEL.items()}
-    args = shown(cli, *sides).out.partition("by name:\n")[2].partition("\n\n")[0]
+    args = shown(cli, *sides).out.partition("add:")[2].rpartition("FAIL")[0].strip()
     words = subprocess.run(["bash", "-c", f"printf '%s\\0' {args}"], capture_output=True, text=True)
     assert shown(cli, *sides, *words.stdout.split("\0")[:-1]).code == 0
 

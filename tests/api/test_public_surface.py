@@ -21,7 +21,7 @@ FLAGS = {
     "compare": f"""{SELECT} --rtol --atol --exact --int-atol --no-equal-nan --ignore-dtype
         --allow-missing --allow-unexpected --allow-undecided --strict --max-rel-l2 --min-cosine
         --min-top1 --max-kl --structure-only --fail-fast --config
-        --rename --rename-expected --auto-pair --adapter
+        --rename --rename-expected --auto-pair --known-layouts --write-config --adapter
         --shards --logits --top-k --tokenizer --no-explain
         --align
         --trace --trace-threshold --order --baseline --mask --precision -d --diff --all --sort
@@ -71,7 +71,7 @@ def test_flags():
 
 
 def test_every_option_is_a_typed_and_documented_keyword():
-    names = {option.name for option in dataclasses.fields(Options)}
+    names = {option.name for option in dataclasses.fields(Options) if option.metadata}
     assert set(Keywords.__annotations__) == names | set(specs())
     assert all(f" {name}" in tensordiff.compare.__doc__ for name in names)
 

@@ -103,7 +103,7 @@ def test_a_near_runner_up_prevents_a_pair():
 def test_a_guessed_orientation_is_named_even_on_a_pass(cli, name):
     q, k = random(16, 16), random(16, 16, seed=1)
     np.savez("a.npz", **{"q.weight": q, "k.weight": k})
-    np.savez("b.npz", **{name: q.T, "module.k.weight": k})
+    np.savez("b.npz", **{name: q.T, "module.k.weight": k.T})
     result = cli("compare", "a.npz", "b.npz", "--auto-pair")
     assert result.code == 0
-    assert "--auto-pair reordered the axes of 1 tensor: q.weight" in result.words
+    assert "--auto-pair reordered the axes of 2 tensors" in result.words

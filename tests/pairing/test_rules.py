@@ -146,7 +146,8 @@ def test_flags_add_to_the_lists_of_the_defaults(cli):
         ('[[rule]]\nmatch = "w"\nreshape = [5]', "does not fit float32 [6, 4]"),
         ('[[rule]]\nmatch = "w"\nside = "both"\nslice = "9:"', "does not fit"),
         ('[[rule]]\nmatch = "*"\nrename = "x"', "same wildcards"),
-        ("version = 2", "version 2"),
+        ("version = 3", "version 3"),
+        ("[pairs]\n'a.*' = 'b.*.*'", "same wildcards"),
         ("\n[[rule", "not valid TOML"),
     ],
 )

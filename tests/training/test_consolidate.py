@@ -26,8 +26,10 @@ def test_it_equals_the_library_s_own_consolidation(name, cli):
     whole = tensordiff.load(STORED / name, consolidate=True)
     assert compare(oracle, {key: whole[key] for key in load_file(oracle)}, exact=True).ok
     assert compare(STORED / name, STORED / name, consolidate=True, exact=True, strict=True).ok
-    suggestions = cli("compare", oracle, STORED / name, "--json").json["suggestions"]
-    assert [suggestion["args"] for suggestion in suggestions] == [["--consolidate"]]
+    joined = cli("compare", oracle, STORED / name, "--consolidate", "--json").json
+    assert (
+        cli("compare", oracle, STORED / name, "-q", "--json").json["entries"] == joined["entries"]
+    )
 
 
 @pytest.mark.parametrize("name", ["zero2_2", "zero3_2", "fsdp2_2"])

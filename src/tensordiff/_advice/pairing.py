@@ -43,8 +43,8 @@ def ways_to_pair(plan: Plan, request: Request) -> list[Notice]:
 def _quantization(sides: Sides, request: Request) -> Notice | None:
     options = request.options
     is_gguf = [any(file.format == "GGUF" for file in dump.files.values()) for dump in request.dumps]
-    if is_gguf[0] != is_gguf[1] and not (options.auto_pair and options.dequantize):
-        given = {"--auto-pair": options.auto_pair, "--dequantize": options.dequantize}
+    if is_gguf[0] != is_gguf[1] and not (options.uses_known_layouts and options.dequantize):
+        given = {"--dequantize": options.dequantize, "--auto-pair": options.uses_known_layouts}
         args = tuple(flag for flag, is_given in given.items() if not is_given)
         return Notice(Code.LOOKS_QUANTIZED, "to check a GGUF against its source", args=args)
     lone = sides.expected.keys() ^ sides.actual.keys()

@@ -98,24 +98,23 @@ def _starred(key: str) -> str:
 
 
 def _patterns(inferred: Inferred) -> dict[str, str]:
-    """Few globs that give these names. A key takes the first that matches it."""
-    left = {key: inferred.names[key] for key in sorted(inferred.names, key=keys.natural)}
-    left |= {key: key for key in inferred.unpaired}
-    patterns: dict[str, str] = {}
-    for key in reversed(list(left)):  # in the last keys, numbers are least likely equal by chance
-        if left.get(key, key) == key:
+    """Few globs that give these names. Each is right for every key that it matches."""
+    names = {key: key for key in inferred.unpaired} | dict(inferred.names)
+    left, patterns = set(inferred.names), dict[str, str]()
+    # In the last keys, two numbers are least likely to be equal by chance.
+    for key in sorted(inferred.names, key=keys.natural, reverse=True):
+        if key not in left:
             continue
-        best, covered = (key, left[key]), [key]
-        for glob, name in _generalized(key, left[key]) if len(patterns) < _MOST_PATTERNS else ():
-            matched = [each for each in left if keys.matches(glob, each)]
-            if len(matched) > len(covered) and all(
-                filled(name, keys.wildcard_texts(glob, each)) == left[each] for each in matched
+        best, covered = (key, names[key]), {key}
+        for glob, name in _generalized(key, names[key]) if len(patterns) < _MOST_PATTERNS else ():
+            matched = {each for each in names if keys.matches(glob, each)}
+            if len(matched & left) > len(covered) and all(
+                filled(name, keys.wildcard_texts(glob, each)) == names[each] for each in matched
             ):
-                best, covered = (glob, name), matched
+                best, covered = (glob, name), matched & left
         patterns[best[0]] = best[1]
-        for each in covered:
-            del left[each]
-    return patterns
+        left -= covered
+    return dict(reversed(patterns.items()))
 
 
 def _generalized(key: str, name: str) -> Iterator[tuple[str, str]]:

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from tensordiff._base import keys
 from tensordiff._base.errors import TensorDiffError
-from tensordiff._conventions.checkpoints import STATE_OF_A_RUN
-from tensordiff._model.dump import Dump
-from tensordiff._model.pair import Pair
+from tensordiff._conventions.checkpoints import STATE_OF_A_RUN, TRAINER_STATE
+from tensordiff._conventions.files import PART_OF_A_QUANTIZED_WEIGHT
+from tensordiff._model.dump import Dump, Item
+from tensordiff._model.results import Entry
 from tensordiff._options.config import with_arguments
 from tensordiff._options.options import SIDES, Options
 from tensordiff._outcome.codes import Code
@@ -20,6 +22,7 @@ from tensordiff._tensor.tensor import Tensor
 
 from .pairing import ways_to_pair
 
+_MOST_EXCLUSIONS = 3
 _MOST_RENAMES = 2  # more are better said by --auto-pair
 
 
@@ -93,18 +96,19 @@ def _decoding_step(notice: Notice, request: Request) -> Step:
         if _is_gguf(dump) and "--auto-pair" in notice.args:
             is_quantized = any(tensor.grid for tensor in dump.tensors)
             return Step(notice.args, side, "quantized and renamed" if is_quantized else "renamed")
-    return Step(notice.args, _smaller_side(request), "quantized")
+    return Step(notice.args, _quantized_side(request), "quantized")
 
 
 def _is_gguf(dump: Dump) -> bool:
     return any(file.format == "GGUF" for file in dump.files.values())
 
 
-def _smaller_side(request: Request) -> str:
-    def size(dump: Dump) -> float:
-        return sum(tensor.nbytes * (0.25 if tensor.grid else 1) for tensor in dump.tensors)
+def _quantized_side(request: Request) -> str:
+    def count(dump: Dump) -> int:
+        by_name = sum(bool(PART_OF_A_QUANTIZED_WEIGHT.search(key)) for key in dump.items)
+        return by_name + sum(bool(tensor.encoding) for tensor in dump.tensors)
 
-    return "expected" if size(request.expected) < size(request.actual) else "actual"
+    return "expected" if count(request.expected) > count(request.actual) else "actual"
 
 
 def _without_the_state_of_a_run(plan: Plan, request: Request) -> Step | None:
@@ -112,23 +116,33 @@ def _without_the_state_of_a_run(plan: Plan, request: Request) -> Step | None:
     if not any(pair.tensors for pair in plan.pairs):
         return None
     for side, other in SIDES, SIDES[::-1]:
-        lone = [pair for pair in plan.pairs if getattr(pair, other) is None]
-        states = {found[0] for pair in lone if (found := STATE_OF_A_RUN.match(pair.key))}
-        is_export = all(
+        checkpoint, export = getattr(request, side), getattr(request, other)
+        has_only_weights = all(
             isinstance(item.leaf, Tensor) and not STATE_OF_A_RUN.match(key)
-            for key, item in getattr(request, other).items.items()
+            for key, item in export.items.items()
         )
-        with_tensors = [state for state in sorted(states) if _holds_tensors(state, lone)]
-        args = [arg for state in with_tensors for arg in ("--exclude", f"{state}*")]
-        if any(not isinstance(pair.items[0].leaf, Tensor) for pair in lone):
-            args.append("--tensors-only")
-        if states and is_export and args:
-            return Step(tuple(args), side, "a training checkpoint")
+        lone = [pair.items[0] for pair in plan.pairs if getattr(pair, other) is None]
+        if has_only_weights and any(STATE_OF_A_RUN.match(item.key) for item in lone):
+            paired = [name for pair in plan.pairs if getattr(pair, other) for name in pair.names]
+            globs = sorted(_globs_for_the_state(lone, paired))
+            globs += (checkpoint.side_files.keys() - export.side_files.keys()) & {TRAINER_STATE}
+            args = tuple(arg for glob in globs for arg in ("--exclude", glob))
+            return Step(args, side, "a training checkpoint") if args else None
     return None
 
 
-def _holds_tensors(state: str, lone: Sequence[Pair]) -> bool:
-    return any(p.key.startswith(state) and isinstance(p.items[0].leaf, Tensor) for p in lone)
+def _globs_for_the_state(lone: Sequence[Item], others: Sequence[str]) -> set[str]:
+    """Whole branches at the top, if they are known for state or hold no tensor."""
+    branches: dict[str, list[Item]] = {}
+    for item in lone:
+        top, slash, _ = item.key.partition("/")
+        branches.setdefault(top + "/*" * bool(slash), []).append(item)
+    return {
+        glob
+        for glob, items in branches.items()
+        if STATE_OF_A_RUN.match(glob) or not any(isinstance(item.leaf, Tensor) for item in items)
+        if not any(keys.matches(glob, name) for name in others)
+    }
 
 
 def step_for_dtypes(plan: Plan, request: Request) -> Step | None:
@@ -145,15 +159,27 @@ def step_for_dtypes(plan: Plan, request: Request) -> Step | None:
 
 
 def step_after_reading(
-    suggestions: Sequence[Suggestion], request: Request, has_gone_on: bool
+    suggestions: Sequence[Suggestion], entries: Sequence[Entry], request: Request, has_gone_on: bool
 ) -> Step | None:
     """What only the values could show."""
     for suggestion in suggestions:
         if suggestion.args == _TRACE.args:
             return _TRACE
         if suggestion.args == ("--dequantize",):
-            return Step(suggestion.args, _smaller_side(request), "quantized")
+            return Step(suggestion.args, _quantized_side(request), "quantized")
         if has_gone_on and suggestion.args[0] in ("--allow-missing", "--allow-unexpected"):
             side = "actual" if suggestion.args[0] == "--allow-missing" else "expected"
-            return Step(suggestion.args, side, "without copies or buffers that a model makes again")
+            args = _leaving_out(entries) or suggestion.args
+            return Step(args, side, "without tied copies or buffers")
     return None
+
+
+def _leaving_out(entries: Sequence[Entry]) -> tuple[str, ...]:
+    """Just the keys that fail, so that a gate still sees the loss of any other."""
+    globs = sorted({keys.DIGITS.sub("*", entry.key) for entry in entries if entry.failed})
+    if len(globs) > _MOST_EXCLUSIONS:
+        return ()
+    sides = (side for e in entries if not e.failed for side in (e, e.expected, e.actual) if side)
+    if any(keys.matches(glob, side.key) for side in sides for glob in globs):
+        return ()
+    return tuple(arg for glob in globs for arg in ("--exclude", glob))

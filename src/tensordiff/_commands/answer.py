@@ -104,12 +104,13 @@ class _GoingOn:
         if not (self._may_go_on and found.has_failed) or has_code(Code.TROUBLE, found.notices):
             return None
         suggestions, request = suggestions_in(found.notices), self._both.request_for(self._options)
-        return self._if_new(steps.step_after_reading(suggestions, request, bool(self._taken)))
+        step = steps.step_after_reading(suggestions, found.entries, request, bool(self._taken))
+        return self._if_new(step)
 
     def _if_new(self, step: Step | None) -> Step | None:
-        """Each flag is tried once."""
-        is_new = step and all(step.args[0] != taken.args[0] for taken in self._taken)
-        return step if is_new else None
+        """Each kind of step is taken once."""
+        taken = {(each.args[0], each.what) for each in self._taken}
+        return step if step and (step.args[0], step.what) not in taken else None
 
     def _concluded(self, found: Examination) -> Examination:
         found = replace(found, notices=[*found.notices, *self._notes])

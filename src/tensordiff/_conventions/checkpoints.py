@@ -39,7 +39,8 @@ LOG_FILE = re.compile(r".*\.(wandb|gif|mp4|wav|ipynb|lock|pid|md5|sha256|patch|d
 # Text is harmless unless its name says otherwise.
 WEIGHTS_AS_TEXT = re.compile(r"(model_)?(weights?|state_dict)([_.-]?\d+)?\.(txt|csv|tsv|json)")
 
-# The fields of a Trainer's trainer_state.json.
+# A Trainer's own file, and its fields.
+TRAINER_STATE = "trainer_state.json"
 TRAINER_LOG = "log_history"
 TRAINER_STEP = "global_step"
 TRAINER_BEST = "best_model_checkpoint"  # `load_best_model_at_end` makes it the final model

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from tensordiff._base.errors import TensorDiffError
@@ -10,15 +11,18 @@ from tensordiff._base.glob_index import GlobIndex
 from tensordiff._loading.documents import names_beside
 from tensordiff._model.dump import Item
 from tensordiff._model.pair import Pair
+from tensordiff._model.results import Finding
 from tensordiff._options.config import Rule
 from tensordiff._options.options import SIDES
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice, Staged
+from tensordiff._tensor.boxes import Shape
 
 from .members import Match, Sides
 from .request import Request, idle
 from .rules.layout import layout_of
-from .shards.assemble import SHARD_FIELDS, assemble
+from .shards.assemble import SHARD_FIELDS, Assembled, assemble
+from .shards.like_layers import on_another_axis
 
 
 class RuleBook:
@@ -36,6 +40,8 @@ def apply_rules(matches: list[Match], sides: Sides, request: Request) -> Staged[
     book, usual_policy = RuleBook(request.rules), request.options.policy
     pairs, ignored, used = [], [], set[str]()
     uneven: dict[tuple[int, int], None] = {}  # how many replicas each side has
+    joins: dict[str, tuple[Shape, int]] = {}
+    to_join_again: dict[str, tuple[int, Callable[[dict[str, Any]], Assembled]]] = {}
     for match in matches:
         key, expected, actual = match
         notes = (sides.notes[key],) if key in sides.notes else ()
@@ -53,16 +59,17 @@ def apply_rules(matches: list[Match], sides: Sides, request: Request) -> Staged[
             ignored.append(match)
             continue
         has_own_tolerance = bool(_TOLERANCES & fields.keys() or fields.get("exact"))
-        pair, fits, copies = assemble(
-            match,
-            Pair(
-                *(key, None, None, policy, notes, has_own_tolerance),
-                may_be_rescaled=fields.get("rescaled", False),
-                is_calibrated=fields.get("calibrated", False),
-            ),
-            [layout_of(rules, side) for side in SIDES],
-            {name: fields[name] for name in SHARD_FIELDS if name in fields},
+        empty = Pair(
+            *(key, None, None, policy, notes, has_own_tolerance),
+            may_be_rescaled=fields.get("rescaled", False),
+            is_calibrated=fields.get("calibrated", False),
         )
+        with_sharding = partial(assemble, match, empty, [layout_of(rules, side) for side in SIDES])
+        sharding = {name: fields[name] for name in SHARD_FIELDS if name in fields}
+        pair, fits, copies, axis = with_sharding(sharding)
+        if axis is not None and pair.tensors:
+            joins[key] = pair.tensors[0].shape, axis
+            to_join_again[key] = len(pairs), with_sharding
         if sides.may_lack_rank_0 and not fits:
             raise TensorDiffError(
                 f"a gap in the ranks: without rank 0, the pieces of {key} do not add up"
@@ -70,6 +77,11 @@ def apply_rules(matches: list[Match], sides: Sides, request: Request) -> Staged[
         if min(copies) < max(copies) and (min(copies) > 1 or _is_on_one_rank(match)):
             uneven[copies] = None
         pairs.append(pair)
+    for key, usual in on_another_axis(joins):
+        at, join = to_join_again[key]
+        text = f"sharded on axis {joins[key][1]}, but in the other layers on axis {usual}"
+        pair = join({"shard_axis": usual}).pair
+        pairs[at] = pair._replace(notes=(Finding("shards", text),), is_explained=True)
     notices = [request.left_out(Code.NOT_SELECTED, "ignored by a rule", ignored)] if ignored else []
     if not any(pair.rank_maps for pair in pairs):  # pieces that add up show that no rank is lost
         notices += _ranks_that_may_be_lost(uneven, sides)

@@ -8,7 +8,7 @@ from tensordiff._model.comparison import Comparison
 from .text import number
 
 
-def scheme_texts(report: Comparison, most_hurt: int = 2) -> list[str]:
+def scheme_texts(report: Comparison, most_hurt: int = 1) -> list[str]:
     """A line for each scheme, the coarsest first. Tensors that fail have their own section."""
     errors: dict[str, list[tuple[float, str]]] = {}
     for entry in report.entries:
@@ -17,15 +17,14 @@ def scheme_texts(report: Comparison, most_hurt: int = 2) -> list[str]:
             found.append((entry.stats.rel_l2 or 0.0, entry.key))
     rows = []
     for scheme, found in errors.items():
-        found.sort(key=lambda each: -each[0])
-        typical = found[len(found) // 2][0]
-        text = f"{scheme}: {counted(len(found), 'tensor')}"
-        if not found[0][0]:
-            text += ", exact"
-        elif len(found) == 1:
-            text += f", rel L2 {number(typical)} ({found[0][1]})"
-        else:
-            worst = ", ".join(f"{key} ({number(error)})" for error, key in found[:most_hurt])
-            text += f", typical rel L2 {number(typical)}; hurt most: {worst}"
-        rows.append((typical, text))
-    return [text for _, text in sorted(rows, reverse=True)]
+        sizes = sorted(error for error, _ in found)
+        if sizes[-1]:
+            typical = sizes[(len(sizes) - 1) // 2]
+            how = f"{'typical ' if sizes[1:] else ''}rel L2 {number(typical)}"
+            rows.append((typical, f"{scheme}: {counted(len(sizes), 'tensor')}, {how}"))
+    texts = [text for _, text in sorted(rows, reverse=True)]
+    hurt = sorted((each for found in errors.values() for each in found if each[0]), reverse=True)
+    if len(hurt) > 1:
+        worst = ", ".join(f"{key} ({number(error)})" for error, key in hurt[:most_hurt])
+        texts.append(f"hurt most: {worst}")
+    return texts

@@ -85,7 +85,7 @@ class _Page:
         passing = (e for e in report.entries if e.log_probs and e.status == "close")
         for entry in () if view.everything else itertools.islice(passing, 2):
             yield self._entry(entry, 0, lead="Within their limits: ")
-        schemes = scheme_texts(report, most_hurt=10 if view.everything else 2)
+        schemes = scheme_texts(report, most_hurt=10 if view.everything else 1)
         yield _titled("Within their quantization", self._texts(schemes, len(schemes)))
         yield _titled("Notes", self._notes(), "bold yellow")
         yield _titled("Next, add these arguments", self._suggestions())

@@ -191,6 +191,7 @@ class Assembled(NamedTuple):
     pair: Pair
     fits: bool = True  # its shards, if any, fit the other side
     copies: tuple[int, int] = (1, 1)  # how many replicas each side has
+    axis: int | None = None  # on which one side's shards were joined, if the shapes chose it
 
 
 def assemble(
@@ -222,7 +223,9 @@ def assemble(
                 rank_map = RankMap(side, _ranks(member), numbers.leaf)
                 whole = whole._replace(rank_maps=(*whole.rank_maps, rank_map))
     if fitting or not any(map(_ranks, match.members)):
-        return Assembled(whole, copies=(len(chosen[0].copies), len(chosen[1].copies)))
+        axes = [each.join.axis for each in chosen if each.join and each.join.axis is not None]
+        axis = axes[0] if len(axes) == 1 and "shard_axis" not in sharding else None
+        return Assembled(whole, True, (len(chosen[0].copies), len(chosen[1].copies)), axis)
     misfit = Finding("shards", "its shards join into the other side's shape on no axis")
     return Assembled(whole._replace(notes=(*pair.notes, misfit)), fits=False)
 
