@@ -11,3 +11,12 @@ NOT_SAVED = re.compile(
 ABOUT_THE_QUANTIZATION = re.compile(r"(^|/)(general\.(file_type|quantization_version)$|quantize\.)")
 # How the buffers of the key-value cache, and of a recurrent state, are named at run time.
 CACHE_PREFIX = "cache_"
+
+# The log of llama-eval-callback: the key under which its token ids are kept, and its operators.
+LOGGED_IDS = "input_ids"
+MATRIX_PRODUCT, ROTATION = "MUL_MAT", "ROPE"
+ONLY_MOVES = ("RESHAPE", "VIEW", "PERMUTE", "TRANSPOSE", "CONT", "CPY", "DUP", "GET_ROWS")
+PARAMETER = re.compile(r".*\.(weight|bias)")
+UNNAMED_NODE = re.compile(r"(node|leaf)_\d+.*| ?\(.*")
+# They are as long as the context, whatever the prompt.
+OF_THE_CONTEXT = re.compile(rf"{CACHE_PREFIX}.*|.*kq_mask.*", re.IGNORECASE)

@@ -1,0 +1,159 @@
+"""Two logs of a training run: series are paired by name, and their points by step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tensordiff._base.phrases import counted, some
+from tensordiff._compare.case import Case
+from tensordiff._compare.criteria.criterion import Ruling
+from tensordiff._conventions import metrics
+from tensordiff._curves.causes import cause_of_parting, step_text
+from tensordiff._curves.gaps import Gaps, shared_steps
+from tensordiff._model.pair import Pair, Reason
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice, Staged
+from tensordiff._pairing.plan import Plan, pair_by_name
+from tensordiff._pairing.request import Request
+from tensordiff._tensor.logged import Series, Steps
+from tensordiff._tensor.tensor import Tensor
+
+from .ruled import TOLD_BY_ANOTHER_PAIR, Ruled, is_the_same, on_one_side, with_arrays
+from .weights import Means
+
+_HARMLESS = Reason(Code.HARMLESS_DIFFERENCE, "times, throughput and remarks")
+_OF_ONE_FORMAT = Reason(Code.NOT_IN_THIS_FORMAT, "settings that the other log has no place for")
+
+
+class Curves(Ruled):
+    def __init__(self, request: Request, means: Means) -> None:
+        super().__init__(request, means)
+        self._gaps: dict[str, Gaps] = {}
+
+    def plan(self) -> Staged[Plan]:
+        plan, notices = pair_by_name(self.request)
+        pairs: list[Pair] = []
+        with np.errstate(all="ignore"):
+            for pair in map(self._unless_harmless, _across_formats(plan.pairs)):
+                pairs += [pair] if pair.set_aside else self._by_step(pair)
+            doubts = list(self._rule())
+        return Staged(Plan(self._with_coverage(pairs), ordered=False), [*notices, *doubts])
+
+    def _unless_harmless(self, pair: Pair) -> Pair:
+        leaves = [item.leaf for item in pair.items]
+        if all(isinstance(leaf, Steps) for leaf in leaves):
+            return pair._replace(set_aside=TOLD_BY_ANOTHER_PAIR)
+        is_lone, is_plain = len(leaves) == 1, not any(isinstance(leaf, Tensor) for leaf in leaves)
+        is_a_remark = pair.key.startswith(metrics.LINES_WITHOUT_A_STEP) and type(leaves[0]) is str
+        if metrics.is_harmless_metric(pair.key) or (is_lone and is_a_remark):
+            return pair._replace(set_aside=TOLD_BY_ANOTHER_PAIR if is_the_same(pair) else _HARMLESS)
+        formats = [dump.packaging.formats for dump in self.request.dumps]
+        is_a_setting = is_plain and not isinstance(leaves[0], list)
+        if is_lone and is_a_setting and formats[0] != formats[1]:
+            return pair._replace(set_aside=_OF_ONE_FORMAT)
+        return pair
+
+    def _by_step(self, pair: Pair) -> list[Pair]:
+        expected, actual = pair.tensors or (None, None)
+        if not (isinstance(expected, Series) and isinstance(actual, Series)):
+            return [pair]
+        shared, pairs = shared_steps(expected, actual), []
+        if len(shared.in_expected):
+            self._gaps[pair.key] = gaps = Gaps(expected, actual, shared, pair.policy)
+            shares = (len(gaps.steps) / series.size for series in (expected, actual))
+            pair = pair._replace(stands_for=(next(shares), next(shares)))
+            pairs.append(with_arrays(pair, gaps.expected, gaps.actual))
+        else:
+            pairs.append(pair._replace(set_aside=TOLD_BY_ANOTHER_PAIR))
+        for steps in (shared.only_expected, shared.only_actual):
+            if len(steps):
+                ends = " to ".join(dict.fromkeys(str(step.item()) for step in steps[[0, -1]]))
+                key = f"{pair.key} at {expected.unit}{'s' * (len(steps) > 1)} {ends}"
+                text = counted(len(steps), "point")
+                pairs.append(on_one_side(pair, key, text, steps is shared.only_expected))
+        return pairs
+
+    def _with_coverage(self, pairs: list[Pair]) -> list[Pair]:
+        """The share that was judged is of the points that matter, not of steps and times."""
+        matter = [p for p in pairs if not p.set_aside and any(_is_a_tensor(p))]
+        each = [
+            dump.tensor_elements / max(sum(getattr(p, side) is not None for p in matter), 1)
+            for side, dump in zip(("expected", "actual"), self.request.dumps, strict=True)
+        ]
+        # A little more, so that the shares add up to 1 in spite of rounding.
+        in_expected, in_actual = (size * (1 + 1e-9) for size in each)
+        return [
+            pair._replace(stands_for=(shares[0] * in_expected, shares[1] * in_actual))
+            if (shares := pair.stands_for)
+            else pair
+            for pair in pairs
+        ]
+
+    def _rule(self) -> Iterator[Notice]:
+        causes = {k: cause_of_parting(g) for k, g in self._gaps.items() if g.first is not None}
+        is_all_noise = all(
+            self._gaps[key].looks_like_noise and not cause and not metrics.SCHEDULE.fullmatch(key)
+            for key, cause in causes.items()
+        )
+        for key, gaps in self._gaps.items():
+            findings = (cause,) if (cause := causes.get(key)) else ()
+            passes = is_all_noise or key not in causes
+            self.rulings[key] = Ruling(passes, findings=findings, parting=gaps.curve())
+        if causes and is_all_noise:
+            widest = max(float(self._gaps[key].relative.max()) for key in causes)
+            text = (
+                f"{self._where_they_part(list(causes))}. The gaps go both ways, by up to"
+                f" {widest:.2%}, as those of half precision or of amplified rounding do; run the"
+                " reference twice, and give its own spread as --rtol"
+            )
+            yield Notice(Code.CURVES_DRIFT, text, keys=tuple(causes), label="the curves drift apart")
+        coarse = [k for k, gaps in self._gaps.items() if k not in causes and gaps.has_too_few_digits]
+        if coarse:
+            text = f"{some(coarse)} differ by no more than their few digits; log more digits"
+            yield Notice(Code.TOO_FEW_DIGITS, text, keys=tuple(coarse), label="too few digits")
+
+    def _where_they_part(self, keys: Sequence[str]) -> str:
+        firsts = {key: self._gaps[key].steps[self._gaps[key].first].item() for key in keys}
+        step = min(firsts.values())
+        leading = [key for key in keys if firsts[key] == step]
+        gaps = self._gaps[leading[0]]
+        earlier = np.concatenate([each.steps[each.steps < step] for each in self._gaps.values()])
+        text = f"part at {step_text(step, gaps.unit)}, in {some(leading)}"
+        if not len(earlier):
+            return f"the runs {text}; that is the first {gaps.unit} that both logged"
+        return f"the runs agree up to {step_text(earlier.max().item(), gaps.unit)}, and {text}"
+
+    def with_causes(self, notices: list[Notice], cases: Sequence[Case]) -> list[Notice]:
+        failing = [case.pair.key for case in cases if case.failed and case.pair.key in self._gaps]
+        with np.errstate(all="ignore"):
+            if not (keys := [key for key in failing if self._gaps[key].first is not None]):
+                return notices
+            texts = [self._where_they_part(keys), *self._later_leap(keys)]
+        return [*(Notice(Code.CAUSE, text) for text in texts), *notices]
+
+    def _later_leap(self, keys: Sequence[str]) -> Iterator[str]:
+        """Where noise parts them first, a fault may come later."""
+        gaps = [(key, self._gaps[key]) for key in keys]
+        leaps = [(g.steps[g.jump].item(), key, g) for key, g in gaps if g.jump is not None]
+        if leaps and min(leaps)[0] > min(each.steps[each.first] for _, each in gaps):
+            step, key, leaping = min(leaps)
+            yield f"the gap in {key} is small until it leaps at {step_text(step, leaping.unit)}"
+
+
+def _is_a_tensor(pair: Pair) -> Iterator[bool]:
+    return (isinstance(item.leaf, Tensor) for item in pair.items)
+
+
+def _across_formats(pairs: Sequence[Pair]) -> list[Pair]:
+    """A Trainer's tags in TensorBoard pair with the names in its trainer_state.json."""
+    lone = {pair.key: pair for pair in pairs if len(pair.items) == 1 and any(_is_a_tensor(pair))}
+    joined: dict[str, Pair | None] = {}
+    for tag, pair in lone.items():
+        name = metrics.as_in_a_trainers_state(tag)
+        other = lone.get(name)
+        if other and name not in joined and bool(other.expected) != bool(pair.expected):
+            sides = pair.expected or other.expected, pair.actual or other.actual
+            joined |= {tag: None, name: other._replace(expected=sides[0], actual=sides[1])}
+    return list(filter(None, (joined.get(pair.key, pair) for pair in pairs)))

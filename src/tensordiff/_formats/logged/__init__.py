@@ -1,0 +1,1 @@
+"""What runs and servers log: curves, completions, and the nodes of llama.cpp."""
