@@ -1,0 +1,102 @@
+"""Holds each node against the noise of those before it. docs/engines.md states the rule.
+
+It follows the rule of a trace, more loosely: a few corners give only an estimate of a value's error.
+"""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tensordiff._activations.limits import NEVER_NOISE, UNRELATED, excess
+from tensordiff._base import keys
+from tensordiff._base.precisions import PRECISIONS, Precision
+from tensordiff._model.results import Drift
+
+from .errors import Errors
+from .matching import Node
+
+_LEAST_MEDIAN = 6.0  # units of rounding
+_JUMP = 5.0  # factor over the largest median so far
+_MOST_IN_A_QUANTIZED_RUN = 0.75
+_WORST_ROW = 8.0  # factor over the median's limit
+_ONE_ROW = 2.0  # factor on the limits of a node of which six numbers are printed
+_SURE_GAIN = 6.0  # standard errors
+_LEAST_GAIN, _LEAST_QUANTIZED_GAIN = 2.0, 0.05  # units of rounding; relative
+_MORE_EXACT = 10.0  # factor by which what follows must agree better, to excuse a value
+_GUESSES = ("int8", "int4")
+_FIRST_PRODUCTS = 3  # those of q, k and v
+
+
+class Measured(NamedTuple):
+    node: Node
+    errors: Errors
+
+
+class Ruled(NamedTuple):
+    drift: Drift
+    sum_is_off: bool
+    is_another_quantity: bool = False
+
+    @property
+    def passes(self) -> bool:
+        return excess(self.drift) <= 1 and not self.sum_is_off
+
+
+def rule_on(measured: Sequence[Measured], precision: Precision) -> list[Ruled]:
+    ruled, largest = [], 0.0
+    for node, errors in measured:
+        ruled.append(_ruled(errors, precision, largest, len(node.tensor.shape) == 1))
+        if ruled[-1].passes:
+            largest = max(largest, errors.median)
+    good_kinds = {_kind(m.node) for m, each in zip(measured, ruled, strict=True) if each.passes}
+    in_the_log = sorted(range(len(measured)), key=lambda at: measured[at].node.place)
+    following: int | None = None  # the next value that was computed without a matrix
+    for at in reversed(in_the_log):
+        node, errors = measured[at]
+        if following is not None and not ruled[at].passes and _kind(node) not in good_kinds:
+            # A scale that is a little off can be all but lost in what follows.
+            is_unlike = errors.median > NEVER_NOISE or not node.has_weights
+            is_lost = _MORE_EXACT * measured[following].errors.median < errors.median
+            if is_unlike and is_lost and ruled[following].passes:
+                ruled[at] = ruled[at]._replace(is_another_quantity=True)
+        following = following if node.is_a_product else at
+    return ruled
+
+
+def _kind(node: Node) -> str:
+    return keys.DIGITS.sub("#", node.item.key)
+
+
+def _ruled(errors: Errors, precision: Precision, largest: float, is_one_row: bool) -> Ruled:
+    unit = max(precision.eps, PRECISIONS["float16"].eps / 64)
+    most = _MOST_IN_A_QUANTIZED_RUN if precision.is_quantized else NEVER_NOISE
+    limit = max(_LEAST_MEDIAN * unit, _JUMP * largest) * (_ONE_ROW if is_one_row else 1)
+    limit = min(limit, most)
+    least_gain = _LEAST_QUANTIZED_GAIN if precision.is_quantized else _LEAST_GAIN * unit
+    drift = Drift(
+        error=errors.median,
+        worst_row=errors.worst_row,
+        gain=errors.gain,
+        limit=limit,
+        worst_row_limit=min(_WORST_ROW * limit, 2 * UNRELATED),
+        gain_limit=max(least_gain, 2 * largest, _SURE_GAIN * errors.scatter, limit * is_one_row),
+    )
+    return Ruled(drift, not errors.of_the_sum <= limit)
+
+
+def likely_quantization(measured: Sequence[Measured], ruled: Sequence[Ruled]) -> Precision | None:
+    """The log does not name the types of the weights. Quantized, each first product is off."""
+    products = [at for at, each in enumerate(measured) if each.node.is_a_product]
+    first = products[:_FIRST_PRODUCTS]
+    failing = next((at for at, each in enumerate(ruled) if not each.passes), None)
+    if not first or failing is None or failing > products[: 2 * _FIRST_PRODUCTS + 1][-1]:
+        return None
+    errors = [measured[at].errors.median for at in first]
+    least_of_half = 2 * PRECISIONS["float16"].eps
+    is_the_source = failing == 0 or measured[failing].node.is_a_product or failing > first[-1]
+    if min(errors) < least_of_half or not is_the_source:
+        return None
+    fits = (PRECISIONS[name] for name in _GUESSES)
+    return next((each for each in fits if statistics.median(errors) < 2 * each.eps), None)

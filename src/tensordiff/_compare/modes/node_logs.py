@@ -1,0 +1,189 @@
+"""llama-eval-callback's log, against a recording or against another log."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tensordiff._activations.align.inputs import how_ids_differ
+from tensordiff._activations.blame import Blame
+from tensordiff._activations.node_log import errors, judging, matching
+from tensordiff._activations.node_log.judging import Measured
+from tensordiff._activations.outline import callers_in
+from tensordiff._base.errors import TensorDiffError
+from tensordiff._base.phrases import counted
+from tensordiff._base.precisions import PRECISIONS
+from tensordiff._compare.case import Case
+from tensordiff._compare.criteria.criterion import Ruling
+from tensordiff._conventions.llama_cpp import LOGGED_IDS, UNNAMED_NODE
+from tensordiff._model.dump import Dump, Holds, Transform
+from tensordiff._model.pair import Pair, Reason
+from tensordiff._model.results import Divergence, Finding, Trace
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice, Staged
+from tensordiff._pairing.plan import Plan, pair_by_name
+from tensordiff._tensor import views
+from tensordiff._tensor.logged import LoggedNode
+
+from .activations import as_judged_value
+from .ruled import Ruled, ids_in
+
+_ANOTHER_QUANTITY = Reason(Code.ANOTHER_QUANTITY, "values that differ while what follows agrees")
+_ON_OTHER_INPUTS = Reason(Code.AFTER_A_FAILURE, "values that come of other inputs")
+_NO_VALUE = Reason(Code.LONE_VALUE, "")
+_INTERLEAVED_OR_CUT = "inferred axes"
+
+
+class NodeLogs(Ruled):
+    errors_travel = True
+    _precision = PRECISIONS["float16"]  # that of the key-value cache, whatever the weights are
+
+    def plan(self) -> Staged[Plan]:
+        if self.request.actual.holds is not Holds.NODES:
+            raise TensorDiffError("give the recording as EXPECTED, and llama.cpp's log as ACTUAL")
+        plan, notices = pair_by_name(self.request)
+        if any(item.error for pair in plan.pairs for item in pair.items):
+            return Staged(Plan([p for p in plan.pairs if p.items[0].error], False), notices)
+        if other_ids := self._other_ids(plan.pairs[0]):
+            rest = (pair._replace(set_aside=_ON_OTHER_INPUTS) for pair in plan.pairs)
+            return Staged(Plan([*rest, other_ids], ordered=True), notices)
+        with np.errstate(all="ignore"):
+            is_by_name = self.request.expected.holds is Holds.NODES
+            pairs, measured = (_by_name if is_by_name else _by_content)(plan.pairs)
+        doubts = list(self._rule(measured))
+        pairs = [self._as_ruled(pair) for pair in pairs]
+        return Staged(Plan(pairs, ordered=True), [*notices, *doubts])
+
+    def _other_ids(self, any_pair: Pair) -> Pair | None:
+        expected, actual = map(ids_in, self.request.dumps)
+        if expected is None:
+            return None
+        if actual is None:
+            return self._other_count(any_pair, expected.key, expected.leaf.size)
+        ids = [item.leaf.numpy().ravel() for item in (expected, actual)]
+        if np.array_equal(*ids):
+            return None
+        notes = (how_ids_differ(*ids),)
+        return Pair(expected.key, expected, actual, any_pair.policy, notes, is_explained=True)
+
+    def _other_count(self, any_pair: Pair, key: str, count: int) -> Pair | None:
+        """Without its standard error, a log still shows how many tokens it had."""
+        first = next(iter(self.request.actual.items.values()))
+        assert isinstance(first.leaf, LoggedNode)
+        logged = first.leaf.size // first.leaf.shape[-1]
+        if logged == count or first.leaf.operation.operator != "GET_ROWS":
+            return None
+        text = f"expected has {counted(count, 'token')}, and the log has {logged}; is a BOS added?"
+        sides = (first._replace(key=key, leaf=each, made_from=()) for each in (count, logged))
+        return Pair(key, next(sides), next(sides), any_pair.policy, (Finding("inputs", text),))
+
+    def _rule(self, measured: dict[str, Measured]) -> Iterator[Notice]:
+        """Copies share a measurement, which counts once."""
+        distinct = list({each.node: each for each in measured.values()}.values())
+        if not distinct:
+            raise TensorDiffError("no node of the log resembles a value of expected")
+        stated = self.request.options.precision
+        self._precision = PRECISIONS[stated] if stated else self._precision
+        ruled = judging.rule_on(distinct, self._precision)
+        if not stated and (likely := judging.likely_quantization(distinct, ruled)):
+            self._precision, ruled = likely, judging.rule_on(distinct, likely)
+            text = (
+                f"the log does not say whether the weights are quantized, and its errors look like"
+                f" {likely.name}'s; if they are, give --precision {likely.name}"
+            )
+            yield Notice(Code.PRECISION_UNKNOWN, text, label=f"looks like {likely.name}")
+        by_node = {each.node: how for each, how in zip(distinct, ruled, strict=True)}
+        self._other_quantities = {k for k, m in measured.items() if by_node[m.node].is_another_quantity}
+        for key, each in measured.items():
+            how = by_node[each.node]
+            findings = tuple(_of_the_sum(each, how))
+            self.rulings[key] = Ruling(how.passes, "noise", drift=how.drift, findings=findings)
+        self._nodes = len(distinct)
+
+    def _as_ruled(self, pair: Pair) -> Pair:
+        if pair.key in self._other_quantities:
+            return pair._replace(set_aside=_ANOTHER_QUANTITY)
+        if len(pair.items) == 2:
+            return pair._replace(is_explained=True, policy=pair.policy._replace(ignore_dtype=True))
+        return pair._replace(is_optional=True) if pair.expected else pair._replace(set_aside=_NO_VALUE)
+
+    def with_causes(self, notices: list[Notice], cases: Sequence[Case]) -> list[Notice]:
+        """The advice for a printed tensor does not fit a log, and a failure needs none."""
+        kept = [n for n in notices if n.code not in (Code.PARTLY_PRINTED, Code.TOO_FEW_DIGITS)]
+        if any(case.failed for case in cases):
+            return kept
+        text = (
+            f"the corners and sums of {counted(self._nodes, 'node')} agree, which does not prove"
+            " that the rest does; save the logits with llama-debug --save-logits, or every node"
+            " with tensordiff record"
+        )
+        return [*kept, Notice(Code.PARTLY_PRINTED, text, label="all that the log shows agrees")]
+
+    def divergences(self, cases: Sequence[Case], plan: Plan) -> tuple[Divergence, ...]:
+        diverged = [at for at, case in enumerate(cases) if case.has_diverged]
+        if not diverged:
+            return ()
+        blame = Blame(list(map(as_judged_value, cases)), callers_in(plan.pairs), errors_travel=True)
+        found = blame.of(diverged[0], len(diverged) - 1)
+        return (replace(found, findings=cases[diverged[0]].findings),)
+
+    def described(self, plan: Plan) -> Trace:
+        return Trace(self._precision.name, plan.ordered, aligned=True)
+
+
+def is_a_recording(dump: Dump) -> bool:
+    return any(item.call for item in dump.items.values())
+
+
+def _of_the_sum(measured: Measured, ruled: judging.Ruled) -> Iterator[Finding]:
+    if (sums := measured.errors.sums) and ruled.sum_is_off and ruled._replace(sum_is_off=False).passes:
+        text = f"its corners agree, and its sum does not: {sums[0]:.6g} against {sums[1]:.6g}"
+        yield Finding("localized", text)
+
+
+def _by_content(by_name: Sequence[Pair]) -> tuple[list[Pair], dict[str, Measured]]:
+    values = matching.values_of([pair.expected for pair in by_name if pair.expected])
+    nodes = matching.nodes_of([pair.actual for pair in by_name if pair.actual])
+    if sum(node.item.key.partition("#")[0] == nodes[0].item.key for node in nodes) > 1:
+        raise TensorDiffError("the log holds several passes; give a prompt that fits one --ubatch-size")
+    partners, measured = {}, {}
+    for value, node, layout, by_place in matching.matches_of(values, nodes):
+        found = Measured(node, errors.against_a_value(laid_out := layout.of(value.tensor), node.tensor))
+        steps = tuple(Transform("part", text) for text in layout.texts)
+        logged = node.item.after(Transform("required", "paired by its place"), node.tensor)
+        for item in value.items:
+            expected = item._replace(leaf=laid_out, transforms=(*item.transforms, *steps))
+            partners[item.key] = found, expected, logged if by_place else node.item
+    pairs = []
+    for pair in by_name:
+        if pair.expected and pair.expected.key in partners:
+            measured[pair.key], expected, actual = partners[pair.expected.key]
+            is_a_copy = any(each is measured[pair.key] for each in list(measured.values())[-8:-1])
+            shares = expected.leaf.size, 0 if is_a_copy else actual.leaf.size
+            pairs.append(pair._replace(expected=expected, actual=actual, stands_for=shares))
+        elif pair.expected:
+            pairs.append(pair._replace(actual=None))
+        if pair.actual:
+            pairs.append(pair._replace(key=f"{pair.key} (of the log)", expected=None))
+    return pairs, measured
+
+
+def _by_name(by_name: Sequence[Pair]) -> tuple[list[Pair], dict[str, Measured]]:
+    """Two builds or backends. Where their graphs differ, a node's number says nothing."""
+    nodes = {n.item.key: n for n in matching.nodes_of([p.actual for p in by_name if p.actual])}
+    is_one_graph = all(len(pair.items) == 2 for pair in by_name if pair.key != LOGGED_IDS)
+    pairs, measured = [], {}
+    for pair in by_name:
+        node = nodes.get(pair.actual.key) if pair.actual else None
+        expected = pair.expected and pair.expected.leaf
+        if not (node and isinstance(expected, LoggedNode)):
+            pairs.append(pair._replace(set_aside=_NO_VALUE))
+        elif not is_one_graph and (node.origin is not node or UNNAMED_NODE.fullmatch(pair.key)):
+            pairs.append(pair._replace(set_aside=_NO_VALUE))
+        else:
+            pairs.append(pair)
+            if expected.shape == node.tensor.shape:
+                measured[pair.key] = Measured(node, errors.against_a_node(expected, node.tensor))
+    return pairs, measured

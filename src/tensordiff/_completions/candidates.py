@@ -1,0 +1,84 @@
+"""The tokens of two completions under names that mean the same on both sides."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from tensordiff._base.errors import TensorDiffError
+from tensordiff._conventions.servers import SPECIAL_TOKEN, TOKEN_BY_ID
+from tensordiff._tensor.logged import Completion, Position, Token
+
+from .vocabulary import Vocabulary
+
+Namer = Callable[[Token], Hashable]
+
+
+class Choice(NamedTuple):
+    """One side's position: the token that it went on with, and what else it thought likely."""
+
+    chosen: Hashable
+    text: str  # of that token
+    logprobs: dict[Hashable, float]
+    # No token that is not listed is likelier than this. It is infinite where there is no list.
+    ceiling: float = math.inf
+
+    @property
+    def has_a_list(self) -> bool:
+        return self.ceiling != math.inf
+
+    @property
+    def best(self) -> float:
+        return max(self.logprobs.values(), default=0.0)
+
+    @property
+    def took_the_best(self) -> bool:
+        return self.logprobs.get(self.chosen, self.best) >= self.best
+
+
+def choice_of(position: Position, name_of: Namer) -> Choice:
+    logprobs: dict[Hashable, float] = {}
+    for token, logprob in position.top:
+        name = name_of(token)
+        while name in logprobs:  # parts of characters may all be spelled alike; they go by rank
+            name = name, "again"
+        logprobs[name] = logprob
+    chosen = name_of(position.token)
+    # Some servers add the chosen token to the list, however unlikely it was.
+    others = [logprob for name, logprob in logprobs.items() if name != chosen]
+    ceiling = min(others or logprobs.values(), default=math.inf)
+    if position.logprob is not None:
+        # Where the list and the token's own figure disagree, both are judged.
+        if logprobs.setdefault(chosen, position.logprob) != position.logprob:
+            logprobs[chosen, "as listed"], logprobs[chosen] = logprobs[chosen], position.logprob
+    return Choice(chosen, text_of(position.token), logprobs, ceiling)
+
+
+def text_of(token: Token) -> str:
+    return token.spelling.decode(errors="backslashreplace")
+
+
+def tokens_in(completion: Completion) -> Iterator[Token]:
+    for position in completion.positions:
+        yield position.token
+        yield from (token for token, _ in position.top)
+
+
+def choices_of(
+    completions: Sequence[Completion], vocabulary: Vocabulary | None
+) -> list[list[Choice]]:
+    name_of = _namer([token for each in completions for token in tokens_in(each)], vocabulary)
+    return [[choice_of(position, name_of) for position in each.positions] for each in completions]
+
+
+def _namer(tokens: Sequence[Token], vocabulary: Vocabulary | None) -> Namer:
+    if all(token.id is not None for token in tokens):
+        return lambda token: token.id
+    if vocabulary:
+        return lambda token: token if (found := vocabulary.id_of(token)) is None else found
+    if any(TOKEN_BY_ID.fullmatch(token.spelling) for token in tokens):
+        raise TensorDiffError("one side gives tokens by id and the other as text; give --tokenizer")
+    if all(token.spelling for token in tokens):
+        return lambda token: token.spelling
+    return lambda token: b"" if SPECIAL_TOKEN.fullmatch(token.spelling) else token.spelling

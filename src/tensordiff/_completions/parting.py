@@ -1,0 +1,57 @@
+"""Why two texts go on differently."""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from .agreement import Agreement
+from .candidates import Choice
+from .limits import FLOAT16, Judgement
+
+
+class Why(Enum):
+    NEAR_TIE = auto()  # each took its best, and noise explains that these are two tokens
+    OTHER_SCORES = auto()  # each took its best, and they rank the two tokens far apart
+    OTHER_SAMPLER = auto()  # expected always takes its best, and actual did not
+    SAMPLED = auto()  # expected draws by chance
+    NOT_SHOWN = auto()  # there is no list of candidates
+
+
+class Parting(NamedTuple):
+    why: Why
+    text: str
+
+
+def parting_of(found: Agreement, judgement: Judgement) -> Parting | None:
+    if (at := found.parts_at) is None:
+        return None
+    expected, actual = found.expected[at], found.actual[at]
+    text = (
+        f"the texts part at position {at}, where expected has {expected.text!r}"
+        f" and actual has {actual.text!r}"
+    )
+    if not (expected.has_a_list and actual.has_a_list):
+        return Parting(Why.NOT_SHOWN, f"{text}; without top_logprobs, a near tie would not show")
+    if expected.took_the_best and actual.took_the_best:
+        leads = _lead(expected, actual), _lead(actual, expected)
+        margins = f"they lead by {leads[0]:.2g} in expected, and by {leads[1]:.2g} in actual"
+        # Each of the two tokens may be off by the limit, in opposite directions.
+        near = 2 * (judgement.limits or FLOAT16).worst
+        if sum(leads) <= near or (judgement.passes and (judgement.doubt or not judgement.limits)):
+            return Parting(Why.NEAR_TIE, f"{text}; that is a near tie: {margins}")
+        return Parting(Why.OTHER_SCORES, f"{text}; that is no near tie: {margins}")
+    # The reference alone says whether chance had a part.
+    if not all(choice.took_the_best for choice in found.expected):
+        return Parting(Why.SAMPLED, f"{text}; expected does not always take its likeliest token")
+    behind = actual.best - actual.logprobs[actual.chosen]
+    return Parting(
+        Why.OTHER_SAMPLER,
+        f"{text}; actual took a token that is {behind:.2g} behind its own best, so look at its"
+        " temperature, penalties and grammar",
+    )
+
+
+def _lead(own: Choice, other: Choice) -> float:
+    """Of its token over the other side's; at least this much, if its list lacks that one."""
+    return own.best - own.logprobs.get(other.chosen, own.ceiling)

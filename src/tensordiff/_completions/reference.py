@@ -1,0 +1,132 @@
+"""A reference's logits as the other side of a completion."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tensordiff._base.errors import TensorDiffError
+from tensordiff._base.phrases import counted
+from tensordiff._tensor import views
+from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.tensor import Tensor
+
+from .candidates import Choice
+
+_SAMPLED_POSITIONS = 8  # on which the rows are lined up
+_OTHER_CONTEXT = 1.0  # nats; a row that is further off than this follows another text
+
+Speller = Callable[[int], str]
+
+
+class Reference(NamedTuple):
+    """One sequence. `ids` are the tokens that it was fed, one for each row, if they are known."""
+
+    logits: Tensor  # [rows, vocabulary]
+    ids: Sequence[int] | None
+
+    def row(self, at: int) -> Array:
+        values = views.select(self.logits, 0, at).values(0, self.logits.shape[1]).astype(np.float64)
+        shifted = values - values.max()
+        return shifted - np.log(np.exp(shifted).sum())
+
+
+def choices_like(served: Sequence[Choice], reference: Reference, spell: Speller) -> list[Choice]:
+    """The reference's side of each position for which it has a row."""
+    starts = dict.fromkeys(_starts(served, reference))
+    start = min(starts, key=lambda at: _misfit(served, reference, at))
+    count = min(len(served), reference.logits.shape[0] - start)
+    choices = []
+    for at, other in enumerate(served[:count]):
+        row = reference.row(start + at)
+        chosen = _next_token(served, reference, start, at, int(row.argmax()))
+        listed = min(max(len(other.logprobs), 1), len(row))
+        top = np.argpartition(row, -listed)[-listed:].tolist()
+        ids = [*top, *_ids_among([chosen, *other.logprobs], len(row))]
+        text = other.text if chosen == other.chosen or type(chosen) is not int else spell(chosen)
+        logprobs: dict[Hashable, float] = {each: float(row[each]) for each in ids}
+        choices.append(Choice(chosen, text, logprobs, float(row[top].min())))
+        if chosen != other.chosen:
+            break
+    return choices
+
+
+def _ids_among(names: Sequence[Hashable], width: int) -> list[int]:
+    ids = [name for name in names if type(name) is int]
+    for each in ids:
+        if not 0 <= each < width:
+            raise TensorDiffError(f"token {each} lies outside the logits, which have {width:,}")
+    return ids
+
+
+def _starts(served: Sequence[Choice], reference: Reference) -> Iterator[int]:
+    """The rows at which the completion may begin. A row gives the token after its own."""
+    rows, count = reference.logits.shape[0], len(served)
+    if rows < count and not reference.ids:
+        yield 0
+    # It was fed the prompt and all of the completion, or all but its last token.
+    yield from (start for start in (rows - count - 1, rows - count) if start >= 0)
+    # Or the prompt and a text of its own, of any length.
+    for at, token in enumerate(reference.ids or ()):
+        if at and token == served[0].chosen:
+            yield at - 1
+    yield rows - 1
+
+
+def _misfit(served: Sequence[Choice], reference: Reference, start: int) -> tuple[int, float]:
+    """Where its ids are known, the longest run of the same tokens wins; else the nearest rows."""
+    following = (reference.ids or ())[start + 1 :]
+    both = list(zip(following, served, strict=False))
+    same = next((at for at, (fed, choice) in enumerate(both) if fed != choice.chosen), len(both))
+    count = min(_SAMPLED_POSITIONS, reference.logits.shape[0] - start)
+    count = min(count, same + 1) if reference.ids else count
+    misfits = [_distance(each, reference.row(start + at)) for at, each in enumerate(served[:count])]
+    return -min(same, len(served) - 1), float(np.mean(misfits))
+
+
+def _distance(choice: Choice, row: Array) -> float:
+    ids = _ids_among(list(choice.logprobs), len(row))
+    gaps = [abs(row[each] - choice.logprobs[each]) for each in ids]
+    return float(np.nan_to_num(np.mean(gaps), nan=math.inf)) if gaps else math.inf
+
+
+def _next_token(
+    served: Sequence[Choice], reference: Reference, start: int, at: int, best: int
+) -> Hashable:
+    """The token with which the reference went on."""
+    rows, following = reference.logits.shape[0], start + at + 1
+    if following == rows or at + 1 == len(served):
+        return served[at].chosen  # nothing depends on it
+    if reference.ids:
+        return reference.ids[following]
+    # Rows for the completion alone are what `generate` returns, which goes its own way.
+    may_be_generated = start == 0 and best != served[at].chosen
+    if may_be_generated and _distance(served[at + 1], reference.row(following)) > _OTHER_CONTEXT:
+        return best
+    return served[at].chosen
+
+
+def sequences_in(tensors: Sequence[Tensor], ids: Tensor | None, wanted: int) -> list[Reference]:
+    """`tensors` are the logits of each call of the model, in order."""
+    batches = [_as_batch(tensor, wanted if tensors[1:] else 1) for tensor in tensors]
+    if {(each.shape[0], each.shape[2]) for each in batches} != {(wanted, batches[0].shape[2])}:
+        raise TensorDiffError(
+            f"the logits have the shape {list(tensors[0].shape)}, which does not fit"
+            f" {counted(wanted, 'completion')}; give [completions, tokens, vocabulary]"
+        )
+    logits = views.concatenate(batches, 1) if batches[1:] else batches[0]
+    fed: list[list[int] | None] = [None] * wanted
+    if ids and ids.size == wanted * logits.shape[1]:
+        fed = ids.numpy().reshape(wanted, -1).tolist()
+    return [Reference(views.select(logits, 0, at), fed[at]) for at in range(wanted)]
+
+
+def _as_batch(tensor: Tensor, sequences: int) -> Tensor:
+    if len(tensor.shape) == 3:
+        return tensor
+    width = tensor.shape[-1]
+    sequences = sequences if tensor.size // width == sequences else 1
+    return views.reshape(tensor, (sequences, tensor.size // width // sequences, width))

@@ -1,0 +1,1 @@
+"""Two series of a training run: at which step they part, and how."""

@@ -1,0 +1,157 @@
+"""Pairs two series by step, and holds each gap to a limit. docs/curves.md states the rule."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tensordiff._model.partings import Curve
+from tensordiff._options.options import Policy
+from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.logged import Series
+
+# Relative. Training amplifies float32's rounding; benchmarks/curves.py measures how far.
+NOISE = 1e-4
+_FLOOR = 0.1  # share of a curve's usual size; a point near 0 is as noisy as one of this size
+_COARSE = 0.01  # a rounding over this share of the usual size could hide a fault
+_FEWEST_ROUNDED = 3  # distinct values; a constant such as 0.001 is a setting, and is exact
+_LEAN_BY_CHANCE = 3.0  # roundings, added in squares: five standard deviations
+_IN_BINARY = 1 + 1e-6  # a gap of exactly one decimal digit is a little more than that
+
+# What half precision or amplified rounding can do to a measured curve. Gaps are relative.
+_FIRST_OF_NOISE = 0.01
+_MOST_OF_NOISE = 0.05  # the median
+_FEWEST_OF_NOISE = 5  # steps, to see that it goes both ways
+_RARER_SIDE = 0.15  # share of those steps
+_JUMP = 10.0  # factor over every earlier gap
+
+_DRAWN_POINTS = 600
+
+
+class Shared(NamedTuple):
+    """Places in each series of the steps that both have, and the steps that only one has."""
+
+    in_expected: Array
+    in_actual: Array
+    only_expected: Array
+    only_actual: Array
+
+
+def shared_steps(expected: Series, actual: Series) -> Shared:
+    """A step that was logged twice, with two values, pairs by its turn."""
+    _, in_expected, in_actual = np.intersect1d(
+        _with_turns(expected.steps), _with_turns(actual.steps), True, return_indices=True
+    )
+    lone = np.delete(expected.steps, in_expected), np.delete(actual.steps, in_actual)
+    return Shared(in_expected, in_actual, *lone)
+
+
+def _with_turns(steps: Array) -> Array:
+    """Complex numbers sort by their real part first."""
+    return steps + 1j * (np.arange(len(steps)) - np.searchsorted(steps, steps))
+
+
+def _rounding(series: Series, places: Array) -> Array:
+    is_a_setting = len(np.unique(series.printed)) < _FEWEST_ROUNDED
+    return np.zeros(len(places)) if is_a_setting else series.rounding_at(places) * _IN_BINARY
+
+
+class Gaps:
+    """Its figures may be NaN or infinite, so it is used under `np.errstate`."""
+
+    def __init__(self, expected: Series, actual: Series, shared: Shared, policy: Policy) -> None:
+        self.steps, self.unit = expected.steps[shared.in_expected], expected.unit
+        self.expected = expected.printed[shared.in_expected]
+        self.actual = actual.printed[shared.in_actual]
+        self.roundings = _rounding(expected, shared.in_expected), _rounding(actual, shared.in_actual)
+        self._policy = policy
+        self.has_own_limits = policy.rtol is not None or policy.atol is not None
+        sizes = np.abs(self.expected[np.isfinite(self.expected)])
+        self._usual = float(np.median(sizes)) if len(sizes) else 0.0
+        self._sizes = np.fmax(np.abs(self.expected), _FLOOR * self._usual)
+        is_same = self.expected == self.actual
+        if policy.equal_nan:
+            is_same |= np.isnan(self.expected) & np.isnan(self.actual)
+        self.signed = np.where(is_same, 0.0, self.actual - self.expected)
+        self.relative = np.nan_to_num(
+            np.where(is_same, 0.0, np.abs(self.signed) / self._sizes), nan=np.inf, posinf=np.inf
+        )
+
+    @cached_property
+    def noise(self) -> Array:
+        """What each gap may be, beside the rounding of the printed digits."""
+        policy, both = self._policy, np.concatenate([self.expected, self.actual])
+        if self.has_own_limits:
+            return (policy.atol or 0.0) + (policy.rtol or 0.0) * np.abs(self.expected)
+        if (both == np.round(both)).all():  # counts, as of tokens
+            return np.full(len(self.steps), float(policy.int_atol))
+        return NOISE * self._sizes
+
+    @cached_property
+    def is_apart(self) -> Array:
+        gaps, rounding = np.abs(self.signed), self.roundings[0] + self.roundings[1]
+        if self._policy.rtol == self._policy.atol == 0 or self._leans(rounding):
+            rounding = np.zeros_like(rounding)
+        is_within = np.isfinite(gaps) & (gaps <= self.noise + rounding)
+        return ~(is_within | (gaps == 0))
+
+    def _leans(self, rounding: Array) -> bool:
+        """Whether gaps that the digits would explain go one way, as rounding does not."""
+        small = np.flatnonzero(np.abs(self.signed) <= self.noise + rounding)
+        small = small[np.unique(self.expected[small], return_index=True)[1]]
+        by_chance = _LEAN_BY_CHANCE * np.sqrt(np.square(rounding[small]).sum())
+        return bool(abs(self.signed[small].sum()) > self.noise[small].sum() + by_chance)
+
+    @cached_property
+    def first(self) -> int | None:
+        """The place of the first step at which they are apart."""
+        return int(self.is_apart.argmax()) if self.is_apart.any() else None
+
+    def step_at(self, place: int | None) -> float:
+        assert place is not None
+        return self.steps[place].item()
+
+    @property
+    def has_too_few_digits(self) -> bool:
+        """Whether they pass only thanks to a rounding that could hide a fault."""
+        rounding = (self.roundings[0] + self.roundings[1])[np.abs(self.signed) > self.noise]
+        return bool(len(rounding)) and float(np.median(rounding)) > _COARSE * self._usual
+
+    @cached_property
+    def jump(self) -> int | None:
+        """The place at which a gap that was small leaps."""
+        earlier = np.maximum.accumulate(np.append(NOISE, self.relative[:-1]))
+        leaps = self.is_apart & (self.relative > np.fmax(_JUMP * earlier, _FIRST_OF_NOISE))
+        return int(leaps.argmax()) if leaps.any() else None
+
+    @property
+    def stays_moderate(self) -> bool:
+        """Whether the gaps begin small, never leap, and are mostly as small as noise leaves them."""
+        if self.first is None or self.has_own_limits or self.jump is not None:
+            return False
+        return float(np.median(self.relative[self.is_apart])) <= _MOST_OF_NOISE
+
+    @property
+    def goes_both_ways(self) -> bool | None:
+        """None where too few steps are apart to tell."""
+        if self.is_apart.sum() < _FEWEST_OF_NOISE:
+            return None
+        share_above = float((self.signed[self.is_apart] > 0).mean())
+        return min(share_above, 1 - share_above) >= _RARER_SIDE
+
+    def curve(self) -> Curve:
+        first, count = self.first, len(self.steps)
+        # Of each run of neighbours, the one with the widest gap is drawn.
+        runs = np.array_split(np.arange(count), min(count, _DRAWN_POINTS))
+        drawn = {int(run[self.relative[run].argmax()]) for run in runs} | {0, count - 1, first or 0}
+        columns = (side[sorted(drawn)].tolist() for side in (self.steps, self.expected, self.actual))
+        return Curve(
+            steps=count,
+            steps_apart=int(self.is_apart.sum()),
+            parts_at=None if first is None else self.step_at(first),
+            largest_gap=float(self.relative.max()),
+            _unit=self.unit,
+            _points=tuple(zip(*columns, strict=True)),
+        )
