@@ -113,7 +113,9 @@ def write_completions(programs, model):
 
 def write_reference(model):
     """The logits of torch for the prompt and for what the server made of it."""
-    content = json.loads((HERE / "completion.json").read_text())["choices"][0]["logprobs"]["content"]
+    content = json.loads((HERE / "completion.json").read_text())["choices"][0]["logprobs"][
+        "content"
+    ]
     ids = torch.tensor([IDS[0] + [each["id"] for each in content]])
     with torch.no_grad():
         np.savez(HERE / "logits.npz", input_ids=ids, logits=model(ids).logits)

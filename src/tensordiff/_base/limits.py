@@ -8,6 +8,8 @@ NESTING = 100
 ENTRIES = 5_000_000
 DIMENSIONS = 32
 ITEM_BYTES = 16 << 20
+LOGGED_NUMBERS = 10_000_000  # of a training log, or of one completion's candidates
+LOGGED_NODES = 100_000  # of llama.cpp's log; a model of 100 layers has about 5,000
 
 # Deflate tops out near 1032:1, which a tensor of zeros reaches. Data that must be held in
 # memory gets a far lower ratio.

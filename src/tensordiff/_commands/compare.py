@@ -237,7 +237,7 @@ def _examined(
     judge = mode.judge_of(plan)
     judged = filter(_is_worth_a_line, judge.judge(plan.pairs, mode.measurer))
     cases = _explained(judged, mode, plan, notices, workers)  # the tensors are read here
-    notices += judge.notices()
+    notices = mode.with_causes([*notices, *judge.notices()], cases)
     trace, divergences = mode.described(plan), mode.divergences(cases, plan)
     drawn = (
         pictures(cases, {each.key for each in divergences}, workers) if means.with_pictures else {}

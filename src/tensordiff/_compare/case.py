@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from tensordiff._kernel.spread import Spread
 from tensordiff._kernel.tally import Bounds, Tally, Witness
 from tensordiff._model.pair import Pair
+from tensordiff._model.partings import Candidates, Curve
 from tensordiff._model.results import Element, Entry, Finding, Logits, LogProbs, Stats, Status
 from tensordiff._model.sides import side_of
 from tensordiff._tensor.boxes import Shape, unravel
@@ -61,7 +62,7 @@ def entry_of(case: Case) -> Entry:
             actual = replace(actual, dtype=expected.dtype)
         elif lacks_a_dtype(tensors[0]):
             expected = replace(expected, dtype=actual.dtype)
-    by_token = ruling and ruling.by_token
+    by_token, parting = ruling and ruling.by_token, ruling and ruling.parting
     return Entry(
         key=pair.key,
         status=case.status,
@@ -78,6 +79,8 @@ def entry_of(case: Case) -> Entry:
         trace=ruling and ruling.drift,
         quantization=ruling and ruling.quantization,
         norm_limits=ruling and ruling.norm_limits,
+        curve=parting if isinstance(parting, Curve) else None,
+        candidates=parting if isinstance(parting, Candidates) else None,
         _offers_tolerance=case.offers_tolerance,
         _basis=ruling.basis if ruling else "elements",
         _by_token=() if by_token is None else tuple((int(at), e) for at, e in by_token.T.tolist()),

@@ -59,11 +59,12 @@ class Judge:
         logits: LogitsFinder,
         noise: Noise | None,
         with_pictures: bool,
+        own: Criterion | None = None,
     ) -> None:
-        """`noise` is the mode's criterion for activations."""
+        """`noise` is the mode's criterion for activations, and `own` that for anything else."""
         self._options, self._logits, self._with_pictures = setting.options, logits, with_pictures
         self._padding, self._precisions = setting.padding, setting.precisions
-        self.noise, self._criteria = noise, Criteria(setting, noise)
+        self.noise, self._criteria = noise, Criteria(setting, noise or own)
         self._merges, self.accounts = MergeCheck(), Accounts(request)
         self._joined_fingerprints, self._unsure_estimates = 0, list[str]()
         self._printed_check: PrintedCheck | None = None

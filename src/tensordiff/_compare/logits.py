@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from tensordiff._base import keys, urls
 from tensordiff._base.errors import TensorDiffError, cause_of, require
@@ -26,18 +27,22 @@ from tensordiff._tensor.tensor import Tensor
 from .criteria.criterion import Subject, Treatment
 
 
-def _decoder(location: str, inputs: Inputs) -> Callable[[int], str]:
+def load_tokenizer(location: str, inputs: Inputs) -> Any:
     tokenizers = require("tokenizers", "tokenizer")
     if os.path.isdir(path := local_input(location)):
         location = os.path.join(path, "tokenizer.json")
     text = read_text(location, inputs)
     try:
         tokenizer = tokenizers.Tokenizer.from_str(text)
-        if not hasattr(tokenizer, "decode"):  # from tokenizers 1.0 on, only a compiled one decodes
-            tokenizer = tokenizer.compile()
+        # From tokenizers 1.0 on, only a compiled one decodes.
+        return tokenizer if hasattr(tokenizer, "decode") else tokenizer.compile()
     except Exception as error:  # the library raises nothing narrower
         name = urls.redacted(location)
         raise TensorDiffError(f"{name}: not a tokenizer.json: {cause_of(error)}") from None
+
+
+def _decoder(location: str, inputs: Inputs) -> Callable[[int], str]:
+    tokenizer = load_tokenizer(location, inputs)
     return lambda token: str(tokenizer.decode([token], skip_special_tokens=False))
 
 

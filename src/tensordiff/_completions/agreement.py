@@ -16,9 +16,11 @@ from .candidates import Choice
 
 _LEAST_REST = 1e-7  # probability of all unlisted tokens; below it, there is only rounding
 
-_FEWEST_GAPS = 8  # between candidates, to tell a temperature from chance
+_FEWEST_GAPS = 3  # between candidates, to tell a temperature from chance
+_ENOUGH_GAPS = 16  # with fewer, chance fits a slope too often
 _LEAST_TEMPERATURE = 0.005  # as a distance from 1
 _UNEXPLAINED = 0.3  # share of a temperature's effect that may be left as noise
+_UNEXPLAINED_IN_FEW = 0.01
 
 # bfloat16 logits of size 1 or more are multiples of this, and so are the gaps between them.
 _BFLOAT16_STEP = 2.0**-7
@@ -127,7 +129,8 @@ class Agreement:
             return None
         slope = float(expected @ actual / (expected @ expected))
         left = float(np.linalg.norm(actual - slope * expected) / np.linalg.norm(expected))
-        if not (slope > 0 and abs(slope - 1) >= max(_LEAST_TEMPERATURE, left / _UNEXPLAINED)):
+        share = _UNEXPLAINED if len(expected) >= _ENOUGH_GAPS else _UNEXPLAINED_IN_FEW
+        if not (slope > 0 and abs(slope - 1) >= max(_LEAST_TEMPERATURE, left / share)):
             return None
         text = f"at another temperature: that of actual is {1 / slope:.3g} times that of expected"
         return Finding("temperature", text)

@@ -22,12 +22,15 @@ _STAMP = re.compile(
 )
 _IN_A_CHOICE = re.compile(r"(.*/)?choices/.*")
 _OF_ONE_SERVER = re.compile(r".*/(stop_reason|matched_stop|token_ids|prompt_token_ids)")
-_ERROR = re.compile(r"(.*/)?error(/.*)?")
 
 
 def is_harmless_field(key: str, is_on_both_sides: bool) -> bool:
     """Ids, times and usage; and what one kind of server adds to a response and another does not."""
-    if _STAMP.fullmatch(key):
+    if _STAMP.fullmatch(key) and not is_an_error(key):
         return True
     is_an_addition = _OF_ONE_SERVER.fullmatch(key) or not _IN_A_CHOICE.fullmatch(key)
-    return not is_on_both_sides and bool(is_an_addition) and not _ERROR.fullmatch(key)
+    return not is_on_both_sides and bool(is_an_addition) and not is_an_error(key)
+
+
+def is_an_error(key: str) -> bool:
+    return "error" in key.split("/")

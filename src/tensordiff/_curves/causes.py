@@ -11,7 +11,10 @@ from tensordiff._tensor.dtypes import Array
 from .gaps import Gaps
 
 _FEWEST_STEPS = 3
-_UNEXPLAINED = 0.05  # share of the gap that a cause may leave, at the worst step
+# Shares of the gap that a cause may leave. A fault moves the weights too, so few stay exact.
+_LEFT_IF_EXACT = 0.01  # at the worst step
+_USUALLY_LEFT = 0.05  # in the median
+_SELDOM_LEFT = 0.3  # at nine steps of ten
 _MOST_DELAY = 3  # logged steps
 
 
@@ -30,22 +33,29 @@ def _ratio_or_offset(gaps: Gaps) -> Finding | None:
         return None
     ratio = float(np.median((actual / expected)[expected != 0])) if expected.any() else 1.0
     offset = float(np.median(actual - expected))
-    allowed = gaps.roundings[0][first:] * max(abs(ratio), 1) + gaps.roundings[1][first:]
-    allowed += _UNEXPLAINED * np.abs(actual - expected)
-    by_ratio = _excess(actual - expected * ratio, allowed)
-    by_offset = _excess(actual - expected - offset, allowed)
-    if min(by_ratio, by_offset) > 1 or not offset:
+    rounding = gaps.roundings[0][first:] * max(abs(ratio), 1) + gaps.roundings[1][first:]
+    by_ratio = _unexplained(expected * ratio, expected, actual, rounding)
+    by_offset = _unexplained(expected + offset, expected, actual, rounding)
+    is_a_ratio = by_ratio.mean() <= by_offset.mean() + 1e-9  # a constant fits both ways
+    left = by_ratio if is_a_ratio else by_offset
+    if not offset or np.median(left) > _USUALLY_LEFT or np.quantile(left, 0.9) > _SELDOM_LEFT:
         return None
-    since = f"from {step_text(gaps.step_at(first), gaps.unit)} on: actual = expected"
-    if by_ratio <= by_offset + 1e-6:  # a constant fits both ways
-        digits = 4 if abs(ratio - 1) > 0.01 else 7
+    is_exact = left.max() <= _LEFT_IF_EXACT
+    since = f"from {step_text(gaps.step_at(first), gaps.unit)} on: actual"
+    since += " = expected" if is_exact else " is about expected"
+    digits = 4 if is_exact else 3
+    if is_a_ratio:
+        digits += 0 if abs(ratio - 1) > 0.01 else 3
         return Finding("scaled", f"scaled {since} * {ratio:.{digits}g}")
-    return Finding("offset", f"offset {since} {'-' if offset < 0 else '+'} {abs(offset):.4g}")
+    sign = "-" if offset < 0 else "+"
+    return Finding("offset", f"offset {since} {sign} {abs(offset):.{digits}g}")
 
 
-def _excess(residuals: Array, allowed: Array) -> float:
-    shares = np.where(residuals == 0, 0.0, np.abs(residuals) / allowed)
-    return float(np.nan_to_num(shares, nan=np.inf).max())
+def _unexplained(fit: Array, expected: Array, actual: Array, rounding: Array) -> Array:
+    """At each step, the share of the gap that the fit leaves."""
+    left = np.maximum(np.abs(actual - fit) - rounding, 0.0)
+    shares = np.where(left == 0, 0.0, left / np.abs(actual - expected))
+    return np.fmin(shares, 1e6)
 
 
 def _new_nonfinite(gaps: Gaps) -> Finding | None:

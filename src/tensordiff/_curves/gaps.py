@@ -65,7 +65,10 @@ class Gaps:
         self.steps, self.unit = expected.steps[shared.in_expected], expected.unit
         self.expected = expected.printed[shared.in_expected]
         self.actual = actual.printed[shared.in_actual]
-        self.roundings = _rounding(expected, shared.in_expected), _rounding(actual, shared.in_actual)
+        self.roundings = (
+            _rounding(expected, shared.in_expected),
+            _rounding(actual, shared.in_actual),
+        )
         self._policy = policy
         self.has_own_limits = policy.rtol is not None or policy.atol is not None
         sizes = np.abs(self.expected[np.isfinite(self.expected)])
@@ -128,7 +131,7 @@ class Gaps:
 
     @property
     def stays_moderate(self) -> bool:
-        """Whether the gaps begin small, never leap, and are mostly as small as noise leaves them."""
+        """Whether the gaps begin small, never leap, and are mostly moderate."""
         if self.first is None or self.has_own_limits or self.jump is not None:
             return False
         return float(np.median(self.relative[self.is_apart])) <= _MOST_OF_NOISE
@@ -146,7 +149,9 @@ class Gaps:
         # Of each run of neighbours, the one with the widest gap is drawn.
         runs = np.array_split(np.arange(count), min(count, _DRAWN_POINTS))
         drawn = {int(run[self.relative[run].argmax()]) for run in runs} | {0, count - 1, first or 0}
-        columns = (side[sorted(drawn)].tolist() for side in (self.steps, self.expected, self.actual))
+        columns = (
+            side[sorted(drawn)].tolist() for side in (self.steps, self.expected, self.actual)
+        )
         return Curve(
             steps=count,
             steps_apart=int(self.is_apart.sum()),

@@ -10,7 +10,7 @@ from typing import Any
 from tensordiff._base import limits
 from tensordiff._base.errors import FormatError
 from tensordiff._model.calls import Call
-from tensordiff._model.dump import Node, Program, Replay
+from tensordiff._model.dump import Holds, Node, Program, Replay
 from tensordiff._model.original import Original
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
@@ -49,6 +49,7 @@ class Contents:
     _weight_types: Mapping[str, str] = field(default_factory=dict)
     _precisions: Mapping[str, str] = field(default_factory=dict)  # by key
     _keeps_cache: bool = False
+    _holds: Holds = Holds.TENSORS
 
     @property
     def _all_notices(self) -> list[Notice]:

@@ -25,13 +25,18 @@ from . import (
 )
 from .damage import explained, head_of, recognizes
 from .interface import Contents, FolderReader, Reader
+from .logged import readers as logged
 from .onnx import model as onnx
 from .text import readers as text
 from .torch import distributed
 from .torch import files as torch
 
 ENTRY_POINT_GROUP = "tensordiff.readers"
-_BUILT_IN_FOLDERS: tuple[FolderReader, ...] = (*stores.FOLDERS, text.DEBUG_TREES)
+_BUILT_IN_FOLDERS: tuple[FolderReader, ...] = (
+    *stores.FOLDERS,
+    text.DEBUG_TREES,
+    logged.LLAMA_DEBUG_FOLDER,
+)
 _ONLY_WHEN_GIVEN_DIRECTLY = text.READERS
 _BUILT_IN = (
     shard_index.READER,
@@ -50,6 +55,7 @@ _BUILT_IN = (
     fingerprint.READER,
     flax.READER,
     joblib.READER,
+    logged.LLAMA_DEBUG_FILE,
 )
 
 
@@ -89,6 +95,8 @@ class Registry:
 
     def by_name_alone(self, filename: str) -> Reader | None:
         """The same for a file that is given directly."""
+        if logged.is_event_file(filename):
+            return logged.EVENTS
         reader, _ = self.by_name(filename)
         found = None if reader else _first_named(_ONLY_WHEN_GIVEN_DIRECTLY, filename.lower())
         return found[0] if found else reader

@@ -10,7 +10,7 @@ from tensordiff._base import keys, limits
 from tensordiff._base.errors import FormatError
 from tensordiff._formats.interface import Contents
 from tensordiff._model.calls import RANK_FOLDER
-from tensordiff._model.dump import Dump, Item, Packaging, ReadFile
+from tensordiff._model.dump import Dump, Holds, Item, Packaging, ReadFile
 from tensordiff._model.nest import Path, Simplifier, flatten
 from tensordiff._model.original import Original
 from tensordiff._outcome.codes import Code
@@ -66,6 +66,8 @@ class DumpBuilder:
         for key, precision in contents._precisions.items():
             dump.precisions[f"{prefix}/{key}" if prefix else key] = precision
         dump.keeps_cache |= contents._keeps_cache
+        if contents._holds is not Holds.TENSORS:
+            dump.holds = contents._holds
         if contents._original:
             leaves = self._restored(contents._original, prefix, leaves)
             self._packagings[relative] = prefix, contents._original.packaging

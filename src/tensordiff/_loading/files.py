@@ -20,6 +20,7 @@ from tensordiff._formats.foreign import (
     is_stand_in,
 )
 from tensordiff._formats.interface import Contents, Folder, FolderReader, Reader
+from tensordiff._formats.logged.readers import is_event_file
 from tensordiff._formats.raw import RawTensor
 from tensordiff._formats.registry import Registry
 from tensordiff._model.dump import Fault, ForeignWeights, UnreadableFile
@@ -80,6 +81,7 @@ class FileReading:
             found.sort(key=lambda file: keys.natural(file.relative))
             self._dump.inventory.add(Kind.FILE, (file.relative for file in found))
             self._add_whole_folders(found)
+            self._add_event_files(found)
             self._add_files(found)
         self._dump.raw_globs |= self._raw_rules.used
         self._dump.notices += [Notice(Code.NOTE, text) for text in self._registry.plugin_failures]
@@ -189,6 +191,18 @@ class FileReading:
             cause = f"not a readable {reader.name} folder ({cause_of(error)})"
             self._dump.unreadable[key] = UnreadableFile(key, path, cause, covers=folder)
             self._claim(folder, sources)
+
+    def _add_event_files(self, files: list[Found]) -> None:
+        """TensorBoard's, where no weights lie beside them. Those of one folder are one run."""
+        events = [file for file in files if file.source and is_event_file(file.relative)]
+        names = (posixpath.basename(file.relative) for file in files)
+        if events and not (self._claimed or any(self._registry.by_name(n)[0] for n in names)):
+            from .event_files import runs_in
+
+            for contents, prefix, paths in runs_in(events):
+                path = posixpath.join(self._dump.name, paths[0])
+                self._add_contents(contents, prefix, path, prefix)
+                self._claim("", paths)
 
     def _claim(self, folder: str, names: Iterable[str]) -> None:
         for name in names:

@@ -119,6 +119,15 @@ class Addition(Enum):
     SHAPE = auto()  # a constant for a node that it has added to a graph
 
 
+class Holds(Enum):
+    """What an input is, as far as that decides how it is paired."""
+
+    TENSORS = auto()
+    CURVES = auto()
+    COMPLETIONS = auto()
+    NODES = auto()  # as llama-eval-callback logs them
+
+
 class Node(NamedTuple):
     """An operator of a graph that says how some of a file's tensors belong together."""
 
@@ -219,6 +228,7 @@ class Dump:
     # Of an engine's recording: by key, arithmetic that is coarser than the value's dtype shows.
     precisions: dict[str, str] = field(default_factory=dict)
     keeps_cache: bool = False  # the engine has a key-value cache, and does not return it
+    holds: Holds = Holds.TENSORS
     # Raises if a remote file has changed. Local files are checked at every read.
     recheck: Callable[[], None] | None = None
 

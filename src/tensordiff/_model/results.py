@@ -7,6 +7,8 @@ from typing import Any, Literal, get_args
 
 from tensordiff._base.as_json import as_json
 
+from .partings import Candidates, Curve
+
 Status = Literal["equal", "close", "different", "missing", "unexpected", "error"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 Index = tuple[int, ...]
@@ -217,6 +219,8 @@ class Entry:
     parameter: str | None = None  # whose optimizer state this is
     _by_token: tuple[tuple[int, float], ...] = ()  # the error from each position to the next
     _basis: Basis = "elements"
+    curve: Curve | None = None
+    candidates: Candidates | None = None
 
     def _to_dict(self) -> dict[str, Any]:
         fields: dict[str, Any] = {"key": self.key, "status": self.status, "failed": self.failed}
@@ -224,7 +228,14 @@ class Entry:
             fields[name] = side and side.to_dict(unreadable=self.error is not None)
         for name in ("reasons", "tolerance", "stats", "logits", "trace", "findings", "error"):
             fields[name] = as_json(getattr(self, name))
-        for name in ("quantization", "norm_limits", "log_probs", "parameter"):
+        for name in (
+            "quantization",
+            "norm_limits",
+            "log_probs",
+            "parameter",
+            "curve",
+            "candidates",
+        ):
             if value := getattr(self, name):
                 fields[name] = as_json(value)
         return fields

@@ -176,7 +176,7 @@ class Options(Running, ReadingLogits, Tracing, Pairing, Judging, Selecting):
             for other in others:
                 if self._given(name) and self._given(other):
                     raise TensorDiffError(f"{flag(name)} cannot be combined with {flag(other)}")
-        for name in ("trace_threshold", "order", "baseline", "mask", "precision"):
+        for name in ("trace_threshold", "order", "baseline", "mask"):
             if self._given(name) and not self.trace:
                 raise TensorDiffError(f"{flag(name)} needs --trace")
         if self.precision is not None and self.precision not in PRECISIONS:

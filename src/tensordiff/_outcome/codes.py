@@ -66,6 +66,7 @@ class Code(StrEnum):
     LONE_VALUE = "lone_value", Fate.HARMLESS, Form.SILENT
     ADDED_BY_THE_QUANTIZER = "added_by_the_quantizer", Fate.HARMLESS, Form.LEFT_OUT
     WITHIN_EXPERTS = "within_experts", Fate.HARMLESS, Form.LEFT_OUT
+    AFTER_THE_PARTING = "after_the_parting", Fate.HARMLESS, Form.LEFT_OUT
     OTHER_INTERFACE = "other_interface", Fate.HARMLESS_DIFFERENCE, Form.LEFT_OUT
     ANOTHER_QUANTITY = "another_quantity", Fate.HARMLESS_DIFFERENCE, Form.LEFT_OUT
     HARMLESS_DIFFERENCE = "harmless_difference", Fate.HARMLESS_DIFFERENCE, Form.SILENT
@@ -103,6 +104,10 @@ class Code(StrEnum):
     NO_UNTOUCHED_RUN = "no_untouched_run", Fate.UNDECIDED
     PARTLY_PRINTED = "partly_printed", Fate.UNDECIDED
     TOO_FEW_DIGITS = "too_few_digits", Fate.UNDECIDED
+    CURVES_DRIFT = "curves_drift", Fate.UNDECIDED
+    SAMPLED = "sampled", Fate.UNDECIDED
+    EARLY_TIE = "early_tie", Fate.UNDECIDED
+    UNKNOWN_TOKENS = "unknown_tokens", Fate.UNDECIDED
 
     # Of a training run.
     ANOMALY = "anomaly", Fate.DIFFERS, Form.SILENT

@@ -17,6 +17,7 @@ from tensordiff._model.results import (
     Stats,
 )
 
+from .partings import parting_texts
 from .text import distinct, number, percent, rounded_up, type_text, value_text
 
 
@@ -29,6 +30,10 @@ def types_text(entry: Entry) -> str:
     expected, actual = entry.expected, entry.actual
     if entry.error:
         return ""
+    if entry.curve:
+        return counted(entry.curve.steps, entry.curve._unit)
+    if entry.candidates:
+        return counted(entry.candidates.positions, "position")
     if expected and actual and expected.shape is None and actual.shape is None:
         if entry.status != "equal":
             return _change(expected.value, actual.value, entry.failed)
@@ -179,6 +184,8 @@ def details(entry: Entry, with_advice: bool = True) -> list[str]:
     stats, texts = entry.stats, origins(entry)
     if entry.error:
         return [entry.error]
+    if (entry.curve or entry.candidates) and not (entry.tolerance or entry.norm_limits):
+        return texts + parting_texts(entry)
     if stats:
         texts += _figures(entry, stats)
     if entry.log_probs and entry.status != "equal":

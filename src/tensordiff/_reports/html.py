@@ -12,7 +12,7 @@ from tensordiff._model.calls import Call
 from tensordiff._model.comparison import Comparison
 from tensordiff._model.results import Entry, Picture
 
-from . import charts, describe, model_map, summary
+from . import charts, curves, describe, model_map, summary
 from .cards import cards, error_of, has_new_nan, worst_first
 from .model_map import Mark
 from .page import cut, filled
@@ -114,6 +114,7 @@ def render(report: Comparison) -> str:
         grid=grid,
         depth=charts.depth_chart(report) if is_ordered else None,
         tokens=charts.token_chart(report) if is_ordered else None,
+        curves=curves.html_charts(report),
         table=table_of(rows, len(entries), _COLUMNS),
         cards=[_card(entries[key], picture) for key, picture in report._pictures.items()],
         unequal=sum(

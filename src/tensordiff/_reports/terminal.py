@@ -13,7 +13,7 @@ from tensordiff._model.results import Entry
 from tensordiff._outcome.codes import Code, Fate
 from tensordiff._outcome.notices import sentences
 
-from . import describe, summary, terminal_figures
+from . import curves, describe, summary, terminal_figures
 from .folding import fold
 from .groups import SORTS, Group, grouped, headline, ranked, rule_for
 from .problems import Problem, Topic, problems
@@ -29,6 +29,7 @@ _WHOLE_CAUSES = (
 )
 _LISTED = 6
 _RANKED = 20
+_CURVES = 4
 
 
 @dataclass(frozen=True)
@@ -81,8 +82,11 @@ class _Page:
         if report.trace and not report.trace.replayed:
             yield terminal_figures.depth_chart(report, view.width)
         yield _titled("Layers that add or amplify the most error", self._added_errors())
+        yield from curves.terminal_charts(report, view.width, view.everything)
         yield from self._logits()
-        passing = (e for e in report.entries if e.log_probs and e.status == "close")
+        passing = (
+            e for e in report.entries if (e.log_probs or e.candidates) and e.status == "close"
+        )
         for entry in () if view.everything else itertools.islice(passing, 2):
             yield self._entry(entry, 0, lead="Within their limits: ")
         schemes = scheme_texts(report, most_hurt=10 if view.everything else 1)
@@ -158,7 +162,7 @@ class _Page:
         rule = rule_for(group, self._report)
         # Once the cause accounts for every value, the figures add nothing.
         is_clear = any(f.rule or f.kind in _WHOLE_CAUSES for f in group.findings)
-        is_clear &= not worst.log_probs
+        is_clear &= not (worst.log_probs or worst.candidates)
         if len(group.entries) == 1:
             lines = self._entry(worst, 2, figures=not is_clear)
             if not _only_repeats_the_worst_index(worst):
@@ -180,7 +184,16 @@ class _Page:
         lines = [Line(f"      {text}", "cyan") for text in rule]
         return _titled("    if that is intended, accept it in a --config file:", lines, "")
 
+    def _curves(self, entries: Sequence[Entry]) -> list[Line]:
+        lines = []
+        for entry in curves.by_importance(entries)[:_CURVES]:
+            lines += self._entry(entry, 2, figures=not entry.findings)
+            lines += self.prose("; ".join(found.text for found in entry.findings), 4, "yellow")
+        return lines + _more(len(entries) - _CURVES)
+
     def _groups(self, entries: Sequence[Entry]) -> list[Line]:
+        if entries and all(entry.curve for entry in entries):
+            return self._curves(entries)
         groups, lines, opened = grouped(entries), list[Line](), 0
         for group in groups:
             crowded = len(groups) > 3 and opened and not group.findings

@@ -200,9 +200,23 @@ def as_the_engine_has_them(matching: Matching) -> Staged[tuple[list[Value], list
     of_actual = _designs_that_pair(runs.actual, in_actual, wanted, _designs_of_actual)
     of_expected = _designs_that_pair(runs.expected, in_expected, offered, _designs_of_expected)
     if not (of_actual or of_expected):
+        of_expected = _results_cut_to_one_row(matching, in_expected, in_actual)
+    if not (of_actual or of_expected):
         return None
     values = _with_designs(runs.expected, of_expected), _with_designs(runs.actual, of_actual)
     return Staged(values, list(_notices(runs.actual, of_actual, bool(of_expected))))
+
+
+def _results_cut_to_one_row(
+    matching: Matching, in_expected: Sequence[int], in_actual: Sequence[int]
+) -> dict[int, Design]:
+    """Wrong logits of the last token resemble nothing, and still stand for the last row."""
+    runs, pairs = matching
+    last = [runs.actual[at].tensor.shape for at in in_actual if at == len(runs.actual) - 1]
+    lone = (at for at in in_expected if at in runs.results and at not in pairs)
+    return {
+        at: d for at in lone for d in _designs_of_expected(runs.expected[at].tensor.shape, last)
+    }
 
 
 def _notices(actual: Run, designs: dict[int, Design], has_last_rows: bool) -> Iterator[Notice]:

@@ -22,7 +22,11 @@ def of_the_ids_alone(lined: LinedUp, by_name: Plan) -> Plan:
     assert lined.other_ids
     expected, actual = _ids_in(lined.expected), _ids_in(lined.actual)
     ids = Pair(
-        expected.key, expected.item, actual.item, expected.by_name.policy, (_how(*lined.other_ids),)
+        expected.key,
+        expected.item,
+        actual.item,
+        expected.by_name.policy,
+        (how_ids_differ(*lined.other_ids),),
     )
     rest = (pair._replace(set_aside=_ON_OTHER_INPUTS) for pair in by_name.pairs)
     return Plan([*rest, ids._replace(is_explained=True)], ordered=True)
@@ -33,7 +37,7 @@ def _ids_in(values: list[Value]) -> Value:
     return next(value for value, name in names if IDS.search(name) and not OTHER_IDS.search(name))
 
 
-def _how(expected: Array, actual: Array) -> Finding:
+def how_ids_differ(expected: Array, actual: Array) -> Finding:
     shorter, longer = sorted((expected, actual), key=len)
     at = int(np.argmax(np.append(shorter != longer[: len(shorter)], True)))
     extra, side = len(longer) - len(shorter), "actual" if longer is actual else "expected"

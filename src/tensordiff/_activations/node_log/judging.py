@@ -1,6 +1,6 @@
 """Holds each node against the noise of those before it. docs/engines.md states the rule.
 
-It follows the rule of a trace, more loosely: a few corners give only an estimate of a value's error.
+It follows the rule of a trace, more loosely: a few corners only estimate a value's error.
 """
 
 from __future__ import annotations

@@ -10,6 +10,7 @@ from tensordiff._base.precisions import Precision
 from tensordiff._kernel.scale import ScaledBounds
 from tensordiff._kernel.tally import Bounds, Tally
 from tensordiff._model.pair import Pair
+from tensordiff._model.partings import Candidates, Curve
 from tensordiff._model.results import Basis, Drift, Finding, NormLimits, Quantization, Tolerance
 from tensordiff._options.options import Options
 from tensordiff._outcome.notices import Notice
@@ -89,6 +90,7 @@ class Ruling(NamedTuple):
     is_gross: bool = False  # it is so unlike that it may be another quantity
     unit: float = 0.0  # of an activation's rounding
     by_token: Array | None = None  # two rows: positions, and the error from each to the next
+    parting: Curve | Candidates | None = None
 
 
 class Criterion(ABC):

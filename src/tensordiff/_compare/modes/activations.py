@@ -147,7 +147,7 @@ class Traces(Mode):
         diverged = [at for at, case in enumerate(cases) if case.has_diverged]
         if not (diverged and plan.ordered):
             return ()
-        values = [_as_judged_value(case) for case in cases]
+        values = [as_judged_value(case) for case in cases]
         blame = Blame(values, callers_in(plan.pairs), self.errors_travel)
         blamed, downstream = (
             (diverged[:1], len(diverged) - 1) if self.errors_travel else (diverged, 0)
@@ -213,7 +213,7 @@ def _parts_off(case: Case, run: OneRun) -> Iterator[Finding]:
                 yield rank_finding(off, len(origin.names), f" of {side}", origin.noun)
 
 
-def _as_judged_value(case: Case) -> JudgedValue:
+def as_judged_value(case: Case) -> JudgedValue:
     if case.status in ("equal", "close"):
         return JudgedValue(case.pair, "good")
     return JudgedValue(case.pair, "unpaired" if case.status == "missing" else "bad")

@@ -100,7 +100,9 @@ class Completions(Ruled):
         choice, key = _choice_of(pair), f"{_choice_of(pair)}/{servers.TOKENS}"
         if parting and parting.why in (Why.OTHER_SCORES, Why.OTHER_SAMPLER):
             at = found.positions - 1
-            texts = (Item(f"{key}/{at}", side[at].text, None) for side in (found.expected, found.actual))
+            texts = (
+                Item(f"{key}/{at}", side[at].text, None) for side in (found.expected, found.actual)
+            )
             pairs.append(Pair(f"{key}/{at}", next(texts), next(texts), pair.policy))
         if more := 0 if parting else len(found.expected) - len(found.actual):
             text = counted(abs(more), "token")
@@ -122,7 +124,9 @@ class Completions(Ruled):
         if not judgement.passes or (parting and parting.why is Why.OTHER_SAMPLER):
             self._causes += [told] if told else []
         elif parting and parting.why is Why.SAMPLED:
-            self._doubt(pair, Code.SAMPLED, "the texts were sampled", f"{told}; ask with temperature 0")
+            self._doubt(
+                pair, Code.SAMPLED, "the texts were sampled", f"{told}; ask with temperature 0"
+            )
         elif parting and parting.why is Why.NOT_SHOWN:
             self._doubt(pair, Code.TIES_NOT_SHOWN, "the texts part", f"{told}; ask for them")
         elif parting and found.positions < _FEWEST_BEFORE_A_TIE and self._is_the_only_one:
@@ -139,8 +143,9 @@ class Completions(Ruled):
             self._doubt(pair, Code.PRECISION_UNKNOWN, "the precision is unknown", text)
         elif judgement.doubt == "uneven":
             text = (
-                f"in {_choice_of(pair)}, position {found.worst_position} is off by {found.worst:.2g}"
-                " while most others all but agree; batching can do that, and --precision accepts it"
+                f"in {_choice_of(pair)}, position {found.worst_position} is off by"
+                f" {found.worst:.2g} while most others all but agree; batching can do that,"
+                " and --precision accepts it"
             )
             self._doubt(pair, Code.TOO_NOISY, "a few positions stand out", text)
 

@@ -93,8 +93,9 @@ class Curves(Ruled):
 
     def _rule(self) -> Iterator[Notice]:
         causes = {k: cause_of_parting(g) for k, g in self._gaps.items() if g.first is not None}
-        is_all_noise = all(
-            self._gaps[key].looks_like_noise and not cause and not metrics.SCHEDULE.fullmatch(key)
+        ways = {self._gaps[key].goes_both_ways for key in causes} - {None}
+        is_all_noise = ways == {True} and all(
+            self._gaps[key].stays_moderate and not cause and not metrics.SCHEDULE.fullmatch(key)
             for key, cause in causes.items()
         )
         for key, gaps in self._gaps.items():
@@ -108,14 +109,18 @@ class Curves(Ruled):
                 f" {widest:.2%}, as those of half precision or of amplified rounding do; run the"
                 " reference twice, and give its own spread as --rtol"
             )
-            yield Notice(Code.CURVES_DRIFT, text, keys=tuple(causes), label="the curves drift apart")
-        coarse = [k for k, gaps in self._gaps.items() if k not in causes and gaps.has_too_few_digits]
+            yield Notice(
+                Code.CURVES_DRIFT, text, keys=tuple(causes), label="the curves drift apart"
+            )
+        coarse = [
+            k for k, gaps in self._gaps.items() if k not in causes and gaps.has_too_few_digits
+        ]
         if coarse:
             text = f"{some(coarse)} differ by no more than their few digits; log more digits"
             yield Notice(Code.TOO_FEW_DIGITS, text, keys=tuple(coarse), label="too few digits")
 
     def _where_they_part(self, keys: Sequence[str]) -> str:
-        firsts = {key: self._gaps[key].steps[self._gaps[key].first].item() for key in keys}
+        firsts = {key: self._gaps[key].step_at(self._gaps[key].first) for key in keys}
         step = min(firsts.values())
         leading = [key for key in keys if firsts[key] == step]
         gaps = self._gaps[leading[0]]
@@ -136,8 +141,8 @@ class Curves(Ruled):
     def _later_leap(self, keys: Sequence[str]) -> Iterator[str]:
         """Where noise parts them first, a fault may come later."""
         gaps = [(key, self._gaps[key]) for key in keys]
-        leaps = [(g.steps[g.jump].item(), key, g) for key, g in gaps if g.jump is not None]
-        if leaps and min(leaps)[0] > min(each.steps[each.first] for _, each in gaps):
+        leaps = [(g.step_at(g.jump), key, g) for key, g in gaps if g.jump is not None]
+        if leaps and min(leaps)[0] > min(each.step_at(each.first) for _, each in gaps):
             step, key, leaping = min(leaps)
             yield f"the gap in {key} is small until it leaps at {step_text(step, leaping.unit)}"
 

@@ -18,27 +18,34 @@ from tensordiff._base.precisions import PRECISIONS
 from tensordiff._compare.case import Case
 from tensordiff._compare.criteria.criterion import Ruling
 from tensordiff._conventions.llama_cpp import LOGGED_IDS, UNNAMED_NODE
-from tensordiff._model.dump import Dump, Holds, Transform
+from tensordiff._model.dump import Holds, Transform
 from tensordiff._model.pair import Pair, Reason
 from tensordiff._model.results import Divergence, Finding, Trace
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice, Staged
 from tensordiff._pairing.plan import Plan, pair_by_name
-from tensordiff._tensor import views
+from tensordiff._pairing.request import Request
 from tensordiff._tensor.logged import LoggedNode
 
 from .activations import as_judged_value
-from .ruled import Ruled, ids_in
+from .ruled import Ruled, ids_in, tensor_of
+from .weights import Means
 
 _ANOTHER_QUANTITY = Reason(Code.ANOTHER_QUANTITY, "values that differ while what follows agrees")
 _ON_OTHER_INPUTS = Reason(Code.AFTER_A_FAILURE, "values that come of other inputs")
+_NOT_SHOWN = Reason(Code.NOT_IN_THIS_FORMAT, "results that the log does not show")
 _NO_VALUE = Reason(Code.LONE_VALUE, "")
-_INTERLEAVED_OR_CUT = "inferred axes"
 
 
 class NodeLogs(Ruled):
     errors_travel = True
-    _precision = PRECISIONS["float16"]  # that of the key-value cache, whatever the weights are
+
+    def __init__(self, request: Request, means: Means) -> None:
+        super().__init__(request, means)
+        # Whatever the weights are, the key-value cache is in float16.
+        self._precision = PRECISIONS[request.options.precision or "float16"]
+        self._other_quantities: set[str] = set()
+        self._nodes = 0  # that were judged
 
     def plan(self) -> Staged[Plan]:
         if self.request.actual.holds is not Holds.NODES:
@@ -61,8 +68,8 @@ class NodeLogs(Ruled):
         if expected is None:
             return None
         if actual is None:
-            return self._other_count(any_pair, expected.key, expected.leaf.size)
-        ids = [item.leaf.numpy().ravel() for item in (expected, actual)]
+            return self._other_count(any_pair, expected.key, tensor_of(expected).size)
+        ids = [tensor_of(item).numpy().ravel() for item in (expected, actual)]
         if np.array_equal(*ids):
             return None
         notes = (how_ids_differ(*ids),)
@@ -85,7 +92,6 @@ class NodeLogs(Ruled):
         if not distinct:
             raise TensorDiffError("no node of the log resembles a value of expected")
         stated = self.request.options.precision
-        self._precision = PRECISIONS[stated] if stated else self._precision
         ruled = judging.rule_on(distinct, self._precision)
         if not stated and (likely := judging.likely_quantization(distinct, ruled)):
             self._precision, ruled = likely, judging.rule_on(distinct, likely)
@@ -95,7 +101,9 @@ class NodeLogs(Ruled):
             )
             yield Notice(Code.PRECISION_UNKNOWN, text, label=f"looks like {likely.name}")
         by_node = {each.node: how for each, how in zip(distinct, ruled, strict=True)}
-        self._other_quantities = {k for k, m in measured.items() if by_node[m.node].is_another_quantity}
+        self._other_quantities = {
+            k for k, m in measured.items() if by_node[m.node].is_another_quantity
+        }
         for key, each in measured.items():
             how = by_node[each.node]
             findings = tuple(_of_the_sum(each, how))
@@ -107,7 +115,12 @@ class NodeLogs(Ruled):
             return pair._replace(set_aside=_ANOTHER_QUANTITY)
         if len(pair.items) == 2:
             return pair._replace(is_explained=True, policy=pair.policy._replace(ignore_dtype=True))
-        return pair._replace(is_optional=True) if pair.expected else pair._replace(set_aside=_NO_VALUE)
+        if pair.expected is None:
+            return pair._replace(set_aside=_NO_VALUE)
+        is_a_result = pair.call is not None and pair.call.is_result
+        return (
+            pair._replace(set_aside=_NOT_SHOWN) if is_a_result else pair._replace(is_optional=True)
+        )
 
     def with_causes(self, notices: list[Notice], cases: Sequence[Case]) -> list[Notice]:
         """The advice for a printed tensor does not fit a log, and a failure needs none."""
@@ -133,12 +146,12 @@ class NodeLogs(Ruled):
         return Trace(self._precision.name, plan.ordered, aligned=True)
 
 
-def is_a_recording(dump: Dump) -> bool:
-    return any(item.call for item in dump.items.values())
-
-
 def _of_the_sum(measured: Measured, ruled: judging.Ruled) -> Iterator[Finding]:
-    if (sums := measured.errors.sums) and ruled.sum_is_off and ruled._replace(sum_is_off=False).passes:
+    if (
+        (sums := measured.errors.sums)
+        and ruled.sum_is_off
+        and ruled._replace(sum_is_off=False).passes
+    ):
         text = f"its corners agree, and its sum does not: {sums[0]:.6g} against {sums[1]:.6g}"
         yield Finding("localized", text)
 
@@ -147,10 +160,14 @@ def _by_content(by_name: Sequence[Pair]) -> tuple[list[Pair], dict[str, Measured
     values = matching.values_of([pair.expected for pair in by_name if pair.expected])
     nodes = matching.nodes_of([pair.actual for pair in by_name if pair.actual])
     if sum(node.item.key.partition("#")[0] == nodes[0].item.key for node in nodes) > 1:
-        raise TensorDiffError("the log holds several passes; give a prompt that fits one --ubatch-size")
-    partners, measured = {}, {}
+        raise TensorDiffError(
+            "the log holds several passes; give a prompt that fits one --ubatch-size"
+        )
+    partners, measured, counted_nodes = {}, {}, set[matching.Node]()
     for value, node, layout, by_place in matching.matches_of(values, nodes):
-        found = Measured(node, errors.against_a_value(laid_out := layout.of(value.tensor), node.tensor))
+        found = Measured(
+            node, errors.against_a_value(laid_out := layout.of(value.tensor), node.tensor)
+        )
         steps = tuple(Transform("part", text) for text in layout.texts)
         logged = node.item.after(Transform("required", "paired by its place"), node.tensor)
         for item in value.items:
@@ -160,8 +177,9 @@ def _by_content(by_name: Sequence[Pair]) -> tuple[list[Pair], dict[str, Measured
     for pair in by_name:
         if pair.expected and pair.expected.key in partners:
             measured[pair.key], expected, actual = partners[pair.expected.key]
-            is_a_copy = any(each is measured[pair.key] for each in list(measured.values())[-8:-1])
-            shares = expected.leaf.size, 0 if is_a_copy else actual.leaf.size
+            node = measured[pair.key].node
+            shares = node.tensor.size, 0 if node in counted_nodes else node.tensor.size
+            counted_nodes.add(node)
             pairs.append(pair._replace(expected=expected, actual=actual, stands_for=shares))
         elif pair.expected:
             pairs.append(pair._replace(actual=None))
@@ -178,9 +196,9 @@ def _by_name(by_name: Sequence[Pair]) -> tuple[list[Pair], dict[str, Measured]]:
     for pair in by_name:
         node = nodes.get(pair.actual.key) if pair.actual else None
         expected = pair.expected and pair.expected.leaf
-        if not (node and isinstance(expected, LoggedNode)):
-            pairs.append(pair._replace(set_aside=_NO_VALUE))
-        elif not is_one_graph and (node.origin is not node or UNNAMED_NODE.fullmatch(pair.key)):
+        if not (node and isinstance(expected, LoggedNode)) or (
+            not is_one_graph and (node.origin is not node or UNNAMED_NODE.fullmatch(pair.key))
+        ):
             pairs.append(pair._replace(set_aside=_NO_VALUE))
         else:
             pairs.append(pair)

@@ -13,14 +13,15 @@ from tensordiff._compare.case import Case
 from tensordiff._compare.criteria.criterion import Criterion, Ruling, Setting, Subject
 from tensordiff._compare.judge import Judge
 from tensordiff._compare.logits import LogitsFinder
-from tensordiff._model.dump import Item
+from tensordiff._conventions.tokens import IDS, OTHER_IDS
+from tensordiff._model.dump import Dump, Item
 from tensordiff._model.pair import Pair, Reason
 from tensordiff._outcome.codes import Code
 from tensordiff._pairing.plan import Plan
 from tensordiff._pairing.request import Request
 from tensordiff._scan.chunk import Measured
 from tensordiff._tensor.dtypes import Array
-from tensordiff._tensor.tensor import ArrayTensor
+from tensordiff._tensor.tensor import ArrayTensor, Tensor
 
 from .weights import Means, Mode
 
@@ -45,7 +46,9 @@ class Ruled(Mode):
         self.rulings: dict[str, Ruling] = {}  # by key; `plan` fills it
 
     def judge_of(self, plan: Plan, is_trial: bool = False) -> Judge:
-        options = replace(self.request.options, max_kl=None, min_top1=None, tokenizer=None, logits=())
+        options = replace(
+            self.request.options, max_kl=None, min_top1=None, tokenizer=None, logits=()
+        )
         setting, no_logits = Setting(options), LogitsFinder(options, (), self._means.inputs)
         return Judge(self.request, setting, no_logits, None, False, _AsRuled(setting, self.rulings))
 
@@ -74,3 +77,18 @@ def is_the_same(pair: Pair) -> bool:
         expected, actual = (tensor.numpy() for tensor in tensors)
         return expected.shape == actual.shape and bool((expected == actual).all())
     return len(pair.items) == 2 and pair.items[0].leaf == pair.items[1].leaf
+
+
+def tensor_of(item: Item) -> Tensor:
+    assert isinstance(item.leaf, Tensor)
+    return item.leaf
+
+
+def ids_in(dump: Dump) -> Item | None:
+    """The tokens that a model was fed."""
+    for key, item in dump.items.items():
+        name = key.rpartition("/")[2]
+        if isinstance(item.leaf, Tensor) and item.leaf.element_type.kind in ("int", "uint"):
+            if IDS.search(name) and not OTHER_IDS.search(name):
+                return item
+    return None

@@ -13,8 +13,7 @@ from tensordiff._completions.agreement import Agreement
 from tensordiff._completions.candidates import Choice, choice_of, text_of, tokens_in
 from tensordiff._completions.reference import Reference, choices_like, sequences_in
 from tensordiff._completions.vocabulary import is_spelled_out
-from tensordiff._conventions.servers import LOGITS_OF_A_CALL, PARTS
-from tensordiff._conventions.tokens import IDS, OTHER_IDS
+from tensordiff._conventions.servers import LOGITS_OF_A_CALL, PARTS, is_an_error
 from tensordiff._model.dump import Dump, Holds, Item, origins_of
 from tensordiff._model.pair import Pair, Reason
 from tensordiff._options.options import Options
@@ -25,7 +24,7 @@ from tensordiff._tensor.logged import Completion, Token
 from tensordiff._tensor.tensor import Tensor
 
 from .completions import Completions
-from .ruled import TOLD_BY_ANOTHER_PAIR
+from .ruled import TOLD_BY_ANOTHER_PAIR, ids_in, tensor_of
 
 _NOT_IN_THE_OTHER = Reason(Code.NOT_IN_THIS_FORMAT, "what only a response or a reference holds")
 
@@ -41,13 +40,8 @@ def logits_in(dump: Dump, options: Options) -> list[Item]:
     if options.logits:
         return [item for item in floats if any(keys.matches(g, item.key) for g in options.logits)]
     named = [item for item in floats if LOGITS_OF_A_CALL.fullmatch(item.key)]
-    is_a_lone_matrix = len(floats) == 1 and len(_tensor(floats[0]).shape) > 1
+    is_a_lone_matrix = len(floats) == 1 and len(tensor_of(floats[0]).shape) > 1
     return named or (floats if is_a_lone_matrix else [])
-
-
-def _tensor(item: Item) -> Tensor:
-    assert isinstance(item.leaf, Tensor)
-    return item.leaf
 
 
 class ServedLogits(Completions):
@@ -60,7 +54,8 @@ class ServedLogits(Completions):
         served = [pair for pair in served if "prompt" not in pair.key.split("/")]
         if not served:
             raise TensorDiffError("the response has no logprobs; ask the server for top_logprobs")
-        references = sequences_in(list(map(_tensor, logits)), _ids_in(other), len(served))
+        fed = ids_in(other)
+        references = sequences_in(list(map(tensor_of, logits)), fed and tensor_of(fed), len(served))
         whole = logits[0]._replace(made_from=origins_of(logits))
         self._size_of_a_reference = other.tensor_elements // len(served)
         pairs: list[Pair] = []
@@ -70,7 +65,7 @@ class ServedLogits(Completions):
         told = {f"{p.key.rpartition('/')[0]}/{part}" for p in served for part in PARTS}
         told |= {item.key for item in logits}
         for pair in plan.pairs:
-            if any(item.error for item in pair.items) or pair.key.endswith("error/message"):
+            if any(item.error for item in pair.items) or is_an_error(pair.key):
                 pairs.append(pair)
             else:
                 why = TOLD_BY_ANOTHER_PAIR if pair.key in told else _NOT_IN_THE_OTHER
@@ -101,7 +96,7 @@ class ServedLogits(Completions):
         return token if (found := self._vocabulary.id_of(token)) is None else found
 
     def _spelled(self, token: int) -> str:
-        return f"#{token}"
+        return (self._vocabulary and self._vocabulary.spelling_of(token)) or f"#{token}"
 
     def _of_unknown_tokens(self, pair: Pair, completion: Completion) -> Iterator[Notice]:
         tokens = dict.fromkeys(filter(is_spelled_out, tokens_in(completion)))
@@ -116,12 +111,3 @@ def _known_only(choice: Choice) -> Choice:
     known = {name: value for name, value in choice.logprobs.items() if type(name) is int}
     unknown: Sequence[float] = [v for name, v in choice.logprobs.items() if name not in known]
     return choice._replace(logprobs=known, ceiling=max([choice.ceiling, *unknown]))
-
-
-def _ids_in(dump: Dump) -> Tensor | None:
-    for key, item in dump.items.items():
-        name = key.rpartition("/")[2]
-        if isinstance(item.leaf, Tensor) and not item.leaf.element_type.inexact:
-            if IDS.search(name) and not OTHER_IDS.search(name):
-                return item.leaf
-    return None

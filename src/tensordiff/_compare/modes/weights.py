@@ -12,7 +12,7 @@ from tensordiff._compare.logits import LogitsFinder
 from tensordiff._compare.measure import Measurer
 from tensordiff._model.dump import Dump
 from tensordiff._model.results import Divergence, Trace
-from tensordiff._outcome.notices import Staged
+from tensordiff._outcome.notices import Notice, Staged
 from tensordiff._pairing.plan import Plan, pair_by_name
 from tensordiff._pairing.request import Request
 from tensordiff._scan.jobs import Workers
@@ -70,6 +70,14 @@ class Mode:
     def may_have_relatives(self, cases: Sequence[Case], plan: Plan) -> Sequence[Case]:
         """The cases for which a swap or a tie with another key would mean something."""
         return cases
+
+    def with_causes(self, notices: list[Notice], cases: Sequence[Case]) -> list[Notice]:
+        """All that has been said, after what went wrong first."""
+        if not any(case.failed and "/" in case.pair.key for case in cases):
+            return notices
+        from tensordiff._compare.checkpoints import where_checkpoints_part
+
+        return [*where_checkpoints_part(cases), *notices]
 
     def divergences(self, cases: Sequence[Case], plan: Plan) -> tuple[Divergence, ...]:
         return ()

@@ -1,1 +1,1 @@
-"""What runs and servers log: curves, completions, and the nodes of llama.cpp."""
+"""What runs log in files that are not text: TensorBoard's events, and llama-debug's logits."""

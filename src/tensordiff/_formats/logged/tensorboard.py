@@ -12,11 +12,10 @@ import numpy as np
 from tensordiff._base.errors import FormatError, require
 from tensordiff._base.phrases import some
 from tensordiff._formats.interface import Contents, read_header
+from tensordiff._formats.text.curves import check_size, contents_of
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
 from tensordiff._tensor.source import Source
-
-from .curves import check_size, contents_of
 
 _FRAME = struct.Struct("<QI")  # a record's length, and the checksum of that length
 _CHECKSUM = struct.Struct("<I")
@@ -41,11 +40,10 @@ def read_events(sources: Sequence[Source]) -> Contents:
                     steps.append(event.step)
                     values.append(figure)
                 check_size(count := count + len(figures))
-    if not metrics:
-        raise FormatError("it holds no scalars")
     text = f"text, pictures and sound are no curves, and are left out: {some(list(others))}"
     notices = [Notice(Code.NOTE, text)] if others else []
-    return replace(contents_of(metrics, "step", {}), warnings=warnings, _notices=notices)
+    contents = contents_of(metrics, "step", {}) if metrics else Contents({})
+    return replace(contents, warnings=warnings, _notices=notices)
 
 
 def _records(source: Source, checksum: Any, warnings: list[str]) -> Iterator[tuple[bytes, int]]:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from tensordiff._formats.interface import Contents
 
-from . import debug_tree, polygraphy
+from . import completions, curves, debug_tree, node_log, polygraphy
 from .parsed import Parsed
 
 SpecialReader = Callable[[Parsed], Contents | None]
@@ -20,6 +20,9 @@ SpecialReader = Callable[[Parsed], Contents | None]
 SPECIAL_READERS: tuple[SpecialReader, ...] = (
     polygraphy.read,
     debug_tree.read,
+    node_log.read,
+    completions.read,
+    curves.read,
 )
 
 

@@ -14,10 +14,11 @@ from tensordiff._base import limits
 from tensordiff._base.errors import FormatError, LimitError
 from tensordiff._conventions.llama_cpp import LOGGED_IDS
 from tensordiff._formats.interface import Contents
-from tensordiff._formats.text.parsed import Log, Parsed
 from tensordiff._model.dump import Holds
 from tensordiff._tensor.logged import LoggedNode, Operation
 from tensordiff._tensor.printed import Gap
+
+from .parsed import Log, Parsed
 
 _EDGE = 3  # entries that are printed at each end of an axis; the outermost axis is printed whole
 # In earlier releases, the function that prints it was called ggml_debug.

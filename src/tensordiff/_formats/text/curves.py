@@ -13,13 +13,13 @@ from tensordiff._base.errors import FormatError, LimitError
 from tensordiff._conventions.checkpoints import TRAINER_LOG
 from tensordiff._conventions.metrics import LINES_WITHOUT_A_STEP, STEP_COLUMNS, TRAINER_BEST_METRIC
 from tensordiff._formats.interface import Contents
-from tensordiff._formats.text.parsed import Document, Parsed, Table
 from tensordiff._model.dump import Holds
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.logged import Series, Steps
 from tensordiff._tensor.printed import EXACT, Digits, PrintedTensor
 
 from .fields import fields_of
+from .parsed import Document, Parsed, Table
 
 Points = tuple[Sequence[Any] | Array, Sequence[Any] | Array]  # steps, and the values at them
 _MOST_ROUNDED_DIGITS = 6  # a number with more was not rounded for a log

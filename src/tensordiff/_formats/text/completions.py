@@ -12,13 +12,13 @@ from tensordiff._base import keys
 from tensordiff._base.errors import FormatError
 from tensordiff._conventions import servers
 from tensordiff._formats.interface import Contents, parse_json
-from tensordiff._formats.text.parsed import Document, Log, Parsed
 from tensordiff._model.dump import Holds
 from tensordiff._tensor.logged import Completion, Position, Token
 from tensordiff._tensor.printed import PrintedTensor
 
 from .curves import check_size
 from .fields import fields_of
+from .parsed import Document, Log, Parsed
 
 _Json = dict[str, Any]
 _EVENT, _END_OF_A_STREAM = "data:", "[DONE]"
@@ -59,7 +59,9 @@ def _as_openai(record: _Json) -> tuple[str, _Json]:
     """With its name, if a batch gave it one."""
     if "custom_id" in record and isinstance(response := record.get("response"), dict):
         if isinstance(body := response.get("body"), dict):
-            return str(record["custom_id"]), body | {"error": record.get("error") or body.get("error")}
+            return str(record["custom_id"]), body | {
+                "error": record.get("error") or body.get("error")
+            }
     if "completion_probabilities" in record:  # llama-server's own /completion
         rest = dict(record)
         choice = {
@@ -141,7 +143,9 @@ def _entries(body: _Json) -> Iterator[tuple[str, Any]]:
 
 def _positions(logprobs: _Json) -> list[Position]:
     if "tokens" not in logprobs:
-        return list(map(_position, [*(logprobs.get("content") or ()), *(logprobs.get("refusal") or ())]))
+        return list(
+            map(_position, [*(logprobs.get("content") or ()), *(logprobs.get("refusal") or ())])
+        )
     tokens = logprobs["tokens"]
     tops = logprobs.get("top_logprobs") or [None] * len(tokens)
     return [
