@@ -96,3 +96,18 @@ def test_the_whole_tensor_may_move_by_one_step(steps, fails):
     entry = entry_for(WEIGHT, path)
     assert entry.quantization.error == pytest.approx(steps, rel=0.03)
     assert entry.failed == fails
+
+
+@pytest.mark.parametrize("place", [np.s_[:, -1], np.s_[-4:]], ids=["group", "rows"])
+@pytest.mark.parametrize(("factor", "fails"), [(1.1, False), (1.5, True), (0.6, True)])
+def test_scales_that_are_far_off_in_one_place_are_no_calibration(place, factor, fails):
+    scales = SCALES.copy()
+    scales[place] *= factor
+    assert declared(scales=scales).failed == fails
+
+
+@pytest.mark.parametrize("change", [lambda codes: (codes + 1).clip(-8, 7), np.zeros_like])
+def test_columns_that_are_shifted_or_lost_together_are_no_calibration(change):
+    codes = CODES.copy()
+    codes[:, -24:] = change(codes[:, -24:])
+    assert declared(codes).failed

@@ -299,3 +299,39 @@ def test_each_of_mlxs_experts_has_its_own_global_scale():
     path = folder("q", experts | peaks, {"quantization": settings_of("mlx_nvfp4")})
     plain = np.load(STORED / "mlx_nvfp4.decoded.npz")["weight"]
     np.testing.assert_array_equal(tensordiff.load(path, dequantize=True)[KEY], [plain, 4 * plain])
+
+
+MODEL = {"architectures": ["LlamaForCausalLM"]}
+
+
+def test_a_models_config_must_declare_its_quantization():
+    source = folder("source", tensors_of("source"), MODEL)
+    lost = folder("lost", tensors_of("compressed_fp8"), MODEL)
+    assert [u.code for u in compare(source, lost, dequantize=True).undecided] == ["targets_unsure"]
+    whole = MODEL | {"quantization_config": settings_of("compressed_fp8")}
+    assert compare(source, folder("q", tensors_of("compressed_fp8"), whole), dequantize=True).ok
+
+
+def with_its_group(scheme, **changes):
+    settings = settings_of(scheme)
+    [group] = settings["config_groups"].values()
+    weights = group["weights"] | changes.pop("weights", {})
+    return with_settings(scheme, config_groups={"g": group | changes | {"weights": weights}})
+
+
+def test_a_group_must_fit_its_tensors(cli):
+    path = with_its_group("compressed_fp8_dynamic", weights={"strategy": "tensor"})
+    assert "each row has one" in trouble(cli, path)
+    assert "are packed" in trouble(cli, with_its_group("compressed_w4a16", format="int-quantized"))
+    path = with_its_group("compressed_w4a16_asym", weights={"symmetric": True})
+    assert compare(SOURCE, path, dequantize=True).verdict == "fail"
+
+
+@pytest.mark.parametrize(("ignore", "verdict"), [(["lm_head"], "pass"), ([], "undecided")])
+def test_a_tied_head_must_be_ignored(ignore, verdict):
+    settings, model = settings_of("compressed_fp8"), MODEL | {"tie_word_embeddings": True}
+    [group] = settings["config_groups"].values()
+    settings |= {"config_groups": {"g": group | {"targets": ["Linear"]}}, "ignore": ignore}
+    path = folder("q", tensors_of("compressed_fp8"), model | {"quantization_config": settings})
+    source = folder("source", tensors_of("source"), model)
+    assert compare(source, path, dequantize=True).verdict == verdict

@@ -171,3 +171,17 @@ def test_only_tensors_with_factors_count_as_rescaled():
     report = compare(model.state_dict(), other.state_dict(), config=config(RULE))
     marked = {entry.key for entry in report.entries if "rescaled" in entry.expected.transforms}
     assert marked == {f"model.layers.0.{name}.weight" for name in (AFTER, *GATE_UP)}
+
+
+@pytest.mark.parametrize("comes_first", [True, False])
+def test_a_norm_after_its_block_has_no_readers(comes_first):
+    sizes = {"vocab_size": 64, "hidden_size": 32, "ffn_dim": 48, "num_hidden_layers": 1}
+    model = transformers.OPTForCausalLM(
+        transformers.OPTConfig(**sizes, num_attention_heads=2, do_layer_norm_before=comes_first)
+    )
+    model.save_pretrained("a")
+    layer, factors = model.model.decoder.layers[0], torch.linspace(0.5, 2, 32)
+    layer.final_layer_norm.weight.data /= factors
+    layer.fc1.weight.data *= factors
+    model.save_pretrained("b")
+    assert compare("a", "b", config=config(RULE)).ok == comes_first

@@ -1,9 +1,10 @@
 """--dequantize: a file that was rounded to the nearest is checked code by code."""
 
+import gguf
 import numpy as np
 import pytest
 import torch
-from helpers import by_key, compare, config, kinds, random
+from helpers import by_key, compare, config, kinds, random, save_gguf
 
 from .made import entry_for, rounded, saved, scales_for
 from .test_schemes import LAYER, SCHEMES, SOURCE, STORED, decoded
@@ -184,3 +185,26 @@ def test_a_cast_that_wipes_a_tensor_out():
     assert verdict(0.05 * random(32, 32), torch.float8_e4m3fn) == "pass"
     assert verdict(2e-4 * random(32, 32), torch.float8_e4m3fn) == "fail"
     assert verdict(1e-9 * random(768), torch.float16) == "undecided"
+
+
+def test_one_column_that_is_a_little_off():
+    source = WEIGHT.copy()
+    source[:, 70] *= 1.5
+    entry = entry_for(source, saved(*rounded(WEIGHT)))
+    assert entry.failed and entry.quantization.misrounded < 0.002
+
+
+@pytest.mark.parametrize("size", [0, 0.02])
+def test_one_expert_of_many_is_of_other_weights(size):
+    experts, types = 0.02 * random(32, 64, 512), {"w": gguf.GGMLQuantizationType.Q4_0}
+    made_from = experts.copy()
+    made_from[5] = drifted(experts[5], size)
+    path = save_gguf({"w": made_from}, "a.gguf", types)
+    assert compare({"w": experts}, path, dequantize=True).ok == (not size)
+
+
+def test_a_dead_channel_may_have_wider_steps():
+    weight = WEIGHT.copy()
+    weight[3] *= 1e-7
+    scales = np.maximum(scales_for(weight, 8), 2e-8)
+    assert not entry_for(weight, saved(*rounded(weight, 8, scales=scales), 8)).failed

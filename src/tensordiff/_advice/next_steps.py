@@ -76,6 +76,8 @@ def _is_fingerprint_of_another_dtype(entry: Entry) -> bool:
 def _on_fingerprint_dtypes(entries: Sequence[Entry]) -> Iterator[Notice]:
     if any(map(_is_fingerprint_of_another_dtype, entries)):
         text = "the dtypes differ, so the bits do; fingerprint the finer side with --dtype"
+        if any(side and side.encoding for e in entries for side in (e.expected, e.actual)):
+            text = "a fingerprint cannot judge a quantization; compare with the source itself"
         yield Notice(Code.NOTE, text)
 
 

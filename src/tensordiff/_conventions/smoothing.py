@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
-from typing import Literal
+from collections.abc import Collection, Mapping
+from typing import Any, Literal
 
-from .modules import FUSED_GATE_AND_UP, FUSED_QKV, GATE_AND_UP, QKV
+from .modules import FUSED_GATE_AND_UP, FUSED_QKV, GATE_AND_UP, QKV, QUERIES
 
 Block = Literal["attention", "mlp"]
 
 _NORM = re.compile(r"norm|(^|_)ln(_|\d|$)", re.IGNORECASE)
 _ATTENTION = re.compile(r"att(n|ention)|(^|\.)(to_|w)?[qkv]+(_proj)?(\.|$)", re.IGNORECASE)
-_MLP = re.compile(r"mlp|ffn|feed_forward|moe|expert|router|(^|\.)(fc\d|gate|up|w[13])(_|\.|$)")
+_MLP = re.compile(
+    r"mlp|ffn|intermediate|feed_forward|moe|expert|router" r"|(^|\.)(fc\d|gate|up|w[13])(_|\.|$)"
+)
 _EMBEDDING = re.compile(r"embed(?!_out)|^w[tp]e$|token_embd")
 
 _BLOCK_OF_NORM: dict[str, Block] = {
@@ -20,7 +22,12 @@ _BLOCK_OF_NORM: dict[str, Block] = {
     **dict.fromkeys(("self_attn_layer_norm", "ln_1", "norm1", "layer_norm1"), "attention"),
     **dict.fromkeys(("post_attention_layernorm", "pre_feedforward_layernorm", "ffn_norm"), "mlp"),
     **dict.fromkeys(("final_layer_norm", "ln_mlp", "ln_2", "norm2", "layer_norm2"), "mlp"),
+    **{"layernorm_before": "attention", "layernorm_after": "mlp", "pre_mlp_layernorm": "mlp"},
 }
+# Models give these names to norms before their blocks, and to norms after them.
+_BEFORE_OR_AFTER = ("self_attn_layer_norm", "encoder_attn_layer_norm", "final_layer_norm")
+_NORMS_COME_FIRST = re.compile(r"opt|whisper|mbart|m2m_100|pegasus.*|xglm|biogpt|blenderbot")
+_CROSS_ATTENTION = re.compile(r"encoder_attn|cross_?att")
 # What these give goes into the residual stream or the attention's scores, where no factor cancels.
 _NORMS_WITHOUT_READERS = ("post_feedforward_layernorm", "q_norm", "k_norm", "LayerNorm")
 _ATTENTION_OUTPUTS = ("o_proj", "out_proj", "wo", "o", "dense", "proj", "c_proj", "attn_output")
@@ -48,13 +55,29 @@ def is_norm(key: str) -> bool:
     return key.endswith(".weight") and bool(_NORM.search(module_of(key)[1]))
 
 
-def readers_of_norm(norm: str, norms: Collection[str], matrices: Collection[str]) -> list[str]:
+def norms_come_first(config: Mapping[str, Any]) -> bool:
+    """A norm after its block feeds the residual stream, where no factor cancels."""
+    if "model_type" not in config:
+        return True
+    is_known = bool(_NORMS_COME_FIRST.fullmatch(str(config["model_type"])))
+    return is_known and config.get("do_layer_norm_before") is not False
+
+
+def readers_of_norm(
+    norm: str, norms: Collection[str], matrices: Collection[str], comes_first: bool
+) -> list[str]:
     """`norms` and `matrices` are those of its layer that have its width. A doubt means a reader."""
     name, names = module_of(norm)[1], {module_of(key)[1] for key in norms}
     follows_its_block = name == "post_attention_layernorm" and "post_feedforward_layernorm" in names
     if follows_its_block or name in _NORMS_WITHOUT_READERS:
         return []
+    if name in _BEFORE_OR_AFTER and not comes_first:
+        return []
     inputs = [key for key in matrices if _takes_a_norm(key)]
+    if any(map(_CROSS_ATTENTION.search, names)):  # whose keys and values come from the encoder
+        if _CROSS_ATTENTION.search(name):
+            return [k for k in inputs if _CROSS_ATTENTION.search(k) and module_of(k)[1] in QUERIES]
+        inputs = [key for key in inputs if not _CROSS_ATTENTION.search(key)]
     blocks = {_BLOCK_OF_NORM.get(each) for each in names}
     block = _BLOCK_OF_NORM.get(name)
     if block and blocks >= {"attention", "mlp"}:  # else both blocks read one norm, side by side
@@ -65,7 +88,9 @@ def readers_of_norm(norm: str, norms: Collection[str], matrices: Collection[str]
 
 
 def _takes_a_norm(key: str) -> bool:
-    name = module_of(key)[1]
+    parent, name = module_of(key)
+    if parent.endswith("intermediate"):  # its `dense` is the MLP's first layer
+        return True
     return not (name in _OUTPUTS or _EMBEDDING.search(name) or name.endswith("bias"))
 
 

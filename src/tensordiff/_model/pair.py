@@ -77,14 +77,14 @@ class Pair(NamedTuple):
         return self.policy.allow_missing if self.expected else self.policy.allow_unexpected
 
     @property
-    def is_rescaled(self) -> bool:
-        """Whether the `rescaled` rule has found factors in it, and has undone them."""
-        return any(step.kind == "rescaled" for item in self.items for step in item.transforms)
-
-    @property
     def has_fingerprint(self) -> bool:
         tensors = self.tensors
         return tensors is not None and (tensors[0].is_fingerprint or tensors[1].is_fingerprint)
+
+    @property
+    def is_rescaled(self) -> bool:
+        """Whether the `rescaled` rule has found factors in it, and has undone them."""
+        return any(step.kind == "rescaled" for item in self.items for step in item.transforms)
 
     @property
     def names(self) -> set[str]:

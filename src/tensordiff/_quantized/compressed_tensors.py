@@ -39,11 +39,18 @@ def _decode(parts: Parts) -> Tensor | None:
     for group in groups:
         try:
             weight = _by_settings(parts, codes, packed is not None, group.table("weights"))
+            _require_its_format(group.text("format") or parts.config.text("format"), packed)
             _require_scales_of_inputs(parts, group.table("input_activations"))
             return weight
         except FormatError as error:
             failures.append(error)
     raise failures[0]
+
+
+def _require_its_format(stated: str | None, packed: Tensor | None) -> None:
+    if stated and stated.endswith("-quantized") and ("pack" in stated) != (packed is not None):
+        how = "packed" if packed else "not packed"
+        raise FormatError(f"its config says format = {stated}, but its codes are {how}")
 
 
 def _require_scales_of_inputs(parts: Parts, settings: Settings) -> None:
@@ -104,7 +111,9 @@ def _by_settings(parts: Parts, codes: Tensor, is_packed: bool, settings: Setting
 def _block(parts: Parts, codes: Tensor, scales: Tensor, settings: Settings) -> tuple[int, int]:
     rows, columns = codes.shape
     match settings.text("strategy"):
-        case "tensor":
+        case "tensor":  # a fused or stacked weight has one for each part
+            if scales.size == rows > 1:
+                raise FormatError("its config says one scale for the tensor, but each row has one")
             return rows // scales.size, columns
         case "channel":
             return 1, columns
@@ -139,6 +148,8 @@ def _zero_points(parts: Parts, scales: Tensor, bits: int, settings: Settings) ->
     if zeros is None:
         parts.expect("symmetric", settings.flag("symmetric"), True)
         return None
+    if settings.flag("symmetric"):
+        return None  # older releases saved zeros here, and no loader reads them
     zeros = as_matrix(zeros)
     if zeros.dtype == "int32":  # packed along the rows
         return views.transpose(Unpacked(views.transpose(zeros), bits, scales.shape[0]))

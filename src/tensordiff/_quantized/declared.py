@@ -23,6 +23,12 @@ class Declared:
         self.method, self.settings = _read(configs, file) if configs else (None, Settings())
 
     @cached_property
+    def model(self) -> Settings:
+        """The whole config.json, if it is one by which transformers loads a model."""
+        config = self._configs.beside(self._file) if self._configs else {}
+        return Settings(config if "architectures" in config else {})
+
+    @cached_property
     def _modifiers(self) -> list[Settings]:
         recipe = self._configs.beside(self._file, "recipe.yaml") if self._configs else {}
         stages = (stage for stage in recipe.values() if isinstance(stage, dict))

@@ -29,7 +29,7 @@ from . import (
     torchao,
 )
 from .configs import Configs
-from .declared import Declared
+from .declared import COMPRESSED_TENSORS, Declared
 from .layers import Layers, layer_of, role_of
 from .plain_layers import Targeted, is_targeted
 from .scheme import Parts, Scheme
@@ -67,6 +67,7 @@ class _Dequantizing:
         self._faulty: dict[str, str] = {}  # for a weight that is a Fault, its place
         self._added: dict[str, Addition] = {}
         self._untargeted: list[str] = []
+        self._undeclared_weights: list[str] = []
         nothing = Declared(self._layers)
         self._undeclared = nothing, Targets(nothing)
         self._by_folder: dict[str, tuple[Declared, Targets]] = {}
@@ -136,6 +137,8 @@ class _Dequantizing:
                 continue
             if named and scheme not in named:
                 leaf = Fault(f"its config says {method}, but its tensors are {scheme.name}")
+            if not method and scheme.methods and declaration[0].model and not self._dump.only_file:
+                self._undeclared_weights.append(parts.key or stem + scheme.ending)
             return self._adopt(parts.key or stem + scheme.ending, leaf, item, parts)
 
     def _by_graphs(self) -> None:
@@ -203,8 +206,22 @@ class _Dequantizing:
                 self._taken.add(key)
             elif found is Targeted.PERHAPS:
                 plain.append(key)
+        plain += self._tied_heads()
+        self._doubt(self._undeclared_weights, "declares no quantization, so a loader would misread")
         self._doubt(plain, "targets every linear layer, but these are not quantized or in `ignore`")
         self._doubt(self._untargeted, "has targets that fit no layer, and none that fits these")
+
+    def _tied_heads(self) -> list[str]:
+        """No tensor shows such a layer, and yet a loader looks for its codes."""
+        is_saved = any("lm_head." in key for key in self._dump.items)
+        return [
+            "lm_head"
+            for declared, targets in self._by_folder.values()
+            if declared.method == COMPRESSED_TENSORS and targets.has_every_linear and not is_saved
+            if declared.model.get("tie_word_embeddings") is True
+            and "ForCausalLM" in str(declared.model["architectures"])
+            and not targets.may_be_exempt("lm_head")
+        ]
 
     def _doubt(self, keys: list[str], about_the_config: str) -> None:
         if keys:

@@ -60,7 +60,9 @@ class Grid:
 
 
 def integer_grid(name: str, bits: int, group: int | None) -> Grid:
-    return Grid(name, of_group=min(2 / (2**bits - 1), 0.8), group=group, bits=bits)
+    """A quantizer may widen the steps of a dead channel, as ONNX Runtime does to fit its bias."""
+    of_group = min(2 / (2 ** min(bits, 12) - 1), 0.8)  # finer steps than those are not required
+    return Grid(name, of_group, of_tensor=2.0**-17, group=group, bits=bits)
 
 
 def float8_grid(name: str, eps: float) -> Grid:

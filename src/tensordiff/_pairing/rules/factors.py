@@ -38,6 +38,7 @@ class Architecture(NamedTuple):
     heads: int | None = None
     key_value_heads: int | None = None
     norm_offset: float = 0.0  # a norm multiplies by its weight plus this
+    norms_come_first: bool = True
 
 
 def architecture_of(request: Request) -> Architecture:
@@ -47,7 +48,9 @@ def architecture_of(request: Request) -> Architecture:
     has_gguf = any(file.format == "GGUF" for dump in request.dumps for file in dump.files.values())
     adds_1 = smoothing.ADDS_1_TO_NORMS.fullmatch(str(config.get("model_type"))) and not has_gguf
     counts = (n if type(n) is int and n > 0 else None for n in (heads, shared or heads))
-    return Architecture(next(counts), next(counts), 1.0 if adds_1 else 0.0)
+    return Architecture(
+        next(counts), next(counts), 1.0 if adds_1 else 0.0, smoothing.norms_come_first(config)
+    )
 
 
 class Rescaling(NamedTuple):
@@ -90,7 +93,9 @@ class _Layer:
             if (factors := self._of_norm(norm)) is not None:
                 alike = [key for key in widths if widths[key] == width]
                 matrices = [key for key in self._matrices if self._input_axes(key, width)]
-                readers = smoothing.readers_of_norm(norm, alike, matrices)
+                readers = smoothing.readers_of_norm(
+                    norm, alike, matrices, self._architecture.norms_come_first
+                )
                 if lacking := self._undo(norm, factors, readers, 1 / factors):
                     self._lacking[norm] = lacking
         for key in self._matrices:
@@ -148,7 +153,7 @@ class _Layer:
 
     def _channels_read(self, key: str, rows: int, width: int) -> Array | None:
         """For each column of its reader, the row that makes that channel."""
-        heads, shared, _ = self._architecture
+        heads, shared, *_ = self._architecture
         channels = np.arange(width)
         if rows != width and smoothing.holds_values(key) and heads and shared:
             if width % heads or heads % shared:

@@ -14,6 +14,9 @@ _FEWEST_ROWS = 16
 _LONGEST_LINE = 1 << 17
 _USUAL_ENERGY = 0.5  # of the median column's
 _LEAST_COSINE = 0.3  # real files have 0.56 or more
+MOSTLY_A_LEAN = 0.65
+_LARGE_GAIN = 0.25
+_DROWNED = -0.6  # a gain
 _BLOCK = 16  # columns that count as one
 _COSINE_OF_FINE_STEPS = 0.97  # of most columns; with less, a single one can drown by chance
 
@@ -24,8 +27,8 @@ class ColumnSums(Accumulator):
     def __init__(self, line: int, size: int) -> None:
         self._line, self._stride = line, -(-size // line // _ROWS)
         self.rows = 0
-        # Of expected², actual² and their product.
-        self._sums = np.zeros((3, line if line <= _LONGEST_LINE else 0))
+        # Of expected², actual², their product and their difference.
+        self._sums = np.zeros((4, line if line <= _LONGEST_LINE else 0))
 
     def feed(self, chunk: Chunk) -> None:
         if not self._sums.size:
@@ -38,28 +41,46 @@ class ColumnSums(Accumulator):
         self.rows += len(expected)
         factors = (expected, expected), (actual, actual), (expected, actual)
         with np.errstate(all="ignore"):
-            for sums, pair in zip(self._sums, factors, strict=True):
+            for sums, pair in zip(self._sums[:3], factors, strict=True):
                 sums += np.einsum("ij,ij->j", *pair)
+            self._sums[3] += (actual - expected).sum(axis=0)
 
     def merge(self, later: Self) -> None:
         self.rows += later.rows
         self._sums += later._sums
 
-    def unrelated(self) -> Array:
-        """The numbers of the columns that are nothing like their source."""
+    def faulty(self) -> list[int]:
+        """The columns that are nothing like their source, or are all off in one way."""
         if self.rows < _FEWEST_ROWS or not self._sums.size:
-            return np.empty(0, int)
-        starts = np.arange(0, self._line, _BLOCK)
-        of_blocks = _cosines(np.add.reduceat(self._sums, starts, axis=1))
-        is_unrelated = (of_blocks < _LEAST_COSINE).repeat(_BLOCK)[: self._line]
-        if np.median(of_blocks) > _COSINE_OF_FINE_STEPS:
-            is_unrelated |= _cosines(self._sums) < _LEAST_COSINE
-        return np.flatnonzero(is_unrelated)
+            return []
+        blocks = np.add.reduceat(self._sums, np.arange(0, self._line, _BLOCK), axis=1)
+        expected, actual, products, differences = blocks
+        error_sums = expected + actual - 2 * products, products - expected, differences
+        leans = share_of_a_lean(expected, *error_sums, self.rows * _BLOCK) > MOSTLY_A_LEAN
+        is_lost = (actual == 0) & (expected > _USUAL_ENERGY * np.median(expected))
+        cosines = _cosines(blocks)
+        is_faulty = (leans | is_lost | (cosines < _LEAST_COSINE)).repeat(_BLOCK)[: self._line]
+        if np.median(cosines) > _COSINE_OF_FINE_STEPS:
+            is_faulty |= _cosines(self._sums) < _LEAST_COSINE
+        return np.flatnonzero(is_faulty).tolist()
+
+
+def share_of_a_lean(energy: Array, error: Array, product: Array, total: Array, count: int) -> Array:
+    """How much of each squared error a large gain explains, or an offset.
+
+    The sums are of source², of error², of error times source, and of error.
+    """
+    with np.errstate(all="ignore"):
+        gain = product / energy
+        # Clipping an outlier is a small gain. Weights that drown in their steps become 0.
+        by_gain = np.where((np.abs(gain) > _LARGE_GAIN) & (gain > _DROWNED), gain * product, 0)
+        by_offset = np.where(gain > _DROWNED, total**2 / count, 0)
+        return np.nan_to_num(np.maximum(by_gain, by_offset) / error)
 
 
 def _cosines(sums: Array) -> Array:
     """1 for the columns that a sound calibration may leave unlike their source."""
-    expected, actual, products = sums
+    expected, actual, products, _ = sums
     # Small columns drown in their steps, and GPTQ sets those of dead inputs to 0.
     is_small = ~(np.minimum(expected, actual) > _USUAL_ENERGY * np.median(expected))
     # A column that takes up the errors of others grows, and still holds its source.

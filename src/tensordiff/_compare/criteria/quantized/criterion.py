@@ -5,6 +5,7 @@ Only a declared calibration may choose other codes. docs/quantized.md gives the 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -23,9 +24,11 @@ from ..criterion import Criterion, Ruling, Setting, Subject
 from ..zeroed import RuinCheck, Zeroed
 from . import rounding
 from .evidence import Evidence, Standing, is_declared_calibrated, quantized_side
-from .limits import OF_ROUNDING
+from .limits import OF_ROUNDING, STANDARD_ERRORS
 from .samples import RUN, Measurements, Sampling
 from .steps import Grids
+
+_SMALLEST_MATRIX = 1 << 14  # weights
 
 
 class Steps(Criterion):
@@ -50,10 +53,11 @@ class Steps(Criterion):
         sampling = Sampling(
             _grids(subject),
             (cells[0], cells[1]),
-            subject.budget.rounding or Rounding(),
+            (subject.budget.rounding or Rounding()).plus(_error_of_factors(subject)),
             quantized_side(subject),
             line=subject.expected.shape[(axes or [-1])[-1]],
             size=subject.expected.size,
+            matrices=_stacked_matrices(subject.expected.shape),
             is_calibrated=is_declared_calibrated(subject),
         )
         measurements = partial(Measurements, sampling, OF_ROUNDING.in_a_group)
@@ -108,7 +112,7 @@ class Steps(Criterion):
                 f"{some(keys)}: the weights moved further than rounding moves them, as in a"
                 " calibration such as GPTQ, but the files declare none. If you know that the file"
                 " was calibrated, give a rule with calibrated = true; if not, it was made from"
-                " other weights"
+                " other weights, or from an earlier quantization of these"
             )
             label = (
                 f"{counted(len(keys), 'tensor is', 'tensors are')} calibrated or of other weights"
@@ -136,6 +140,19 @@ _WHY_UNCHECKED = {
     Standing.CALIBRATED: "moved in a declared calibration",
     Standing.WITHIN_STEPS: "cannot be checked code by code",
 }
+
+
+def _error_of_factors(subject: Subject) -> Rounding:
+    """A factor that the `rescaled` rule has undone may be an estimate from one quantized row."""
+    if not subject.pair.is_rescaled:
+        return Rounding()
+    length = min(subject.expected.shape[-2:])
+    return Rounding(STANDARD_ERRORS * _leading_grid(subject).coarseness / math.sqrt(length))
+
+
+def _stacked_matrices(shape: Shape) -> int:
+    """The last two axes of a convolution are too small to be one."""
+    return math.prod(shape[:-2]) if math.prod(shape[-2:]) >= _SMALLEST_MATRIX else 1
 
 
 def _leading_grid(subject: Subject) -> Grid:

@@ -13,13 +13,15 @@ from tensordiff._tensor.grid import Codes
 
 from ..criterion import Subject
 from . import limits, rounding
+from .columns import MOSTLY_A_LEAN
 from .limits import OF_CALIBRATION, OF_ROUNDING, StepLimits
-from .samples import RUN, Lean, Measurements
+from .samples import Lean, Measurements
 from .steps import Window
 
 _EPS_OF_SCALES = 2.0**-7  # in bfloat16
 _ENOUGH_FOR_A_MEAN = 256  # weights
 _MUCH_FINER = 4.0  # a quantization with steps so many times smaller can stand for its source
+_FEW_COLUMNS = 4
 _FEW_GROUPS = 0.001
 _MOST_NOISE = 0.6  # relative L2 error; past it, the weights are no longer near each other
 
@@ -41,12 +43,7 @@ def quantized_side(subject: Subject) -> int:
 
 def is_declared_calibrated(subject: Subject) -> bool:
     by_files = any(grid.is_calibrated for grid in subject.budget.grids if grid)
-    return by_files or _is_calibrated_by_a_rule(subject)
-
-
-def _is_calibrated_by_a_rule(subject: Subject) -> bool:
-    """Factors that were undone are only estimates, and those who rescale also clip."""
-    return subject.pair.is_calibrated or subject.pair.is_rescaled
+    return by_files or subject.pair.is_calibrated
 
 
 class Evidence:
@@ -61,7 +58,7 @@ class Evidence:
         self.limits = OF_CALIBRATION if self._is_declared else OF_ROUNDING
         self.worst = self._worst(self.limits)
         # None where the codes have no cells.
-        self.misrounded = rounding.misrounded_share(self.sample) if self._found.has_cells else None
+        self.misrounded = self.sample.misrounded_share if self._found.has_cells else None
 
     def standing(self) -> Standing:
         if self._tally.equal:
@@ -74,7 +71,7 @@ class Evidence:
             if self._leans():
                 return Standing.FAULTY
             if self._is_declared and self._may_have_these_codes():
-                is_sound = not self._unrelated_columns
+                is_sound = not (self._faulty_columns or self._has_a_leaning_row)
                 return Standing.CALIBRATED if is_sound else Standing.FAULTY
             if self._has_nearest_codes():
                 return self._of_two_quantizations()
@@ -99,12 +96,14 @@ class Evidence:
         return (
             self.misrounded is not None
             and self.misrounded <= rounding.MOST_MISROUNDED
-            and self._found.worst_run.misrounded <= rounding.MOST_IN_A_RUN
+            and self._found.worst_run.figure <= rounding.MOST_IN_A_RUN
+            and self._found.worst_band.figure <= rounding.MOST_IN_A_BAND
+            and not self._found.misrounded_columns()
         )
 
     def _may_have_these_codes(self) -> bool:
         """Whether a calibration by the format's own writer can have chosen them."""
-        if self.misrounded is None or _is_calibrated_by_a_rule(self._subject):
+        if self.misrounded is None or self._subject.pair.is_calibrated:
             return True
         if self._finer_grid and self._finer_grid.is_calibrated:
             if self._finer_grid.codes is not Codes.NEAREST:
@@ -163,8 +162,14 @@ class Evidence:
         return is_large and is_mostly_gain(moments)
 
     @cached_property
-    def _unrelated_columns(self) -> list[int]:
-        return self._found.columns.unrelated().tolist()
+    def _faulty_columns(self) -> list[int]:
+        # An importance matrix may clip a whole column or row.
+        return [] if self._grid.codes is Codes.REFITTED else self._found.columns.faulty()
+
+    @property
+    def _has_a_leaning_row(self) -> bool:
+        leans = self._found.most_leaning.figure > MOSTLY_A_LEAN
+        return leans and self._grid.codes is Codes.ANY
 
     def only_fault(self) -> tuple[int, int] | None:
         """The start and length of the worst group, if the rest of the tensor is sound."""
@@ -176,9 +181,14 @@ class Evidence:
             is_sound_overall = steps.overall <= self.limits.overall and not self._leans()
             if has_few_other_codes and (is_sound_overall or steps.share_over <= _FEW_GROUPS):
                 return window.start, window.length
-        elif self._found.worst_run.misrounded > rounding.MOST_IN_A_RUN and not self._is_declared:
-            if (self.misrounded or 0) <= rounding.MOST_MISROUNDED:
-                return self._found.worst_run.start, RUN
+        elif self._is_declared:
+            if self._has_a_leaning_row and not self._leans():
+                return self._found.most_leaning[1:]
+        elif (self.misrounded or 0) <= rounding.MOST_MISROUNDED:
+            if self._found.worst_run.figure > rounding.MOST_IN_A_RUN:
+                return self._found.worst_run[1:]
+            if self._found.worst_band.figure > rounding.MOST_IN_A_BAND:
+                return self._found.worst_band[1:]
         return None
 
     def likeliest_cause(self) -> Finding | None:
@@ -187,6 +197,9 @@ class Evidence:
             return None
         if self._is_declared and self._may_have_these_codes():
             return self._what_calibration_never_does()
+        if (self.misrounded or 0) <= limits.MOST_REFITTED:
+            if 0 < len(columns := self._found.misrounded_columns()) <= _FEW_COLUMNS:
+                return Finding("localized", f"its codes do not fit the source in {_named(columns)}")
         is_noise = is_even(moments) and not self._leans()
         return rounding.likeliest_cause(self.sample, is_noise)
 
@@ -198,7 +211,12 @@ class Evidence:
             gain = self._lean.gain
             size = f"{abs(gain):.0%} too {'large' if gain > 0 else 'small'}"
             return Finding("scaled", f"wrong scales: the weights are about {size}")
-        if columns := self._unrelated_columns:
-            where = f"{len(columns):,} of its input channels, from {columns[0]} to {columns[-1]}"
-            return Finding("localized", f"nothing like the source in {where}")
+        if columns := self._faulty_columns:
+            return Finding("localized", f"unlike the source in {_named(columns)}")
         return None
+
+
+def _named(columns: list[int]) -> str:
+    if len(columns) == 1:
+        return f"input channel {columns[0]}"
+    return f"{len(columns):,} input channels, from {columns[0]} to {columns[-1]}"

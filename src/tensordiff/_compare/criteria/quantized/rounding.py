@@ -12,15 +12,10 @@ from .samples import Sample
 # Sound files of every real writer have none at all. A source that is 1% off gives 0.7% or more.
 MOST_MISROUNDED = 0.002
 MOST_IN_A_RUN = 3  # of 32 weights
-_MOST_BY_CHANCE = 2  # in a tiny tensor
+MOST_IN_A_BAND = 0.005  # of the weights in a few rows, such as one expert's
 # A cause must leave at most this share of the misrounded weights unexplained.
 _MOST_LEFT = 0.1
 _FEWEST_FOR_A_CAUSE = 24
-
-
-def misrounded_share(sample: Sample) -> float:
-    count = int(np.count_nonzero(sample.is_misrounded))
-    return count / sample.size if count > _MOST_BY_CHANCE else 0.0
 
 
 def other_rounding(sample: Sample) -> Finding | None:
@@ -59,7 +54,7 @@ def likeliest_cause(sample: Sample, is_noise: bool) -> Finding | None:
     if is_one_way:
         return Finding("offset", "wrong scales or zero points: each group is off in one direction")
     if is_noise and counts.sum() >= _FEWEST_FOR_A_CAUSE:
-        text = "made from other weights: its codes are the nearest to values beside these"
+        text = "made from other weights, such as another revision or an earlier quantization"
         return Finding("other_weights", text)
     return None
 

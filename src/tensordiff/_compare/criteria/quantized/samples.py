@@ -17,7 +17,7 @@ from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.tensor import Tensor
 
 from ..budget import Rounding
-from .columns import ColumnSums
+from .columns import ColumnSums, share_of_a_lean
 from .steps import Grids, StepErrors
 
 # A quantizer may load the weights as bfloat16 or float16, and divide by the scales in that type.
@@ -27,6 +27,8 @@ _BAND = 2048  # weights at least, in whole rows
 _BANDS = 8
 _STANDS_OUT = 5.5  # over the root of the count: six times the spread of a mean squared error
 _INNER = 0.7  # of a run's largest weight
+_LONG_ROW = 128  # weights, in which a lean stands out from chance
+_MOST_BY_CHANCE = 2  # misrounded weights
 RUN = 32  # weights; few schemes give fewer a scale of their own
 
 
@@ -63,6 +65,11 @@ class Sample(NamedTuple):
     def size(self) -> int:
         return int(np.count_nonzero(np.isfinite(self.original))) or 1
 
+    @property
+    def misrounded_share(self) -> float:
+        count = int(np.count_nonzero(self.is_misrounded))
+        return count / self.size if count > _MOST_BY_CHANCE else 0.0
+
     def lean(self) -> Lean:
         """Each run counts alike, without its largest weights, which a sound quantizer may clip."""
         with np.errstate(all="ignore"):
@@ -82,9 +89,16 @@ class Sample(NamedTuple):
         )
 
 
-class WorstRun(NamedTuple):
-    misrounded: int = 0
+class Worst(NamedTuple):
+    """The place with the most of something."""
+
+    figure: float = 0.0
     start: int = 0  # in C order; along a reordered axis, in the grid's order
+    length: int = 0
+
+
+def _worse(first: Worst, second: Worst) -> Worst:
+    return second if second.figure > first.figure else first
 
 
 class Sampling(NamedTuple):
@@ -96,6 +110,7 @@ class Sampling(NamedTuple):
     quantized_side: int  # if both are, the coarser
     line: int
     size: int
+    matrices: int  # that are stacked in it, as experts are
     is_calibrated: bool
 
 
@@ -109,7 +124,9 @@ class Measurements(Accumulator):
         self._order = [grid for grid in sampling.grids if grid][-1].order
         self.steps = StepErrors(sampling.grids, sampling.line, group_limit)
         self.columns = ColumnSums(sampling.line, sampling.size)
-        self.worst_run = WorstRun()
+        # By their misrounded weights: how many, and what share. By the error that a lean explains.
+        self.worst_run = self.worst_band = self.most_leaning = Worst()
+        self._rows_sampled, self._by_column = 0, np.zeros(sampling.line, np.int32)
         self.has_cells = sampling.cells[sampling.quantized_side] is not None
         self._bands: list[Sample] = []
         self._records = [0.0, 0.0]  # the largest errors so far, of a window and of a row
@@ -118,29 +135,39 @@ class Measurements(Accumulator):
         self.steps.feed(chunk)
         if self._sampling.is_calibrated:
             self.columns.feed(chunk)
-        bands = self._even_bands(chunk)
+        bands = self._even_bands(chunk, _BANDS)
         self._bands += [self._sample(chunk, rows) for rows in bands]
-        if self.has_cells:
-            for row in self._rows_that_stand_out():
-                if not any(row in rows for rows in bands):
-                    bands.append(self._band_at(row))
-                    self._sample(chunk, bands[-1])
+        others = list(map(self._band_at, self._rows_that_stand_out()))
+        if self._sampling.matrices > 1:
+            others += self._even_bands(chunk, self._sampling.matrices)
+        for rows in others:
+            if not any(rows[0] in seen and rows[-1] in seen for seen in bands):
+                bands.append(rows)
+                self._sample(chunk, rows)
 
     def merge(self, later: Self) -> None:
         self.steps.merge(later.steps)
         self.columns.merge(later.columns)
         self._bands += later._bands
-        self.worst_run = max(self.worst_run, later.worst_run, key=lambda run: run.misrounded)
+        self.worst_run = _worse(self.worst_run, later.worst_run)
+        self.worst_band = _worse(self.worst_band, later.worst_band)
+        self.most_leaning = _worse(self.most_leaning, later.most_leaning)
+        self._rows_sampled += later._rows_sampled
+        self._by_column += later._by_column
+
+    def misrounded_columns(self) -> list[int]:
+        """Those whose codes are not the nearest in many of the sampled rows."""
+        return np.flatnonzero(self._by_column > max(2, self._rows_sampled // 4)).tolist()
 
     def sample(self) -> Sample:
         """The evenly spread rows."""
         return Sample(*map(np.concatenate, zip(*self._bands, strict=True)))
 
-    def _even_bands(self, chunk: Chunk) -> list[range]:
+    def _even_bands(self, chunk: Chunk, count: int) -> list[range]:
         size, line = self._sampling.size, self._sampling.line
         if size <= _WHOLE_UP_TO:
             return [range(len(self.steps.latest))]
-        middles = ((2 * band + 1) * size // (2 * _BANDS) - chunk.start for band in range(_BANDS))
+        middles = ((2 * band + 1) * size // (2 * count) - chunk.start for band in range(count))
         rows = dict.fromkeys(at // line for at in middles if 0 <= at < chunk.box.size)
         return list(map(self._band_at, rows))
 
@@ -172,10 +199,19 @@ class Measurements(Accumulator):
         original, quantized = (values[at].astype(np.float64) for at in (1 - side, side))
         low, high = _range_of_original(original, cells[side], cells[1 - side], sampling.rounding)
         sample = Sample(*map(self._in_runs, (original, quantized, low, high)))
-        misrounded = sample.is_misrounded.sum(axis=1)
-        if misrounded.max() > self.worst_run.misrounded:
-            at = int(misrounded.argmax())
-            self.worst_run = WorstRun(int(misrounded[at]), chunk.start + start + at * RUN)
+        first, is_misrounded = chunk.start + start, sample.is_misrounded
+        self._rows_sampled += len(rows)
+        if is_misrounded.any():
+            by_run = is_misrounded.sum(axis=1)
+            at = int(by_run.argmax())
+            self.worst_run = _worse(self.worst_run, Worst(by_run[at], first + at * RUN, RUN))
+            band = Worst(sample.misrounded_share, first, stop - start)
+            self.worst_band = _worse(self.worst_band, band)
+            self._by_column += is_misrounded.ravel()[: stop - start].reshape(len(rows), -1).sum(0)
+        if sampling.is_calibrated and (is_misrounded.any() or not self.has_cells):
+            self.most_leaning = _worse(
+                self.most_leaning, _most_leaning(sample, first, rows, sampling)
+            )
         return sample
 
     def _in_runs(self, values: Array) -> Array:
@@ -185,6 +221,20 @@ class Measurements(Accumulator):
         if lacking := -len(values) % RUN:
             values = np.concatenate([values, np.full(lacking, np.nan)])
         return values.reshape(-1, RUN)
+
+
+def _most_leaning(sample: Sample, start: int, rows: range, sampling: Sampling) -> Worst:
+    """The row of whose error a gain or an offset explains the most."""
+    if sampling.line < _LONG_ROW:
+        return Worst()
+    size = len(rows) * sampling.line
+    original, quantized = (side.ravel()[:size].reshape(len(rows), -1) for side in sample[:2])
+    errors = quantized - original
+    factors = (original, original), (errors, errors), (errors, original)
+    energy, error, product = (np.einsum("ij,ij->i", *pair) for pair in factors)
+    shares = share_of_a_lean(energy, error, product, errors.sum(axis=1), sampling.line)
+    at = int(shares.argmax())
+    return Worst(float(shares[at]), start + at * sampling.line, sampling.line)
 
 
 def _range_of_original(
