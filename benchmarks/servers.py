@@ -27,6 +27,7 @@ import tensordiff
 
 PROMPTS = ["The capital of France is Paris, and", "def main():\n    print(", "Once upon a time, a"]
 TOKENS = 16
+QUICK = ["--threads", "1", "--ctx-size", "512", "--fit", "off"]
 
 
 @contextlib.contextmanager
@@ -51,7 +52,7 @@ def logs(programs, model, tokenizer, files, scratch):
         return folder
 
     def logged(file, prompt, *flags):
-        command = [programs / "llama-eval-callback", "-m", file, "-p", prompt, "-t", "1", *flags]
+        command = [programs / "llama-eval-callback", "-m", file, "-p", prompt, *QUICK, *flags]
         path = Path(tempfile.mkdtemp(dir=scratch), "eval.log")
         path.write_bytes(subprocess.run(command, capture_output=True, check=True).stdout)
         return path
@@ -92,7 +93,7 @@ def completions(programs, file, scratch, *flags):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     address = ["--host", "127.0.0.1", "--port", str(port), "--offline"]
-    command = [programs / "llama-server", "-m", file, *address, "-t", "1", "-c", "512", *flags]
+    command = [programs / "llama-server", "-m", file, *address, *QUICK, *flags]
     fetch, paths = urllib.request.build_opener(urllib.request.ProxyHandler({})).open, []
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
         try:

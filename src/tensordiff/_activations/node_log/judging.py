@@ -17,15 +17,17 @@ from tensordiff._model.results import Drift
 from .errors import Errors
 from .matching import Node
 
-_LEAST_MEDIAN = 6.0  # units of rounding
-_JUMP = 5.0  # factor over the largest median so far
+_LEAST_MEDIAN = 8.0  # units of rounding
+_JUMP, _QUANTIZED_JUMP = 5.0, 3.0  # factors over the largest median so far
+_SUM = 3.0  # factor over the median's limit
 _MOST_IN_A_QUANTIZED_RUN = 0.75
 _WORST_ROW = 8.0  # factor over the median's limit
 _ONE_ROW = 2.0  # factor on the limits of a node of which six numbers are printed
 _SURE_GAIN = 6.0  # standard errors
 _LEAST_GAIN, _LEAST_QUANTIZED_GAIN = 2.0, 0.05  # units of rounding; relative
 _MORE_EXACT = 10.0  # factor by which what follows must agree better, to excuse a value
-_GUESSES = ("int8", "int4")
+# The error of the first products, up to which the weights are taken to be of each type.
+_GUESSES = {"float16": 0.002, "bfloat16": 0.004, "int8": 0.012, "int4": 0.3}
 _FIRST_PRODUCTS = 3  # those of q, k and v
 
 
@@ -66,13 +68,14 @@ def rule_on(measured: Sequence[Measured], precision: Precision) -> list[Ruled]:
 
 
 def _kind(node: Node) -> str:
-    return keys.DIGITS.sub("#", node.item.key)
+    return keys.DIGITS.sub("#", node.origin.item.key)
 
 
 def _ruled(errors: Errors, precision: Precision, largest: float, is_one_row: bool) -> Ruled:
     unit = max(precision.eps, PRECISIONS["float16"].eps / 64)
     most = _MOST_IN_A_QUANTIZED_RUN if precision.is_quantized else NEVER_NOISE
-    limit = max(_LEAST_MEDIAN * unit, _JUMP * largest) * (_ONE_ROW if is_one_row else 1)
+    jump = _QUANTIZED_JUMP if precision.is_quantized else _JUMP
+    limit = max(_LEAST_MEDIAN * unit, jump * largest) * (_ONE_ROW if is_one_row else 1)
     limit = min(limit, most)
     least_gain = _LEAST_QUANTIZED_GAIN if precision.is_quantized else _LEAST_GAIN * unit
     drift = Drift(
@@ -81,22 +84,23 @@ def _ruled(errors: Errors, precision: Precision, largest: float, is_one_row: boo
         gain=errors.gain,
         limit=limit,
         worst_row_limit=min(_WORST_ROW * limit, 2 * UNRELATED),
-        gain_limit=max(least_gain, 2 * largest, _SURE_GAIN * errors.scatter, limit * is_one_row),
+        gain_limit=max(
+            least_gain, largest * jump / 3, _SURE_GAIN * errors.scatter, limit * is_one_row
+        ),
     )
-    return Ruled(drift, not errors.of_the_sum <= limit)
+    return Ruled(drift, not errors.of_the_sum <= _SUM * limit)
 
 
-def likely_quantization(measured: Sequence[Measured], ruled: Sequence[Ruled]) -> Precision | None:
-    """The log does not name the types of the weights. Quantized, each first product is off."""
-    products = [at for at, each in enumerate(measured) if each.node.is_a_product]
-    first = products[:_FIRST_PRODUCTS]
-    failing = next((at for at, each in enumerate(ruled) if not each.passes), None)
-    if not first or failing is None or failing > products[: 2 * _FIRST_PRODUCTS + 1][-1]:
-        return None
-    errors = [measured[at].errors.median for at in first]
-    least_of_half = 2 * PRECISIONS["float16"].eps
-    is_the_source = failing == 0 or measured[failing].node.is_a_product or failing > first[-1]
-    if min(errors) < least_of_half or not is_the_source:
-        return None
-    fits = (PRECISIONS[name] for name in _GUESSES)
-    return next((each for each in fits if statistics.median(errors) < 2 * each.eps), None)
+def likely_precision(measured: Sequence[Measured]) -> Precision:
+    """The log does not name the types of the weights. Coarse ones put each first product off."""
+    finest = PRECISIONS["float16"]
+    first = [at for at, each in enumerate(measured) if each.node.is_a_product][:_FIRST_PRODUCTS]
+    if not first:
+        return finest
+    before = [each.errors.median for each in measured[: first[0]]]
+    if before and max(before) > max(_LEAST_MEDIAN * finest.eps, _QUANTIZED_JUMP * before[0]):
+        return finest  # what came before the products has spoiled them
+    error = statistics.median(measured[at].errors.median for at in first)
+    if min(measured[at].errors.median for at in first) < _GUESSES["float16"]:
+        return finest
+    return next((PRECISIONS[name] for name, most in _GUESSES.items() if error < most), finest)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +22,8 @@ from .layouts import Layout, layouts_of
 
 # Relative distances of the corners. Unrelated ones are at 1.4, and a few may be near by chance.
 _NEAR, _NEAR_FOR_ONE_ROW = 0.4, 0.25
-_AS_NEAR = 1.5  # factor; the plainer layout wins a close race
+_AS_NEAR = 3.0  # factor; the plainer layout wins a close race, and the node that computed a value
+_NEXT_VALUES = 4  # after the last pair, among which a product's input is sought by its place
 _SAMPLED = 64  # elements, by which copies are told
 _LAST_VALUES = 2  # for each node that holds one token: so many values at the end may be it
 
@@ -46,7 +47,7 @@ class Node:
     tensor: LoggedNode
     source: Node | None  # the first that the log has too
 
-    @property
+    @cached_property
     def origin(self) -> Node:
         """The node that computed it, where it only lays that one out anew."""
         only_moves = self.tensor.operation.operator in llama_cpp.ONLY_MOVES
@@ -56,11 +57,13 @@ class Node:
 
     @property
     def has_weights(self) -> bool:
-        return any(map(llama_cpp.PARAMETER.fullmatch, self.tensor.operation.sources))
+        return any(map(llama_cpp.PARAMETER.fullmatch, self.origin.tensor.operation.sources))
 
     @property
     def is_a_product(self) -> bool:
-        return self.has_weights and self.tensor.operation.operator == llama_cpp.MATRIX_PRODUCT
+        return (
+            self.has_weights and self.origin.tensor.operation.operator == llama_cpp.MATRIX_PRODUCT
+        )
 
 
 class Match(NamedTuple):
@@ -99,16 +102,73 @@ def matches_of(values: Sequence[Value], nodes: Sequence[Node]) -> list[Match]:
     shapes = _Shapes(nodes)
     last = len(values) - _LAST_VALUES * sum(len(node.tensor.shape) == 1 for node in nodes)
     offers = [each for value in values for each in shapes.offers(value, value.place >= last)]
-    by_value, by_origin = dict[Value, Match](), dict[Node, Match]()
+    pairing = _Pairing(values, shapes)
     for _, match in sorted(offers, key=lambda offer: (offer[0], offer[1].node.place)):
-        if match.value not in by_value and match.node.origin not in by_origin:
-            by_value[match.value] = by_origin[match.node.origin] = match
-    for node in nodes:
-        if node.origin not in by_origin and (node.has_weights or node is nodes[-1]):
-            free = [value for value in values if value not in by_value]
-            if placed := _by_place(node, free, by_origin, shapes, is_last=node is nodes[-1]):
-                by_value[placed.value] = by_origin[node] = placed
-    return sorted(by_value.values(), key=lambda match: match.value.place)
+        if match.value not in pairing.by_value and not pairing.of(match.node):
+            pairing.add(match)
+    pairing.add_by_place(nodes)
+    return sorted(pairing.by_value.values(), key=lambda match: match.value.place)
+
+
+class _Pairing:
+    def __init__(self, values: Sequence[Value], shapes: _Shapes) -> None:
+        self._values, self._shapes = values, shapes
+        self.by_value: dict[Value, Match] = {}
+        self._by_origin: dict[Node, Match] = {}
+
+    def add(self, match: Match) -> None:
+        self.by_value[match.value] = self._by_origin[match.node.origin] = match
+
+    def of(self, node: Node) -> Match | None:
+        return self._by_origin.get(node.origin)
+
+    def add_by_place(self, nodes: Sequence[Node]) -> None:
+        """A node that resembles nothing still has its module, if it applies a weight."""
+        reached = -1  # the place in the reference
+        for node in nodes:
+            if node.has_weights and node.origin is node and not self.of(node):
+                source = self._paired_source(node)
+                if node.is_a_product and node.source and source is not self.of(node.source):
+                    source = None  # a product's input is a module's input, so it cannot be skipped
+                if node.is_a_product and node.source and not source:
+                    source = self._first_fit(node.source, self._inputs_after(reached, node))
+                self._first_fit(node, self._made_of(source.value) if source else ())
+            if node is nodes[0] and not self.of(node):
+                self._first_fit(node, self._values[:1])
+            if match := self.of(node):
+                reached = max(reached, match.value.place)
+        if not self.of(nodes[-1]):
+            results = (v for v in self._values if any(c.is_result for c in v.calls("output")))
+            self._first_fit(nodes[-1], results)
+
+    def _paired_source(self, node: Node) -> Match | None:
+        """A norm takes two nodes, and only the second has the weight."""
+        source = node.source
+        while source and not self.of(source) and not source.has_weights:
+            source = source.source
+        return source and self.of(source)
+
+    def _first_fit(self, node: Node, values: Iterable[Value]) -> Match | None:
+        for value in values:
+            layouts = self._shapes.layouts(value, node.tensor.shape)
+            if layouts and value not in self.by_value:
+                self.add(match := Match(value, node, layouts[0], by_place=True))
+                return match
+        return None
+
+    def _made_of(self, value: Value) -> Iterator[Value]:
+        """What the innermost modules that took it in have returned."""
+        takers = {call.name for call in value.calls("input")} - {""}
+        innermost = {name for name in takers if not any(t.startswith(f"{name}.") for t in takers)}
+        later = self._values[value.place + 1 :]
+        return (v for v in later if any(call.name in innermost for call in v.calls("output")))
+
+    def _inputs_after(self, place: int, product: Node) -> Iterator[Value]:
+        """The next values that went into a module whose result could be that product."""
+        for value in self._values[place + 1 : place + 1 + _NEXT_VALUES]:
+            free = (each for each in self._made_of(value) if each not in self.by_value)
+            if any(self._shapes.layouts(each, product.tensor.shape) for each in free):
+                yield value
 
 
 class _Shapes:
@@ -145,8 +205,10 @@ class _Shapes:
             distances = _distances(corners, self._printed[layout.shape], min(layout.shape[-1], 6))
             near = _NEAR if len(layout.shape) > 1 else _NEAR_FOR_ONE_ROW
             for at in np.flatnonzero(distances < near):
-                cost = _AS_NEAR if layout.interleaved_heads or layout.heads_swapped else 1.0
-                yield distances[at] * cost, Match(value, self._nodes[layout.shape][at], layout)
+                node = self._nodes[layout.shape][at]
+                is_plain = not (layout.interleaved_heads or layout.heads_swapped)
+                cost = (1.0 if is_plain else _AS_NEAR) * (1.0 if node.origin is node else _AS_NEAR)
+                yield distances[at] * cost, Match(value, node, layout)
 
 
 def _distances(corners: Array, printed: Array, width: int) -> Array:
@@ -159,31 +221,3 @@ def _distances(corners: Array, printed: Array, width: int) -> Array:
         return np.full(len(printed), np.inf)
     shares = np.nan_to_num(errors[:, is_telling] / sizes[is_telling], nan=2.0)
     return np.minimum(shares, 2.0).mean(axis=1)
-
-
-def _by_place(
-    node: Node, free: Sequence[Value], by_origin: dict[Node, Match], shapes: _Shapes, is_last: bool
-) -> Match | None:
-    """A weight is applied to a value. The module that took that value in has made this node."""
-    source = node.source
-    while source and source.origin not in by_origin and not source.has_weights:
-        source = source.source
-    if source and source.origin in by_origin:
-        takers = {call.name for call in by_origin[source.origin].value.calls("input")}
-        made = [value for value in free if takers & {call.name for call in value.calls("output")}]
-        # A module around it took that value too, and returns later.
-        made = [value for value in made if not _is_an_outer_result(value, takers)]
-    else:
-        made = [value for value in free if value.place == 0 and node.place == 0]
-    if is_last:
-        made += [v for v in free if any(call.is_result for call in v.calls("output"))]
-    for value in made:
-        if layouts := shapes.layouts(value, node.tensor.shape):
-            return Match(value, node, layouts[0], by_place=True)
-    return None
-
-
-def _is_an_outer_result(value: Value, takers: set[str]) -> bool:
-    """Whether no innermost module among those that took the input in has returned it."""
-    makers = takers & {call.name for call in value.calls("output")}
-    return all(any(other.startswith(f"{name}.") or not name for other in takers) for name in makers)

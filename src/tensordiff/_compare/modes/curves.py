@@ -104,10 +104,10 @@ class Curves(Ruled):
             self.rulings[key] = Ruling(passes, findings=findings, parting=gaps.curve())
         if causes and is_all_noise:
             widest = max(float(self._gaps[key].relative.max()) for key in causes)
+            yield Notice(Code.CAUSE, self._where_they_part(list(causes)))
             text = (
-                f"{self._where_they_part(list(causes))}. The gaps go both ways, by up to"
-                f" {widest:.2%}, as those of half precision or of amplified rounding do; run the"
-                " reference twice, and give its own spread as --rtol"
+                f"the gaps go both ways, by up to {widest:.2%}, as those of half precision or of"
+                " amplified rounding do; run the reference twice, and give its spread as --rtol"
             )
             yield Notice(
                 Code.CURVES_DRIFT, text, keys=tuple(causes), label="the curves drift apart"

@@ -43,7 +43,9 @@ class NodeLogs(Ruled):
     def __init__(self, request: Request, means: Means) -> None:
         super().__init__(request, means)
         # Whatever the weights are, the key-value cache is in float16.
-        self._precision = PRECISIONS[request.options.precision or "float16"]
+        is_coarser = any(tensor.dtype == "bfloat16" for tensor in request.expected.tensors)
+        usual = "bfloat16" if is_coarser else "float16"
+        self._precision = PRECISIONS[request.options.precision or usual]
         self._other_quantities: set[str] = set()
         self._nodes = 0  # that were judged
 
@@ -91,15 +93,16 @@ class NodeLogs(Ruled):
         distinct = list({each.node: each for each in measured.values()}.values())
         if not distinct:
             raise TensorDiffError("no node of the log resembles a value of expected")
-        stated = self.request.options.precision
+        if not self.request.options.precision:
+            likely = judging.likely_precision(distinct)
+            if likely.eps > self._precision.eps:
+                self._precision = likely
+                text = (
+                    f"the log does not name the types of the weights; its first errors are those"
+                    f" of {likely.name}, so that type's limits hold"
+                )
+                yield Notice(Code.INFERRED, text)
         ruled = judging.rule_on(distinct, self._precision)
-        if not stated and (likely := judging.likely_quantization(distinct, ruled)):
-            self._precision, ruled = likely, judging.rule_on(distinct, likely)
-            text = (
-                f"the log does not say whether the weights are quantized, and its errors look like"
-                f" {likely.name}'s; if they are, give --precision {likely.name}"
-            )
-            yield Notice(Code.PRECISION_UNKNOWN, text, label=f"looks like {likely.name}")
         by_node = {each.node: how for each, how in zip(distinct, ruled, strict=True)}
         self._other_quantities = {
             k for k, m in measured.items() if by_node[m.node].is_another_quantity
