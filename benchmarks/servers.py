@@ -54,7 +54,10 @@ def logs(programs, model, tokenizer, files, scratch):
     def logged(file, prompt, *flags):
         command = [programs / "llama-eval-callback", "-m", file, "-p", prompt, *QUICK, *flags]
         path = Path(tempfile.mkdtemp(dir=scratch), "eval.log")
-        path.write_bytes(subprocess.run(command, capture_output=True, check=True).stdout)
+        for _ in range(10):  # it can exit before all of its log is written
+            path.write_bytes(subprocess.run(command, capture_output=True, check=True).stdout)
+            if "sum = " in path.read_text().partition("result_output")[2]:
+                break
         return path
 
     def compared(reference, log):

@@ -65,8 +65,11 @@ def convert(model, scratch, name, kind):
 
 def write_log(programs, name, model, *flags):
     command = [programs / "llama-eval-callback", "-m", model, "-p", PROMPT, "-t", "1", *flags]
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=True)
-    (HERE / f"{name}.log.gz").write_bytes(gzip.compress(done.stdout, mtime=0))
+    for _ in range(200):  # it often exits before all of a small model's log is written
+        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=True)
+        if b"sum = " in done.stdout.partition(b"result_output")[2]:
+            return (HERE / f"{name}.log.gz").write_bytes(gzip.compress(done.stdout, mtime=0))
+    raise SystemExit(f"the log of {name} is always cut short")
 
 
 @contextlib.contextmanager

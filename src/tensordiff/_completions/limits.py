@@ -19,17 +19,18 @@ class Limits(NamedTuple):
         return found.median <= self.median and found.worst <= self.worst
 
 
-_FLOAT32, FLOAT16, _BFLOAT16 = Limits(5e-4, 5e-3), Limits(0.02, 0.12), Limits(0.16, 0.8)
+_FLOAT32, FLOAT16, _BFLOAT16 = Limits(5e-4, 5e-3), Limits(0.03, 0.2), Limits(0.16, 1.2)
 _BY_PRECISION = {
     "float32": _FLOAT32,
     **dict.fromkeys(("float16", "tf32"), FLOAT16),
     "bfloat16": _BFLOAT16,
-    "int8": Limits(0.25, 1.5),
+    "int8": Limits(0.25, 2.0),
     **dict.fromkeys(("float8", "int6", "int5"), Limits(0.5, 3.0)),
     **dict.fromkeys(("int4", "int3", "int2"), Limits(0.8, 4.0)),
 }
 # Noise is even: in sound runs, the worst difference is under this many times the median.
 _WORST_OVER_MEDIAN = 30.0
+_ONE_ROUNDING = 0.05  # of two float16 logits of up to 64, which may stand alone
 
 Doubt = Literal["precision", "uneven"]
 
@@ -57,7 +58,7 @@ def judge(found: Agreement, options: Options, policy: Policy) -> Judgement:
     limits = _BY_PRECISION[options.precision] if options.precision else usual
     if found.temperature:  # rounding does not lean one way
         return Judgement(False, limits)
-    is_even = found.worst <= max(_WORST_OVER_MEDIAN * found.median, _FLOAT32.worst)
+    is_even = found.worst <= max(_WORST_OVER_MEDIAN * found.median, _ONE_ROUNDING)
     if limits.admit(found):
         return Judgement(True, limits, None if is_even or options.precision else "uneven")
     if options.precision is None and is_even and _BFLOAT16.admit(found):

@@ -20,3 +20,4 @@ PARAMETER = re.compile(r".*\.(weight|bias)")
 UNNAMED_NODE = re.compile(r"(node|leaf)_\d+.*| ?\(.*")
 # They are as long as the context, whatever the prompt.
 OF_THE_CONTEXT = re.compile(rf"{CACHE_PREFIX}.*|.*kq_mask.*", re.IGNORECASE)
+RESULT_PREFIX = "result_"  # of the last nodes of every graph

@@ -137,7 +137,8 @@ class _Pairing:
                 self._first_fit(node, self._values[:1])
             if match := self.of(node):
                 reached = max(reached, match.value.place)
-        if not self.of(nodes[-1]):
+        is_whole = nodes[-1].tensor.operation.name.startswith(llama_cpp.RESULT_PREFIX)
+        if is_whole and not self.of(nodes[-1]):
             results = (v for v in self._values if any(c.is_result for c in v.calls("output")))
             self._first_fit(nodes[-1], results)
 

@@ -162,6 +162,8 @@ def _of_the_sum(measured: Measured, ruled: judging.Ruled) -> Iterator[Finding]:
 def _by_content(by_name: Sequence[Pair]) -> tuple[list[Pair], dict[str, Measured]]:
     values = matching.values_of([pair.expected for pair in by_name if pair.expected])
     nodes = matching.nodes_of([pair.actual for pair in by_name if pair.actual])
+    if not nodes:
+        return [], {}
     if sum(node.item.key.partition("#")[0] == nodes[0].item.key for node in nodes) > 1:
         raise TensorDiffError(
             "the log holds several passes; give a prompt that fits one --ubatch-size"

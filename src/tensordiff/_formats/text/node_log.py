@@ -12,7 +12,7 @@ import numpy as np
 
 from tensordiff._base import limits
 from tensordiff._base.errors import FormatError, LimitError
-from tensordiff._conventions.llama_cpp import LOGGED_IDS
+from tensordiff._conventions.llama_cpp import LOGGED_IDS, RESULT_PREFIX
 from tensordiff._formats.interface import Contents
 from tensordiff._model.dump import Holds
 from tensordiff._tensor.logged import LoggedNode, Operation
@@ -58,7 +58,12 @@ def read(parsed: Parsed) -> Contents | None:
     if not nodes:
         raise FormatError("it names llama.cpp's nodes, and holds the values of none")
     _drop_sums_of_corners(nodes)
-    warnings = [f"the values of {key} are cut short or not printed" for key in unread[:1]]
+    warnings = [f"it lacks some values of {each}" for each in unread[:1]]
+    if not (last := nodes[-1].operation.name).startswith(RESULT_PREFIX):
+        warnings = [
+            f"it ends at {last}, before the result; llama-eval-callback can exit before all of its"
+            " log is written, so run it again"
+        ]
     return Contents(root, ordered=True, warnings=warnings, _holds=Holds.NODES)
 
 
