@@ -2,9 +2,9 @@
 
     python benchmarks/servers.py PROGRAMS MODEL F16.gguf [QUANTIZED.gguf=int4 ...]
 
-PROGRAMS is the folder of llama.cpp's programs, and MODEL the transformers folder that was converted.
-A bug in a weight is planted on the torch side, which saves a conversion for each. The server
-listens on 127.0.0.1 only.
+PROGRAMS is the folder of llama.cpp's programs, and MODEL the folder that was converted. A bug in a
+weight is planted on the torch side, which saves a conversion for each. The server listens on
+127.0.0.1 only.
 """
 
 import contextlib
@@ -74,7 +74,7 @@ def logs(programs, model, tokenizer, files, scratch):
                 where = report.first_divergence and report.first_divergence.key
                 print("log, sound:", file.name, report.verdict, report.trace.precision, where or "")
     counts = Counter()
-    for name, weight, bug in bugs_in(model, f"0|{model.config.num_hidden_layers - 2}"):
+    for name, weight, bug in bugs_in(model, f"0|{max(model.config.num_hidden_layers - 2, 1)}"):
         with planted(weight, bug):
             reference = recorded(PROMPTS[0])
         for file, log in first_logs.items():

@@ -18,6 +18,7 @@ from torch import nn
 import tensordiff
 
 QUANTIZED = Path(__file__).resolve().parent.parent / "tests/quantized"
+CURVES, SERVERS = QUANTIZED.parent / "curves", QUANTIZED.parent / "servers"
 WIDTH, HEADS = 64, 4
 
 
@@ -60,6 +61,14 @@ def printed_numbers():
     Path("paste.txt").write_text(f"hidden: {hidden / 8!r}\n")
     Path("fixed.txt").write_text(f"hidden: {hidden!r}\n")
     np.savetxt("hidden.csv", hidden.numpy(), fmt="%.6g", delimiter=",")
+
+
+def logged_numbers():
+    """What a real Trainer and a real llama-server wrote."""
+    for name in ("whole", "accumulated", "undivided"):
+        shutil.copy(CURVES / f"{name}.json", ".")
+    shutil.copy(SERVERS / "completion.json", "server.json")
+    shutil.copy(SERVERS / "completion_wrong_rope_base.json", "other-server.json")
 
 
 def quantization():
@@ -122,6 +131,7 @@ def write(folder):
         conversion(new_model())
         quantization()
         printed_numbers()
+        logged_numbers()
         port(new_model())
         weight_sync(new_model())
         training("run", blow_up_at=28)

@@ -51,6 +51,13 @@ TARGETS = {
     "polygraphy": ([], "dump.json"),
     "debugger": ([], "dump.json"),
     "sglang": ([], "dump/step=0___rank=0___dump_index=9___name=x.pt"),
+    "curves": ([], "dump.jsonl"),
+    "trainer_state": ([], "dump.json"),
+    "curves_table": ([], "dump.csv"),
+    "events": ([], "dump.tfevents"),
+    "completions": ([], "dump.txt"),
+    "node_log": ([], "dump.log"),
+    "llama_debug": ([], "dump/llamacpp-tiny.txt"),
 }
 RULES = """[defaults]\nrename = ["a=>a"]\nrtol = 0.5\n[[rule]]\nmatch = "*"\nside = "both"
 slice = ":2"\ntranspose = true\nreshape = [-1, 2]\nblocks = [1, 0]\naxis = 1\nscale = 2
@@ -90,6 +97,29 @@ def text_seeds(target):
     return [text.encode() for text in seeds[target]] if target in seeds else None
 
 
+def logged_seeds(target):
+    """The output of the real programs, cut down to what a fuzzer can handle."""
+    served = ("completion_tempered.json", "native.json", "chat_stream.txt")
+    log = gzip.decompress((TESTS / "servers/f16.log.gz").read_bytes())
+    state = json.loads((TESTS / "curves/whole.json").read_text())
+    lines = state["log_history"][8:13]
+    older = {"tokens": ["a", "b"], "token_logprobs": [None, -1], "top_logprobs": [None, {"b": -1}]}
+    if target == "llama_debug":
+        shutil.copytree(TESTS / "servers/debug", "dump")
+    return {
+        "curves": ["\n".join(map(json.dumps, lines)).encode()],
+        "trainer_state": [json.dumps(state | {"log_history": lines}).encode()],
+        "curves_table": [b"step,loss,note\n1,2.5,a\n2,,b\n2,nan,\n3,1e-3,\n"],
+        "events": [(TESTS / "curves/whole.tfevents").read_bytes()],
+        "completions": [
+            *((TESTS / "servers" / name).read_bytes() for name in served),
+            json.dumps({"choices": [{"logprobs": older}]}).encode(),
+        ],
+        "node_log": [log[:6000], log[-2500:]],
+        "llama_debug": [(TESTS / "servers/debug/llamacpp-tiny.txt").read_bytes()],
+    }.get(target)
+
+
 def write_other_seed(target, path):
     import flax.serialization
     import joblib
@@ -126,7 +156,7 @@ def write_seeds(target):
 
     names, mutated = TARGETS[target]
     seeds = [RULES.encode()] if target == "config" else []
-    if texts := text_seeds(target):
+    if texts := text_seeds(target) or logged_seeds(target):
         seeds += texts
         Path(mutated).write_bytes(texts[0])
     elif not names:
@@ -162,6 +192,8 @@ def fuzz(target, seconds, finds):
         from tensordiff import TensorDiffError
         from tensordiff._commands.compare import run_comparison
         from tensordiff._commands.peek import listing_of
+        from tensordiff._compare.modes import completions, curves, node_logs  # noqa: F401
+        from tensordiff._formats.logged import llama_debug, tensorboard  # noqa: F401
         from tensordiff._formats.text import reading  # noqa: F401 (or it would not be instrumented)
         from tensordiff._loading.load import load_dump
         from tensordiff._options.options import Options

@@ -14,7 +14,7 @@ import torch
 import transformers
 
 HERE = Path(__file__).resolve().parent
-STEPS, BATCH = 40, 8
+BATCH = 8
 CONFIG = {
     "vocab_size": 32,
     "hidden_size": 16,
@@ -46,25 +46,25 @@ def counting(count):
     return [{"input_ids": ids, "labels": ids} for ids in (starts + strides * torch.arange(12)) % 32]
 
 
-def train(out, micro_batches=1, kind=transformers.Trainer, callbacks=None):
+def train(out, steps=40, micro_batches=1, kind=transformers.Trainer, callbacks=None):
     transformers.set_seed(0)
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**CONFIG))
     os.environ["TENSORBOARD_LOGGING_DIR"] = f"{out}/runs"
     arguments = transformers.TrainingArguments(
         out,
-        max_steps=STEPS,
+        max_steps=steps,
         per_device_train_batch_size=BATCH // micro_batches,
         gradient_accumulation_steps=micro_batches,
         learning_rate=3e-2,
         logging_steps=1,
         eval_strategy="steps",
-        eval_steps=10,
-        save_steps=10,
+        eval_steps=steps // 4,
+        save_steps=steps // 4,
         report_to="tensorboard",
         disable_tqdm=True,
         use_cpu=True,
     )
-    data = {"train_dataset": counting(STEPS * BATCH), "eval_dataset": counting(8)}
+    data = {"train_dataset": counting(steps * BATCH), "eval_dataset": counting(8)}
     trainer = kind(model, arguments, callbacks=callbacks, **data)
     trainer.train()
     trainer.save_state()

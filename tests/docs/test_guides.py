@@ -23,7 +23,9 @@ def files(tmp_path_factory):
 def gist(text):
     """The last digits of a float, and so the charts and line breaks, depend on the processor."""
     lines = (
-        line for line in text.splitlines() if not re.search("[░█▁]|first divergence|[+]--", line)
+        line
+        for line in text.splitlines()
+        if not re.search("[░█▁]|first divergence|[+]--|^.{9} [|]", line)
     )
     return re.sub(r"-?\d[\d,]*(\.\d+)?(e-?\d+)?", "0", " ".join(lines)).split()
 

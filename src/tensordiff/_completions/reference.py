@@ -118,7 +118,7 @@ def sequences_in(tensors: Sequence[Tensor], ids: Tensor | None, wanted: int) -> 
             f" {counted(wanted, 'completion')}; give [completions, tokens, vocabulary]"
         )
     logits = views.concatenate(batches, 1) if batches[1:] else batches[0]
-    fed: list[list[int] | None] = [None] * wanted
+    fed: Sequence[Sequence[int] | None] = [None] * wanted
     if ids and ids.size == wanted * logits.shape[1]:
         fed = ids.numpy().reshape(wanted, -1).tolist()
     return [Reference(views.select(logits, 0, at), fed[at]) for at in range(wanted)]

@@ -14,7 +14,7 @@ CACHE_PREFIX = "cache_"
 
 # The log of llama-eval-callback: the key under which its token ids are kept, and its operators.
 LOGGED_IDS = "input_ids"
-MATRIX_PRODUCT, ROTATION = "MUL_MAT", "ROPE"
+MATRIX_PRODUCT, ADDITION, ROTATION, SORTING = "MUL_MAT", "ADD", "ROPE", "ARGSORT"
 ONLY_MOVES = ("RESHAPE", "VIEW", "PERMUTE", "TRANSPOSE", "CONT", "CPY", "DUP", "GET_ROWS")
 PARAMETER = re.compile(r".*\.(weight|bias)")
 UNNAMED_NODE = re.compile(r"(node|leaf)_\d+.*| ?\(.*")

@@ -20,13 +20,6 @@ _FEWEST_ROUNDED = 3  # distinct values; a constant such as 0.001 is a setting, a
 _LEAN_BY_CHANCE = 3.0  # roundings, added in squares: five standard deviations
 _IN_BINARY = 1 + 1e-6  # a gap of exactly one decimal digit is a little more than that
 
-# What half precision or amplified rounding can do to a measured curve. Gaps are relative.
-_FIRST_OF_NOISE = 0.01
-_MOST_OF_NOISE = 0.05  # the median
-_FEWEST_OF_NOISE = 5  # steps, to see that it goes both ways
-_RARER_SIDE = 0.15  # share of those steps
-_JUMP = 10.0  # factor over every earlier gap
-
 _DRAWN_POINTS = 600
 
 
@@ -121,28 +114,6 @@ class Gaps:
         """Whether they pass only thanks to a rounding that could hide a fault."""
         rounding = (self.roundings[0] + self.roundings[1])[np.abs(self.signed) > self.noise]
         return bool(len(rounding)) and float(np.median(rounding)) > _COARSE * self._usual
-
-    @cached_property
-    def jump(self) -> int | None:
-        """The place at which a gap that was small leaps."""
-        earlier = np.maximum.accumulate(np.append(NOISE, self.relative[:-1]))
-        leaps = self.is_apart & (self.relative > np.fmax(_JUMP * earlier, _FIRST_OF_NOISE))
-        return int(leaps.argmax()) if leaps.any() else None
-
-    @property
-    def stays_moderate(self) -> bool:
-        """Whether the gaps begin small, never leap, and are mostly moderate."""
-        if self.first is None or self.has_own_limits or self.jump is not None:
-            return False
-        return float(np.median(self.relative[self.is_apart])) <= _MOST_OF_NOISE
-
-    @property
-    def goes_both_ways(self) -> bool | None:
-        """None where too few steps are apart to tell."""
-        if self.is_apart.sum() < _FEWEST_OF_NOISE:
-            return None
-        share_above = float((self.signed[self.is_apart] > 0).mean())
-        return min(share_above, 1 - share_above) >= _RARER_SIDE
 
     def curve(self) -> Curve:
         first, count = self.first, len(self.steps)

@@ -29,7 +29,7 @@ class Errors(NamedTuple):
 
 def against_a_value(value: Tensor, node: LoggedNode) -> Errors:
     """`value` is in the node's layout."""
-    index = np.ix_(*map(node.shown_along, range(len(node.shape) - 1)), [0])
+    index = np.ix_(*map(node.shown_along, range(len(node.shape) - 1)), np.zeros(1, int))
     starts = np.ravel_multi_index(index, node.shape).ravel()
     rows = np.stack([value.values(at, at + node.shape[-1]) for at in starts.tolist()]).astype(float)
     corners = rows[:, node.shown_along(len(node.shape) - 1)]

@@ -13,6 +13,7 @@ from tensordiff._activations.limits import NEVER_NOISE, UNRELATED, excess
 from tensordiff._base import keys
 from tensordiff._base.precisions import PRECISIONS, Precision
 from tensordiff._model.results import Drift
+from tensordiff._tensor.tensor import Tensor
 
 from .errors import Errors
 from .matching import Node
@@ -34,6 +35,7 @@ _FIRST_PRODUCTS = 3  # those of q, k and v
 class Measured(NamedTuple):
     node: Node
     errors: Errors
+    reference: Tensor | None = None  # in the node's layout; None where it is another log
 
 
 class Ruled(NamedTuple):
@@ -45,10 +47,14 @@ class Ruled(NamedTuple):
     def passes(self) -> bool:
         return excess(self.drift) <= 1 and not self.sum_is_off
 
+    @property
+    def fails(self) -> bool:
+        return not (self.passes or self.is_another_quantity)
+
 
 def rule_on(measured: Sequence[Measured], precision: Precision) -> list[Ruled]:
     ruled, largest = [], 0.0
-    for node, errors in measured:
+    for node, errors, _ in measured:
         ruled.append(_ruled(errors, precision, largest, len(node.tensor.shape) == 1))
         if ruled[-1].passes:
             largest = max(largest, errors.median)
@@ -56,7 +62,7 @@ def rule_on(measured: Sequence[Measured], precision: Precision) -> list[Ruled]:
     in_the_log = sorted(range(len(measured)), key=lambda at: measured[at].node.place)
     following: int | None = None  # the next value that was computed without a matrix
     for at in reversed(in_the_log):
-        node, errors = measured[at]
+        node, errors, _ = measured[at]
         if following is not None and not ruled[at].passes and _kind(node) not in good_kinds:
             # A scale that is a little off can be all but lost in what follows.
             is_unlike = errors.median > NEVER_NOISE or not node.has_weights

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -46,6 +47,13 @@ class Node:
     item: Item
     tensor: LoggedNode
     source: Node | None  # the first that the log has too
+    following: Node | None = field(default=None, repr=False)  # in the log
+
+    def successors(self) -> Iterator[Node]:
+        node = self.following
+        while node:
+            yield node
+            node = node.following
 
     @cached_property
     def origin(self) -> Node:
@@ -60,9 +68,17 @@ class Node:
         return any(map(llama_cpp.PARAMETER.fullmatch, self.origin.tensor.operation.sources))
 
     @property
+    def before_its_bias(self) -> Node:
+        """A layer with a bias takes two nodes, and the second is its result."""
+        node = self.origin
+        is_a_sum = node.has_weights and node.tensor.operation.operator == llama_cpp.ADDITION
+        return node.source if is_a_sum and node.source and node.source.has_weights else node
+
+    @property
     def is_a_product(self) -> bool:
+        node = self.before_its_bias
         return (
-            self.has_weights and self.origin.tensor.operation.operator == llama_cpp.MATRIX_PRODUCT
+            node.has_weights and node.origin.tensor.operation.operator == llama_cpp.MATRIX_PRODUCT
         )
 
 
@@ -94,6 +110,8 @@ def nodes_of(items: Sequence[Item]) -> list[Node]:
             source = next((by_name[each] for each in sources if each in by_name), None)
             by_name[name] = node = Node(len(nodes), item, tensor, source)
             nodes += [] if llama_cpp.OF_THE_CONTEXT.fullmatch(name) else [node]
+    for node, following in itertools.pairwise(nodes):
+        node.following = following
     return nodes
 
 
@@ -125,13 +143,16 @@ class _Pairing:
     def add_by_place(self, nodes: Sequence[Node]) -> None:
         """A node that resembles nothing still has its module, if it applies a weight."""
         reached = -1  # the place in the reference
+        unfinished = {
+            node.before_its_bias for node in nodes if node.before_its_bias is not node.origin
+        }
         for node in nodes:
-            if node.has_weights and node.origin is node and not self.of(node):
-                source = self._paired_source(node)
-                if node.is_a_product and node.source and source is not self.of(node.source):
-                    source = None  # a product's input is a module's input, so it cannot be skipped
-                if node.is_a_product and node.source and not source:
-                    source = self._first_fit(node.source, self._inputs_after(reached, node))
+            if (
+                node.has_weights
+                and node.origin is node
+                and not (self.of(node) or node in unfinished)
+            ):
+                source = self._input_of(node, reached)
                 self._first_fit(node, self._made_of(source.value) if source else ())
             if node is nodes[0] and not self.of(node):
                 self._first_fit(node, self._values[:1])
@@ -142,12 +163,14 @@ class _Pairing:
             results = (v for v in self._values if any(c.is_result for c in v.calls("output")))
             self._first_fit(nodes[-1], results)
 
-    def _paired_source(self, node: Node) -> Match | None:
-        """A norm takes two nodes, and only the second has the weight."""
-        source = node.source
+    def _input_of(self, node: Node, reached: int) -> Match | None:
+        source = node.before_its_bias.source
+        if source and node.is_a_product:  # its input is that of a module
+            return self.of(source) or self._first_fit(source, self._inputs_after(reached, node))
+        # A norm takes two nodes, and only the second has the weight.
         while source and not self.of(source) and not source.has_weights:
             source = source.source
-        return source and self.of(source)
+        return self.of(source) if source else None
 
     def _first_fit(self, node: Node, values: Iterable[Value]) -> Match | None:
         for value in values:

@@ -11,6 +11,7 @@ from tensordiff._compare.case import Case
 from tensordiff._compare.criteria.criterion import Ruling
 from tensordiff._conventions import metrics
 from tensordiff._curves.causes import cause_of_parting, step_text
+from tensordiff._curves.drift import dense_among, leap_in, only_drift
 from tensordiff._curves.gaps import Gaps, shared_steps
 from tensordiff._model.pair import Pair, Reason
 from tensordiff._outcome.codes import Code
@@ -93,11 +94,8 @@ class Curves(Ruled):
 
     def _rule(self) -> Iterator[Notice]:
         causes = {k: cause_of_parting(g) for k, g in self._gaps.items() if g.first is not None}
-        ways = {self._gaps[key].goes_both_ways for key in causes} - {None}
-        is_all_noise = ways == {True} and all(
-            self._gaps[key].stays_moderate and not cause and not metrics.SCHEDULE.fullmatch(key)
-            for key, cause in causes.items()
-        )
+        parted = {key: self._gaps[key] for key in causes}
+        is_all_noise = only_drift(parted) and not any(causes.values())
         for key, gaps in self._gaps.items():
             findings = (cause,) if (cause := causes.get(key)) else ()
             passes = is_all_noise or key not in causes
@@ -140,11 +138,13 @@ class Curves(Ruled):
 
     def _later_leap(self, keys: Sequence[str]) -> Iterator[str]:
         """Where noise parts them first, a fault may come later."""
-        gaps = [(key, self._gaps[key]) for key in keys]
-        leaps = [(g.step_at(g.jump), key, g) for key, g in gaps if g.jump is not None]
-        if leaps and min(leaps)[0] > min(each.step_at(each.first) for _, each in gaps):
-            step, key, leaping = min(leaps)
-            yield f"the gap in {key} is small until it leaps at {step_text(step, leaping.unit)}"
+        parted = {key: self._gaps[key] for key in keys}
+        first = min(gaps.step_at(gaps.first) for gaps in parted.values())
+        places = ((key, gaps, leap_in(gaps)) for key, gaps in dense_among(parted).items())
+        leaps = [(gaps.step_at(at), key, gaps.unit) for key, gaps, at in places if at is not None]
+        if leaps and min(leaps)[0] > first:
+            step, key, unit = min(leaps)
+            yield f"the gap in {key} is small until it leaps at {step_text(step, unit)}"
 
 
 def _is_a_tensor(pair: Pair) -> Iterator[bool]:

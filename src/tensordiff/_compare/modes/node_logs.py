@@ -11,6 +11,7 @@ from tensordiff._activations.align.inputs import how_ids_differ
 from tensordiff._activations.blame import Blame
 from tensordiff._activations.node_log import errors, judging, matching
 from tensordiff._activations.node_log.judging import Measured
+from tensordiff._activations.node_log.routing import near_tie_before
 from tensordiff._activations.outline import callers_in
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.phrases import counted
@@ -33,6 +34,7 @@ from .weights import Means
 
 _ANOTHER_QUANTITY = Reason(Code.ANOTHER_QUANTITY, "values that differ while what follows agrees")
 _ON_OTHER_INPUTS = Reason(Code.AFTER_A_FAILURE, "values that come of other inputs")
+_AFTER_A_TIE = Reason(Code.WITHIN_EXPERTS, "values after a router's near tie")
 _NOT_SHOWN = Reason(Code.NOT_IN_THIS_FORMAT, "results that the log does not show")
 _NO_VALUE = Reason(Code.LONE_VALUE, "")
 
@@ -46,7 +48,7 @@ class NodeLogs(Ruled):
         is_coarser = any(tensor.dtype == "bfloat16" for tensor in request.expected.tensors)
         usual = "bfloat16" if is_coarser else "float16"
         self._precision = PRECISIONS[request.options.precision or usual]
-        self._other_quantities: set[str] = set()
+        self._set_aside: dict[str, Reason] = {}  # by key
         self._nodes = 0  # that were judged
 
     def plan(self) -> Staged[Plan]:
@@ -72,7 +74,7 @@ class NodeLogs(Ruled):
         if actual is None:
             return self._other_count(any_pair, expected.key, tensor_of(expected).size)
         ids = [tensor_of(item).numpy().ravel() for item in (expected, actual)]
-        if np.array_equal(*ids):
+        if np.array_equal(ids[0], ids[1]):
             return None
         notes = (how_ids_differ(*ids),)
         return Pair(expected.key, expected, actual, any_pair.policy, notes, is_explained=True)
@@ -104,18 +106,28 @@ class NodeLogs(Ruled):
                 yield Notice(Code.INFERRED, text)
         ruled = judging.rule_on(distinct, self._precision)
         by_node = {each.node: how for each, how in zip(distinct, ruled, strict=True)}
-        self._other_quantities = {
-            k for k, m in measured.items() if by_node[m.node].is_another_quantity
-        }
+        failing = [node for node, how in by_node.items() if how.fails]
+        router = near_tie_before(failing[0], by_node[failing[0]], distinct) if failing else None
+        if router:
+            text = (
+                f"two experts are all but tied in {router.item.key}, so a token may have gone to"
+                f" either, and nothing from {failing[0].item.key} on is judged; try another prompt"
+            )
+            yield Notice(Code.TIES_NOT_SHOWN, text, label="a router has a near tie")
         for key, each in measured.items():
             how = by_node[each.node]
-            findings = tuple(_of_the_sum(each, how))
-            self.rulings[key] = Ruling(how.passes, "noise", drift=how.drift, findings=findings)
-        self._nodes = len(distinct)
+            if router and each.node.place >= failing[0].place:
+                self._set_aside[key] = _AFTER_A_TIE
+            elif how.is_another_quantity:
+                self._set_aside[key] = _ANOTHER_QUANTITY
+            else:
+                findings = tuple(_of_the_sum(each, how))
+                self.rulings[key] = Ruling(how.passes, "noise", drift=how.drift, findings=findings)
+        self._nodes = len({measured[key].node for key in self.rulings})
 
     def _as_ruled(self, pair: Pair) -> Pair:
-        if pair.key in self._other_quantities:
-            return pair._replace(set_aside=_ANOTHER_QUANTITY)
+        if pair.key in self._set_aside:
+            return pair._replace(set_aside=self._set_aside[pair.key])
         if len(pair.items) == 2:
             return pair._replace(is_explained=True, policy=pair.policy._replace(ignore_dtype=True))
         if pair.expected is None:
@@ -170,9 +182,8 @@ def _by_content(by_name: Sequence[Pair]) -> tuple[list[Pair], dict[str, Measured
         )
     partners, measured, counted_nodes = {}, {}, set[matching.Node]()
     for value, node, layout, by_place in matching.matches_of(values, nodes):
-        found = Measured(
-            node, errors.against_a_value(laid_out := layout.of(value.tensor), node.tensor)
-        )
+        laid_out = layout.of(value.tensor)
+        found = Measured(node, errors.against_a_value(laid_out, node.tensor), laid_out)
         steps = tuple(Transform("part", text) for text in layout.texts)
         logged = node.item.after(Transform("required", "paired by its place"), node.tensor)
         for item in value.items:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 
@@ -108,6 +108,6 @@ class ServedLogits(Completions):
 
 def _known_only(choice: Choice) -> Choice:
     """With a token that has no id, the list no longer says which tokens are unlikely."""
-    known = {name: value for name, value in choice.logprobs.items() if type(name) is int}
-    unknown: Sequence[float] = [v for name, v in choice.logprobs.items() if name not in known]
+    known: dict[Hashable, float] = {k: v for k, v in choice.logprobs.items() if type(k) is int}
+    unknown = [v for name, v in choice.logprobs.items() if name not in known]
     return choice._replace(logprobs=known, ceiling=max([choice.ceiling, *unknown]))
