@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, by_key, compare, kinds, save_safetensors
+from helpers import ROOT, by_key, compare, config, kinds, save_safetensors
 
 import tensordiff
 from tensordiff._base import limits
@@ -87,6 +87,12 @@ def test_noise_that_goes_both_ways_is_undecided_and_a_leap_in_it_fails():
     assert both(LOSS, noisy, name="lr").verdict == "fail"
     report = both(LOSS, noisy + 0.5 * LATE)
     assert (report.verdict, report.causes[1][-17:]) == ("fail", "leaps at step 130")
+
+
+def test_a_rule_gives_one_metric_its_limit():
+    rule = config('[[rule]]\nmatch = "loss"\nrtol = 0.1\n')
+    assert both(LOSS, LOSS * 1.05, config=rule).verdict == "pass"
+    assert by_key(both(LOSS, LOSS + LATE, config=rule))["loss"].curve.parts_at == 130
 
 
 def test_printed_digits_add_to_the_limit():

@@ -145,6 +145,11 @@ def test_a_parting_that_is_no_tie_fails():
     assert "part at position 6" in report.causes[0]
 
 
+def test_a_gate_may_accept_a_parting_and_does_not_make_it_a_tie():
+    report = both(*after_a_tie(6, 1.0), min_top1=0.8)
+    assert (report.verdict, candidates(report).candidates.near_tie) == ("pass", False)
+
+
 def test_a_tie_at_the_start_leaves_too_little_to_judge():
     assert codes(both(*after_a_tie(2, 0.01))) == ["early_tie"]
     assert both(*after_a_tie(3, 0.01)).verdict == "pass"

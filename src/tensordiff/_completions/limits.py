@@ -62,5 +62,5 @@ def judge(found: Agreement, options: Options, policy: Policy) -> Judgement:
     if limits.admit(found):
         return Judgement(True, limits, None if is_even or options.precision else "uneven")
     if options.precision is None and is_even and _BFLOAT16.admit(found):
-        return Judgement(True, limits, "precision")
+        return Judgement(True, _BFLOAT16, "precision")
     return Judgement(False, limits)

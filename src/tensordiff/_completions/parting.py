@@ -36,9 +36,8 @@ def parting_of(found: Agreement, judgement: Judgement) -> Parting | None:
     if expected.took_the_best and actual.took_the_best:
         leads = _lead(expected, actual), _lead(actual, expected)
         margins = f"they lead by {leads[0]:.2g} in expected, and by {leads[1]:.2g} in actual"
-        # Each of the two tokens may be off by the limit, in opposite directions.
-        near = 2 * (judgement.limits or FLOAT16).worst
-        if sum(leads) <= near or (judgement.passes and (judgement.doubt or not judgement.limits)):
+        # Where the rest is noise, each of the two tokens may be off by the limit.
+        if sum(leads) <= (judgement.limits or FLOAT16).worst * (2 if judgement.passes else 1):
             return Parting(Why.NEAR_TIE, f"{text}; that is a near tie: {margins}")
         return Parting(Why.OTHER_SCORES, f"{text}; that is no near tie: {margins}")
     # The reference alone says whether chance had a part.

@@ -18,8 +18,9 @@ _SPEED = re.compile(
     r"|\b(per|it|tok|tokens|samples|steps) (s|sec|second)\b|\b(ms|secs|seconds|dt)$"
 )
 _QUALITY = re.compile(r"\b(loss|acc|accuracy|score|error|reward|norm|ppl|mse|mae|mean|std|grad)\b")
-# Those of a trainer_state.json that say how a run was laid out and saved. Its curves show the rest.
+# Where a run was, and how a Trainer laid it out and saved it. The curves show what came of that.
 _OF_THE_TRAINER = re.compile(
+    r"run_(name|id)|host(name)?|pid|"
     r"train_batch_size|save_steps|is_(local|world)_process_zero|stateful_callbacks/TrainerControl/.*"
 )
 # A schedule is computed and not measured, so no noise moves it.

@@ -21,6 +21,7 @@ _STAMP = re.compile(
     r"|tokens_(cached|predicted|evaluated)|(usage|timings|metadata|kv_transfer_params)(/.*)?)"
 )
 _IN_A_CHOICE = re.compile(r"(.*/)?choices/.*")
+_OF_A_TEXT = re.compile(r"((?:.*/)?choices/[^/]+)/(?!prompt)")
 _OF_ONE_SERVER = re.compile(r".*/(stop_reason|matched_stop|token_ids|prompt_token_ids)")
 
 
@@ -34,3 +35,9 @@ def is_harmless_field(key: str, is_on_both_sides: bool) -> bool:
 
 def is_an_error(key: str) -> bool:
     return "error" in key.split("/")
+
+
+def choice_with(key: str) -> str | None:
+    """The choice whose generated text this field depends on."""
+    found = _OF_A_TEXT.match(key)
+    return found[1] if found else None

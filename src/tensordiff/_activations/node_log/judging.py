@@ -28,7 +28,7 @@ _SURE_GAIN = 6.0  # standard errors
 _LEAST_GAIN, _LEAST_QUANTIZED_GAIN = 2.0, 0.05  # units of rounding; relative
 _MORE_EXACT = 10.0  # factor by which what follows must agree better, to excuse a value
 # The error of the first products, up to which the weights are taken to be of each type.
-_GUESSES = {"float16": 0.002, "bfloat16": 0.004, "int8": 0.012, "int4": 0.3}
+_GUESSES = {"float16": 0.002, "bfloat16": 0.004, "int8": 0.012, "int4": 0.2}
 _FIRST_PRODUCTS = 3  # those of q, k and v
 
 
@@ -106,7 +106,9 @@ def likely_precision(measured: Sequence[Measured]) -> Precision:
     before = [each.errors.median for each in measured[: first[0]]]
     if before and max(before) > max(_LEAST_MEDIAN * finest.eps, _QUANTIZED_JUMP * before[0]):
         return finest  # what came before the products has spoiled them
-    error = statistics.median(measured[at].errors.median for at in first)
-    if min(measured[at].errors.median for at in first) < _GUESSES["float16"]:
+    errors = [measured[at].errors.median for at in first]
+    if min(errors) < _GUESSES["float16"]:
         return finest
+    # A fault in one of them may have spoiled the next.
+    error = statistics.median([each for each in errors if each < _GUESSES["int4"]] or errors)
     return next((PRECISIONS[name] for name, most in _GUESSES.items() if error < most), finest)

@@ -117,6 +117,8 @@ def nodes_of(items: Sequence[Item]) -> list[Node]:
 
 def matches_of(values: Sequence[Value], nodes: Sequence[Node]) -> list[Match]:
     """In the order of the reference."""
+    unfinished = {n.before_its_bias for n in nodes if n.before_its_bias is not n.origin}
+    nodes = [node for node in nodes if node not in unfinished]
     shapes = _Shapes(nodes)
     last = len(values) - _LAST_VALUES * sum(len(node.tensor.shape) == 1 for node in nodes)
     offers = [each for value in values for each in shapes.offers(value, value.place >= last)]
@@ -143,15 +145,8 @@ class _Pairing:
     def add_by_place(self, nodes: Sequence[Node]) -> None:
         """A node that resembles nothing still has its module, if it applies a weight."""
         reached = -1  # the place in the reference
-        unfinished = {
-            node.before_its_bias for node in nodes if node.before_its_bias is not node.origin
-        }
         for node in nodes:
-            if (
-                node.has_weights
-                and node.origin is node
-                and not (self.of(node) or node in unfinished)
-            ):
+            if node.has_weights and node.origin is node and not self.of(node):
                 source = self._input_of(node, reached)
                 self._first_fit(node, self._made_of(source.value) if source else ())
             if node is nodes[0] and not self.of(node):

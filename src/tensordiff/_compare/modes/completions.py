@@ -34,6 +34,7 @@ from .weights import Means
 _HARMLESS = Reason(Code.HARMLESS_DIFFERENCE, "ids, times and usage")
 _AFTER_THE_PARTING = Reason(Code.AFTER_THE_PARTING, "what follows where the texts part")
 _FEWEST_BEFORE_A_TIE = 4  # positions; fewer say too little of the two models
+_ENOUGH_COMPLETIONS = 4
 _CAUSES = 3  # completions whose parting is told
 
 
@@ -43,7 +44,7 @@ class Completions(Ruled):
         self._notices: list[Notice] = []
         self._causes: list[str] = []
         self._doubts: dict[tuple[Code, str, str], list[str]] = {}  # the keys of each
-        self._cut_choices: list[str] = []  # their texts are not whole on both sides
+        self._cut_choices: set[str] = set()  # their texts are not whole on both sides
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -78,8 +79,7 @@ class Completions(Ruled):
             return pair._replace(set_aside=TOLD_BY_ANOTHER_PAIR)
         if servers.is_harmless_field(pair.key, len(pair.items) == 2):
             return pair._replace(set_aside=TOLD_BY_ANOTHER_PAIR if is_the_same(pair) else _HARMLESS)
-        choice = next((each for each in self._cut_choices if pair.key.startswith(f"{each}/")), None)
-        if choice and not pair.key.startswith(f"{choice}/prompt"):
+        if servers.choice_with(pair.key) in self._cut_choices:
             return pair._replace(set_aside=_AFTER_THE_PARTING)
         return pair
 
@@ -98,7 +98,7 @@ class Completions(Ruled):
         pairs = [with_arrays(pair, *found.tables())]
         self._note(pair, found, judgement, parting)
         choice, key = _choice_of(pair), f"{_choice_of(pair)}/{servers.TOKENS}"
-        if parting and parting.why in (Why.OTHER_SCORES, Why.OTHER_SAMPLER):
+        if parting and _is_a_fault(parting, judgement):
             at = found.positions - 1
             texts = (
                 Item(f"{key}/{at}", side[at].text, None) for side in (found.expected, found.actual)
@@ -108,7 +108,7 @@ class Completions(Ruled):
             text = counted(abs(more), "token")
             pairs.append(on_one_side(pair, f"{key} from {found.positions} on", text, more > 0))
         if parting or more:
-            self._cut_choices.append(choice)
+            self._cut_choices.add(choice)
         return pairs
 
     def _elements_of(self, pair: Pair, side: int) -> int:
@@ -121,7 +121,7 @@ class Completions(Ruled):
         self, pair: Pair, found: Agreement, judgement: Judgement, parting: Parting | None
     ) -> None:
         told = f"in {_choice_of(pair)}, {parting.text}" if parting else ""
-        if not judgement.passes or (parting and parting.why is Why.OTHER_SAMPLER):
+        if not judgement.passes or (parting and _is_a_fault(parting, judgement)):
             self._causes += [told] if told else []
         elif parting and parting.why is Why.SAMPLED:
             self._doubt(
@@ -129,12 +129,13 @@ class Completions(Ruled):
             )
         elif parting and parting.why is Why.NOT_SHOWN:
             self._doubt(pair, Code.TIES_NOT_SHOWN, "the texts part", f"{told}; ask for them")
-        elif parting and found.positions < _FEWEST_BEFORE_A_TIE and self._is_the_only_one:
+        elif parting and found.positions < _FEWEST_BEFORE_A_TIE and self._are_few:
             text = f"{told}. That leaves too few positions to judge; try more prompts"
             self._doubt(pair, Code.EARLY_TIE, "the texts part at once", text)
         elif parting:
             text = f"{told}. Nothing after it is judged"
-            self._notices.append(Notice(Code.NOTE, text, label="the texts part at a near tie"))
+            label = "the texts part" + " at a near tie" * (parting.why is Why.NEAR_TIE)
+            self._notices.append(Notice(Code.NOTE, text, label=label))
         if judgement.doubt == "precision":
             text = (
                 "the log-probabilities differ by more than float16's rounding, and no more than"
@@ -150,10 +151,10 @@ class Completions(Ruled):
             self._doubt(pair, Code.TOO_NOISY, "a few positions stand out", text)
 
     @cached_property
-    def _is_the_only_one(self) -> bool:
+    def _are_few(self) -> bool:
         """Among several completions, an early tie in one leaves enough to judge."""
-        leaves = (tensor for dump in self.request.dumps for tensor in dump.tensors)
-        return sum(isinstance(leaf, Completion) for leaf in leaves) < 2 * _FEWEST_BEFORE_A_TIE
+        counts = (sum(isinstance(t, Completion) for t in d.tensors) for d in self.request.dumps)
+        return max(counts) < _ENOUGH_COMPLETIONS
 
     def _doubt(self, pair: Pair, code: Code, label: str, text: str) -> None:
         self._doubts.setdefault((code, label, text), []).append(pair.key)
@@ -168,6 +169,12 @@ class Completions(Ruled):
         if texts[_CAUSES:]:
             texts[_CAUSES:] = [f"and {counted(len(texts) - _CAUSES, 'more cause')} of that kind"]
         return [*(Notice(Code.CAUSE, text) for text in texts), *notices]
+
+
+def _is_a_fault(parting: Parting, judgement: Judgement) -> bool:
+    """Limits of the user's may accept scores that rank two tokens otherwise."""
+    is_accepted = judgement.passes and parting.why is Why.OTHER_SCORES
+    return parting.why in (Why.OTHER_SCORES, Why.OTHER_SAMPLER) and not is_accepted
 
 
 def _choice_of(pair: Pair) -> str:

@@ -64,7 +64,11 @@ class Curves(Ruled):
         if len(shared.in_expected):
             self._gaps[pair.key] = gaps = Gaps(expected, actual, shared, pair.policy)
             shares = (len(gaps.steps) / series.size for series in (expected, actual))
-            pair = pair._replace(stands_for=(next(shares), next(shares)))
+            # The gaps heed a rule's rtol and atol themselves.
+            is_by_norms = pair.has_own_tolerance and pair.policy.has_norm_gates
+            pair = pair._replace(
+                stands_for=(next(shares), next(shares)), has_own_tolerance=is_by_norms
+            )
             pairs.append(with_arrays(pair, gaps.expected, gaps.actual))
         else:
             pairs.append(pair._replace(set_aside=TOLD_BY_ANOTHER_PAIR))
