@@ -58,6 +58,7 @@ class Transform(NamedTuple):
         "known layout",
         "part",
         "required",
+        "known layout",
         "mask",
         "rescaled",
     ]
@@ -66,7 +67,8 @@ class Transform(NamedTuple):
     @property
     def changes_layout(self) -> bool:
         """A rule of the user's would replace this step, not follow it."""
-        return self.kind in ("rule", "inferred axes", "part", "required", "rescaled")
+        kinds = ("rule", "inferred axes", "part", "required", "known layout", "rescaled")
+        return self.kind in kinds
 
 
 class Item(NamedTuple):
@@ -147,12 +149,31 @@ class FilePrint(NamedTuple):
 SideSource: TypeAlias = Source | FilePrint | None  # None for a file that cannot be opened
 
 
+class Operation(NamedTuple):
+    """A node of a graph, with what its exporter noted about where it came from."""
+
+    operator: str
+    name: str
+    inputs: Sequence[str]
+    output: str  # its first
+    numbers: Mapping[str, int]  # its whole-number attributes
+    notes: Mapping[str, str]
+
+
+class Wiring(NamedTuple):
+    """Which nodes of a graph use which of its tensors."""
+
+    operations: Sequence[Operation]
+    notes: Mapping[str, Mapping[str, str]]  # on values, by their names
+
+
 class Program(NamedTuple):
     """The graph or code that a file holds beside its weights."""
 
     kind: str  # such as `ONNX graph`
     steps: Callable[[], Sequence[str]] | None  # its operators or lines; read only when asked for
     digest: str | None = None  # of the steps, where a fingerprint stands in for them
+    wiring: Callable[[], Wiring] | None = None  # of an ONNX graph; read only when asked for
 
 
 UNKNOWN_FORMAT = "unknown"  # of the source of a fingerprint that holds no metadata

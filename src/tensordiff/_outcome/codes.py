@@ -84,6 +84,7 @@ class Code(StrEnum):
     RANK_LACKS_KEYS = "rank_lacks_keys", Fate.UNDECIDED
     RANK_MAY_BE_LOST = "rank_may_be_lost", Fate.UNDECIDED
     PARTS_DO_NOT_JOIN = "parts_do_not_join", Fate.UNDECIDED
+    QUERY_GROUPS_UNKNOWN = "query_groups_unknown", Fate.UNDECIDED
     ESTIMATE_UNSURE = "estimate_unsure", Fate.UNDECIDED
     NOT_IN_THE_FINGERPRINT = "not_in_the_fingerprint", Fate.UNDECIDED
     UPDATE_TOO_SMALL = "update_too_small", Fate.UNDECIDED

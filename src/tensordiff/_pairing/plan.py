@@ -12,6 +12,7 @@ from tensordiff._tensor.dtypes import Array
 
 from . import adapter, additions, by_design
 from .infer import auto, gguf, split
+from .known.stage import apply_known_layouts
 from .members import Inferred, Match, Sides, members_of
 from .pairs import apply_rules
 from .request import Request
@@ -35,6 +36,7 @@ STAGES: tuple[Stage, ...] = (
     additions.against_a_source,
     gguf.pair_gguf,
     by_design.leaving_out(by_design.gguf_extras),
+    apply_known_layouts,
     split.split_wholes,
     rename.apply_saved_pairs,
     auto.auto_pair,

@@ -20,6 +20,7 @@ from . import schema
 from .program import steps_of
 from .protobuf import VARINT, Field, Wire
 from .tensor import DATA_TYPE, read_tensor
+from .wiring import wiring_of
 
 _MOST_AXES = 16  # a longer list of a custom operator's integers is a table
 _QUANTIZED_OPERATOR = re.compile(
@@ -142,7 +143,9 @@ def _read_model(source: Source) -> Contents:
         },
         _notices=notices,
         _nodes=model.nodes,
-        _program=Program("ONNX graph", partial(steps_of, source)),
+        _program=Program(
+            "ONNX graph", partial(steps_of, source), wiring=partial(wiring_of, source)
+        ),
     )
 
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from tensordiff._model.dump import Item, Transform
 from tensordiff._pairing.members import Member, Members, Pieces, items_of
 from tensordiff._tensor import views
+from tensordiff._tensor.boxes import Shape
 from tensordiff._tensor.tensor import Tensor
 
 
@@ -29,7 +30,33 @@ def cut_shards(
                 key: _member(fused, items, axis, size * len(shards) // whole)
                 for key, whole, items, size in by_part
             }
+    return _cut_across_the_ranks(fused, shards, parts)
+
+
+def _cut_across_the_ranks(
+    fused: Member, shards: Sequence[Tensor], parts: Mapping[str, Sequence[Tensor]]
+) -> Members | None:
+    """For ranks that share another axis than the fused one, so that each has every part's rows."""
+    sides = [shards, *parts.values()]
+    for axis, shared in itertools.permutations(range(len(shards[0].shape)), 2):
+        wholes = [_joined_shape(pieces, shared) for pieces in sides]
+        shapes = [shape for shape in wholes if shape is not None]
+        if len(shapes) < len(wholes) or len({s[:axis] + s[axis + 1 :] for s in shapes}) > 1:
+            continue
+        extent, *sizes = (shape[axis] for shape in shapes)
+        if sum(sizes) == extent:
+            cuts = (_cut(*each, sizes, axis) for each in zip(items_of(fused), shards, strict=True))
+            by_part = zip(parts, zip(*cuts, strict=True), strict=True)
+            return {key: _member(fused, items, axis, copies=1) for key, items in by_part}
     return None
+
+
+def _joined_shape(pieces: Sequence[Tensor], axis: int) -> Shape | None:
+    rests = {(piece.shape[:axis], piece.shape[axis + 1 :]) for piece in pieces}
+    if len(rests) > 1:
+        return None
+    before, after = rests.pop()
+    return (*before, sum(piece.shape[axis] for piece in pieces), *after)
 
 
 def _shares(extents: Sequence[int], wholes: Sequence[int]) -> list[list[int]] | None:

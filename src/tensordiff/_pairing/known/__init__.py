@@ -1,0 +1,1 @@
+"""Names and layouts that frameworks fix. They are required, and never inferred from values."""
