@@ -54,7 +54,7 @@ def gru(state):
 
 
 def ports(name):
-    """By torch's name: its module, Keras's layer, the conversion, and the input's shape in Keras."""
+    """By torch's name: its module, Keras's layer, the conversion, and Keras's input shape."""
     norm = in_order("weight", "bias")
     statistics = in_order("weight", "bias", "running_mean", "running_var")
     every = {"return_sequences": True}

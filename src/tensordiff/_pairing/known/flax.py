@@ -13,12 +13,12 @@ from tensordiff._pairing.members import Members
 from tensordiff._tensor.boxes import Shape
 from tensordiff._tensor.tensor import Tensor
 
+from .attention import fit_attentions
 from .kernels import (
     Target,
     has_flax_kernels,
     has_known_layouts,
     in_torch_order,
-    join_attentions,
     without_batch_counters,
 )
 from .side import Side, told
@@ -38,10 +38,10 @@ def convert(own: Side, other: Side) -> Iterator[Notice]:
             module, {n: v for n, (_, v) in variables.items()}, target, transposed_convs
         )
         for name in keys.keys() & layouts.keys():
-            item = target.converted(own.item(keys[name]), layouts[name])
-            changes[keys[name]] = {module + flax.TORCH_NAMES[name]: item}
+            item, new_name = own.item(keys[name]), flax.TORCH_NAMES[name]
+            changes[keys[name]] = target.converted(item, module, new_name, layouts[name])
     if count := own.rewrite(changes):
-        join_attentions(own, target)
+        fit_attentions(own, target)
         yield told(f"{own.name} is Flax's: {counted(count, 'tensor')} must be in its layouts")
         yield from own.leave_out(own.matching(flax.RANDOM_STATE), "Flax's random state", other)
         yield from without_batch_counters(own, other)

@@ -20,11 +20,11 @@ from tensordiff._pairing.members import Members
 from tensordiff._tensor.tensor import Tensor
 
 from . import recurrent
+from .attention import fit_attentions
 from .kernels import (
     Target,
     has_known_layouts,
     in_torch_order,
-    join_attentions,
     without_batch_counters,
 )
 from .side import Side, told
@@ -54,10 +54,10 @@ def convert(own: Side, other: Side) -> Iterator[Notice]:
         elif form := _form_of(layer, target):
             module = _namesake(layer, form, namesakes, target) or layer.path
             for key, item, (name, layout) in zip(layer.keys, items, form, strict=True):
-                changes[key] = {module + name: target.converted(item, layout)}
+                changes[key] = target.converted(item, module, name, layout)
     if count := own.rewrite(changes):
         yield told(f"{own.name} is Keras's: {counted(count, 'tensor')} must be in its layouts")
-    join_attentions(own, target)
+    fit_attentions(own, target)
     if has_cells:
         recurrent.as_single_cells(other)
     names = [key for key in own.members if key.endswith(keras.GIVEN_NAME)]

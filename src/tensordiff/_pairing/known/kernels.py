@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from tensordiff._conventions import flax, keras, kernels
 from tensordiff._conventions.kernels import Layout
-from tensordiff._model.dump import Item, Transform, origins_of
+from tensordiff._model.dump import Item
 from tensordiff._outcome.notices import Notice
 from tensordiff._pairing.members import Members
 from tensordiff._tensor import views
@@ -58,14 +57,15 @@ class Target:
     def has(self, tensor: Tensor | None) -> bool:
         return tensor is not None and tensor.shape in self.shapes
 
-    def converted(self, item: Item, layout: Layout) -> Item:
+    def converted(self, item: Item, module: str, name: str, layout: Layout) -> Members:
         """In torch's order. A tensor that cannot have the layout stays as it is, and fails."""
         assert isinstance(item.leaf, Tensor)
         if layout is Layout.DENSE and self.has_conv1d:
-            return item  # ports store such layers either way round, so nothing is known
+            # Ports store such layers either way round. Under this name, their order is inferred.
+            return {f"{module}kernel": item}
         if (tensor := in_torch_order(item.leaf, layout)) is None:
-            return laid_out(item, "as stored")
-        return laid_out(item, layout.value, tensor)
+            return {module + name: laid_out(item, "as stored")}
+        return {module + name: laid_out(item, layout.value, tensor)}
 
 
 def _is_wide(shape: Shape) -> bool:
@@ -97,33 +97,3 @@ def without_batch_counters(own: Side, other: Side) -> Iterator[Notice]:
     if not any(key.endswith(kernels.BATCH_COUNTER) for key in own.members):
         counters = [key for key in other.members if key.endswith(kernels.BATCH_COUNTER)]
         yield from other.leave_out(counters, "batch counters, which only torch keeps", own)
-
-
-def join_attentions(own: Side, target: Target) -> None:
-    """Joins query, key and value where the other side is torch's MultiheadAttention."""
-    fused = kernels.TORCH_QKV["weight"]
-    wanted = {tensor.shape for key, tensor in target.tensors.items() if key.endswith(fused)}
-    tensors, changes = own.tensors(), dict[str, Members]()
-    for *qkv, output in kernels.ATTENTIONS if wanted else ():
-        query = re.compile(rf"(.*[./]|){qkv[0]}([./])weight")
-        for parent, slash in (found.groups() for found in map(query.fullmatch, tensors) if found):
-            for name, fused_name in kernels.TORCH_QKV.items():
-                keys = [f"{parent}{child}{slash}{name}" for child in qkv]
-                whole = _joined(own, keys, tensors)
-                if whole is None or (name == "weight" and whole[1].shape not in wanted):
-                    break
-                changes |= {key: {} for key in keys} | {keys[0]: {parent + fused_name: whole[0]}}
-                if (old := f"{parent}{output}{slash}{name}") in tensors:
-                    new = f"{parent}{kernels.TORCH_ATTENTION_OUTPUT}{slash}{name}"
-                    changes[old] = {new: own.members[old]}
-    own.rewrite(changes)
-
-
-def _joined(own: Side, keys: list[str], tensors: dict[str, Tensor]) -> tuple[Item, Tensor] | None:
-    try:
-        whole = views.concatenate([tensors[key] for key in keys], 0)
-    except (KeyError, ValueError):
-        return None
-    items = [own.item(key) for key in keys]
-    first = items[0]._replace(key=" + ".join(i.key for i in items), made_from=origins_of(items))
-    return first.after(Transform("concat", "query, key and value joined"), whole), whole
