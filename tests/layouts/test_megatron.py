@@ -1,6 +1,7 @@
 """Megatron-Core's ranks against the model of transformers whose logits they gave."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -109,6 +110,24 @@ def test_a_qkv_that_is_not_interleaved_fails(ranks):
     )
     found = failures(both_ways(SOURCE, port, **RANKS))
     assert found.keys() == {f"model.layers.1.self_attn.{x}_proj.weight" for x in "qkv"}
+    assert all("packing" in its_kinds for its_kinds in found.values())
+
+
+def test_ranks_that_each_hold_their_q_then_their_k_then_their_v():
+    """With one group on a rank that is Megatron's order, so this model has four groups."""
+    source, ranks = weights(), loaded()
+    for key in [key for key in source if "k_proj" in key or "v_proj" in key]:
+        source[key] = torch.cat([source[key], source[key] * 2])
+    for rank, each in enumerate(ranks):
+        each["args"].num_query_groups = 4
+        for key in [key for key in each["model"] if re.search(r"qkv\.(weight|bias)", key)]:
+            name = key.replace("decoder", "model").replace(
+                "self_attention.linear_qkv", "self_attn.{}_proj"
+            )
+            each["model"][key] = torch.cat([source[name.format(x)].chunk(2)[rank] for x in "qkv"])
+    report = both_ways(source, saved(ranks), **RANKS)
+    (cause,) = {entry.findings[0].text for entry in report.entries if entry.failed}
+    assert cause == "actual has q, k and v end to end on each rank, not in Megatron's order"
 
 
 def test_gate_and_up_swapped():
@@ -120,7 +139,9 @@ def test_gate_and_up_swapped():
 
 def test_gate_on_one_rank_and_up_on_the_other_fails():
     port = with_shares(FC1, of_layer_1("mlp.gate", "mlp.up"))
-    assert len(failures(both_ways(SOURCE, port, **RANKS))) == 2
+    report = both_ways(SOURCE, port, **RANKS)
+    causes = [entry.findings[0].text for entry in report.entries if entry.failed]
+    assert causes == ["actual has gate and up end to end, not in Megatron's order"] * 2
 
 
 def test_layers_swapped():

@@ -194,6 +194,13 @@ class Mosaic(BoxedTensor, _Derived):
         pieces = [(corner, cells) for corner, piece in self.pieces if (cells := piece.cells())]
         return Mosaic(self.shape, pieces) if len(pieces) == len(self.pieces) else None
 
+    def misreadings(self) -> Iterator[tuple[str, Tensor]]:
+        """The mistakes that all of its pieces may have."""
+        known = [(corner, dict(piece.misreadings())) for corner, piece in self.pieces]
+        for text in known[0][1]:
+            if all(text in readings for _, readings in known):
+                yield text, Mosaic(self.shape, [(at, readings[text]) for at, readings in known])
+
 
 def _common_grid(pieces: Sequence[Tensor], shape: Shape) -> Grid | None:
     """The coarsest. Where the pieces' groups do not line up, whole lines stand for them."""

@@ -160,6 +160,8 @@ class _Conversion:
         if cut is None:  # it stands against the first part, so that the report shows its shape
             whole = [share.as_known("its rows do not divide into its parts") for share in shares]
             return {parts[0]: ranks.member_of(shown, whole)}
+        names = "q, k and v" if path == megatron.QKV else "gate and up"
+        cut = ranks.with_usual_mistakes(cut, shares, names)
         return {
             part: self._joined(shown, held, 0, part) for part, held in zip(parts, cut, strict=True)
         }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from tensordiff._model.dump import Item, origins_of
 from tensordiff._pairing.members import Member, Pieces, with_leaf
 from tensordiff._tensor import views
-from tensordiff._tensor.boxes import Shape
+from tensordiff._tensor.boxes import Shape, c_strides
 from tensordiff._tensor.tensor import Tensor
 
 from .side import laid_out
@@ -85,6 +85,46 @@ def cut_in_halves(shares: Sequence[Share]) -> list[list[Share]] | None:
         return share.as_known(f"each rank's {name} half", part)
 
     return [[half(share, *each) for share in shares] for each in enumerate(("first", "second"))]
+
+
+class _MaybeMisfused(views.View):
+    """A rank's share of a part, and what that would be had the parts been fused in other ways."""
+
+    def __init__(self, share: Tensor, readings: dict[str, Tensor]) -> None:
+        super().__init__(share, share.shape, c_strides(share.shape), 0)
+        self._readings = readings
+
+    def misreadings(self) -> Iterator[tuple[str, Tensor]]:
+        return iter(self._readings.items())
+
+
+def with_usual_mistakes(
+    parts: list[list[Share]], fused: Sequence[Share], names: str
+) -> list[list[Share]]:
+    """Lets a diagnosis try the orders that converters most often write instead."""
+    try:
+        whole = views.concatenate([share.tensor for share in fused], 0)
+    except ValueError:
+        return parts
+    start, start_on_rank = 0, {share.rank: 0 for share in fused}
+    on_rank = {share.rank: share.tensor for share in fused}
+    result: list[list[Share]] = []
+    for part in parts:
+        result.append([])
+        for share in part:
+            rows, first = share.tensor.shape[0], start_on_rank[share.rank]
+            readings = {
+                f"{names} end to end, not in Megatron's order": views.narrow(
+                    whole, 0, start, start + rows
+                ),
+                f"{names} end to end on each rank, not in Megatron's order": views.narrow(
+                    on_rank[share.rank], 0, first, first + rows
+                ),
+            }
+            start, start_on_rank[share.rank] = start + rows, first + rows
+            tensor = _MaybeMisfused(share.tensor, readings)
+            result[-1].append(Share(share.rank, share.item._replace(leaf=tensor), tensor))
+    return result
 
 
 def without_padding(shares: Sequence[Share], rows: int) -> list[Share]:
