@@ -34,7 +34,7 @@ class Model(nn.Module):
         self.lm_head.weight = self.tokens.weight
 
     def forward(self, ids):
-        x = self.tokens(ids).tanh()
+        x = self.tokens(ids).tanh() + torch.ones(4, 32).triu()  # the graph holds this mask
         for block in self.blocks:
             x = block(x)
         x = self.conv(self.named.inner(x))
@@ -101,6 +101,14 @@ def test_weights_in_each_others_modules_are_named_as_swapped(graph, first, secon
 def test_a_square_weight_that_is_transposed_fails(export, key):
     source = {f"module.{k}": v.T.contiguous() if k == key else v for k, v in export[0].items()}
     assert failures(both_ways(source, export[1])) == {f"module.{key}": ["transposed"]}
+
+
+@pytest.mark.parametrize("key", ["pool.bias", "blocks.1.key.weight", "blocks.0.mixer"])
+def test_a_weight_that_only_the_graph_has_is_no_constant_of_its_code(export, key):
+    source = {name: value for name, value in export[0].items() if name != key}
+    assert [entry.status for entry in both_ways(source, export[1]).entries if entry.failed] == [
+        "unexpected"
+    ]
 
 
 def test_a_norm_that_the_graph_stores_once_is_judged_for_each_module(export):

@@ -37,6 +37,7 @@ CONVOLUTIONS = {
     "ConvInteger": {1: "weight"},
     "QLinearConv": {3: "weight", 8: "bias"},
 }
+WITH_A_KERNEL = (*PRODUCTS, *CONVOLUTIONS)
 # For each operator, torch's name for the parameter at each place among its inputs.
 PARAMETERS: dict[str, dict[int, str]] = {
     **PRODUCTS,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tensordiff._base import keys
 from tensordiff._base.phrases import counted
 from tensordiff._conventions import kernels, onnx_export
-from tensordiff._conventions.modules import USUALLY_TIED
+from tensordiff._conventions.modules import USUALLY_TIED, is_derived_buffer
 from tensordiff._model.dump import Item
 from tensordiff._outcome.notices import Notice
 from tensordiff._pairing.members import Members
@@ -71,10 +71,12 @@ class _Naming:
             if use.is_transposed and (old := self._stored[use.tensor]) not in changes:
                 changes[old] = self._without_a_partner(use)
         moved = sum(list(new) != [old] for old, new in changes.items())
+        constants = self._constants(claims)
         own.rewrite(changes)
         if moved:
             count = counted(moved, "weight")
             yield told(f"{own.name} is an ONNX graph: {count} named by the nodes that use them")
+        yield from own.leave_out(constants, "masks and tables that the graph's code made", other)
         yield from without_batch_counters(own, other)
         if self._has_folded_batch_norms():
             yield told(
@@ -136,7 +138,7 @@ class _Naming:
 
     def _table_tied_to(self, use: Use, claims: dict[str, list[_Claim]]) -> str | None:
         """A checkpoint holds a tied head only as the embedding, and the graph holds it again."""
-        name = self._export.parameter_name(use.tensor) or use.module or ""
+        name = self._export.parameter_name(use.tensor) or _name(use.module or "", use.role)
         if not (use.is_transposed and USUALLY_TIED.search(name)):
             return None
         looked_up = {each.tensor for each in self._uses if each.operator in onnx_export.LOOKUPS}
@@ -167,6 +169,21 @@ class _Naming:
         item = laid_out(item, kernels.Layout.DENSE.value, views.transpose(tensor))
         new = key.removesuffix(use.tensor) + name
         return {key if new in self._own.members or new in self._other.members else new: item}
+
+    def _constants(self, claims: dict[str, list[_Claim]]) -> list[str]:
+        """The keys of what the export has baked in, and that can be no weight of the model."""
+        placed = {claim.tensor for claimants in claims.values() for claim in claimants}
+        placed |= {use.tensor for use in self._uses if use.operator in onnx_export.WITH_A_KERNEL}
+        lone = (tensor for key, tensor in self._target.tensors.items() if key not in claims)
+        wanted = {tuple(sorted(tensor.shape)) for tensor in lone}
+        return [
+            self._stored[name]
+            for name, tensor in self._tensors.items()
+            if name not in placed and tuple(sorted(tensor.shape)) not in wanted
+            # Scalars and shapes are left out later. A float vector may be a bias.
+            if tensor.size > 1 and (len(tensor.shape) > 1 or is_derived_buffer(name, tensor.shape))
+            if self._export.is_made_by_code(name)
+        ]
 
     def _has_folded_batch_norms(self) -> bool:
         mean = re.compile(rf".*{kernels.RUNNING_MEAN}")

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from tensordiff._conventions import onnx_export
+from tensordiff._conventions.modules import is_derived_buffer
 from tensordiff._model.dump import Operation, Wiring
 
 _QUOTED = re.compile(r"'([^']*)'")  # the exporter's notes are Python's lists of names
@@ -23,6 +24,7 @@ class Use(NamedTuple):
 class Export:
     def __init__(self, wiring: Wiring, tensors: Collection[str]) -> None:
         self._wiring, self._tensors = wiring, tensors
+        self._literals = {each.output for each in wiring.operations if each.operator == "Constant"}
         self._passed_on: dict[str, str] = {}
         for operation in wiring.operations:  # they are in the order in which they run
             if operation.operator in onnx_export.PASS_THROUGH and operation.inputs:
@@ -49,9 +51,20 @@ class Export:
         """The name that it had in the model, where the graph has kept that."""
         if not onnx_export.COMPUTED.fullmatch(tensor):
             return tensor
-        note = self._wiring.notes.get(tensor, {}).get(onnx_export.SOURCES_OF_A_CONSTANT, "")
-        sources = _QUOTED.findall(note)
+        sources = self._sources_of(tensor)
         return sources[0] if len(sources) == 1 else None
+
+    def _sources_of(self, tensor: str) -> list[str]:
+        note = self._wiring.notes.get(tensor, {}).get(onnx_export.SOURCES_OF_A_CONSTANT, "")
+        return _QUOTED.findall(note)
+
+    def is_made_by_code(self, tensor: str) -> bool:
+        """Whether no parameter went into it, as none does into a mask or a rotary table."""
+        if tensor in self._literals or is_derived_buffer(tensor, ()):
+            return True
+        # Of the names of values, only those of a module's tensors have a dot.
+        sources = self._sources_of(tensor)
+        return bool(sources) and all("." not in s or is_derived_buffer(s, ()) for s in sources)
 
     def copies(self) -> Iterator[tuple[str, str]]:
         """Equal parameters are stored once. Yields each other one's name, and the stored tensor."""
