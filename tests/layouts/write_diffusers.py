@@ -41,8 +41,11 @@ def of_a_vae(key, value):
         key,
         (r"up_blocks\.(\d)", lambda found: f"up.{2 - int(found[1])}"),
         (r"mid_block\.resnets\.(\d)", lambda found: f"mid.block_{int(found[1]) + 1}"),
-        *(("down_blocks", "down"), ("resnets", "block"), ("samplers.0", "sample")),
-        *(("mid_block.attentions.0", "mid.attn_1"), ("group_norm", "norm")),
+        ("down_blocks", "down"),
+        ("resnets", "block"),
+        ("samplers.0", "sample"),
+        ("mid_block.attentions.0", "mid.attn_1"),
+        ("group_norm", "norm"),
         *(
             ("to_out.0", "proj_out"),
             ("to_", ""),
@@ -65,17 +68,23 @@ def of_a_unet(key, value):
     if "resnets" in key:
         key = replaced(
             key,
-            *(("norm1", "in_layers.0"), ("conv1", "in_layers.2"), ("norm2", "out_layers.0")),
-            *(("conv2", "out_layers.3"), ("time_emb_proj", "emb_layers.1")),
+            ("norm1", "in_layers.0"),
+            ("conv1", "in_layers.2"),
+            ("norm2", "out_layers.0"),
+            ("conv2", "out_layers.3"),
+            ("time_emb_proj", "emb_layers.1"),
             ("conv_shortcut", "skip_connection"),
         )
     key = replaced(
         key,
         (r"(down|up)_blocks\.(\d)\.(\w+)\.(\d)(\.conv\b)?", step),
         (r"mid_block\.resnets\.(\d)", lambda found: f"middle_block.{2 * int(found[1])}"),
-        *(("mid_block.attentions.0", "middle_block.1"), ("^conv_in", "input_blocks.0.0")),
-        *(("time_embedding.linear_1", "time_embed.0"), ("time_embedding.linear_2", "time_embed.2")),
-        *(("^conv_norm_out", "out.0"), ("^conv_out", "out.2")),
+        ("mid_block.attentions.0", "middle_block.1"),
+        ("^conv_in", "input_blocks.0.0"),
+        ("time_embedding.linear_1", "time_embed.0"),
+        ("time_embedding.linear_2", "time_embed.2"),
+        ("^conv_norm_out", "out.0"),
+        ("^conv_out", "out.2"),
     )
     return f"model.diffusion_model.{key}", value
 

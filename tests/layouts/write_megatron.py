@@ -14,9 +14,15 @@ HEADS, GROUPS, HEAD_SIZE, WIDTH, INNER, TOKENS, MULTIPLE = 4, 2, 4, 16, 24, 21, 
 def source():
     torch.manual_seed(0)
     config = transformers.Qwen3Config(
-        **{"vocab_size": TOKENS, "hidden_size": WIDTH, "intermediate_size": INNER},
-        **{"num_attention_heads": HEADS, "num_key_value_heads": GROUPS, "head_dim": HEAD_SIZE},
-        **{"num_hidden_layers": 2, "attention_bias": True, "tie_word_embeddings": False},
+        vocab_size=TOKENS,
+        hidden_size=WIDTH,
+        intermediate_size=INNER,
+        num_attention_heads=HEADS,
+        num_key_value_heads=GROUPS,
+        head_dim=HEAD_SIZE,
+        num_hidden_layers=2,
+        attention_bias=True,
+        tie_word_embeddings=False,
     )
     model = transformers.Qwen3ForCausalLM(config).eval()
     for layer in model.model.layers:
@@ -76,9 +82,13 @@ def run_rank(rank, ranks, meeting, folder):
     settings |= {"tensor_model_parallel_size": ranks, "layernorm_epsilon": 1e-6}
     config = TransformerConfig(
         **settings,
-        **{"normalization": "RMSNorm", "qk_layernorm": True, "use_cpu_initialization": True},
-        **{"gated_linear_unit": True, "activation_func": torch.nn.functional.silu},
-        **{"add_bias_linear": False, "add_qkv_bias": True},
+        normalization="RMSNorm",
+        qk_layernorm=True,
+        use_cpu_initialization=True,
+        gated_linear_unit=True,
+        activation_func=torch.nn.functional.silu,
+        add_bias_linear=False,
+        add_qkv_bias=True,
     )
     padded = -(-TOKENS // (MULTIPLE * ranks)) * MULTIPLE * ranks
     spec = get_gpt_layer_local_spec(normalization="RMSNorm", qk_layernorm=True)
@@ -95,7 +105,9 @@ def run_rank(rank, ranks, meeting, folder):
         torch.testing.assert_close(logits, reference(ids).logits, atol=1e-4, rtol=1e-4)
     args = argparse.Namespace(
         **settings,
-        **{"group_query_attention": True, "rotary_base": 10000, "rotary_interleaved": False},
+        group_query_attention=True,
+        rotary_base=10000,
+        rotary_interleaved=False,
         make_vocab_size_divisible_by=MULTIPLE,
     )
     place = folder / f"tp{ranks}" / f"mp_rank_{rank:02}"
