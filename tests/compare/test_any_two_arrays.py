@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import ONNX, numpy_type
 
-from tensordiff._commands.compare import run_comparison
+from tensordiff._commands.answer import answer
 from tensordiff._reports import formats, terminal
 from tensordiff._reports.text import as_text
 
@@ -60,8 +60,8 @@ def test_random_pairs(seed):
             other = pick([pick(CHANGES)(values), generator.choice(pool, pick(SHAPES))])
             expected[f"e{number}"] = as_type(values, dtype)
             actual[f"{pick('eea')}{number}"] = as_type(other, pick([dtype, pick(TYPES)]))
-        assert run_comparison(expected, expected, {"allow_undecided": True}).ok
-        report = run_comparison(expected, actual, options, with_pictures=True)
+        assert answer(expected, expected, {"allow_undecided": True}).ok
+        report = answer(expected, actual, options, with_pictures=True)
         assert report.exit_code in ([1] if any(e.failed for e in report.entries) else [0, 3])
         assert all(formats.render(name, report, None) for name in formats.FORMATS)
         for view in (terminal.View(), terminal.View(everything=True), terminal.View(sort="rel-l2")):

@@ -22,7 +22,7 @@ from helpers import (
 )
 
 from tensordiff import TensorDiffError
-from tensordiff._commands.compare import run_comparison
+from tensordiff._commands.answer import answer
 
 WEIGHTS = {"a": random(4, 8), "b": random(8)}
 SUFFIXES = [
@@ -168,7 +168,7 @@ def test_a_file_that_changes_in_the_middle_of_a_run(change):
         save_safetensors({f"w{n}": random(64) for n in range(2000)}, f"{side}.safetensors")
         for side in "ab"
     ]
-    report = run_comparison(*paths, {"jobs": 1}, lambda done, total: change(paths[1]))
+    report = answer(*paths, {"jobs": 1}, lambda done, total: change(paths[1]))
     assert report.exit_code == 2
     assert "b.safetensors: the file" in report.trouble
 
@@ -214,7 +214,7 @@ def test_an_interrupt_leaves_no_report(number):
 
 def test_a_crash_never_looks_like_a_difference():
     script = """
-import tensordiff._cli.main, tensordiff._commands.compare
+import tensordiff._cli.main, tensordiff._commands.answer
 tensordiff._commands.compare.load_dump = None
 tensordiff._cli.main.run()
 """

@@ -99,7 +99,8 @@ def test_the_last_bit_a_key_a_shape_and_a_dtype_are_each_caught(name):
         "dtype": base.astype(np.float64),
         "same": base,
     }
-    entries = by_key(compare(save(expected, "a"), save(actual, "b"), exact=True, tensors_only=True))
+    paths = save(expected, "a"), save(actual, "b")
+    entries = by_key(compare(*paths, exact=True, tensors_only=True, explain=False))
     assert {key: entry.reasons or entry.status for key, entry in entries.items()} == {
         "bit": ("values",),
         "key": "missing",

@@ -189,3 +189,28 @@ def test_one_layer_sharded_on_another_axis(rename):
     assert compare(expected, "sound", shards="rank*", auto_pair=True).ok
     entry = by_key(compare(expected, "faulty", shards="rank*", auto_pair=True))[odd]
     assert entry.failed and "in the other layers on axis 1" in entry.findings[0].text
+
+
+@pytest.mark.parametrize("order", ["qkv", "kqv"])
+def test_an_inferred_rename_does_not_cross_known_names(order):
+    words = {"q": "query", "k": "key", "v": "value"}
+    parts = {"weight": (16, 16), "bias": (16,)}
+    expected = {
+        f"attend.{x}_proj.{part}": random(*shape, seed=ord(x) + len(shape))
+        for x in "qkv"
+        for part, shape in parts.items()
+    }
+    actual = {
+        f"layers/mha/{words[name]}_dense/{part}": expected[f"attend.{held}_proj.{part}"]
+        for name, held in zip("qkv", order, strict=True)
+        for part in parts
+    }
+    assert len(failing(expected, actual)) == 4 * (order != "qkv")
+
+
+def test_ranks_whose_names_count_pipeline_stages_too():
+    expected = {f"layers.{n}.weight": random(8, 8, seed=n) for n in range(2)}
+    for stage, (key, value) in enumerate(expected.items()):
+        for rank, piece in enumerate(np.split(value, 2)):
+            save_safetensors({key: piece}, f"ranks/mp_rank_0{rank}_00{stage}/model.safetensors")
+    assert compare(expected, "ranks", shards="mp_rank_*").ok

@@ -14,7 +14,7 @@ from distributed import Client
 from helpers import compare, random, save_safetensors, save_torch
 
 from tensordiff import TensorDiffError
-from tensordiff._commands.compare import run_comparison
+from tensordiff._commands.answer import answer
 from tensordiff._scan import cluster as cluster_module
 
 LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -70,7 +70,7 @@ def test_the_same_digits_even_when_a_worker_is_killed(cluster, dumps):
             compare(*dumps, scheduler=address, **options).to_dict()
             == compare(*dumps, **options).to_dict()
         )
-    report = run_comparison(*dumps, {"scheduler": address}, lambda done, total: victim.kill())
+    report = answer(*dumps, {"scheduler": address}, lambda done, total: victim.kill())
     assert victim.wait() == -signal.SIGKILL
     assert report.to_dict() == compare(*dumps).to_dict()
 
@@ -90,7 +90,7 @@ def test_a_scheduler_that_dies(cluster, dumps):
         time.sleep(0.01)
 
     with pytest.raises(TensorDiffError, match="--scheduler"):
-        run_comparison(*dumps, {"scheduler": cluster[0]}, kill)
+        answer(*dumps, {"scheduler": cluster[0]}, kill)
 
 
 def test_a_scheduler_that_is_not_there(dumps, cli, monkeypatch):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -54,7 +55,8 @@ def step_for_leftovers(plan: Plan, request: Request, request_for: RequestFor) ->
         return _TRACE
     suggested = ways_to_pair(plan, request)
     if suggested and suggested[0].args == _ALIGN.args:
-        return _ALIGN
+        sides = {pair.expected is None for pair in plan.pairs if len(pair.items) < 2}
+        return _ALIGN if len(sides) == 2 else None  # a value that is only lost has no other name
     if has_code(Code.LOOKS_SHARDED, suggested) or has_code(Code.LOOKS_QUANTIZED, suggested):
         return _decoding_step(suggested[0], request)
     if options.trace:  # its mode sets some leftovers aside, so they cannot be counted here
@@ -148,14 +150,14 @@ def _globs_for_the_state(lone: Sequence[Item], others: Sequence[str]) -> set[str
 def step_for_dtypes(plan: Plan, request: Request) -> Step | None:
     """For sides that have been brought to pair, so that they need not be read twice."""
     options = request.options
-    if options.ignore_dtype or options.dequantize:
+    if options.ignore_dtype or options.dequantize or options.exact:
         return None
-    for pair in plan.pairs:
-        if (both := pair.tensors) and both[0].dtype != both[1].dtype:
-            if all(tensor.element_type.kind == "float" for tensor in both):
-                if not pair.policy.ignore_dtype:
-                    return Step(("--ignore-dtype",), what=f"cast to {both[1].dtype}")
-    return None
+    tensors = (pair.tensors for pair in plan.pairs if pair.tensors)
+    floats = [both for both in tensors if all(t.element_type.kind == "float" for t in both)]
+    casts = Counter(actual.dtype for expected, actual in floats if expected.dtype != actual.dtype)
+    if 2 * casts.total() <= len(floats):  # a few tensors of another type are rather a mistake
+        return None
+    return Step(("--ignore-dtype",), what=f"cast to {casts.most_common(1)[0][0]}")
 
 
 def step_after_reading(

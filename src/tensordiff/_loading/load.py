@@ -57,7 +57,7 @@ def load_dump(given: Any, options: Options = _DEFAULTS, inputs: Inputs | None = 
 
 def decoded(dump: Dump, options: Options) -> Dump:
     """What `read_dump` gave, as these options have it. The dump itself stays as it is."""
-    return _staged(dump.copy(), options) if options.consolidate or options.dequantize else dump
+    return _staged(dump.copy() if options.consolidate or options.dequantize else dump, options)
 
 
 def read_dump(given: Any, options: Options = _DEFAULTS, inputs: Inputs | None = None) -> Dump:

@@ -6,6 +6,7 @@ tensor in the wrong place is held against what should be there, and fails.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
@@ -16,6 +17,8 @@ from . import names
 from .content import could_pair, pair_by_content, tensors_in
 
 _MOST_ROLES_OF_A_SHAPE = 200  # that are held against each other by name
+_FEWEST_IDS = 16
+_NEIGHBOURS_BY_CHANCE = 0.3  # that stay neighbours; sorting as text keeps most
 Place = tuple[int, ...]
 
 
@@ -65,6 +68,8 @@ class Matching:
         uneven: dict[str, str] = {}
         for own, other in sorted(votes, key=lambda two: (-len(votes[two]), -names.likeness(*two))):
             support, keys, theirs = len(votes[own, other]), in_actual[own], in_expected[other]
+            if self._are_mere_ids(votes[own, other]):
+                continue
             if len(keys) != len(theirs):
                 uneven |= self._by_numbers(votes[own, other], keys, theirs)
             elif 2 * support >= max(of_actual[own], of_expected[other]) and self._fit(keys, theirs):
@@ -131,9 +136,19 @@ class Matching:
         """Layers may be numbered in another way, but not in another order."""
         for voters in self._by_template(template).values():
             keys, theirs = names.in_order(voters), names.in_order(self.partners[a] for a in voters)
-            if self._fit(keys, theirs):
+            if self._fit(keys, theirs) and not self._are_mere_ids(keys):
                 for actual, expected in zip(keys, theirs, strict=True):
                     self._pair(actual, expected)
+
+    def _are_mere_ids(self, in_actual: list[str]) -> bool:
+        """Numbers that end their keys, as in `tensor_17`, and follow no order of the other's."""
+        keys = names.in_order(in_actual)
+        theirs = [self.partners[key] for key in keys]
+        if len(keys) < _FEWEST_IDS or not (keys[-1][-1].isdigit() or theirs[-1][-1].isdigit()):
+            return False
+        ranks = {key: rank for rank, key in enumerate(names.in_order(theirs))}
+        gaps = [abs(ranks[second] - ranks[first]) for first, second in itertools.pairwise(theirs)]
+        return gaps.count(1) < _NEIGHBOURS_BY_CHANCE * len(gaps)
 
     def _by_modules(self) -> None:
         """A module's tensors go where its largest does: so do its counters and constants."""

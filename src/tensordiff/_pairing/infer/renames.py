@@ -14,6 +14,7 @@ from tensordiff._pairing.members import Members, first_item
 from tensordiff._pairing.rules.rename import Rename
 
 from .content import are_related, could_pair, pair_by_content
+from .names import likeness
 
 _ATTEMPTS = 100
 _MOST_CANDIDATES = 300
@@ -85,11 +86,15 @@ class _Inference:
         ]
         candidates.sort(key=lambda other: not (key.endswith(other) or other.endswith(key)))
         scores = {
-            other: (is_obvious(key, other), SequenceMatcher(None, words, _words(other)).ratio())
+            other: (
+                is_obvious(key, other),
+                likeness(key, other),
+                SequenceMatcher(None, words, _words(other)).ratio(),
+            )
             for other in candidates[:_MOST_CANDIDATES]
         }
-        top = max(scores.values(), default=(False, 0.0))
-        best = [other for other, score in scores.items() if score == top and top[1]]
+        top = max(scores.values(), default=(False, 0, 0.0))
+        best = [other for other, score in scores.items() if score == top and top[2]]
         if len(best) > 1 and self._may_read:
             clear, _ = pair_by_content({other: self.missing[other] for other in best}, {key: leaf})
             best = [match.expected for match in clear]

@@ -112,7 +112,11 @@ def _gather(name: str, members: Members, globs: Sequence[str]) -> _Gathered:
 
 def _lacked_by_a_peer(holders: dict[str, set[str]], ranks: list[str], axes: int) -> list[str]:
     """The keys that a rank lacks although ranks like it have them."""
-    if axes == 1:  # pipeline stages share no key; ranks that share some should share all
+    numbers = zip(*(keys.DIGITS.findall(rank) for rank in ranks), strict=False)
+    counts_two_ways = sum(len(set(each)) > 1 for each in numbers) > 1  # as mp_rank_01_002 does
+    if (
+        axes == 1 and not counts_two_ways
+    ):  # pipeline stages share no key; ranks that share some should share all
         is_shared = any(len(held) > 1 for held in holders.values())
         return [key for key, held in holders.items() if is_shared and len(held) < len(ranks)]
     by_rank: dict[str, set[str]] = {}
