@@ -62,7 +62,8 @@ def test_random_pairs(seed):
             actual[f"{pick('eea')}{number}"] = as_type(other, pick([dtype, pick(TYPES)]))
         assert answer(expected, expected, {"allow_undecided": True}).ok
         report = answer(expected, actual, options, with_pictures=True)
-        assert report.exit_code in ([1] if any(e.failed for e in report.entries) else [0, 3])
+        has_failed = report.discrepancies or any(entry.failed for entry in report.entries)
+        assert report.exit_code in ([1] if has_failed else [0, 3])
         assert all(formats.render(name, report, None) for name in formats.FORMATS)
         for view in (terminal.View(), terminal.View(everything=True), terminal.View(sort="rel-l2")):
             assert f"\n{report.verdict.upper()}" in as_text(terminal.render(report, view))

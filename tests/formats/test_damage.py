@@ -214,8 +214,8 @@ def test_an_interrupt_leaves_no_report(number):
 
 def test_a_crash_never_looks_like_a_difference():
     script = """
-import tensordiff._cli.main, tensordiff._commands.answer
-tensordiff._commands.compare.load_dump = None
+import tensordiff._cli.main, tensordiff._commands.compare
+tensordiff._commands.compare.read_dump = None
 tensordiff._cli.main.run()
 """
     done = subprocess.run(
