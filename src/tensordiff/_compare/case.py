@@ -67,9 +67,17 @@ def entry_of(case: Case) -> Entry:
         quantization=ruling and ruling.quantization,
         norm_limits=ruling and ruling.norm_limits,
         _offers_tolerance=case.offers_tolerance,
+        _expected_rms=_expected_rms(case),
         _basis=ruling.basis if ruling else "elements",
         _by_token=() if by_token is None else tuple((int(at), e) for at, e in by_token.T.tolist()),
     )
+
+
+def _expected_rms(case: Case) -> float | None:
+    tensors = case.pair.tensors
+    if not (case.tally and tensors and all(tensor.element_type.inexact for tensor in tensors)):
+        return None
+    return case.tally.moments.expected_rms if case.tally.moments else 0.0
 
 
 def _element(witness: Witness, shape: Shape) -> Element:

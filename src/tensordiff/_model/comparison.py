@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,7 +28,7 @@ _JSON_FIELDS = (
     *("skipped", "suggestions", "first_divergence", "trace"),
     *("warnings", "left_out", "structure_only", "trouble"),
     *("coverage", "side_files", "discrepancies", "strict", "divergences", "causes"),
-    "undecided",
+    *("undecided", "overall_rel_l2"),
 )
 
 
@@ -80,6 +81,30 @@ class Comparison:
         for entry in self.entries:
             counts[entry.status] += 1
         return counts
+
+    @property
+    def overall_rel_l2(self) -> float | None:
+        """The relative L2 error of all float pairs, taken as one long vector.
+
+        It is infinite if a NaN or an infinity is unmatched. It is None if no float pair was read,
+        or if one is known only by its fingerprint.
+        """
+        errors, sizes = [], []
+        for entry in self.entries:
+            stats = entry.stats
+            if stats and stats.estimated:
+                return None
+            if stats is None or entry._expected_rms is None:
+                continue
+            if stats.nonfinite_mismatched:
+                return math.inf
+            root = math.sqrt(stats.count - stats.expected_nan - stats.expected_inf)
+            errors.append(root * math.hypot(stats.mean_abs or 0.0, stats.std_abs or 0.0))
+            sizes.append(root * entry._expected_rms)
+        if not errors:
+            return None
+        error, size = math.hypot(*errors), math.hypot(*sizes)
+        return error / size if size else math.inf if error else 0.0
 
     @property
     def skipped(self) -> tuple[Skipped, ...]:

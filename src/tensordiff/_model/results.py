@@ -217,6 +217,7 @@ class Entry:
     parameter: str | None = None  # whose optimizer state this is
     _by_token: tuple[tuple[int, float], ...] = ()  # the error from each position to the next
     _basis: Basis = "elements"
+    _expected_rms: float | None = None  # of a pair of floats whose values were read
 
     def _to_dict(self) -> dict[str, Any]:
         fields: dict[str, Any] = {"key": self.key, "status": self.status, "failed": self.failed}

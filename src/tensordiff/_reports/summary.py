@@ -15,7 +15,7 @@ from tensordiff._outcome.codes import Code, Fate
 from tensordiff._outcome.notices import Suggestion, suggestions_in, warning_texts
 
 from .describe import is_plain, origins
-from .text import percent
+from .text import number, percent
 
 
 def module_name(found: Divergence) -> str:
@@ -177,6 +177,8 @@ def coverage(report: Comparison) -> list[str]:
         else ""
     )
     texts = [f"Compared {counted(len(tensors), 'tensor')} ({amount}){plain}."]
+    if len(tensors) > 1 and (overall := report.overall_rel_l2):
+        texts.append(f"Overall rel L2: {number(overall, 2)}.")
     if lone := sum(entry.status in ("missing", "unexpected") for entry in entries):
         texts.append(
             f"Keys on one side only: {lone:,} of {len(entries):,} ({percent(lone / len(entries))})."
