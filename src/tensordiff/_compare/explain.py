@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from tensordiff._activations.tokens import is_of_a_parameter
 from tensordiff._conventions.smoothing import is_norm
+from tensordiff._conventions.training import is_optimizer_state
 from tensordiff._explain import relatives
 from tensordiff._explain.evidence import Evidence
 from tensordiff._explain.suspect import Suspect
@@ -31,6 +33,7 @@ from .judge import Judged
 
 _Findings = dict[str, Finding]  # by key
 _GO_WITH_ANY_CAUSE = ("rank", "nonfinite")
+_LEFT_BY_TRAINING = ("low_rank", "localized")
 _NOT_SWAPPED = ("transposed", "permuted", "flipped", "packing", "unmerged")  # kinds of finding
 
 
@@ -77,6 +80,7 @@ def diagnosed(
     """All the cases. Each that fails is diagnosed while the scan of the later ones goes on."""
     cases: list[Case] = []
     waiting: deque[Case] = deque()
+    diagnosed_here: list[Case] = []
 
     def jobs() -> Iterator[Job[list[Finding]]]:
         is_downstream = False  # and so only an echo of the first divergence
@@ -104,7 +108,38 @@ def diagnosed(
         if case.ruling and case.ruling.last_resort and not any(map(_is_a_cause, findings)):
             findings = [*findings, case.ruling.last_resort]
         case.findings += tuple(findings)
+        diagnosed_here.append(case)
+    if _was_trained_further(cases):
+        for case in filter(_is_of_training, diagnosed_here):
+            case.findings = tuple(f for f in case.findings if not _training_leaves(f, case))
     return cases
+
+
+def _was_trained_further(cases: Sequence[Case]) -> bool:
+    """Training moves the norms and biases too. An adapter or a damaged file leaves most alone."""
+    vectors = [
+        case
+        for case in cases
+        if case.tally and case.tally.pairs > 1 and _is_of_training(case) and _is_a_vector(case)
+    ]
+    moved = sum("values" in case.reasons and not case.findings for case in vectors)
+    return moved >= max(2, len(vectors) / 4)
+
+
+def _is_a_vector(case: Case) -> bool:
+    return all(len(tensor.shape) == 1 for tensor in case.pair.tensors or ())
+
+
+def _is_of_training(case: Case) -> bool:
+    return is_of_a_parameter(case.pair.key) or is_optimizer_state(case.pair.key)
+
+
+def _training_leaves(finding: Finding, case: Case) -> bool:
+    """A few small batches give an update of low rank, and touch only their tokens' rows."""
+    has_new_nan = bool(case.tally and case.tally.nonfinite.mismatched)
+    if finding.kind == "block_scaled":  # a row's moments count how often its token came
+        return is_optimizer_state(case.pair.key)
+    return finding.kind in _LEFT_BY_TRAINING and not has_new_nan
 
 
 def _is_a_cause(finding: Finding) -> bool:
@@ -148,8 +183,11 @@ def _swap_jobs(
     }
     if not far:
         return
-    for key, candidates in relatives.swap_candidates(far, _suspects(cases)).items():
-        yield job_on([far[key].actual], relatives.swapped, key, far[key], candidates)
+    others = _suspects(cases)
+    of_shape = Counter(suspect.expected.shape for suspect in others.values())
+    for key, candidates in relatives.swap_candidates(far, others).items():
+        among = of_shape[far[key].expected.shape]
+        yield job_on([far[key].actual], relatives.swapped, key, far[key], candidates, among)
 
 
 def _rescaling_jobs(

@@ -12,10 +12,11 @@ from tensordiff._tensor.boxes import Shape
 from tensordiff._tensor.dtypes import Array
 
 from .evidence import Evidence
-from .suspect import USUAL_NOISE, Suspect, corner_of
+from .suspect import LEAST_GAIN, USUAL_NOISE, Suspect, corner_of
 
 _LEAST_ERROR, _LEAST_COSINE = 0.05, 0.05
 _FEWEST_IN_A_BLOCK, _MOST_BLOCKS = 16, 1 << 21
+_FEWEST_THAT_COUNT = 6  # values in a block, weighed by size; 16 normal ones count as 10
 _SAMPLE = 256
 _SIZES = (128, 64, 32, 16)
 
@@ -67,7 +68,7 @@ def block_scaled(suspect: Suspect) -> Finding | None:
         return None
     with np.errstate(all="ignore"):
         block = _likeliest_block(suspect)
-        if block is None:
+        if block is None or _would_fit_by_luck(suspect, block):
             return None
         sums = np.zeros((3, *_cells(shape, block)))
         for (row, column), piece in suspect.evidence(_BlockSums, block).pieces:
@@ -83,6 +84,39 @@ def block_scaled(suspect: Suspect) -> Finding | None:
     return Finding("block_scaled", f"each block of {block[0]} x {block[1]} has its own factor")
 
 
+def _would_fit_by_luck(suspect: Suspect, block: Shape) -> bool:
+    """A factor fits a block that one value dominates, and any of many blocks that are alike."""
+    rows, columns = suspect.expected.shape
+    extents = min(rows, _SAMPLE), min(columns, _SAMPLE)
+    e, a = corner_of(suspect.expected, extents), corner_of(suspect.actual, extents)
+    sizes = np.abs(e) / np.nanmax(np.abs(e))
+    _, total, energy = _block_sums(np.ones_like(e), sizes, (0, 0), block)
+    live = energy > 0
+    if not live.any() or np.median(total[live] ** 2 / energy[live]) < _FEWEST_THAT_COUNT:
+        return True
+    sums = _block_sums(e, a, (0, 0), block)
+    if not _mend_most_values(np.nan_to_num(sums[1] / sums[0], nan=1.0), block, e, a):
+        return True
+    left, _ = _unexplained(sums)
+    by_neighbours = min(
+        _unexplained(_block_sums(np.roll(e, 1, axis), a, (0, 0), block))[0]
+        for axis in (0, 1)
+        if extents[axis] > 1
+    )
+    return by_neighbours < LEAST_GAIN / 2 * left or by_neighbours < _LEAST_ERROR
+
+
+def _mend_most_values(factors: Array, block: Shape, e: Array, a: Array) -> bool:
+    """In the blocks whose factors are furthest from 1. An outlier's factor mends only itself."""
+    rows, columns = (np.arange(extent) // size for extent, size in zip(e.shape, block, strict=True))
+    each = factors[np.ix_(rows, columns)]
+    chosen = (np.abs(each - 1) >= np.abs(factors - 1).max() / 2) & (e != 0) & np.isfinite(e + a)
+    if not chosen.any():
+        return False
+    before, after = (np.median(np.abs(a - f * e)[chosen]) for f in (1.0, each))
+    return bool(after <= before / 2)
+
+
 def _most_left(suspect: Suspect) -> float:
     assert suspect.tally and suspect.tally.moments
     return min(suspect.noise or USUAL_NOISE, suspect.tally.moments.rel_l2 / 2)
@@ -95,10 +129,9 @@ def _likeliest_block(suspect: Suspect) -> Shape | None:
     blocks += [block for size in _SIZES for block in ((1, size), (size, 1))]
     extents = min(rows, _SAMPLE), min(columns, _SAMPLE)
     e, a, left = corner_of(suspect.expected, extents), corner_of(suspect.actual, extents), {}
-    for block in blocks:
+    for block in ((min(height, rows), min(width, columns)) for height, width in blocks):
         cells = _cells(shape, block)
-        size = min(block[0], rows) * min(block[1], columns)
-        if size >= _FEWEST_IN_A_BLOCK and 1 < cells[0] * cells[1] <= _MOST_BLOCKS:
+        if block[0] * block[1] >= _FEWEST_IN_A_BLOCK and 1 < cells[0] * cells[1] <= _MOST_BLOCKS:
             # A factor fits one value of each block exactly, whatever it is.
             seen = min(block[0], e.shape[0]) * min(block[1], e.shape[1])
             left[block] = (

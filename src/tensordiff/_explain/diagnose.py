@@ -6,11 +6,12 @@ from collections.abc import Callable
 
 from tensordiff._model.results import Finding
 
-from . import blocks, low_rank, packing, places, reordered, sequences, shapes, values
+from . import blocks, codes, low_rank, packing, places, reordered, sequences, shapes, values
 from .suspect import Suspect
 
 # From the most to the least specific; a pair gets the first that holds. Each screens on what the
-# scan has gathered, and reads only to verify its claim on the whole tensor.
+# scan has gathered, and reads only to verify its claim on the whole tensor. A claim must also be
+# too good to be luck: see chance.py.
 DIAGNOSES: tuple[Callable[[Suspect], Finding | list[Finding] | None], ...] = (
     values.zeros,
     shapes.reshaped,
@@ -24,6 +25,7 @@ DIAGNOSES: tuple[Callable[[Suspect], Finding | list[Finding] | None], ...] = (
     reordered.permuted,
     shapes.transposed_and_more,
     values.offset,
+    codes.codes,
     sequences.temperature,
     values.scaled,
     places.localized,

@@ -1,4 +1,4 @@
-"""A difference of low rank, as a LoRA that was merged with another scale, or not at all."""
+"""A difference of low rank. An adapter leaves one, but so do a few steps of training."""
 
 from __future__ import annotations
 
@@ -16,6 +16,9 @@ from .suspect import LEAST_GAIN, Suspect, corner_of
 _SHORTEST_SIDE = 32
 _SCREEN, _MOST_ROWS, _MOST_READ = 96, 192, 1 << 21
 _GAP = 3.0  # between the last singular value that counts and the first of the noise
+_NEGLIGIBLE = 1e-3  # of the last energy that counts
+_FLATNESS = 16.0  # the largest energy of the noise over the median; a square of white noise has 6
+_LEAST_BEYOND_THE_RANK = 0.02  # the share of each side's own energy
 
 
 class _Projected(Evidence):
@@ -41,6 +44,31 @@ def _gram(suspect: Suspect, extents: tuple[int, int]) -> tuple[Array, Array]:
     difference = corner_of(suspect.actual, extents) - corner_of(suspect.expected, extents)
     difference /= np.abs(difference).max() or 1.0
     return difference, difference @ difference.T
+
+
+def _has_low_rank_by_nature(
+    suspect: Suspect, difference: Array, energies: Array, rank: int
+) -> bool:
+    """Whether there is a plainer reason for it than an update of that rank."""
+    # A few rows, columns or outliers have a low rank, whatever is in them.
+    for axis in (0, 1):
+        norms = np.linalg.norm(difference, axis=axis)
+        if norms.sum() ** 2 / (norms**2).sum() < max(3 * rank, len(norms) / 4):
+            return True
+    # What an update leaves is flat, as noise is. Drift goes on falling.
+    tail = energies[rank : min(difference.shape)]
+    is_negligible = tail[0] < _NEGLIGIBLE * energies[rank - 1]
+    if not is_negligible and tail[0] > _FLATNESS * np.median(tail):
+        return True
+    # Two matrices of low rank differ by one, as do two that are nearly constant.
+    sides = (corner_of(side, difference.shape) for side in (suspect.expected, suspect.actual))
+    return any(_is_nearly_of_rank(values, rank) for values in sides)
+
+
+def _is_nearly_of_rank(values: Array, rank: int) -> bool:
+    values = values / (np.abs(values).max() or 1.0)
+    energies = np.linalg.eigvalsh(values @ values.T)[::-1]
+    return bool(energies[rank:].sum() < _LEAST_BEYOND_THE_RANK * energies.sum())
 
 
 def low_rank(suspect: Suspect) -> Finding | None:
@@ -70,8 +98,10 @@ def low_rank(suspect: Suspect) -> Finding | None:
     if not len(gaps):
         return None
     rank = int(gaps[-1]) + 1
+    if _has_low_rank_by_nature(suspect, difference, energies, rank):
+        return None
     basis = vectors[:, :rank].T @ difference / np.sqrt(energies[:rank])[:, None]
     share = suspect.evidence(_Projected, basis).energy / (moments.error_rms**2 * moments.pairs)
     if LEAST_GAIN**2 * (1 - share) > 1:
         return None
-    return Finding("low_rank", f"the difference has rank {rank}, as a LoRA's has")
+    return Finding("low_rank", f"the difference has rank {rank}")

@@ -13,22 +13,29 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensordiff._kernel.tally import Bounds
 from tensordiff._model.results import Finding
-from tensordiff._tensor import views
+from tensordiff._scan.task import agree
+from tensordiff._tensor import dtypes, views
 from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.tensor import Tensor
 
+from .chance import ENOUGH_BITS, Samples, bits_to_choose_an_order
 from .evidence import LONGEST_PRINTED_AXIS, SlicePrints
-from .suspect import Suspect
+from .suspect import Fit, Suspect
 
 _MOST_BLOCKS = 64
 _MOST_VERIFIED = 4
 _MOST_LISTED = 16
+# Between a slice and its match, over that to the next slice. Unrelated ones have 1 or more.
+_MOST_GAP = 0.25
 
 
 class Candidate(NamedTuple):
     order: Array
     text: str
     rule: str | None
+    bits_to_choose: float | None = 0.0  # None for an order that was read off the values
 
 
 def slices_name(axis: int, dimensions: int, plural: bool = True) -> str:
@@ -56,7 +63,8 @@ def _block_orders(
         if sorted(blocks) == list(range(count)) != blocks:
             hint = "fused QKV order" if count == 3 else "shard or fusion order"
             text = f"{count} blocks of {name} in another order, {blocks} (as in {hint})"
-            yield Candidate(views.block_order(length, blocks), text, f"blocks = {blocks}")
+            order, rule = views.block_order(length, blocks), f"blocks = {blocks}"
+            yield Candidate(order, text, rule, bits_to_choose_an_order(count))
 
 
 def _regroupings(length: int, name: str) -> Iterator[tuple[str, list[int]]]:
@@ -90,12 +98,42 @@ def _candidates(expected: Array, actual: Array, name: str) -> Iterator[Candidate
     )
     if len(moved) > 2 and length <= _MOST_LISTED:
         text += f": expected's 0, 1, 2... are actual's {order.tolist()}"
-    yield Candidate(order, text, None)
+    yield Candidate(order, text, None, None)
 
 
 def _distance(first: Array, second: Array) -> float:
     gaps = first - second
     return math.sqrt(np.einsum("i,i", gaps, gaps))
+
+
+def _fit_by_sorting(
+    suspect: Suspect, restored: Tensor, prints: tuple[Array, Array], order: Array
+) -> Fit | None:
+    """Sorting brings any two draws of one distribution close, so closeness is not enough."""
+    of_expected, of_restored = prints[0], prints[1][order]
+    moved = order != np.arange(len(order))
+    spacings = np.diff(np.unique(of_expected))
+    if not (moved.any() and len(spacings)):
+        return None
+    gaps, most = np.abs(of_expected - of_restored)[moved], _MOST_GAP * np.median(spacings)
+    if len(order) < suspect.expected.size:
+        bits = bits_to_choose_an_order(int(moved.sum()))
+        return suspect.fit(restored, bits_to_choose=bits) if gaps.mean() <= most else None
+    if not (gaps.max() <= most or _is_a_copy(suspect, restored)):
+        return None
+    # Of single elements, it is the distinct values that must recur, each as often as before.
+    distinct = len(np.unique(of_expected[moved]))
+    bits = distinct * Samples.of(suspect.expected, restored).bits_between_neighbours()
+    return suspect.match(restored, suspect.expected) if bits >= ENOUGH_BITS else None
+
+
+def _is_a_copy(suspect: Suspect, restored: Tensor) -> bool:
+    """But for a cast."""
+    coarser = dtypes.coarser(suspect.expected.element_type, restored.element_type)
+    if coarser.kind != "float":
+        return False
+    expected, actual = (views.recast(side, coarser) for side in (suspect.expected, restored))
+    return agree(expected, actual, Bounds(0.0, 0.0))
 
 
 def permuted(suspect: Suspect) -> Finding | None:
@@ -116,8 +154,13 @@ def permuted(suspect: Suspect) -> Finding | None:
             for candidate in _candidates(of_expected, of_actual, slices_name(axis, len(shape)))
             if _distance(of_expected, of_actual[candidate.order]) <= farthest
         )
-        for order, text, rule in itertools.islice(fitting, _MOST_VERIFIED):
-            if fit := suspect.fit(views.Reordered(suspect.actual, axis, order)):
+        for order, text, rule, bits in itertools.islice(fitting, _MOST_VERIFIED):
+            restored = views.Reordered(suspect.actual, axis, order)
+            if bits is None:
+                fit = _fit_by_sorting(suspect, restored, (of_expected, of_actual), order)
+            else:
+                fit = suspect.fit(restored, bits_to_choose=bits)
+            if fit:
                 rule = f"{rule}\naxis = {axis}" if rule and axis else rule
                 return suspect.found(fit, "permuted", text, rule)
     return None

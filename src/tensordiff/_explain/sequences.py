@@ -13,12 +13,18 @@ from tensordiff._model.results import Finding
 from tensordiff._scan.chunk import Accumulator, Chunk
 from tensordiff._scan.task import Task
 from tensordiff._tensor import views
+from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.tensor import Tensor
 
 from . import values
-from .suspect import Suspect
+from .chance import ENOUGH_BITS
+from .suspect import Fit, Suspect
 
 _SHIFTS = (1, -1, 2, -2, 3, -3)
 _FEWEST_LEFT = 4
+_EXACT_SLOPE = 1e-3  # the relative error that float32 logits may leave
+_FEWEST_UNDER_NOISE = 8  # spare large values; 64 normal logits have about 20
+_COUNTED = 4096  # values of a chunk
 
 
 def shifted(suspect: Suspect) -> Finding | None:
@@ -35,10 +41,19 @@ def shifted(suspect: Suspect) -> Finding | None:
                 of_expected, of_actual = max(-shift, 0), max(shift, 0)
                 expected = views.narrow(suspect.expected, axis, of_expected, of_expected + length)
                 actual = views.narrow(suspect.actual, axis, of_actual, of_actual + length)
-                if fit := suspect.fit(actual, expected):
+                if fit := _fit_of_shift(suspect, actual, expected):
                     way = f"{counted(abs(shift), 'position')} {'later' if shift > 0 else 'earlier'}"
                     return suspect.found(fit, "shifted", f"the same values, {way} on axis {axis}")
     return None
+
+
+def _fit_of_shift(suspect: Suspect, actual: Tensor, expected: Tensor) -> Fit | None:
+    """A shift leaves out both ends, so it must mend more than what was wrong there."""
+    fit = suspect.match(actual, expected)
+    if fit == "exact":
+        at_the_ends = 2 * (suspect.expected.size - expected.size)
+        return fit if suspect.is_beyond_chance(actual, expected, given=at_the_ends) else None
+    return fit if fit and suspect.halves_the_typical_error(actual, expected) else None
 
 
 class _Slopes(Accumulator):
@@ -48,6 +63,8 @@ class _Slopes(Accumulator):
 
     def __init__(self) -> None:
         self.low, self.high, self.unexplained = math.inf, -math.inf, 0.0
+        self.spare_values = 0  # a line goes through any two values of a row; these are the rest
+        self.spare_large_values = 0.0  # less those that an outlier dwarfs
 
     def feed(self, chunk: Chunk) -> None:
         e, a = (
@@ -55,11 +72,14 @@ class _Slopes(Accumulator):
         )
         with np.errstate(all="ignore"):
             kept = ~((e < ANY_FILL) & (a < ANY_FILL))
+            counts = kept.sum(axis=1, keepdims=True)
             e, a = (
-                np.where(kept, x - x.mean(axis=1, keepdims=True, where=kept), 0) for x in (e, a)
+                np.where(kept, x - x.sum(axis=1, keepdims=True, where=kept) / counts, 0)
+                for x in (e, a)
             )
             live = e.any(axis=1) | a.any(axis=1)
             e, a = e[live], a[live]
+            self._count(e)
             slopes = (e * a).sum(axis=1) / (e * e).sum(axis=1)
             left = np.linalg.norm(a - slopes[:, None] * e, axis=1) / np.linalg.norm(a, axis=1)
         self.low, self.high = slopes.min(initial=self.low), slopes.max(initial=self.high)
@@ -68,6 +88,16 @@ class _Slopes(Accumulator):
     def merge(self, later: Self) -> None:
         self.low, self.high = min(self.low, later.low), max(self.high, later.high)
         self.unexplained = max(self.unexplained, later.unexplained)
+        self.spare_values += later.spare_values
+        self.spare_large_values += later.spare_large_values
+
+    def _count(self, rows: Array) -> None:
+        """The first rows of a chunk are enough to tell."""
+        rows = rows[: max(_COUNTED // rows.shape[1], 1)]
+        distinct = (np.diff(np.sort(rows, axis=1), axis=1) > 0).sum(axis=1) + 1
+        self.spare_values += int((distinct - 2).clip(0).sum())
+        by_size = (rows**2).sum(axis=1) ** 2 / (rows**4).sum(axis=1)
+        self.spare_large_values += float(np.nansum((by_size - 2).clip(0)))
 
 
 def temperature(suspect: Suspect) -> list[Finding] | None:
@@ -84,11 +114,17 @@ def temperature(suspect: Suspect) -> list[Finding] | None:
         .measure()
         .needed(_Slopes)
     )
-    slope = slopes.low / 2 + slopes.high / 2
+    slope = float(slopes.low) / 2 + float(slopes.high) / 2
     if not 0 < slope < math.inf:
         return None
     left = max(slopes.unexplained, (slopes.high - slopes.low) / slope)
-    if not (left <= suspect.noise or left < 1e-3) or abs(math.log(slope)) < max(2 * left, 0.005):
+    if not (left <= suspect.noise or left < _EXACT_SLOPE) or abs(math.log(slope)) < max(
+        2 * left, 0.005
+    ):
+        return None
+    if left > _EXACT_SLOPE and slopes.spare_large_values < _FEWEST_UNDER_NOISE:
+        return None
+    if slopes.spare_values * -math.log2(max(left, suspect.eps, 1e-15)) < ENOUGH_BITS:
         return None
     text = f"at another temperature: that of expected is {slope:.3g} times that of actual"
     scale = values.scaled(suspect)

@@ -8,13 +8,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from tensordiff._kernel.tally import Bounds
 from tensordiff._model.results import Finding
 from tensordiff._pairing.infer.content import orientations
+from tensordiff._scan.task import agree
 from tensordiff._tensor import views
 from tensordiff._tensor.boxes import Shape, tiles
 from tensordiff._tensor.tensor import Tensor, value_chunks
 
 from . import values
+from .chance import Samples
 from .evidence import SlicePrints
 from .reordered import permuted, slices_name
 from .suspect import Fit, Suspect
@@ -22,13 +25,15 @@ from .suspect import Fit, Suspect
 _LAYOUTS: dict[Shape, str] = {(0, 3, 1, 2): " (NHWC for NCHW)", (0, 2, 3, 1): " (NCHW for NHWC)"}
 _MOST_FLIPPED_AXES = 5
 _LARGEST_SEARCH = 1 << 22
+_SHORTEST_CONSTANT = 256  # a shorter vector of zeros may just be sparse
 
 
 def reshaped(suspect: Suspect) -> Finding | None:
     expected, actual = suspect.expected, suspect.actual
     if expected.shape == actual.shape or expected.size != actual.size or not expected.size:
         return None
-    fit = suspect.fit(views.reshape(actual, expected.shape))
+    # The sizes point to this one claim, so even a single value can show it.
+    fit = suspect.match(views.reshape(actual, expected.shape), expected)
     text, rule = "the same data in another shape", f"reshape = {list(expected.shape)}"
     return fit and suspect.found(fit, "reshaped", text, rule)
 
@@ -63,7 +68,10 @@ def _in_two_steps(suspect: Suspect, axes: Shape, second: Finding) -> list[Findin
 def transposed(suspect: Suspect) -> Finding | None:
     expected, actual = suspect.expected, suspect.actual
     for axes, turned in _turns(suspect):
-        if _is_turned(axes) and (fit := suspect.fit(turned)):
+        if not _is_turned(axes):
+            continue
+        # Shapes that differ already point to a transpose.
+        if fit := suspect.fit(turned) if suspect.tally else suspect.match(turned, expected):
             return _turned(suspect, fit, axes)
     if len(actual.shape) == 2 and suspect.may_be_rearranged:
         # reshape() where transpose() was meant, before or after one.
@@ -113,6 +121,14 @@ def _fit_of_part(suspect: Suspect, side: str, part: Tensor) -> Fit | None:
     return suspect.fit(part) if side == "actual" else suspect.fit(suspect.actual, expected=part)
 
 
+def _fit_of_constants(suspect: Suspect, part: Tensor, small: Tensor) -> Fit | None:
+    """A fresh bias or norm is padded along with its matrix, though it proves nothing alone."""
+    if len(small.shape) > 1 or small.size < _SHORTEST_CONSTANT or not small.element_type.inexact:
+        return None
+    is_constant = Samples.of(small, part).is_constant and agree(small, part, Bounds(0.0, 0.0))
+    return "exact" if is_constant else None
+
+
 def _slice_rule(side: str, ranges: list[str]) -> str:
     rule = f'slice = "{", ".join(ranges)}"'
     return rule if side == "actual" else f'side = "expected"\n{rule}'
@@ -127,7 +143,8 @@ def padded(suspect: Suspect) -> Finding | None:
         return None
     for at_end in (True, False):
         first = tuple(0 if at_end else extra for extra in spare)
-        if fit := _fit_of_part(suspect, side, _box(large, first, small.shape)):
+        part = _box(large, first, small.shape)
+        if fit := _fit_of_part(suspect, side, part) or _fit_of_constants(suspect, part, small):
             where = ", ".join(
                 f"{n:,} more {slices_name(axis, len(spare))}" for axis, n in enumerate(spare) if n
             )

@@ -17,6 +17,7 @@ from tensordiff._tensor import dtypes
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.tensor import Tensor
 
+from .chance import ENOUGH_BITS, Samples
 from .evidence import Evidence, is_far
 
 Kind = TypeVar("Kind", bound=Evidence)
@@ -27,6 +28,7 @@ USUAL_NOISE = 0.16
 # It must also account for most of the error that there was.
 LEAST_GAIN = 4.0
 _FEWEST_FOR_NOISE = 64
+_SURELY_ENOUGH = 4096  # failing elements that a claim gets right; each is worth a bit or more
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,9 +56,21 @@ class Suspect:
         gathered = tuple(found for found in measured.accumulators if isinstance(found, Evidence))
         return replace(self, actual=actual, tally=measured.tally, gathered=gathered)
 
-    def fit(self, actual: Tensor, expected: Tensor | None = None) -> Fit | None:
-        """Whether this rearranged tensor is the expected one. If a probe fits, all is read."""
+    def fit(
+        self, actual: Tensor, expected: Tensor | None = None, bits_to_choose: float = 0.0
+    ) -> Fit | None:
+        """Whether this rearranged tensor is the expected one, and not by luck.
+
+        `bits_to_choose` is log2 of the number of claims like this one, where they are many.
+        """
         expected = expected or self.expected
+        fit = self.match(actual, expected)
+        if fit == "exact" and not self.is_beyond_chance(actual, expected, bits_to_choose):
+            return None
+        return fit
+
+    def match(self, actual: Tensor, expected: Tensor) -> Fit | None:
+        """As `fit`, but an exact match may be luck. If a probe matches, all is read."""
         if agree(expected, actual, self.bounds):
             return "exact"
         if expected.shape != actual.shape or not self.noise:
@@ -71,7 +85,40 @@ class Suspect:
             and not left.nonfinite.mismatched
             and self._is_noise(left.moments, left.peak)
         )
-        return "noisy" if is_noise else None
+        return "noisy" if is_noise and Samples.of(expected, actual).most_values_match() else None
+
+    def is_beyond_chance(
+        self, actual: Tensor, expected: Tensor, bits_to_choose: float = 0.0, given: int = 0
+    ) -> bool:
+        """Of a claim under which these two agree. It gets `given` elements right at no risk."""
+        needed = ENOUGH_BITS + bits_to_choose
+        if not expected.element_type.numeric:
+            return True
+        if self.tally is None:
+            samples = Samples.of(expected, actual)
+            bits = samples.bits_of_any_value()
+            # Values that are all within the tolerance of each other match however many they are.
+            return expected.size * bits >= needed and (bits >= 1 or not samples.errors.any())
+        # What agreed before the claim says nothing for it.
+        mended = self.tally.mismatched - given
+        if mended >= max(needed, _SURELY_ENOUGH):
+            return True
+        samples = Samples.of(expected, actual)
+        return mended * min(samples.bits_of_a_changed_value(), self._bits_gained(samples)) >= needed
+
+    def _bits_gained(self, after: Samples) -> float:
+        """A value that was off by two steps of its type is easily put right."""
+        assert self.tally
+        moments, resolution = self.tally.moments, float(np.median(after.resolutions))
+        if not (moments and moments.error_rms and resolution and self.tally.mismatched):
+            return math.inf
+        before = moments.error_rms * math.sqrt(moments.pairs / self.tally.mismatched)
+        return math.log2(max(before / resolution, 2.0))
+
+    def halves_the_typical_error(self, actual: Tensor, expected: Tensor) -> bool:
+        """A claim about every value must not rest on a few outliers."""
+        before = Samples.of(self.expected, self.actual).typical_error()
+        return 2 * Samples.of(expected, actual).typical_error() <= before
 
     def _is_noise(self, left: Moments, peak: float) -> bool:
         """Small, spread over the tensor, and nowhere out of proportion."""

@@ -14,12 +14,17 @@ from tensordiff._tensor import dtypes, views
 from tensordiff._tensor.dtypes import DType
 from tensordiff._tensor.tensor import Tensor
 
+from .chance import ENOUGH_BITS, Samples
 from .suspect import Suspect
 
 _FLOAT16_MAX = 65504.0
 _BFLOAT16_EPS = 2.0**-7
 _SUBNORMAL_STEP = 2.0**-9  # of float8_e4m3, the coarsest in common use
 _EXACT = Bounds(0.0, 0.0)
+# Where a sparse tensor has so many values, one like it has none in 1 of 20,000 cases.
+_FEWEST_LOST = 10
+_FEWEST_LOST_OF_ANOTHER_KIND = 64  # integers do not tell how sparse the floats should be
+_SHORTEST_CONSTANT = 8  # a shorter mask is often all ones or all zeros
 _CASTS = ("bfloat16", "float16", "float32")
 _FLOAT32, _FLOAT64 = dtypes.named("float32"), dtypes.named("float64")
 
@@ -45,6 +50,11 @@ def zeros(suspect: Suspect) -> Finding | None:
     if bool(expected.size) != bool(actual.size):
         return Finding("zeros", f"{'actual' if expected.size else 'expected'} is empty")
     if tally and tally.moments and tally.mismatched:
+        is_dense = tally.mismatched == tally.pairs and _floats(suspect)
+        are_alike = expected.element_type.kind == actual.element_type.kind
+        fewest = _FEWEST_LOST if are_alike else _FEWEST_LOST_OF_ANOTHER_KIND
+        if not is_dense and tally.mismatched < fewest:
+            return None
         odd = tally.nonfinite
         if not (tally.moments.actual_rms or any(odd)):
             return Finding("zeros", "actual is all zeros")
@@ -60,6 +70,9 @@ def _floats(suspect: Suspect) -> bool:
 
 def cast(suspect: Suspect) -> Finding | None:
     expected, actual, tally = suspect.expected, suspect.actual, suspect.tally
+    if tally and tally.equal and tally.pairs and expected.dtype != actual.dtype:
+        text = f"exactly the expected values, cast from {expected.dtype} to {actual.dtype}"
+        return Finding("cast", text, "ignore_dtype = true")
     if not (tally and tally.moments and _floats(suspect)) or tally.equal:
         return None
     coarsest = max(suspect.eps, _BFLOAT16_EPS)
@@ -84,8 +97,16 @@ def _rounding(wide: Tensor, narrow: Tensor, known: list[tuple[float, float]]) ->
             _rounds_to(*pair, element) for pair in known
         ):
             if agree(views.recast(wide, element), narrow, _EXACT):
-                return element
+                is_plain = element == narrow.element_type
+                return element if is_plain or _is_surely_rounded(narrow, element) else None
     return None
+
+
+def _is_surely_rounded(tensor: Tensor, element: DType) -> bool:
+    """Its values fit that narrower type. So do zeros and ones, and a few others by luck."""
+    values = np.unique(Samples.of(tensor, tensor).expected)
+    telling = np.count_nonzero(np.abs(values) != np.abs(values).round().clip(0, 1))
+    return bool(telling * math.log2(element.eps / tensor.element_type.eps) >= ENOUGH_BITS)
 
 
 def _rounds_to(wide: float, narrow: float, element: DType) -> bool:
@@ -117,12 +138,22 @@ def _verified(
 ) -> Finding | None:
     """The claim of a scale or offset, if it holds; with its rule, if that would pass."""
     expected, actual, bounds = suspect.expected, suspect.actual, suspect.bounds
-    if not agree(views.recast(expected, _FLOAT64, **{field: number}), actual, rounding):
+    predicted = views.recast(expected, _FLOAT64, **{field: number})
+    if not agree(predicted, actual, rounding):
+        return None
+    # One value is spent on the number itself.
+    if not (suspect.is_beyond_chance(actual, predicted, given=1) or _are_constants(suspect)):
         return None
     if _floats(suspect):
         if agree(views.recast(expected, expected.element_type, **{field: number}), actual, bounds):
             return replace(claim, rule=f'side = "expected"\n{field} = {number!r}')
     return claim
+
+
+def _are_constants(suspect: Suspect) -> bool:
+    """Such as a fresh norm, which one side stores less 1."""
+    is_long_enough = _floats(suspect) and suspect.expected.size >= _SHORTEST_CONSTANT
+    return is_long_enough and Samples.of(suspect.expected, suspect.actual).is_constant
 
 
 def _can_be_affine(suspect: Suspect) -> bool:
@@ -158,9 +189,10 @@ def scaled_under_noise(suspect: Suspect) -> Finding | None:
         factor, abs(factor) * max(unexplained**2 * 1.5, 3 * unexplained / math.sqrt(moments.pairs))
     )
     rest = replace(suspect, tally=None)
-    if not rest.fit(
-        suspect.actual, expected=views.recast(suspect.expected, _FLOAT32, scale=factor)
-    ):
+    predicted = views.recast(suspect.expected, _FLOAT32, scale=factor)
+    if not rest.fit(suspect.actual, predicted):
+        return None
+    if not suspect.halves_the_typical_error(suspect.actual, predicted):
         return None
     return Finding(
         "scaled", f"scaled by a constant: actual = expected * {factor:.3g}, to within noise"

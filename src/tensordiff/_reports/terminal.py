@@ -25,7 +25,7 @@ _STYLES = {"equal": "green", "close": "green", "different": "red", "error": "bol
 _DETAILED_LINES = 20  # no further group is opened past this
 _WHOLE_CAUSES = (
     *("swapped", "permuted", "transposed", "scaled", "offset", "packing", "flipped"),
-    *("unmerged", "adapter_scale", "restarted"),
+    *("unmerged", "adapter_scale", "restarted", "codes"),
 )
 _LISTED = 6
 _RANKED = 20
@@ -145,10 +145,13 @@ class _Page:
         ]
         return [line for row in rows[:10] for line in self.prose(row, 2)] + _more(len(rows) - 10)
 
-    def _entry(self, entry: Entry, indent: int, lead: str = "", figures: bool = True) -> list[Line]:
+    def _entry(
+        self, entry: Entry, indent: int, lead: str = "", figures: bool = True, cause: str = ""
+    ) -> list[Line]:
         lines = self.prose(
             f"{lead}{entry.key}  {describe.types_text(entry)}", indent, "" if lead else "red"
         )
+        lines += self.prose(cause, indent + 2, "yellow")
         for text in describe.details(entry) if figures else describe.origins(entry):
             lines += self.prose(text, indent + 2)
         return lines
@@ -160,9 +163,8 @@ class _Page:
         is_clear = any(f.rule or f.kind in _WHOLE_CAUSES for f in group.findings)
         is_clear &= not worst.log_probs
         if len(group.entries) == 1:
-            lines = self._entry(worst, 2, figures=not is_clear)
-            if not _only_repeats_the_worst_index(worst):
-                lines[1:1] = self.prose(group.cause, 4, "yellow")
+            cause = "" if _only_repeats_the_worst_index(worst) else group.cause
+            lines = self._entry(worst, 2, figures=not is_clear, cause=cause)
         elif group.findings:
             lines = self.prose(headline(group, self._report), 2, "yellow")
             lines += [Line(f"    {pattern}", "red") for pattern in patterns[:3]]
