@@ -221,6 +221,7 @@ class Entry:
     _basis: Basis = "elements"
     curve: Curve | None = None
     candidates: Candidates | None = None
+    _expected_rms: float | None = None  # of a pair of floats whose values were read
 
     def _to_dict(self) -> dict[str, Any]:
         fields: dict[str, Any] = {"key": self.key, "status": self.status, "failed": self.failed}
