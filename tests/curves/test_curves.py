@@ -1,5 +1,6 @@
 """Two training logs. `write.py` made those of a real Trainer."""
 
+import itertools
 import json
 import shutil
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, by_key, compare, config, kinds, save_safetensors
+from helpers import ROOT, by_key, compare, config, kinds, placed, save_safetensors
 
 import tensordiff
 from tensordiff._base import limits
@@ -245,3 +246,21 @@ def test_two_folders_of_checkpoints_lead_with_the_step_at_which_they_part(name):
     )
     assert "first checkpoint that both have" in compare("a", "c").causes[0]
     assert not compare("a", "a").causes
+
+
+def test_a_checkpoint_that_lost_tensors_does_not_agree():
+    for run, step in itertools.product("ab", (1, 2, 3)):
+        state = {"w": torch.ones(3)} | ({} if (run, step) == ("b", 2) else {"m": torch.ones(3)})
+        torch.save(state, placed(f"{run}/step{step}.pt"))
+    torch.save(state, "a/step0.pt")
+    assert compare("a", "b").causes[0].endswith("step 2: in step2, 1 tensor is on one side only")
+
+
+def test_events_are_no_checkpoint_of_a_run(cli):
+    for step in range(1, 6):
+        weights = {"w": np.linspace(1, 2, 64, dtype="f4") + step / 100}
+        save_safetensors(weights, f"run/checkpoint-{step}/model.safetensors")
+    before = cli("history", "run", "-q")
+    for folder in ("run", "run/runs/monday", "run/version_0"):
+        shutil.copy(REAL / "whole.tfevents", placed(f"{folder}/events.out.tfevents.1"))
+    assert cli("history", "run", "-q") == before

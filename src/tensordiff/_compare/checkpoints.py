@@ -10,6 +10,7 @@ from tensordiff._base.phrases import counted
 from tensordiff._conventions.checkpoints import CHECKPOINT_WORDS, EPOCH_WORDS, STEP_WORDS
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
+from tensordiff._tensor.tensor import Tensor
 
 from .case import Case
 
@@ -37,17 +38,25 @@ def where_checkpoints_part(cases: Sequence[Case]) -> Iterator[Notice]:
     """By their tensors. Settings such as a learning rate differ from the start, and say nothing."""
     by_folder: dict[str, list[Case]] = {}
     for case in cases:
-        if case.pair.tensors and not case.error:
+        if any(isinstance(item.leaf, Tensor) for item in case.pair.items) and not case.error:
             by_folder.setdefault(case.pair.key.rpartition("/")[0] + "/", []).append(case)
-    failing: dict[_Checkpoint, list[Case]] = {}
+    by_checkpoint: dict[_Checkpoint, list[Case]] = {}
     for folder, its_cases in by_folder.items():
         if checkpoint := _checkpoint_of(folder):
-            failing.setdefault(checkpoint, []).extend(case for case in its_cases if case.failed)
+            by_checkpoint.setdefault(checkpoint, []).extend(its_cases)
+    failing = {
+        checkpoint: [case for case in its_cases if case.failed]
+        for checkpoint, its_cases in by_checkpoint.items()
+        if any(case.pair.tensors for case in its_cases)  # both runs have it
+    }
     parted = [checkpoint for checkpoint in failing if failing[checkpoint]]
     if not parted or len({each.number for each in failing}) < 2:
         return
     first = min(parted)
-    differ = counted(len(failing[first]), "tensor differs", "tensors differ")
+    if count := sum(bool(case.pair.tensors) for case in failing[first]):
+        differ = counted(count, "tensor differs", "tensors differ")
+    else:
+        differ = f"{counted(len(failing[first]), 'tensor is', 'tensors are')} on one side only"
     text = f"part at {first.unit} {first.number}: in {first.name}, {differ}"
     if earlier := [each for each in failing if each.number < first.number]:
         text = f"the runs agree up to {max(earlier).unit} {max(earlier).number}, and {text}"

@@ -66,9 +66,11 @@ class FileReading:
         self._builder, self._dump, self._raw_rules = builder, builder.dump, raw_rules
         self._registry = Registry()
         self._claimed: set[str] = set()
+        self._reads_events = False
 
-    def add(self, found: Source | list[Found]) -> None:
-        """A whole input."""
+    def add(self, found: Source | list[Found], reads_events: bool = False) -> None:
+        """A whole input. Unless it `reads_events`, TensorBoard's files are always logs."""
+        self._reads_events = reads_events
         allowance = Allowance(found)
         self._add_within(allowance, found)
         allowance.spool.end_of_parsing()
@@ -81,7 +83,8 @@ class FileReading:
             found.sort(key=lambda file: keys.natural(file.relative))
             self._dump.inventory.add(Kind.FILE, (file.relative for file in found))
             self._add_whole_folders(found)
-            self._add_event_files(found)
+            if self._reads_events:
+                self._add_event_files(found)
             self._add_files(found)
         self._dump.raw_globs |= self._raw_rules.used
         self._dump.notices += [Notice(Code.NOTE, text) for text in self._registry.plugin_failures]

@@ -93,7 +93,7 @@ def _read(location: str | Source, options: Options, inputs: Inputs) -> Dump:
     try:
         found, recheck = locate(location, inputs) if isinstance(location, str) else (location, None)
         builder = DumpBuilder(Dump(name, recheck=recheck))
-        FileReading(builder, raw_rules, options.exclude).add(found)
+        FileReading(builder, raw_rules, options.exclude).add(found, reads_events=True)
         return builder.finish()
     except (TensorDiffError, OSError) as error:
         raise TensorDiffError(f"{name}: {cause_of(error)}") from error
