@@ -57,6 +57,7 @@ class Blame:
             actual_key=pair.actual and pair.actual.key,
             actual_module=actual_call.name if actual_call else None,
             unexposed=tuple(self._values[i].pair.key for i in unexposed),
+            _is_compiled=any(item.call and item.call.is_compiled for item in pair.items),
         )
 
     def _had_good_input(self, call: Call | None) -> bool | None:

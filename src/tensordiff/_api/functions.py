@@ -93,7 +93,7 @@ def record(
 
     `include` and `exclude` are globs over module names. The directory must be new or empty.
     """
-    from tensordiff._capture.record import hooks, jax
+    from tensordiff._capture.record import jax
     from tensordiff._capture.record.call_log import Choice
 
     choice = Choice(**checked_options({"include": include, "exclude": exclude}))
@@ -105,7 +105,9 @@ def record(
     if not (torch and isinstance(model, torch.nn.Module)):
         kind = type(model).__name__
         raise TensorDiffError(f"record needs a torch.nn.Module or a Flax module, not a {kind}")
-    return hooks.recording(model, directory, choice, gradients)
+    from tensordiff._capture.compiled.recording import recording
+
+    return recording(model, directory, choice, gradients)
 
 
 def replay(
@@ -129,20 +131,22 @@ def compare_models(
     actual: Any,
     args: Sequence[Any] = (),
     kwargs: Mapping[str, Any] | None = None,
+    gradients: bool = False,
     **options: Unpack[Keywords],
 ) -> Report:
-    """Call two torch models on the same arguments, and judge each module alone.
+    """Call two torch models or functions on the same arguments, and judge each module alone.
 
     The report's `divergences` lists every faulty module. Float arguments are cast to each model's
-    dtype and moved to its device. The models are not changed. Options are those of `compare`.
+    dtype and moved to its device. Compiled code is judged as it runs, and `gradients=True` judges
+    the backward pass too. The models are not changed. Options are those of `compare`.
     """
     require("torch", "torch")
-    from tensordiff._capture.replay import models
+    from tensordiff._capture import comparing
 
     if not isinstance(args, list | tuple):
         raise TensorDiffError(f"args must be a tuple, such as (x,), not a {type(args).__name__}")
     given = tuple(args), dict(kwargs or {})
-    return Report._of(models.compare_models(expected, actual, given, options))
+    return Report._of(comparing.compare_models(expected, actual, given, gradients, options))
 
 
 def dump(

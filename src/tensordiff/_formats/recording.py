@@ -29,7 +29,7 @@ TENSOR_FILE = re.compile(r"(rank\d+-)?\d{6,}-[\w.~-]+\.(safetensors|npy)")
 RANK_MANIFEST = re.compile(r"tensordiff\.rank\d+\.jsonl")
 _MOST_RANKS = 1 << 16
 _FILE_FIELDS = ("file", "fed", "untouched")
-_FLAGS_OF_A_CALL = ("gradient", "native", "operation", "ragged")
+_FLAGS_OF_A_CALL = ("gradient", "native", "operation", "ragged", "compiled")
 _INCOMPLETE = Notice(
     Code.INCOMPLETE_RECORDING,
     "the recording is incomplete: the run stopped before its end",

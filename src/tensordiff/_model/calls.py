@@ -55,6 +55,7 @@ class Call(NamedTuple):
     is_operation: bool = False  # it is one of torch's own layers, and chooses among nothing
     is_ragged: bool = False  # the value was a nested tensor, and is padded with zeros
     place: int = 0  # among the model's results, where they were not recorded in that order
+    is_compiled: bool = False  # compiled code made the value, and showed none on the way to it
 
     @classmethod
     def of_key(cls, key: str) -> Call | None:

@@ -230,6 +230,16 @@ class Entry:
 
 
 @dataclass(frozen=True, slots=True)
+class Source:
+    """A line of a model's code, and the operation of torch on it that matters."""
+
+    file: str
+    line: int
+    code: str  # empty if Python has no source for it
+    operation: str
+
+
+@dataclass(frozen=True, slots=True)
 class Divergence:
     """The first entry of a trace that fails. `module` is the one whose code produced it."""
 
@@ -242,6 +252,9 @@ class Divergence:
     actual_module: str | None = None
     unexposed: tuple[str, ...] = ()  # what only expected has, between `last_good` and `key`
     findings: tuple[Finding, ...] = ()
+    source: Source | None = None  # the line at fault, in actual
+    expected_source: Source | None = None  # its counterpart; if alone, a line that actual lacks
+    _is_compiled: bool = False  # compiled code made the value
 
 
 @dataclass(frozen=True, slots=True)
@@ -260,6 +273,7 @@ class Trace:
     replayed: bool = False  # each module was judged alone
     upcast: bool = False  # and once more, with actual in float32
     added_errors: tuple[AddedError, ...] = ()  # of a quantized run, the largest first
+    _of_functions: bool = False  # plain functions were compared, which have no modules
 
     @property
     def is_half_precision(self) -> bool:

@@ -95,6 +95,8 @@ class Code(StrEnum):
     LEFT_OVER = "left_over", Fate.UNDECIDED
     PRECISION_UNKNOWN = "precision_unknown", Fate.UNDECIDED
     NO_UNTOUCHED_RUN = "no_untouched_run", Fate.UNDECIDED
+    COMPILED_NOT_JUDGED = "compiled_not_judged", Fate.UNDECIDED
+    GRADIENT_NOT_JUDGED = "gradient_not_judged", Fate.UNDECIDED
 
     # Of a training run.
     ANOMALY = "anomaly", Fate.DIFFERS, Form.SILENT

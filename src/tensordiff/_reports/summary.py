@@ -6,9 +6,11 @@ import posixpath
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from tensordiff._base import keys
 from tensordiff._base.phrases import counted, some
 from tensordiff._base.precisions import PRECISIONS
-from tensordiff._model.calls import is_gradient_key
+from tensordiff._conventions.tokens import ANY_MASK
+from tensordiff._model.calls import Call, is_gradient_key
 from tensordiff._model.comparison import Comparison
 from tensordiff._model.results import Divergence
 from tensordiff._outcome.codes import Fate
@@ -38,12 +40,23 @@ def divergence_text(report: Comparison) -> list[str]:
     if found is None:
         return []
     module = f"module {found.module}" if found.module else "the model's own forward code"
+    if any(finding.kind == "compiler" for finding in found.findings) and found._is_compiled:
+        return [f"The compiled operation is in {module}."] if found.module else []
+    if report.trace and report.trace._of_functions:
+        return _of_functions(report, found)
     if found.unexposed:
         hidden = some(found.unexposed, 2)
         where = module if found.module else "all of those"
         texts = [f"Actual does not expose {hidden}, which came just before, so look in {where}."]
     elif is_gradient_key(found.key) and found.module is not None:
         texts = [f"The forward pass agrees, so look in the backward pass of {module}."]
+    elif text := _after_nonfinite_values(report, found, module):
+        texts = [text]
+    elif found._is_compiled and found.module is not None:
+        texts = [
+            f"Compiled code made this value, so the fault is in {module} or in the compiler;"
+            " tensordiff.compare_models tells which, and names the line."
+        ]
     elif found.input_ok:
         texts = [f"Its input was still good, so look in {module}."]
     elif found.input_ok is False and found.module is not None:
@@ -70,6 +83,33 @@ def divergence_text(report: Comparison) -> list[str]:
     return texts
 
 
+def _of_functions(report: Comparison, found: Divergence) -> list[str]:
+    if is_gradient_key(found.key):
+        return [f"The results agree, so look in the backward pass of {report.actual}."]
+    return [f"Both were given the same arguments, so look in {report.actual}."]
+
+
+def _after_nonfinite_values(report: Comparison, found: Divergence, module: str) -> str | None:
+    """An input that agrees is not thereby good: both runs may have overflowed before it."""
+    call = Call.of_key(found.key)
+    if call is None or call.is_gradient:
+        return None
+    own = call._replace(role="input")
+    for entry in report.entries:
+        is_its_input = entry.key == own.key or keys.is_below(entry.key, own.key)
+        stats = entry.stats
+        if stats is None or not is_its_input or (call.role == "input" and entry.key != found.key):
+            continue
+        # A further argument with infinities is a mask.
+        is_main = not own.is_further_argument(entry.key) or not ANY_MASK.search(entry.key)
+        in_both = min(stats.expected_nan + stats.expected_inf, stats.actual_nan + stats.actual_inf)
+        if is_main and in_both:
+            maker = f"No module returned it, so look in {module}." if call.role == "input" else ""
+            earlier = "`tensordiff peek --stats` on either run names the module that made them."
+            return f"{entry.key} holds NaN or infinity in both runs. {maker or earlier}"
+    return None
+
+
 def cautions(report: Comparison) -> list[str]:
     """Everything that limits what the verdict means."""
     texts = list(warning_texts(report._outcome.remarks))
@@ -85,6 +125,8 @@ def cautions(report: Comparison) -> list[str]:
         )
         if PRECISIONS[report.trace.precision].is_quantized:
             such_as, instead = "a scale of 1.1", "check the unquantized model first"
+        elif report.trace._of_functions:
+            may, instead = "may not", "compare the functions in float32 too"
         texts.append(
             f"faults below {report.trace.precision} noise, such as {such_as}, {may} show; {instead}"
         )

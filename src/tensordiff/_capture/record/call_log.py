@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from tensordiff._base import keys
@@ -38,6 +39,9 @@ class CallLog:
         self._steps = self._depth = 0
         self._running: dict[str, list[Call]] = {}
         self._counts: Counter[tuple[int, str]] = Counter()
+        self._stack: list[Call] = []  # the calls that have begun and not ended, the innermost last
+        self._with_compiled_code: set[tuple[str, int | None]] = set()
+        self.calls_begun = 0
 
     @property
     def step(self) -> int | None:
@@ -46,6 +50,31 @@ class CallLog:
     @property
     def has_run(self) -> bool:
         return bool(self._running)
+
+    @property
+    def is_within_a_recorded_call(self) -> bool:
+        return bool(self._stack)
+
+    @property
+    def is_within_a_call(self) -> bool:
+        return bool(self._depth or self._stack)
+
+    def mark_compiled(self) -> None:
+        """Compiled code has had a part in all that the innermost call makes from here on."""
+        self._with_compiled_code.update((call.module, call.step) for call in self._stack[-1:])
+
+    @property
+    def _is_after_compiled_code(self) -> bool:
+        return any((c.module, c.step) in self._with_compiled_code for c in self._stack[-1:])
+
+    @contextmanager
+    def unwinding(self) -> Iterator[None]:
+        """Calls that an error cuts short in the block are forgotten."""
+        depth = len(self._stack)
+        try:
+            yield
+        finally:
+            del self._stack[depth:]
 
     def enter_model(self) -> None:
         self._steps += not self._depth
@@ -58,11 +87,18 @@ class CallLog:
         self._counts[self._steps or 1, name] += 1
         count = self._counts[self._steps or 1, name]
         call = Call(name if count == 1 else f"{name}#{count}", "input", self.step)
+        call = call._replace(is_compiled=self._is_after_compiled_code)
         self._running.setdefault(name, []).append(call)
+        self._stack.append(call)
+        self.calls_begun += 1
         return call
 
     def end(self, name: str) -> Call:
-        return self._running[name].pop()._replace(role="output")
+        call = self._running[name].pop()
+        while self._stack and self._stack.pop() is not call:
+            pass  # that call raised an error, which this one caught
+        is_compiled = (call.module, call.step) in self._with_compiled_code
+        return call._replace(role="output", is_compiled=is_compiled)
 
     def write(self, call: Call, key: str, value: Any) -> Any:
         """Returns the value, so that it can visit a nest."""

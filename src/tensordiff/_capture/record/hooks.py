@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensordiff._base.errors import require
 from tensordiff._base.phrases import some
@@ -20,20 +20,12 @@ from .returned import leaves_of
 from .torch_modules import called_modules, is_native, is_operation, named_modules, weight_types
 from .writer import writing
 
-_RAN_EAGERLY = (
-    "compiled code ran eagerly while it was recorded, so the compiler's faults cannot show"
-)
 
-
-def _is_under_torch_compile() -> bool:
-    frame: Any = sys._getframe()
-    while frame:
-        if frame.f_globals.get("__name__") == "torch._dynamo.eval_frame":
-            # Checkpointing passes through there too, only to turn the compiler off.
-            if not frame.f_code.co_qualname.startswith("DisableContext"):
-                return True
-        frame = frame.f_back
-    return False
+class _Installed(NamedTuple):
+    name: str  # of the module
+    table: dict[int, Any]  # the module's hooks of this kind
+    number: int
+    hook: Any
 
 
 class Hooks:
@@ -42,16 +34,19 @@ class Hooks:
     def __init__(self, log: CallLog, cleanup: ExitStack) -> None:
         self.torch = require("torch", "torch")
         self.log, self.cleanup = log, cleanup
+        self.modules: dict[str, Any] = {}
+        self._installed: list[_Installed] = []
 
-    def attach(self, model: Any, choice: Choice) -> None:
-        modules = called_modules(model)
-        if "torch._dynamo" in sys.modules and hasattr(self.torch.compiler, "set_stance"):
-            self.cleanup.enter_context(self.torch.compiler.set_stance("force_eager"))
-        self._around(modules[""], self._enter_model, self._leave_model, always_call=True)
+    def attach(self, model: Any, choice: Choice, eagerly: bool = True) -> None:
+        """Unless compiled code runs `eagerly`, the caller must keep the hooks out of it."""
+        self.modules = modules = called_modules(model)
+        if eagerly and "torch._dynamo" in sys.modules:
+            if hasattr(self.torch.compiler, "set_stance"):
+                self.cleanup.enter_context(self.torch.compiler.set_stance("force_eager"))
+        self._around("", self._enter_model, self._leave_model, always_call=True)
+        for name in filter(choice.takes, modules):
+            self._around(name, partial(self.before, name), partial(self.after, name))
         scripted = self.torch.jit.ScriptModule
-        for name, module in modules.items():
-            if choice.takes(name):
-                self._around(module, partial(self.before, name), partial(self.after, name))
         if opaque := [name for name, module in modules.items() if isinstance(module, scripted)]:
             if any(next(modules[name].children(), None) is not None for name in opaque):
                 text = (
@@ -61,14 +56,32 @@ class Hooks:
                     text + (f" and of {some(opaque[1:], 2)}" if opaque[1:] else "")
                 )
 
-    def _around(self, module: Any, before: Any, after: Any, always_call: bool = False) -> None:
+    def _around(self, name: str, before: Any, after: Any, always_call: bool = False) -> None:
         base = self.torch.nn.Module  # a scripted module refuses hooks, but does run them
-        self.cleanup.callback(
-            base.register_forward_pre_hook(module, before, with_kwargs=True).remove
-        )
-        self.cleanup.callback(
-            base.register_forward_hook(module, after, always_call=always_call).remove
-        )
+        module = self.modules[name]
+        first = base.register_forward_pre_hook(module, before, with_kwargs=True)
+        last = base.register_forward_hook(module, after, always_call=always_call)
+        for handle, hook in ((first, before), (last, after)):
+            self.cleanup.callback(handle.remove)
+            self._installed.append(_Installed(name, handle.hooks_dict_ref(), handle.id, hook))
+
+    @contextmanager
+    def only_on(self, names: Container[str]) -> Iterator[None]:
+        """Within the block, no other module has hooks."""
+        before = {each.name for each in self._installed if each.number in each.table}
+        self._move_to(names)
+        try:
+            yield
+        finally:
+            self._move_to(before)
+
+    def _move_to(self, names: Container[str]) -> None:
+        """A hook keeps its number, under which a call that is running has already listed it."""
+        for each in self._installed:
+            if each.name in names:
+                each.table[each.number] = each.hook
+            else:
+                each.table.pop(each.number, None)
 
     @property
     def is_recomputing(self) -> bool:
@@ -90,8 +103,6 @@ class Hooks:
     def before(self, name: str, module: Any, args: Any, kwargs: Any) -> Any:
         if self.is_recomputing:
             return None
-        if "torch._dynamo" in sys.modules and _is_under_torch_compile():
-            self.log.writer.note(_RAN_EAGERLY)
         call = self.log.begin(name)
         return visited_arguments(call.key, args, kwargs, partial(self.leaf, call))
 
@@ -99,7 +110,8 @@ class Hooks:
         if self.is_recomputing:
             return None
         call = self.log.end(name)
-        call = call._replace(is_native=is_native(module), is_operation=is_operation(module))
+        rounds_once = is_native(module) and not call.is_compiled
+        call = call._replace(is_native=rounds_once, is_operation=is_operation(module))
         return visited(call.key, output, partial(self._returned, call))
 
     def _returned(self, call: Call, key: str, value: Any) -> Any:
@@ -141,8 +153,8 @@ class _WithGradients(Hooks):
         # Reentrant checkpointing first runs without gradients: the leaves of each place, by sum.
         self._awaited: dict[str, list[tuple[float, Call, str]]] = {}
 
-    def attach(self, model: Any, choice: Choice) -> None:
-        super().attach(model, choice)
+    def attach(self, model: Any, choice: Choice, eagerly: bool = True) -> None:
+        super().attach(model, choice, eagerly)
         for name, module in named_modules(model).items():
             if choice.takes(name):
                 self._watch_parameters(name, module)
@@ -206,13 +218,18 @@ def _sum_of(tensor: Any) -> float:
 
 @contextmanager
 def recording(
-    model: Any, directory: str | os.PathLike[str], choice: Choice, gradients: bool
-) -> Iterator[None]:
+    model: Any,
+    directory: str | os.PathLike[str],
+    choice: Choice,
+    gradients: bool,
+    eagerly: bool = True,
+) -> Iterator[Hooks]:
     names = called_modules(model).keys()
     choice.check(names)
     with writing(directory, fresh=True) as writer, ExitStack() as cleanup:
         writer.append({"weights": weight_types(model)})
         log = CallLog(writer)
-        (_WithGradients if gradients else Hooks)(log, cleanup).attach(model, choice)
-        yield
+        hooks = (_WithGradients if gradients else Hooks)(log, cleanup)
+        hooks.attach(model, choice, eagerly)
+        yield hooks
         log.warn_if_unseen(list(filter(choice.takes, names)), "was the model not called?")

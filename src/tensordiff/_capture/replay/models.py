@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -20,38 +19,37 @@ from tensordiff._capture.record.call_log import Choice
 from tensordiff._capture.record.hooks import recording
 from tensordiff._capture.record.torch_modules import named_modules, named_weights
 from tensordiff._commands.compare import Examination, examine
-from tensordiff._model.comparison import Comparison
-from tensordiff._model.results import Side
 from tensordiff._options.checks import checked_options
-from tensordiff._outcome.codes import Code, Form
+from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
 from tensordiff._storage import temporary
 
 from .backends import without_tf32
 from .causes import causes
-from .precision import HALVES, in_float32
+from .precision import HALVES, dtype_of, in_float32
 from .replay import replaying
-from .untouched import check_model, copied, same_random_state
+from .untouched import copied, same_random_state
 
 _PAIRING = ("align", "auto_pair", "rename", "config", "include", "exclude", "attributes")
 _OF_HALF_PRECISION = (Code.TOO_NOISY, Code.TIES_NOT_SHOWN, Code.OTHER_TOP_TOKENS)
 
 
-def compare_models(
-    expected: Any, actual: Any, given: Any, keywords: Mapping[str, Any]
-) -> Comparison:
-    check_model(expected, "expected")
-    check_model(actual, "actual")
-    dtype, own = _dtype_of(actual), _dtype_of(expected)
-    if own in HALVES and own != dtype:
-        raise TensorDiffError(
-            f"expected has {own} weights, and actual {dtype}; give the finer as expected"
-        )
-    models = _Models(expected, actual, given, keywords)
+def by_module(expected: Any, actual: Any, given: Any, keywords: Mapping[str, Any]) -> Examination:
+    dtype, models = dtype_of(actual), _Models(expected, actual, given, keywords)
     found = models.examine(dtype, _as_it_is(dtype))
     if found.trace and found.trace.is_half_precision:
         found = models.with_run_in_float32(found)
-    return _without_files(_with_causes(found, expected, actual), expected, actual).concluded()
+    return _with_causes(found, expected, actual)
+
+
+def pairing_of(expected: Any, actual: Any, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that pair and select. Models with few names in common are aligned."""
+    pairing = {name: keywords[name] for name in _PAIRING if keywords.get(name)}
+    is_told = pairing.keys() & {"rename", "config", "auto_pair"} or "align" in keywords
+    names = named_modules(expected).keys() - {""}
+    if not is_told and 2 * len(names & named_modules(actual).keys()) < len(names):
+        pairing["align"] = True
+    return pairing
 
 
 def _as_it_is(dtype: torch.dtype) -> AbstractContextManager[None]:
@@ -61,12 +59,8 @@ def _as_it_is(dtype: torch.dtype) -> AbstractContextManager[None]:
 class _Models:
     def __init__(self, expected: Any, actual: Any, given: Any, keywords: Mapping[str, Any]) -> None:
         self._expected, self._actual, self._given = expected, actual, given
-        self._pairing = {name: keywords[name] for name in _PAIRING if keywords.get(name)}
+        self._pairing = pairing_of(expected, actual, keywords)
         self._judging = {name: value for name, value in keywords.items() if name not in _PAIRING}
-        is_told = self._pairing.keys() & {"rename", "config", "auto_pair"} or "align" in keywords
-        names = named_modules(expected).keys() - {""}
-        if not is_told and 2 * len(names & named_modules(actual).keys()) < len(names):
-            self._pairing["align"] = True
 
     def _call(self, model: Any, dtype: torch.dtype, rounded_to: torch.dtype) -> None:
         device = next((weight.device for _, weight in named_weights(model)), None)
@@ -85,7 +79,7 @@ class _Models:
         self, dtype: torch.dtype, arithmetic: AbstractContextManager[None], is_upcast: bool = False
     ) -> Examination:
         """Records actual with inputs of that dtype, and replays expected on its values."""
-        wide = torch.promote_types(_dtype_of(self._expected), torch.float32)
+        wide = torch.promote_types(dtype_of(self._expected), torch.float32)
         # The arithmetic of a live model is known, and is not to be inferred from its errors.
         judging = {"precision": "float32", **self._judging, "trace": True}
         with temporary.folder() as folder:
@@ -135,14 +129,6 @@ def _reparametrized(model: Any) -> int:
     )
 
 
-def _dtype_of(model: Any) -> torch.dtype:
-    sizes = Counter[torch.dtype]()
-    for parameter in model.parameters():
-        if parameter.is_floating_point() and parameter.element_size() > 1:
-            sizes[parameter.dtype] += parameter.numel()
-    return max(sizes, key=sizes.__getitem__, default=torch.get_default_dtype())
-
-
 def _merged(plain: Examination, upcast: Examination) -> Examination:
     """Each entry as it is, unless only the run in float32 shows its fault."""
     assert plain.trace
@@ -184,24 +170,3 @@ def _with_causes(found: Examination, expected: Any, actual: Any) -> Examination:
     findings = {each.key: each.findings for each in divergences}
     entries = (replace(e, findings=findings.get(e.key, e.findings)) for e in found.entries)
     return replace(found, entries=tuple(entries), divergences=tuple(divergences))
-
-
-def _without_files(found: Examination, expected: Any, actual: Any) -> Examination:
-    """With no word of the temporary folders, which are gone."""
-
-    def in_memory(side: Side | None) -> Side | None:
-        return side and replace(side, file=None)
-
-    entries = (
-        replace(e, expected=in_memory(e.expected), actual=in_memory(e.actual))
-        for e in found.entries
-    )
-    return replace(
-        found,
-        names=(type(expected).__name__, type(actual).__name__),
-        entries=tuple(entries),
-        notices=[
-            replace(notice, files=()) if notice.code.form is Form.WARNING else notice
-            for notice in found.notices
-        ],
-    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -22,6 +23,15 @@ _VIEWS = {"__getitem__", "T", "mT", "data"}
 class Rounded(NamedTuple):
     weight: torch.Tensor  # kept alive, or a later tensor could get its id
     target: torch.dtype
+
+
+def dtype_of(model: Any) -> torch.dtype:
+    """That of most of its weights."""
+    sizes = Counter[torch.dtype]()
+    for parameter in model.parameters():
+        if parameter.is_floating_point() and parameter.element_size() > 1:
+            sizes[parameter.dtype] += parameter.numel()
+    return max(sizes, key=sizes.__getitem__, default=torch.get_default_dtype())
 
 
 def roundings(
@@ -49,20 +59,21 @@ def roundings(
     return found
 
 
-class _InFloat32(TorchFunctionMode):
+class _Widening(TorchFunctionMode):
     """Each operation gets copies of its operands, so no whole copy of the model is ever made."""
 
-    def __init__(self, rounding: Mapping[int, Rounded]) -> None:
+    def __init__(self, rounding: Mapping[int, Rounded], wide: torch.dtype) -> None:
         super().__init__()
-        self._rounding = rounding
+        self._rounding, self._wide = rounding, wide
+        self._narrow = HALVES if wide == torch.float32 else (*HALVES, torch.float32)
 
     def _widened(self, _: str, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
             if rounded := self._rounding.get(id(value)):
                 wide = torch.promote_types(value.dtype, torch.float32)
                 return value.to(rounded.target).to(wide)
-            return value.float() if value.dtype in HALVES else value
-        return torch.float32 if isinstance(value, torch.dtype) and value in HALVES else value
+            return value.to(self._wide) if value.dtype in self._narrow else value
+        return self._wide if isinstance(value, torch.dtype) and value in self._narrow else value
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
@@ -78,8 +89,8 @@ class _InFloat32(TorchFunctionMode):
             part = func(*args, **kwargs)
             rounded = self._rounding.get(id(args[0]))
             return part.to(rounded.target).float() if rounded else part
-        if name in ("half", "bfloat16"):
-            func = torch.Tensor.float
+        if name in ("half", "bfloat16") or (name == "float" and self._wide == torch.float64):
+            func = torch.Tensor.float if self._wide == torch.float32 else torch.Tensor.double
         if name == "__setitem__" or (name.endswith("_") and not name.endswith("__")):
             if not args:  # torch.nn.init names its tensor
                 return func(**kwargs)
@@ -92,14 +103,21 @@ class _InFloat32(TorchFunctionMode):
         def convert(key: str, value: Any) -> Any:
             value = self._widened(key, value)
             is_float = isinstance(value, torch.Tensor) and value.is_floating_point()
-            return value.to(target.dtype) if is_float and target.dtype in HALVES else value
+            return value.to(target.dtype) if is_float and target.dtype in self._narrow else value
 
         return convert
 
 
 @contextmanager
 def in_float32(rounding: Mapping[int, Rounded]) -> Iterator[None]:
-    with without_tf32(), _InFloat32(rounding):
+    with without_tf32(), _Widening(rounding, torch.float32):
+        yield
+
+
+@contextmanager
+def widened_to(dtype: torch.dtype) -> Iterator[None]:
+    """Float32 or float64, on the weights as they are."""
+    with without_tf32(), _Widening({}, dtype):
         yield
 
 

@@ -41,7 +41,7 @@ def same_random_state() -> Iterator[None]:
         np.random.set_state(states[1])
 
 
-def _reachable(start: Any, into_modules: bool) -> Iterator[Any]:
+def reachable(start: Any, into_modules: bool) -> Iterator[Any]:
     """Each object that the nest holds, also within a key-value cache."""
     pending, seen = [start], set()
     while pending:
@@ -62,7 +62,7 @@ def _reachable(start: Any, into_modules: bool) -> Iterator[Any]:
 def copied(given: Any, change: Callable[[torch.Tensor], torch.Tensor] = torch.clone) -> Any:
     """A deep copy with every tensor changed."""
     memo: dict[int, Any] = {}
-    for value in _reachable(given, into_modules=False):
+    for value in reachable(given, into_modules=False):
         if isinstance(value, torch.Tensor):
             memo[id(value)] = change(value.detach())
         elif callable(value):
@@ -71,10 +71,11 @@ def copied(given: Any, change: Callable[[torch.Tensor], torch.Tensor] = torch.cl
 
 
 @contextmanager
-def same_state(model: torch.nn.Module) -> Iterator[None]:
+def same_state(model: torch.nn.Module, with_buffers: bool = False) -> Iterator[None]:
     """Undoes what a call does to a model that keeps a cache of its own. Weights are not copied."""
-    weights = {id(each) for each in model.state_dict(keep_vars=True).values()}
-    found = [each for each in _reachable(model, into_modules=True) if id(each) not in weights]
+    saved = model.parameters() if with_buffers else model.state_dict(keep_vars=True).values()
+    weights = set(map(id, saved))
+    found = [each for each in reachable(model, into_modules=True) if id(each) not in weights]
     containers = [(each, copy.copy(each)) for each in found if type(each) in (list, dict)]
     with torch._C.DisableTorchFunction():
         tensors = [
@@ -88,7 +89,7 @@ def same_state(model: torch.nn.Module) -> Iterator[None]:
         with torch._C.DisableTorchFunction(), torch.inference_mode():
             for tensor, before in tensors:
                 if tensor.shape == before.shape and not torch.equal(tensor, before):
-                    tensor.copy_(before)
+                    tensor.data.copy_(before)  # unseen by autograd, which may have saved it
 
 
 def _refill(container: Any, before: Any) -> None:

@@ -33,6 +33,7 @@ _OF_PROBABILITIES = 3.0  # a softmax turns the scores' absolute error into a rel
 _PER_SCORE = 0.5  # undecided: for each unit of the product of the sizes of queries and keys
 _PER_UNEXPOSED = 2.0  # times the root of the number of modules whose rounding has gathered
 _MOST_FOR_UNEXPOSED = 10.0
+_UNEXPOSED_IF_COMPILED = 8  # what was fed came from an eager run; this gives about a trace's limit
 
 # Caps, as relative errors.
 _MOST_MEDIAN = 0.125
@@ -85,8 +86,9 @@ class Replayed(Noise):
         return None
 
     def _unexposed(self, subject: Subject) -> int:
-        link = self._links.get(subject.pair.key)
-        return link.unexposed if link else 0
+        link, actual = self._links.get(subject.pair.key), subject.pair.actual
+        is_compiled = actual is not None and actual.call is not None and actual.call.is_compiled
+        return max(link.unexposed if link else 0, _UNEXPOSED_IF_COMPILED if is_compiled else 0)
 
     def _unit(self, subject: Subject, eps: float) -> float:
         unit, actual = unit_of(eps), subject.pair.actual

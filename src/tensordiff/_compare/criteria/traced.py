@@ -18,6 +18,10 @@ from .noise import Noise, Standing, coarser_type, eps_of, is_quantized
 _SPREAD_OF_TIES = 0.25  # the median error that rerouted tokens may give those that attend to them
 
 
+def _is_compiled(subject: Subject) -> bool:
+    return any(item.call and item.call.is_compiled for item in subject.pair.items)
+
+
 class Traced(Noise):
     def __init__(
         self, setting: Setting, outline: Outline, baseline: Baseline | None, is_trial: bool
@@ -54,6 +58,9 @@ class Traced(Noise):
             else:
                 assert self.setting.precisions
                 zones = in_any_order(errors, eps, max(eps, self.setting.precisions.of_the_run.eps))
+            if _is_compiled(subject):  # the noise that it has gathered was nowhere to be seen
+                gathered = in_any_order(errors, eps, eps).perhaps
+                zones = zones._replace(perhaps=zones.perhaps.or_wider(gathered))
             call = subject.pair.call
             noise = zones.noise.allowing(self._scores.harmless_error(call, eps))
             perhaps = zones.perhaps.allowing(self._scores.amplification(call) * eps)

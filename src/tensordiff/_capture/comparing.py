@@ -1,0 +1,107 @@
+"""`compare_models` from start to end: the forward pass, the backward pass, and compiled code."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from tensordiff._base.errors import TensorDiffError
+from tensordiff._commands.compare import Examination
+from tensordiff._model.comparison import Comparison
+from tensordiff._model.results import Side
+from tensordiff._outcome.codes import Code, Form
+from tensordiff._outcome.notices import Notice
+
+from .compiled.regions import Watcher, watching
+from .replay import models
+from .replay.precision import HALVES
+from .replay.untouched import check_model
+from .whole.contest import Contest, arithmetic_of, has_weights
+from .whole.judge import joined
+from .whole.runs import Given, is_module, name_of, parameters_of
+
+
+def compare_models(
+    expected: Any, actual: Any, given: Given, gradients: bool, keywords: Mapping[str, Any]
+) -> Comparison:
+    _check(expected, actual, given)
+    with watching(watcher := Watcher()):  # which makes all compiled code run eagerly
+        if is_module(expected) and is_module(actual):
+            found = _of_modules(expected, actual, given, gradients, keywords)
+        else:
+            found = _of_functions(expected, actual, given, gradients, keywords)
+    if watcher.has_met_compiled_code:
+        from .compiled.check import with_compiled_code_judged
+
+        for side, model in (("actual", actual), ("expected", expected)):
+            found = with_compiled_code_judged(found, side, model, given, gradients, keywords)
+    return _without_files(found, expected, actual).concluded()
+
+
+def _check(expected: Any, actual: Any, given: Given) -> None:
+    for role, model in (("expected", expected), ("actual", actual)):
+        if isinstance(model, type) or not callable(model):
+            kind = f"the class {model.__name__}" if isinstance(model, type) else None
+            raise TensorDiffError(
+                f"{role} must be a torch.nn.Module or a function, not"
+                f" {kind or 'a ' + type(model).__name__}"
+            )
+        if is_module(model):
+            check_model(model, role)
+    own, dtype = arithmetic_of(expected, given), arithmetic_of(actual, given)
+    if has_weights(expected) and own in HALVES and own != dtype:
+        raise TensorDiffError(
+            f"expected has {own} weights, and actual {dtype}; give the finer as expected"
+        )
+
+
+def _of_modules(
+    expected: Any, actual: Any, given: Given, gradients: bool, keywords: Mapping[str, Any]
+) -> Examination:
+    forward = models.by_module(expected, actual, given, keywords)
+    if not gradients:
+        return forward
+    if forward.has_failed:
+        note = Notice(Code.NOTE, "the gradients were not judged, since the forward pass differs")
+        return replace(forward, notices=[*forward.notices, note])
+    keywords = {**keywords, **models.pairing_of(expected, actual, keywords)}
+    backward = Contest(expected, actual, given, True, keywords).examine()
+    if backward.has_failed:  # its first fault travels, and is told as that of a trace
+        return joined(backward, forward)
+    notes = [notice for notice in backward.notices if notice.code is Code.NOTE]
+    return joined(replace(forward, notices=[*forward.notices, *notes]), backward)
+
+
+def _of_functions(
+    expected: Any, actual: Any, given: Given, gradients: bool, keywords: Mapping[str, Any]
+) -> Examination:
+    """One of them may be a module, which is then called as a whole too."""
+    found = Contest(expected, actual, given, gradients, keywords).examine()
+    assert found.trace
+    notices = list(found.notices)
+    if gradients and any(map(parameters_of, (expected, actual))):
+        text = "only the gradients of the arguments were judged, since a function has no parameters"
+        notices.append(Notice(Code.NOTE, text))
+    return replace(found, notices=notices, trace=replace(found.trace, _of_functions=True))
+
+
+def _without_files(found: Examination, expected: Any, actual: Any) -> Examination:
+    """With no word of the temporary folders, which are gone."""
+
+    def in_memory(side: Side | None) -> Side | None:
+        return side and replace(side, file=None)
+
+    entries = (
+        replace(e, expected=in_memory(e.expected), actual=in_memory(e.actual))
+        for e in found.entries
+    )
+    return replace(
+        found,
+        names=(name_of(expected), name_of(actual)),
+        entries=tuple(entries),
+        notices=[
+            replace(notice, files=()) if notice.code.form is Form.WARNING else notice
+            for notice in found.notices
+        ],
+    )

@@ -1,0 +1,1 @@
+"""Runs that are judged from end to end: plain functions, backward passes and compiled code."""

@@ -1,0 +1,70 @@
+"""The arithmetics in which a reference and a suspect are run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from tensordiff._capture.replay.precision import HALVES
+
+
+def finer_than(dtype: torch.dtype) -> torch.dtype:
+    return torch.float32 if dtype in HALVES else torch.float64
+
+
+def coarsest_of(tensors: Iterable[torch.Tensor]) -> torch.dtype:
+    """8-bit floats only store, so they do not count."""
+    dtypes = {t.dtype for t in tensors if t.is_floating_point() and t.element_size() > 1}
+    return max(dtypes, key=lambda dtype: torch.finfo(dtype).eps, default=torch.get_default_dtype())
+
+
+@contextmanager
+def cast_for_the_while(
+    casts: Iterable[tuple[torch.Tensor, Sequence[torch.dtype]]],
+) -> Iterator[None]:
+    """Each weight through its dtypes. Its gradient then has the last of them too."""
+    with ExitStack() as cleanup:
+        for weight, dtypes in casts:
+            cleanup.callback(setattr, weight, "data", weight.data)
+            for dtype in dtypes:
+                weight.data = weight.data.to(dtype)
+        yield
+
+
+@contextmanager
+def frozen_alike(
+    parameters: Mapping[str, torch.Tensor], like: Mapping[str, torch.Tensor]
+) -> Iterator[None]:
+    """Each parameter requires a gradient if its namesake does."""
+    with ExitStack() as cleanup:
+        for name, parameter in parameters.items():
+            if name in like and parameter.is_floating_point():
+                cleanup.callback(parameter.requires_grad_, parameter.requires_grad)
+                parameter.requires_grad_(like[name].requires_grad)
+        yield
+
+
+class OpaqueKernelError(Exception):
+    pass
+
+
+class OnlyTorchOperations(TorchFunctionMode):
+    """Stops a run in another dtype before it reaches code that may count on the usual one.
+
+    Such a kernel may misread its memory, or use TF32 as Triton does, and be sound nevertheless.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        operator = getattr(func, "_qualified_op_name", None) or getattr(func, "_name", "aten::")
+        if not str(operator).startswith("aten::"):
+            raise OpaqueKernelError(f"it calls the custom operator {operator}")
+        if name == "data_ptr":
+            raise OpaqueKernelError("it hands its tensors to a kernel outside torch")
+        if name == "view" and any(isinstance(each, torch.dtype) for each in args):
+            raise OpaqueKernelError("it reads the bits of its tensors")
+        return func(*args, **(kwargs or {}))

@@ -1,0 +1,195 @@
+"""A reference and a suspect, each called as a whole: for plain functions, and for gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tensordiff._base.errors import cause_of
+from tensordiff._base.phrases import some
+from tensordiff._capture.record.torch_modules import named_modules, named_weights, weight_types
+from tensordiff._capture.replay.backends import without_tf32
+from tensordiff._capture.replay.precision import HALVES, dtype_of, roundings, widened_to
+from tensordiff._commands.compare import Examination
+from tensordiff._model.calls import GRADIENT
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice
+from tensordiff._storage import temporary
+
+from .arithmetic import (
+    OnlyTorchOperations,
+    cast_for_the_while,
+    coarsest_of,
+    finer_than,
+    frozen_alike,
+)
+from .cotangents import Cotangents
+from .elements import with_elements_judged
+from .judge import Recordings, joined, judge
+from .runs import Given, Run, is_module, parameters_of, record_run, tensors_in
+
+_OF_HALF_PRECISION = (Code.TOO_NOISY, Code.TIES_NOT_SHOWN, Code.OTHER_TOP_TOKENS)
+_OWN_LIMITS = ("trace_threshold", "baseline", "mask")  # a tolerance takes its keys out anyway
+
+
+def arithmetic_of(model: Any, given: Given) -> torch.dtype:
+    """That of a module's weights; without any, that of the arguments."""
+    return dtype_of(model) if has_weights(model) else coarsest_of(tensors_in(given).values())
+
+
+def has_weights(model: Any) -> bool:
+    return any(parameter.is_floating_point() for parameter in parameters_of(model).values())
+
+
+def casts_for(model: Any, given: Given) -> tuple[torch.dtype, ...]:
+    """A module takes floats in the dtype of its weights, and a function takes them as they are."""
+    return (arithmetic_of(model, given),) if has_weights(model) else ()
+
+
+def padding_in(given: Given) -> torch.Tensor | None:
+    mask = given[1].get("attention_mask")
+    return mask if isinstance(mask, torch.Tensor) and mask.ndim == 2 else None
+
+
+def is_a_kernel(model: Any) -> bool:
+    """A function, or a module with no others within it."""
+    return not is_module(model) or len(named_modules(model)) == 1
+
+
+def can_judge_elements(model: Any, given: Given, keywords: Mapping[str, Any]) -> bool:
+    """A deep model amplifies single elements, and padding may hold anything."""
+    has_own_limits = any(keywords.get(name) is not None for name in _OWN_LIMITS)
+    return is_a_kernel(model) and not has_own_limits and padding_in(given) is None
+
+
+@contextmanager
+def recorded_references(
+    finer: Callable[[Path], None], alike: Callable[[Path], None]
+) -> Iterator[Recordings]:
+    """Two runs of the reference, or the one that it is capable of, and a place for the suspect."""
+    with temporary.folder() as folder:
+        paths = [Path(folder, name) for name in ("reference", "baseline", "suspect")]
+        done, errors = [], []
+        for record, path in zip((finer, alike), paths, strict=False):
+            try:
+                record(path)
+                done.append(path)
+            except Exception as error:  # its code may insist on a dtype
+                errors.append(error)
+        if not done:
+            raise errors[-1]
+        yield Recordings(done[0], done[1] if done[1:] else None, paths[2])
+
+
+class Contest:
+    def __init__(
+        self, expected: Any, actual: Any, given: Given, gradients: bool, keywords: Mapping[str, Any]
+    ) -> None:
+        self._expected, self._actual, self._given = expected, actual, given
+        self._gradients, self._keywords = gradients, keywords
+        self._dtype, self._casts = arithmetic_of(actual, given), casts_for(actual, given)
+        self._are_modules = is_module(expected) and is_module(actual)
+
+    def examine(self) -> Examination:
+        found, has_baseline = self._as_it_is(slanted=False)
+        if self._dtype not in HALVES or found.has_failed:
+            return found
+        if self._gradients and is_a_kernel(self._actual):
+            found = joined(found, self._as_it_is(slanted=True)[0])
+        if found.has_failed:
+            return found
+        why_not = "expected does not run in that dtype, so its constants may be finer"
+        if has_baseline:
+            try:
+                return _with_run_in_float32(found, self._upcast())
+            except Exception as error:  # its code may insist on its dtype
+                why_not = cause_of(error)
+        what = "the backward pass of actual" if self._are_modules else "actual"
+        note = Notice(Code.NOTE, f"{what} was not run again in float32: {why_not}")
+        return replace(found, notices=[*found.notices, note])
+
+    def _cotangents(self, slanted: bool = False) -> Cotangents | None:
+        padding = padding_in(self._given)
+        return Cotangents(self._dtype, padding, slanted) if self._gradients else None
+
+    def _run(self, model: Any, *casts: torch.dtype, arithmetic: Any = without_tf32) -> Run:
+        parameters = parameters_of(model) if self._are_modules else {}
+        casts = (*self._casts, *casts)
+        return Run(model, self._given, casts, arithmetic, parameters, self._are_modules)
+
+    def _record_expected(
+        self, cotangents: Cotangents | None, wide: torch.dtype | None, folder: Path
+    ) -> None:
+        """With its weights rounded as those of actual are, and then widened if there is `wide`."""
+        model, widening = self._expected, (wide,) if wide else ()
+        name = str(self._dtype).removeprefix("torch.")
+        types = weight_types(self._actual) if self._are_modules else {"": name}
+        rounded = roundings(model, types, name, computed_too=False) if is_module(model) else {}
+        casts = [
+            (weight, (rounded[id(weight)].target, *widening) if id(weight) in rounded else widening)
+            for weight in _weights_of(model)
+        ]
+        arithmetic = partial(widened_to, wide) if wide else without_tf32
+        with cast_for_the_while(casts), frozen_alike(*map(parameters_of, (model, self._actual))):
+            record_run(self._run(model, *widening, arithmetic=arithmetic), folder, cotangents)
+
+    def _as_it_is(self, slanted: bool) -> tuple[Examination, bool]:
+        cotangents = self._cotangents(slanted)
+        record = partial(self._record_expected, cotangents)
+        finer, alike = partial(record, finer_than(self._dtype)), partial(record, None)
+        with recorded_references(finer, alike) as runs:
+            record_run(self._run(self._actual), runs.suspect, cotangents)
+            return self._judged(runs), runs.baseline is not None
+
+    def _upcast(self) -> Examination:
+        cotangents = self._cotangents()
+        record = partial(self._record_expected, cotangents)
+        finer, alike = partial(record, torch.float64), partial(record, torch.float32)
+        with recorded_references(finer, alike) as runs:
+            run = self._run(self._actual, torch.float32, arithmetic=_in_float32_if_it_is_safe)
+            with cast_for_the_while((w, (torch.float32,)) for w in _weights_of(self._actual)):
+                record_run(run, runs.suspect, cotangents)
+            return self._judged(runs)
+
+    def _judged(self, runs: Recordings) -> Examination:
+        found = judge(runs, self._keywords)
+        if can_judge_elements(self._actual, self._given, self._keywords):
+            found = with_elements_judged(found, runs)
+        return replace(found, notices=[*found.notices, *self._unpaired_gradients(found)])
+
+    def _unpaired_gradients(self, found: Examination) -> Iterator[Notice]:
+        """An alignment allows values on one side only, but these are what was asked about."""
+        wanted = {
+            key + GRADIENT for key in (*tensors_in(self._given), *parameters_of(self._expected))
+        }
+        lone = [e.key for e in found.entries if e.key in wanted and not (e.actual or e.failed)]
+        if lone and not (found.has_failed or self._keywords.get("allow_missing")):
+            text = f"no gradient of actual pairs with {some(lone)}; rename it, or exclude it"
+            label = "a gradient was not judged"
+            yield Notice(Code.GRADIENT_NOT_JUDGED, text, keys=tuple(lone), label=label)
+
+
+def _weights_of(model: Any) -> list[torch.Tensor]:
+    weights = named_weights(model) if is_module(model) else ()
+    return list({id(w): w for _, w in weights if w.element_size() > 1}.values())
+
+
+@contextmanager
+def _in_float32_if_it_is_safe() -> Iterator[None]:
+    with widened_to(torch.float32), OnlyTorchOperations():
+        yield
+
+
+def _with_run_in_float32(plain: Examination, upcast: Examination) -> Examination:
+    """What was too noisy in half precision has now been decided."""
+    assert plain.trace
+    notices = [notice for notice in plain.notices if notice.code not in _OF_HALF_PRECISION]
+    if upcast.has_failed:
+        notices.append(Notice(Code.NOTE, "the fault shows only when actual is run in float32"))
+    return joined(replace(plain, notices=notices, trace=replace(plain.trace, upcast=True)), upcast)
