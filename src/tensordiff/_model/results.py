@@ -230,6 +230,16 @@ class Entry:
 
 
 @dataclass(frozen=True, slots=True)
+class Source:
+    """A line of a model's code, and the operation of torch on it that matters."""
+
+    file: str
+    line: int
+    code: str  # empty if Python has no source for it
+    operation: str
+
+
+@dataclass(frozen=True, slots=True)
 class Divergence:
     """The first entry of a trace that fails. `module` is the one whose code produced it."""
 
@@ -242,6 +252,8 @@ class Divergence:
     actual_module: str | None = None
     unexposed: tuple[str, ...] = ()  # what only expected has, between `last_good` and `key`
     findings: tuple[Finding, ...] = ()
+    source: Source | None = None  # the line at fault, in actual
+    expected_source: Source | None = None  # its counterpart; if alone, a line that actual lacks
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,6 +16,7 @@ from torch.nn.utils.weight_norm import WeightNorm
 
 from tensordiff._base import keys
 from tensordiff._base.errors import TensorDiffError, cause_of
+from tensordiff._capture.lines.modules import with_lines
 from tensordiff._capture.record.call_log import Choice
 from tensordiff._capture.record.hooks import recording
 from tensordiff._capture.record.torch_modules import named_modules, named_weights
@@ -51,7 +52,8 @@ def compare_models(
     found = models.examine(dtype, _as_it_is(dtype))
     if found.trace and found.trace.is_half_precision:
         found = models.with_run_in_float32(found)
-    return _without_files(_with_causes(found, expected, actual), expected, actual).concluded()
+    found = with_lines(_with_causes(found, expected, actual), expected, actual, given)
+    return _without_files(found, expected, actual).concluded()
 
 
 def _as_it_is(dtype: torch.dtype) -> AbstractContextManager[None]:

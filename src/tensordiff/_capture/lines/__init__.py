@@ -1,0 +1,1 @@
+"""Finds the line of code at which a torch module or function parts from its reference."""
