@@ -6,18 +6,23 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._commands.compare import Examination
+from tensordiff._model.calls import is_gradient_key
 from tensordiff._model.comparison import Comparison
 from tensordiff._model.results import Side
 from tensordiff._outcome.codes import Code, Form
 from tensordiff._outcome.notices import Notice
 
 from .compiled.regions import Watcher, watching
+from .lines.find import find_line
+from .lines.modules import with_lines
 from .replay import models
 from .replay.precision import HALVES
-from .replay.untouched import check_model
-from .whole.contest import Contest, arithmetic_of, has_weights
+from .replay.untouched import check_model, copied
+from .whole.contest import Contest, arithmetic_of, casts_for, has_weights
 from .whole.judge import joined
 from .whole.runs import Given, is_module, name_of, parameters_of
 
@@ -60,6 +65,7 @@ def _of_modules(
     expected: Any, actual: Any, given: Given, gradients: bool, keywords: Mapping[str, Any]
 ) -> Examination:
     forward = models.by_module(expected, actual, given, keywords)
+    forward = with_lines(forward, expected, actual, given)
     if not gradients:
         return forward
     if forward.has_failed:
@@ -78,12 +84,26 @@ def _of_functions(
 ) -> Examination:
     """One of them may be a module, which is then called as a whole too."""
     found = Contest(expected, actual, given, gradients, keywords).examine()
+    found = _with_the_line(found, expected, actual, given)
     assert found.trace
     notices = list(found.notices)
     if gradients and any(map(parameters_of, (expected, actual))):
         text = "only the gradients of the arguments were judged, since a function has no parameters"
         notices.append(Notice(Code.NOTE, text))
     return replace(found, notices=notices, trace=replace(found.trace, _of_functions=True))
+
+
+def _with_the_line(found: Examination, expected: Any, actual: Any, given: Given) -> Examination:
+    """Of a function whose result is wrong."""
+    if not found.divergences or is_gradient_key(found.divergences[0].key):
+        return found
+    (first,), casts = found.divergences, casts_for(actual, given)
+
+    def as_actual_takes_it(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to(casts[0]) if casts and tensor.is_floating_point() else tensor
+
+    lines = find_line(expected, actual, *copied(given, as_actual_takes_it), key=first.key)
+    return replace(found, divergences=(replace(first, **lines._asdict()),))
 
 
 def _without_files(found: Examination, expected: Any, actual: Any) -> Examination:

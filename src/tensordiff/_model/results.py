@@ -255,6 +255,7 @@ class Divergence:
     source: Source | None = None  # the line at fault, in actual
     expected_source: Source | None = None  # its counterpart; if alone, a line that actual lacks
     _is_compiled: bool = False  # compiled code made the value
+    _ruined_input: str | None = None  # the key of an input with NaN or infinity in both runs
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,11 +6,9 @@ import posixpath
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from tensordiff._base import keys
 from tensordiff._base.phrases import counted, some
 from tensordiff._base.precisions import PRECISIONS
-from tensordiff._conventions.tokens import ANY_MASK
-from tensordiff._model.calls import Call, is_gradient_key
+from tensordiff._model.calls import is_gradient_key
 from tensordiff._model.comparison import Comparison
 from tensordiff._model.results import Divergence
 from tensordiff._outcome.codes import Fate
@@ -50,12 +48,12 @@ def divergence_text(report: Comparison) -> list[str]:
         texts = [f"Actual does not expose {hidden}, which came just before, so look in {where}."]
     elif is_gradient_key(found.key) and found.module is not None:
         texts = [f"The forward pass agrees, so look in the backward pass of {module}."]
-    elif text := _after_nonfinite_values(report, found, module):
-        texts = [text]
+    elif found._ruined_input:
+        texts = [_of_a_ruined_input(found, module)]
     elif found._is_compiled and found.module is not None:
         texts = [
-            f"Compiled code made this value, so the fault is in {module} or in the compiler;"
-            " tensordiff.compare_models tells which, and names the line."
+            f"Compiled code made this value, so look in {module} or at the compiler;"
+            " tensordiff.compare_models tells which is at fault, and names the line."
         ]
     elif found.input_ok:
         texts = [f"Its input was still good, so look in {module}."]
@@ -76,7 +74,7 @@ def divergence_text(report: Comparison) -> list[str]:
         texts.append(f"In actual it belongs to {found.actual_module}.")
     if "drop" in (found.module or "").rpartition(".")[2]:
         texts.append("Dropout is random until you call model.eval().")
-    if found.last_good and not found.input_ok:
+    if found.last_good and not found.input_ok and found._ruined_input in (None, found.key):
         texts.append(f"The last good entry is {found.last_good}.")
     if found.downstream:
         texts.append(f"Downstream, {counted(found.downstream, 'more fails', 'more fail')}.")
@@ -89,25 +87,16 @@ def _of_functions(report: Comparison, found: Divergence) -> list[str]:
     return [f"Both were given the same arguments, so look in {report.actual}."]
 
 
-def _after_nonfinite_values(report: Comparison, found: Divergence, module: str) -> str | None:
+def _of_a_ruined_input(found: Divergence, module: str) -> str:
     """An input that agrees is not thereby good: both runs may have overflowed before it."""
-    call = Call.of_key(found.key)
-    if call is None or call.is_gradient:
-        return None
-    own = call._replace(role="input")
-    for entry in report.entries:
-        is_its_input = entry.key == own.key or keys.is_below(entry.key, own.key)
-        stats = entry.stats
-        if stats is None or not is_its_input or (call.role == "input" and entry.key != found.key):
-            continue
-        # A further argument with infinities is a mask.
-        is_main = not own.is_further_argument(entry.key) or not ANY_MASK.search(entry.key)
-        in_both = min(stats.expected_nan + stats.expected_inf, stats.actual_nan + stats.actual_inf)
-        if is_main and in_both:
-            maker = f"No module returned it, so look in {module}." if call.role == "input" else ""
-            earlier = "`tensordiff peek --stats` on either run names the module that made them."
-            return f"{entry.key} holds NaN or infinity in both runs. {maker or earlier}"
-    return None
+    if found._ruined_input != found.key:
+        return (
+            f"Its input, {found._ruined_input}, already holds NaN or infinity in both runs;"
+            " tensordiff peek --stats on either names the module that made them."
+        )
+    if found.module is None:
+        return "Both runs were given NaN or infinity here, so no module is to blame."
+    return f"Both runs have NaN or infinity here, and no module returned it: look in {module}."
 
 
 def cautions(report: Comparison) -> list[str]:

@@ -52,7 +52,7 @@ class Region:
         found = self.callback
         while hasattr(found, "_torchdynamo_orig_backend"):
             found = found._torchdynamo_orig_backend
-        return found  # type: ignore[no-any-return]
+        return found
 
     @property
     def shows_its_result(self) -> bool:

@@ -66,7 +66,7 @@ class Search(Watcher):
             self._callbacks[id(backend)] = context.callback
         region.callback = self._callbacks[id(backend)]
         if self._own_cache is not None:  # or our graphs would use up the user's recompilations
-            eval_frame.set_eval_frame_isolate_recompiles_id(self._own_cache)
+            torch._C._dynamo.eval_frame.set_eval_frame_isolate_recompiles_id(self._own_cache)
 
     def _as_a_backend(self, backend: Any, module: GraphModule, inputs: list[Any]) -> Any:
         if self.fault is None:
@@ -120,7 +120,7 @@ class Search(Watcher):
 
 
 def _first_wrong(cuts: Sequence[int], is_wrong: Callable[[int], bool]) -> tuple[int, int]:
-    """Two cuts in a row, of which the first is right and the second wrong. The last cut is wrong."""
+    """Two cuts in a row, the first right and the second wrong. The last of all is wrong."""
     right, wrong = 0, len(cuts) - 1
     while wrong - right > 1:
         middle = (right + wrong) // 2

@@ -24,6 +24,8 @@ from tensordiff._outcome.notices import Notice
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.tensor import Tensor, value_chunks
 
+from .dtypes import with_dtypes_judged
+
 # A gradient is 0 but for rounding if the baseline's is this many times as large as the true one.
 _ONLY_ROUNDING = 4.0
 _MOST_OVER_ROUNDING = 16.0  # times the baseline's; a real gradient would be a hundred times more
@@ -38,11 +40,13 @@ class Recordings(NamedTuple):
 
 def judge(runs: Recordings, keywords: Mapping[str, Any]) -> Examination:
     # The arithmetic of a live model is known, and is not to be inferred from its errors.
-    options = {"precision": "float32", **keywords, "trace": True}
+    options = {"precision": "float32", **keywords, "trace": True, "ignore_dtype": True}
     if runs.baseline is None:
         found = examine(runs.reference, runs.suspect, options, with_pictures=True)
     else:
         found = _with_baseline(runs, options)
+        if not (keywords.get("ignore_dtype") or keywords.get("precision")):
+            found = with_dtypes_judged(found, load_dump(runs.baseline))
     for notice in found.notices:
         if notice.code is Code.TROUBLE:
             raise TensorDiffError(notice.text)
