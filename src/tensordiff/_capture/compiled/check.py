@@ -49,7 +49,7 @@ def with_compiled_code_judged(
     """`found` has judged the model's eager run. This holds its real results against that run."""
     own = {name: value for name, value in keywords.items() if name not in _OF_TWO_MODELS}
     dtype = arithmetic_of(model, given)
-    judging = Judging(dtype, own, can_judge_elements(model, given, own))
+    judging = Judging(dtype, own, can_judge_elements(given, own), is_a_kernel(model))
     run = Run(model, given, casts_for(model, given), parameters=parameters_of(model))
     if not _has_compiled_code(run, _cotangents(run, judging, gradients, slanted=False)):
         return found

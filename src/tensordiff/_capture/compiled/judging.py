@@ -36,6 +36,7 @@ class Judging:
     dtype: torch.dtype
     keywords: Mapping[str, Any]
     by_element: bool
+    is_a_kernel: bool
 
     @contextmanager
     def against_eager(
@@ -52,6 +53,8 @@ class Judging:
                 runs = references._replace(suspect=references.suspect / str(next(numbers)))
                 record_run(other, runs.suspect, cotangents)
                 found = judge(runs, self.keywords)
-                return with_elements_judged(found, runs) if self.by_element else found
+                if self.by_element:
+                    found = with_elements_judged(found, runs, self.is_a_kernel)
+                return found
 
             yield judged

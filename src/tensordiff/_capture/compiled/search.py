@@ -72,7 +72,8 @@ class Search(Watcher):
         if self.fault is None:
             self.backend_name = str(getattr(backend, "compiler_name", ""))
             try:
-                self.fault = self._fault_in(module, inputs, backend)
+                with _backward_compiled_at_once():
+                    self.fault = self._fault_in(module, inputs, backend)
             except RestartAnalysis:  # the backend asks for the graph to be captured again
                 raise
             except Exception as error:  # the verdict stands without a place
@@ -117,6 +118,12 @@ class Search(Watcher):
                 file=sys.stderr,
                 flush=True,
             )
+
+
+def _backward_compiled_at_once() -> Any:
+    """torch compiles it when it first runs, which it cannot do in the midst of a compilation."""
+    name, config = "force_non_lazy_backward_lowering", torch._functorch.config
+    return config.patch({name: True} if hasattr(config, name) else {})
 
 
 def _first_wrong(cuts: Sequence[int], is_wrong: Callable[[int], bool]) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -59,6 +60,8 @@ class OnlyTorchOperations(TorchFunctionMode):
     """
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("tensordiff."):
+            return func(*args, **(kwargs or {}))  # a value is being recorded
         name = getattr(func, "__name__", "")
         operator = getattr(func, "_qualified_op_name", None) or getattr(func, "_name", "aten::")
         if not str(operator).startswith("aten::"):

@@ -62,10 +62,10 @@ def is_a_kernel(model: Any) -> bool:
     return not is_module(model) or len(named_modules(model)) == 1
 
 
-def can_judge_elements(model: Any, given: Given, keywords: Mapping[str, Any]) -> bool:
-    """A deep model amplifies single elements, and padding may hold anything."""
+def can_judge_elements(given: Given, keywords: Mapping[str, Any]) -> bool:
+    """Not under limits of the user's own, nor where padding may hold anything."""
     has_own_limits = any(keywords.get(name) is not None for name in _OWN_LIMITS)
-    return is_a_kernel(model) and not has_own_limits and padding_in(given) is None
+    return not has_own_limits and padding_in(given) is None
 
 
 @contextmanager
@@ -158,9 +158,9 @@ class Contest:
             return self._judged(runs)
 
     def _judged(self, runs: Recordings) -> Examination:
-        found = judge(runs, self._keywords)
-        if can_judge_elements(self._actual, self._given, self._keywords):
-            found = with_elements_judged(found, runs)
+        found = judge(runs, self._keywords, dtypes_count=not self._are_modules)
+        if can_judge_elements(self._given, self._keywords):
+            found = with_elements_judged(found, runs, is_a_kernel(self._actual))
         return replace(found, notices=[*found.notices, *self._unpaired_gradients(found)])
 
     def _unpaired_gradients(self, found: Examination) -> Iterator[Notice]:

@@ -8,7 +8,7 @@ import torch
 
 from tensordiff._base.errors import TensorDiffError
 
-_SEED = 0
+_SEED = 0x5EED_C07A  # not one that users choose, or the cotangent would be their own input
 
 
 class Cotangents:

@@ -13,7 +13,7 @@ from tensordiff._tensor import dtypes
 from tensordiff._tensor.tensor import Tensor
 
 
-def with_dtypes_judged(found: Examination, baseline: Dump) -> Examination:
+def with_dtypes_judged(found: Examination, baseline: Dump, may_be_coarser: bool) -> Examination:
     """A result in a coarser dtype fails, or the suspect would set its own limit.
 
     Each entry shows the baseline's dtype for expected, since the finer run was not the user's.
@@ -23,7 +23,8 @@ def with_dtypes_judged(found: Examination, baseline: Dump) -> Examination:
         item = baseline.items.get(entry.expected.key) if entry.expected else None
         if entry.expected and item and isinstance(item.leaf, Tensor):
             entry = replace(entry, expected=replace(entry.expected, dtype=item.leaf.dtype))
-            if item.call and item.call.is_result and entry.trace and _is_coarser(entry):
+            is_result = item.call is not None and item.call.is_result
+            if is_result and not may_be_coarser and entry.trace and _is_coarser(entry):
                 entry = replace(entry, status="different", failed=True)
                 entry = replace(entry, reasons=(*entry.reasons, "dtype"))
                 coarser.append(entry.key)

@@ -10,62 +10,83 @@ from tensordiff._activations.limits import unit_of
 from tensordiff._base.precisions import PRECISIONS
 from tensordiff._commands.compare import Examination, examine
 from tensordiff._loading.load import load_dump
-from tensordiff._model.results import Divergence
+from tensordiff._model.dump import Item
+from tensordiff._model.results import Divergence, Entry
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.tensor import Tensor
 
 from .judge import Recordings, joined
 
-# An element may be off by the larger of these. Sound kernels reach about a third of that.
-_OVER_BASELINE = 4.0  # times the baseline's largest error in the tensor
-_UNITS = 4.0  # of rounding, of the tensor's typical element; and on top, of the element itself
+_OVER_BASELINE = 4.0  # times its largest error in the tensor, any element may be off
+# So it may by these units of rounding of the tensor's typical element, if that is more.
+_UNITS = 16.0  # a plain attention in bfloat16 reaches 8 against a fused one
+_UNITS_FOR_A_ZERO = 2.0  # rounding seldom gives exactly 0, and an element that was skipped does
 
 
-def with_elements_judged(found: Examination, runs: Recordings) -> Examination:
-    """Fails the first value that passed as a whole and has an element far off."""
+def with_elements_judged(found: Examination, runs: Recordings, is_a_kernel: bool) -> Examination:
+    """Fails the first value that passed as a whole and has an element far off.
+
+    A deep model amplifies single elements, so there only a 0 in a parameter's gradient counts.
+    """
     choices = (e for e in found.entries if e.actual and "int" in (e.actual.dtype or ""))
-    chose_alike = all(entry.status == "equal" for entry in choices)
-    if found.has_failed or not chose_alike:  # after a near tie, whole rows differ and may do so
-        return found
+    if found.has_failed or any(entry.status != "equal" for entry in choices):
+        return found  # after a near tie, whole rows differ and may do so
+    assert found.trace
     reference, suspect = load_dump(runs.reference).items, load_dump(runs.suspect).items
     baseline = load_dump(runs.baseline).items if runs.baseline else {}
-    assert found.trace
     for entry in found.entries:
         if not (entry.status == "close" and entry.trace and entry.expected and entry.actual):
             continue
         true, judged = reference[entry.expected.key], suspect[entry.actual.key].leaf
-        if not (isinstance(true.leaf, Tensor) and isinstance(judged, Tensor)):
+        is_of_a_parameter = true.call is not None and true.call.role == "parameter"
+        is_rearranged = entry.expected.transforms or entry.actual.transforms
+        if is_rearranged or not (is_a_kernel or is_of_a_parameter):
             continue
-        if entry.actual.transforms or entry.expected.transforms:
-            continue
-        rounded = baseline[true.key].leaf if true.key in baseline else None
-        rtol = _UNITS * unit_of(max(PRECISIONS[found.trace.precision].eps, judged.element_type.eps))
-        limits = {"rtol": rtol, "atol": _absolute_limit(true.leaf, rounded, rtol)}
-        sides = ({entry.key: tensor} for tensor in (true.leaf, judged))
-        strict = examine(next(sides), next(sides), limits, with_pictures=True)
-        if strict.has_failed:
-            is_result = true.call is not None and true.call.is_result
-            divergence = Divergence(
-                entry.key,
-                module="",
-                input_ok=is_result or None,
-                last_good=None,
-                downstream=0,
-                actual_key=entry.actual.key,
-                findings=strict.entries[0].findings,
-            )
-            return joined(found, replace(strict, divergences=(divergence,)))
+        assert isinstance(true.leaf, Tensor)
+        assert isinstance(judged, Tensor)
+        unit = unit_of(max(PRECISIONS[found.trace.precision].eps, judged.element_type.eps))
+        atol = _broken_limit(true.leaf, baseline.get(true.key), judged, unit, is_a_kernel)
+        if atol is not None:
+            return joined(found, _failing(entry, true, judged, _UNITS * unit, atol))
     return found
 
 
-def _absolute_limit(true: Tensor, rounded: object, rtol: float) -> float:
-    values = _finite(true.values(0, true.size))
-    if not (isinstance(rounded, Tensor) and rounded.shape == true.shape):
-        return rtol * float(np.abs(values).max())
-    errors = np.abs(_finite(rounded.values(0, rounded.size) - values))
-    typical = float(np.sqrt(np.square(np.abs(values), dtype=np.float64).mean()))
-    return max(_OVER_BASELINE * float(errors.max()), rtol * typical)
+def _broken_limit(
+    true: Tensor, baseline: Item | None, judged: Tensor, unit: float, counts_all: bool
+) -> float | None:
+    """The absolute tolerance that some element is past, if there is one."""
+    wanted, found = _finite(true), _finite(judged)
+    sizes, noise = np.abs(wanted), 0.0
+    typical = float(sizes.max())  # without a baseline, nobody knows what large elements leave
+    if baseline and isinstance(baseline.leaf, Tensor) and baseline.leaf.shape == true.shape:
+        noise = _OVER_BASELINE * float(np.abs(_finite(baseline.leaf) - wanted).max())
+        typical = float(np.sqrt(np.square(sizes, dtype=np.float64).mean()))
+    excess = np.abs(found - wanted) - _UNITS * unit * np.maximum(sizes, np.abs(found))
+    for_any, for_a_zero = (max(noise, n * unit * typical) for n in (_UNITS, _UNITS_FOR_A_ZERO))
+    if counts_all and (excess > for_any).any():
+        return for_any
+    return for_a_zero if (excess[found == 0] > for_a_zero).any() else None
 
 
-def _finite(values: Array) -> Array:
+def _finite(tensor: Tensor) -> Array:
+    values = tensor.values(0, tensor.size)
     return np.where(np.isfinite(values), values, 0)
+
+
+def _failing(entry: Entry, true: Item, judged: Tensor, rtol: float, atol: float) -> Examination:
+    """The entry again, with the figures and causes of a comparison by elements."""
+    limits = {"rtol": rtol, "atol": atol, "ignore_dtype": True}
+    found = examine({entry.key: true.leaf}, {entry.key: judged}, limits, with_pictures=True)
+    failed = replace(
+        found.entries[0], expected=entry.expected, actual=entry.actual, _offers_tolerance=False
+    )
+    divergence = Divergence(
+        entry.key,
+        module=true.call.module if true.call else "",
+        input_ok=(true.call is not None and true.call.is_result) or None,
+        last_good=None,
+        downstream=0,
+        actual_key=entry.actual.key if entry.actual else None,
+        findings=failed.findings,
+    )
+    return replace(found, entries=(failed,), divergences=(divergence,) if failed.failed else ())

@@ -38,15 +38,15 @@ class Recordings(NamedTuple):
     suspect: Path
 
 
-def judge(runs: Recordings, keywords: Mapping[str, Any]) -> Examination:
+def judge(runs: Recordings, keywords: Mapping[str, Any], dtypes_count: bool = True) -> Examination:
     # The arithmetic of a live model is known, and is not to be inferred from its errors.
-    options = {"precision": "float32", **keywords, "trace": True, "ignore_dtype": True}
+    options = {"precision": "float32", **keywords, "trace": True}
     if runs.baseline is None:
         found = examine(runs.reference, runs.suspect, options, with_pictures=True)
     else:
         found = _with_baseline(runs, options)
-        if not (keywords.get("ignore_dtype") or keywords.get("precision")):
-            found = with_dtypes_judged(found, load_dump(runs.baseline))
+        is_allowed = keywords.get("ignore_dtype") or keywords.get("precision") or not dtypes_count
+        found = with_dtypes_judged(found, load_dump(runs.baseline), bool(is_allowed))
     for notice in found.notices:
         if notice.code is Code.TROUBLE:
             raise TensorDiffError(notice.text)
