@@ -38,7 +38,7 @@ SIGNATURES = {
     "load": "path raw dequantize consolidate",
     "record": "model directory include exclude gradients",
     "replay": "model recording out options",
-    "compare_models": "expected actual args kwargs options",
+    "compare_models": "expected actual args kwargs gradients options",
     "fingerprint": "value out dtype include exclude dequantize consolidate",
     "dump": "value directory name step format",
     "hist": "source other out bins attributes include exclude raw dequantize",

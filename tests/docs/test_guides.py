@@ -44,7 +44,7 @@ def test_a_guide_is_true(page, files, cli, request):
         return f"```console\n$ {first_line}\n{outcome.out}```"
 
     text, count = BLOCK.subn(run, path.read_text())
-    assert count
+    assert count or page == "kernels.md"  # which has no command, and a test of its own
     assert f"docs/guides/{page}" in (ROOT / "README.md").read_text()
     for target in re.findall(r"\]\(([^)#]+)", text):
         assert (path.parent / target).exists()

@@ -120,7 +120,7 @@ def replay(
     every faulty module. Where names differ, give pairing options such as `align=True`.
     """
     require("torch", "torch")
-    from tensordiff._capture.replay.replay import replaying
+    from tensordiff._capture.compiled.recording import replaying
 
     return replaying(model, recording, out, options)
 

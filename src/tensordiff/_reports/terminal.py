@@ -77,7 +77,7 @@ class _Page:
             yield self._ranking(str(view.sort))
         elif view.everything:
             yield self._everything()
-        if report.trace and not report.trace.replayed:
+        if report.trace and not (report.trace.replayed or report.trace._of_functions):
             yield terminal_figures.depth_chart(report, view.width)
         yield _titled("Layers that add or amplify the most error", self._added_errors())
         yield from self._logits()

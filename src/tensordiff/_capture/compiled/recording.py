@@ -7,7 +7,7 @@ it, so the calls of the modules in there come from a second, eager run on copies
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -18,6 +18,8 @@ from tensordiff._base.errors import cause_of
 from tensordiff._capture.record import hooks
 from tensordiff._capture.record.call_log import Choice
 from tensordiff._capture.record.torch_modules import named_modules
+from tensordiff._capture.record.writer import writing
+from tensordiff._capture.replay import replay
 from tensordiff._capture.replay.untouched import copied, reachable, same_random_state, same_state
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
@@ -159,3 +161,15 @@ def recording(
         watching(_Recorder(recorder, choice)),
     ):
         yield
+
+
+@contextmanager
+def replaying(
+    model: Any, recorded: Any, out: str | os.PathLike[str], keywords: Mapping[str, Any]
+) -> Iterator[None]:
+    """A replay overwrites every value of its reference, which it can do only in eager code."""
+    with watching(watcher := Watcher()), replay.replaying(model, recorded, out, keywords):
+        yield
+        if watcher.has_met_compiled_code:
+            with writing(out, fresh=False) as writer:
+                writer.note("the reference's compiled code ran eagerly, and so was not judged")

@@ -161,7 +161,9 @@ class Contest:
         found = judge(runs, self._keywords, dtypes_count=not self._are_modules)
         if can_judge_elements(self._given, self._keywords):
             found = with_elements_judged(found, runs, is_a_kernel(self._actual))
-        return replace(found, notices=[*found.notices, *self._unpaired_gradients(found)])
+        # For two modules, the replay of their forward pass has made the same notes.
+        notices = [n for n in found.notices if not (self._are_modules and n.code is Code.NOTE)]
+        return replace(found, notices=[*notices, *self._unpaired_gradients(found)])
 
     def _unpaired_gradients(self, found: Examination) -> Iterator[Notice]:
         """An alignment allows values on one side only, but these are what was asked about."""
