@@ -10,6 +10,7 @@ from helpers import compare
 from torch import nn
 from torch._dynamo import eval_frame
 from torch._dynamo.backends.common import aot_autograd
+from torch.utils.checkpoint import checkpoint
 
 import tensordiff
 
@@ -263,6 +264,14 @@ def test_the_eager_run_leaves_no_trace():
         outcomes.append((results, x, cache, copy.deepcopy(model.state_dict()), torch.rand(1)))
     torch.testing.assert_close(*outcomes, rtol=0, atol=0)
     assert "1/norm.output" in tensordiff.load("run")
+
+
+def test_compiled_code_within_gradient_checkpointing():
+    def step(model):
+        checkpoint(model, X, use_reentrant=False).square().sum().backward()
+
+    port = recorded("port", compiled("in place", "aot_eager"), step, gradients=True)
+    assert compare(recorded("plain", network(), step, gradients=True), port, trace=True).ok
 
 
 def test_results_that_stay_within_compiled_code_are_undecided():

@@ -24,7 +24,7 @@ from tensordiff._capture.whole.judge import joined
 from tensordiff._capture.whole.runs import Given, Run, is_module, parameters_of, record_run
 from tensordiff._commands.compare import Examination
 from tensordiff._model.calls import is_gradient_key
-from tensordiff._model.results import Divergence, Finding
+from tensordiff._model.results import Divergence, Entry, Finding
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
 from tensordiff._storage import temporary
@@ -58,6 +58,8 @@ def with_compiled_code_judged(
     if gradients and slanted and not compiled.has_failed:
         compiled = joined(compiled, _examined(run, judging, gradients, slanted=True))
     notes = []
+    if compiled.has_failed and not found.has_failed:  # the eager run's logits would look reassuring
+        found = replace(found, entries=tuple(replace(e, logits=None) for e in found.entries))
     if side == "actual" and not compiled.has_failed:
         found = _as_the_model_s_own_faults(found)
     if dtype in HALVES and not compiled.has_failed:
@@ -159,10 +161,15 @@ def _as_the_model_s_own_faults(found: Examination) -> Examination:
 
 def _renamed(found: Examination, ending: str) -> Examination:
     """Beside the eager run's entries of the same keys. The arguments are not listed twice."""
+
+    def renamed(entry: Entry) -> Entry:
+        expected, actual = (s and replace(s, key=s.key + ending) for s in (entry.expected, entry.actual))
+        return replace(entry, key=entry.key + ending, expected=expected, actual=actual)
+
     results = (e for e in found.entries if e.failed or not _is_an_argument(e.key))
     return replace(
         found,
-        entries=tuple(replace(entry, key=entry.key + ending) for entry in results),
+        entries=tuple(map(renamed, results)),
         divergences=tuple(replace(each, key=each.key + ending) for each in found.divergences),
         pictures={key + ending: picture for key, picture in found.pictures.items()},
     )

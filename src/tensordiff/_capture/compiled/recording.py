@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.autograd.graph import saved_tensors_hooks
 
 from tensordiff._base.errors import cause_of
 from tensordiff._capture.record import hooks
@@ -147,6 +148,8 @@ def _run_eagerly(region: Region, owners: list[torch.nn.Module]) -> None:
     with ExitStack() as cleanup:
         for owner in owners:
             cleanup.enter_context(same_state(owner, with_buffers=True))
+        # Or gradient checkpointing would count what this run saves for a backward pass.
+        cleanup.enter_context(saved_tensors_hooks(torch.Tensor.detach, torch.Tensor.detach))
         with same_random_state(), eagerly():
             module = _unwrapped(region)
             (region.function if module is None else module)(*args, **kwargs)

@@ -220,7 +220,7 @@ def _write_gradients(
 def name_of(model: Any) -> str:
     """Of a module's class, a function, or the class whose `apply` it is."""
     if is_module(model):
-        return type(model).__name__
+        return type(named_modules(model)[""]).__name__
     owner = getattr(model, "__self__", None)
     if isinstance(owner, type):
         return owner.__name__
