@@ -232,7 +232,7 @@ def test_a_miscompiled_backward_pass():
     backend = aot_autograd(fw_compiler=sound, bw_compiler=drops_the_slope)
     model = compiled("whole", backend)
     assert judged(model).ok
-    (found,) = judged(model, gradients=True).divergences
+    (found,) = judged(model, network().requires_grad_(False), gradients=True).divergences
     assert (found.key, found.source.code) == ("input.grad (compiled)", LINE)
 
     def step(model):

@@ -8,7 +8,9 @@ import torch
 from helpers import ROOT
 
 GUIDE = (ROOT / "docs/guides/kernels.md").read_text()
-CODE, SHOWN = (re.search(f"```{kind}\n(.*?)```", GUIDE, re.DOTALL)[1] for kind in ("python", "text"))
+CODE, SHOWN = (
+    re.search(f"```{kind}\n(.*?)```", GUIDE, re.DOTALL)[1] for kind in ("python", "text")
+)
 TERM = " - unit * (weighted * unit).mean(-1, keepdim=True)"
 
 

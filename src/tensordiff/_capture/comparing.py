@@ -22,6 +22,7 @@ from .lines.modules import with_lines
 from .replay import models
 from .replay.precision import HALVES
 from .replay.untouched import check_model, copied
+from .whole.arithmetic import frozen_alike
 from .whole.contest import Contest, arithmetic_of, casts_for, has_weights
 from .whole.judge import joined
 from .whole.runs import Given, is_module, name_of, parameters_of
@@ -39,8 +40,11 @@ def compare_models(
     if watcher.has_met_compiled_code:
         from .compiled.check import with_compiled_code_judged
 
-        for side, model in (("actual", actual), ("expected", expected)):
-            found = with_compiled_code_judged(found, side, model, given, gradients, keywords)
+        found = with_compiled_code_judged(found, "actual", actual, given, gradients, keywords)
+        with frozen_alike(parameters_of(expected), parameters_of(actual) if gradients else {}):
+            found = with_compiled_code_judged(
+                found, "expected", expected, given, gradients, keywords
+            )
     return _without_files(found, expected, actual).concluded()
 
 

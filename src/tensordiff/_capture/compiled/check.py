@@ -163,7 +163,9 @@ def _renamed(found: Examination, ending: str) -> Examination:
     """Beside the eager run's entries of the same keys. The arguments are not listed twice."""
 
     def renamed(entry: Entry) -> Entry:
-        expected, actual = (s and replace(s, key=s.key + ending) for s in (entry.expected, entry.actual))
+        expected, actual = (
+            s and replace(s, key=s.key + ending) for s in (entry.expected, entry.actual)
+        )
         return replace(entry, key=entry.key + ending, expected=expected, actual=actual)
 
     results = (e for e in found.entries if e.failed or not _is_an_argument(e.key))
