@@ -28,7 +28,7 @@ from tensordiff._tensor.source import SLOW_SEEK, Source, same_bytes
 from .changes import Documents, changes_in
 from .choices import Choices
 from .folder import SideFolder
-from .lone_files import is_held_elsewhere
+from .lone_files import is_held_elsewhere, is_only_of_the_quantization
 
 _MOST_CHANGES = 200  # that a report lists for one file
 _MOST_OF_A_TABLE = 12
@@ -48,6 +48,7 @@ class _SideFiles:
     def __init__(self, request: Request) -> None:
         self._choices, self._options = Choices(request), request.options
         self._expected, self._actual = SideFolder(request.expected), SideFolder(request.actual)
+        self._adapter = request.adapter
         self._is_a_copy = is_packaged_alike(request.expected.packaging, request.actual.packaging)
         self.notices: list[Notice] = []
 
@@ -170,6 +171,10 @@ class _SideFiles:
             return None
         if in_expected in expected.dump.file_prints or in_actual in actual.dump.file_prints:
             before, after = abridged(before), abridged(after)
+        if self._adapter and in_expected == "config.json":
+            from tensordiff._pairing.merging import config_after_merge
+
+            before = config_after_merge(before, self._adapter)
         documents = Documents(name, before, after)
         if documents.is_config:
             releases = expected.release(in_expected), actual.release(in_actual)
@@ -233,7 +238,8 @@ class _SideFiles:
         if not self._choices.is_selected(path):
             self._settle(Code.ALLOWED, *paths)
             return
-        if self._is_harmless(path) or is_held_elsewhere(path, own, other):
+        is_asked_for = self._options.dequantize and is_only_of_the_quantization(path, own)
+        if self._is_harmless(path) or is_asked_for or is_held_elsewhere(path, own, other):
             self._settle(
                 Code.HARMLESS_DIFFERENCE, *paths, text=f"only {side} has {path}", keys=(path,)
             )

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from tensordiff._outcome.codes import Code
@@ -48,13 +49,24 @@ Leaf: TypeAlias = Tensor | Fault | PlainValue
 class Transform(NamedTuple):
     """One thing that was done to an item on its way to the comparison."""
 
-    kind: Literal["rule", "ranks", "concat", "renamed", "inferred axes", "part", "required", "mask"]
+    kind: Literal[
+        "rule",
+        "ranks",
+        "concat",
+        "renamed",
+        "inferred axes",
+        "known layout",
+        "part",
+        "required",
+        "mask",
+        "rescaled",
+    ]
     text: str
 
     @property
     def changes_layout(self) -> bool:
         """A rule of the user's would replace this step, not follow it."""
-        return self.kind in ("rule", "inferred axes", "part", "required")
+        return self.kind in ("rule", "inferred axes", "part", "required", "rescaled")
 
 
 class Item(NamedTuple):
@@ -96,6 +108,15 @@ class UnreadableFile:
     @property
     def item(self) -> Item:
         return Item(self.key, Fault(self.cause), self.file)
+
+
+class Addition(Enum):
+    """A tensor that a quantizer adds beside the weights, and that their source does not have."""
+
+    SCALE = auto()  # of activations, or of the key-value cache
+    ZERO_POINT = auto()  # of the same
+    ZERO_BIAS = auto()
+    SHAPE = auto()  # a constant for a node that it has added to a graph
 
 
 class Node(NamedTuple):
@@ -191,6 +212,7 @@ class Dump:
     # After --consolidate: by key, each rank's copy; and what an export of the model would lack.
     replicas: dict[str, dict[str, Leaf]] = field(default_factory=dict)
     extras: dict[str, str] = field(default_factory=dict)
+    additions: dict[str, Addition] = field(default_factory=dict)  # by key, after --dequantize
     replay: Replay | None = None
     # Of a torch recording: its model's commonest dtype under "", and the weights of any other.
     weight_types: Mapping[str, str] = field(default_factory=dict)
@@ -202,6 +224,22 @@ class Dump:
 
     def __post_init__(self) -> None:
         self.inventory = Inventory(self.name)
+
+    def copy(self) -> Dump:
+        """For a stage to change, while this one stays as it is."""
+        containers: dict[str, Any] = {
+            name: value.copy()
+            for name, value in vars(self).items()
+            if isinstance(value, dict | list | set)
+        }
+        twin = replace(self, **containers)
+        for kind, names in self.inventory.listed.items():
+            twin.inventory.add(kind, names)
+        twin.notices = [
+            replace(each, settles=tuple(t._replace(inventory=twin.inventory) for t in each.settles))
+            for each in self.notices
+        ]
+        return twin
 
     def things_in(self, items: Iterable[Item]) -> tuple[Things, Things]:
         """What these items of the dump stand for in its inventory, as keys and as results."""

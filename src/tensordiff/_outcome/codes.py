@@ -20,8 +20,6 @@ class Fate(Enum):
     HARMLESS = auto()  # it holds nothing to judge
     HARMLESS_DIFFERENCE = auto()  # it fails only under --strict
 
-    OVERLOOKED = auto()  # it may matter, and passes
-
 
 class Form(Enum):
     """Under which field of a report a notice is told."""
@@ -51,6 +49,7 @@ class Code(StrEnum):
     COPY = "copy", Fate.AGREES, Form.LEFT_OUT
     DIFFERS = "differs", Fate.DIFFERS, Form.SILENT
     METADATA_DIFFERS = "metadata_differs", Fate.DIFFERS
+    NOT_ACCEPTED = "not_accepted", Fate.DIFFERS, Form.SUGGESTION
     AFTER_A_FAILURE = "after_a_failure", Fate.DIFFERS, Form.LEFT_OUT
     TROUBLE = "trouble", Fate.ERROR, Form.SILENT
     UNREADABLE = "unreadable", Fate.ERROR, Form.SILENT
@@ -65,6 +64,7 @@ class Code(StrEnum):
     NO_DATA = "no_data", Fate.HARMLESS, Form.SKIPPED
     LAYOUT = "layout", Fate.HARMLESS, Form.SILENT
     LONE_VALUE = "lone_value", Fate.HARMLESS, Form.SILENT
+    ADDED_BY_THE_QUANTIZER = "added_by_the_quantizer", Fate.HARMLESS, Form.LEFT_OUT
     WITHIN_EXPERTS = "within_experts", Fate.HARMLESS, Form.LEFT_OUT
     OTHER_INTERFACE = "other_interface", Fate.HARMLESS_DIFFERENCE, Form.LEFT_OUT
     ANOTHER_QUANTITY = "another_quantity", Fate.HARMLESS_DIFFERENCE, Form.LEFT_OUT
@@ -73,10 +73,13 @@ class Code(StrEnum):
     # Undecided.
     UNACCOUNTED = "unaccounted", Fate.UNDECIDED
     NO_FINITE_VALUES = "no_finite_values", Fate.UNDECIDED
+    TARGETS_UNSURE = "targets_unsure", Fate.UNDECIDED
     PARTLY_READ = "partly_read", Fate.UNDECIDED
     SIDE_FILE_UNREAD = "side_file_unread", Fate.UNDECIDED
 
     PROGRAMS_DIFFER = "programs_differ", Fate.UNDECIDED
+    UNKNOWN_CONVERSION = "unknown_conversion", Fate.UNDECIDED
+    IN_ANOTHER_FILE = "in_another_file", Fate.UNDECIDED
     NOT_IN_THE_INDEX = "not_in_the_index", Fate.UNDECIDED
     RANK_LACKS_KEYS = "rank_lacks_keys", Fate.UNDECIDED
     RANK_MAY_BE_LOST = "rank_may_be_lost", Fate.UNDECIDED
@@ -84,6 +87,9 @@ class Code(StrEnum):
     ESTIMATE_UNSURE = "estimate_unsure", Fate.UNDECIDED
     NOT_IN_THE_FINGERPRINT = "not_in_the_fingerprint", Fate.UNDECIDED
     UPDATE_TOO_SMALL = "update_too_small", Fate.UNDECIDED
+    LOOKS_CALIBRATED = "looks_calibrated", Fate.UNDECIDED
+    TWO_ROUNDINGS = "two_roundings", Fate.UNDECIDED
+    WIPED_OUT = "wiped_out", Fate.UNDECIDED
     INCOMPLETE_RECORDING = "incomplete_recording", Fate.UNDECIDED
     RESULT_NOT_RECORDED = "result_not_recorded", Fate.UNDECIDED
     RESULT_MAY_BE_LOST = "result_may_be_lost", Fate.UNDECIDED
@@ -110,17 +116,16 @@ class Code(StrEnum):
     ONLY_THE_GATE = "only_the_gate", Fate.EXCUSED  # --frozen on a single move
     NOT_A_WEIGHT = "not_a_weight", Fate.HARMLESS, Form.SILENT
 
-    # What still passes without having been judged.
-    UNKNOWN_CONVERSION = "unknown_conversion", Fate.OVERLOOKED
-    NOT_JUDGED = "not_judged", Fate.OVERLOOKED, Form.LEFT_OUT
-
     # For information.
     NO_TENSORS = "no_tensors", None, Form.SKIPPED
     NOTE = "note", None
+    REVISION_UNCHECKED = "revision_unchecked", None
+    RUINED = "ruined", None
     ONE_SHARD = "one_shard", None
     ATTRIBUTES_LEFT_OUT = "attributes_left_out", None
     IDLE_OPTION = "idle_option", None
     INFERRED = "inferred", None
+    KNOWN_LAYOUT = "known_layout", None
     CAUSE = "cause", None, Form.CAUSE
     NEXT_STEP = "next_step", None, Form.SUGGESTION
     LOOKS_SHARDED = "looks_sharded", None, Form.SUGGESTION
