@@ -31,7 +31,7 @@ TUNED = ("llama", "gpt2", "bert", "t5", "mixtral", "swin")
 HELD_OUT = ("gemma2", "deberta-v2", "bloom", "convnext")
 DTYPES = (torch.float32, torch.bfloat16)
 OUTCOMES = ("exact line", "no line", "wrong line", "not failed")
-LAYERS = 2
+LAYERS = 1  # every layer runs the same lines
 LEAST_EFFECT = 1e-4  # relative, on the result in float32
 
 
@@ -156,7 +156,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--set", choices=("tuned", "held-out", "all"), default="all")
     parser.add_argument("--models", nargs="+", choices=ARCHITECTURES)
-    parser.add_argument("--changes", type=int, default=24, help="for each architecture")
+    parser.add_argument("--changes", type=int, default=20, help="for each architecture")
     parser.add_argument("--verbose", action="store_true", help="show each line that is missed")
     args = parser.parse_args()
     transformers.logging.set_verbosity_error()
@@ -170,6 +170,7 @@ def main():
                 labels = [f"{group}, {style}"] + ([] if style == "sound" else [name, group])
                 for label in labels:
                     totals[label, str(dtype).removeprefix("torch.")][result] += 1
+        print(name, *(dict(totals[name, each]) for each in ("float32", "bfloat16")), flush=True)
     print(f"| Suspects | dtype | {' | '.join(OUTCOMES)} |\n|---|---{'|--:' * len(OUTCOMES)}|")
     for labels, counts in sorted(totals.items()):
         print(f"| {' | '.join((*labels, *(str(counts[each]) for each in OUTCOMES)))} |")

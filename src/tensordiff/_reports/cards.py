@@ -14,6 +14,7 @@ from . import describe, summary
 from .folding import fold
 from .groups import grouped, headline, rule_for
 from .problems import Topic, problems
+from .sources import Quote, quotes
 
 _CAUSES = 6  # cards for one problem
 _LINKS = 3  # on one card
@@ -26,6 +27,7 @@ class Card(NamedTuple):
     more: int = 0  # entries that no link stands for
     texts: Sequence[str] = ()
     rule: Sequence[str] = ()
+    quotes: Sequence[Quote] = ()
 
 
 def error_of(entry: Entry) -> float:
@@ -75,7 +77,7 @@ def _divergences(report: Comparison) -> Iterator[Card]:
             title,
             [entry],
             [*filter(None, texts), *([describe.drift_text(entry.trace)] if entry.trace else [])],
-        )
+        )._replace(quotes=quotes(found))
     if rest := [entries[found.key] for found in report.divergences[_CAUSES:]]:
         yield _card(counted(len(rest), "more faulty module"), rest)
 

@@ -13,6 +13,7 @@ from . import describe, summary
 from .groups import grouped, headline, ranked
 from .problems import Topic, problems
 from .schemes import scheme_texts
+from .sources import quotes
 from .text import number, safe, shell
 
 # With every text cut at 200 characters, these keep the whole below GitHub's 65,536.
@@ -57,6 +58,13 @@ def _listed(title: str, items: list[str], most: int = _ITEMS) -> list[str]:
     return [f"**{title}**", "", *(f"- {item}" for item in items[:most]), *more] if items else []
 
 
+def _lines_at_fault(report: Comparison) -> Iterator[list[str]]:
+    """Each once, since every layer of a model runs the same lines."""
+    distinct = dict.fromkeys(tuple(quotes(found)) for found in report.divergences)
+    for heading, code in (quote for each in list(distinct)[:_ITEMS] for quote in each):
+        yield [_text(heading), *(["", f"    {safe(code)}"] if code else [])]
+
+
 def _blocks(report: Comparison) -> Iterator[list[str]]:
     yield [f"### tensordiff {_text(summary.verdict(report))}"]
     yield [f"Expected {_code(report.expected)}, actual {_code(report.actual)}."]
@@ -70,6 +78,7 @@ def _blocks(report: Comparison) -> Iterator[list[str]]:
         elif problem.topic is Topic.DIVERGENCE or not problem.entries:  # the table has the others
             most = _SETTINGS if problem.topic is Topic.SIDE_FILES else _ITEMS
             yield _listed(problem.title, [_text(text) for text in problem.texts], most)
+    yield from _lines_at_fault(report)
     groups = grouped([entry for entry in report.entries if entry.findings])
     causes = [
         f"{_text(headline(group, report))} ({some([_code(p) for p in group.patterns], 2)})"

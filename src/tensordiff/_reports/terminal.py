@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tensordiff._base import keys
 from tensordiff._base.phrases import counted, some
 from tensordiff._model.comparison import Comparison
-from tensordiff._model.results import Entry
+from tensordiff._model.results import Divergence, Entry
 from tensordiff._outcome.codes import Fate
 from tensordiff._outcome.notices import sentences
 
@@ -19,6 +19,7 @@ from .groups import SORTS, Group, grouped, headline, ranked, rule_for
 from .problems import Problem, Topic, problems
 from .schemes import scheme_texts
 from .side_files import first_exclusion
+from .sources import quotes
 from .text import VERDICT_STYLES, Line, number, prose, shell
 
 _STYLES = {"equal": "green", "close": "green", "different": "red", "error": "bold red"}
@@ -219,7 +220,7 @@ class _Page:
         return lines + _more(len(entries) - shown)
 
     def _divergence(self, problem: Problem) -> list[Line]:
-        (entry,), lines = problem.entries, []
+        (entry,), lines = problem.entries, self._quotes(self._report.divergences[0], 2)
         for text in (describe.types_text(entry), *describe.details(entry, with_advice=False)):
             lines += self.prose(text, 2)
         lines += self.prose("; ".join(finding.text for finding in entry.findings), 2, "yellow")
@@ -232,6 +233,7 @@ class _Page:
         for each, entry in zip(found[:shown], entries, strict=False):
             lines += self.prose(summary.module_name(each), 2, "red")
             lines += self.prose("; ".join(finding.text for finding in each.findings), 4, "yellow")
+            lines += self._quotes(each, 4)
             figures = (
                 describe.drift_text(entry.trace)
                 if entry.trace
@@ -240,11 +242,17 @@ class _Page:
             for text in (
                 f"{entry.key}  {describe.types_text(entry)}",
                 figures,
-                summary.replayed_text(each),
+                "" if each.source else summary.replayed_text(each),
             ):
                 lines += self.prose(text, 4)
         if rest := list(fold(map(summary.module_name, found[shown:]))):
             lines += self.prose(f"and {some(rest, 6)}", 2, "red")
+        return lines
+
+    def _quotes(self, found: Divergence, indent: int) -> list[Line]:
+        lines = []
+        for heading, code in quotes(found):
+            lines += self.prose(heading, indent, "yellow") + self.prose(code, indent + 2, "bold", 4)
         return lines
 
     def _ranking(self, sort: str) -> list[Line]:

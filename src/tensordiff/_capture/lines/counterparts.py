@@ -63,4 +63,13 @@ class Counterparts:
             and abs(self._size(other) - self._size(value))
             <= _SCREEN * self._tolerance * self._size(value)
             and error(other.tensor, value.tensor, in_any_order) <= self._tolerance
+            and not _is_by_chance(value, other)
         ]
+
+
+def _is_by_chance(value: Value, other: Value) -> bool:
+    """A wrong operand can give all zeros, and some unrelated tensor holds those too."""
+    steps, numbers = (value.original.step, other.original.step), value.tensor.flatten()
+    if not (steps[0] and steps[0].reads and steps[0].function) or len(numbers) < 2:
+        return False
+    return not (steps[1] and steps[1].name == steps[0].name) and bool((numbers == numbers[0]).all())

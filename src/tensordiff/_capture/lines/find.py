@@ -115,9 +115,12 @@ class _Sides:
             if fault > (noise or _LEAST_FAULT):
                 part = min(max(fault * _PART_OF_THE_FAULT, _LEAST_TOLERANCE), _MOST_TOLERANCE)
                 tolerance = noise or part
+                # From here on the children of both return the suspect's wrong values.
+                of_actual = Counterparts(actual.values_apart_from([found]), tolerance)
+                of_expected = Counterparts(expected.values_apart_from([wanted]), tolerance)
                 return Trails(
-                    Trail(expected, wanted, Counterparts(actual.values, tolerance)),
-                    Trail(actual, found, Counterparts(expected.values, tolerance)),
+                    Trail(expected, wanted, of_actual),
+                    Trail(actual, found, of_expected),
                     tolerance,
                 )
         return None

@@ -7,14 +7,14 @@ import itertools
 import linecache
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from tensordiff._model.results import Source
 
-_NOT_THE_USER_S = ("torch", "tensordiff", "contextlib")
+_NOT_THE_USER_S = {"torch", "tensordiff", "contextlib", "functools"}
 
 
 class Line(NamedTuple):
@@ -26,7 +26,12 @@ class Frame(NamedTuple):
     code: CodeType
     line: Line
     instruction: int  # its offset in the bytecode
-    numbers: dict[str, float]  # the local variables that held a Python number
+    variables: Mapping[str, Assignment]  # the latest of each
+
+    @classmethod
+    def of(cls, frame: FrameType, variables: Mapping[str, Assignment]) -> Frame:
+        line = Line(frame.f_code.co_filename, frame.f_lineno)
+        return cls(frame.f_code, line, frame.f_lasti, dict(variables))
 
     @property
     def text(self) -> str:
@@ -37,8 +42,10 @@ class Frame(NamedTuple):
         return " ".join(line.strip() for line in lines).strip()
 
     @property
-    def names(self) -> set[str]:
-        return set(re.findall(r"(?<![.\w])\w+", self.text))
+    def reads(self) -> Sequence[Assignment]:
+        """Those of the variables that the line mentions."""
+        names = re.findall(r"(?<![.\w])\w+", self.text)
+        return [self.variables[name] for name in names if name in self.variables]
 
     def source(self, operation: str) -> Source:
         path, here = Path(self.line.file), Path.cwd()
@@ -46,15 +53,26 @@ class Frame(NamedTuple):
         return Source(file, self.line.number, self.text, operation)
 
 
-def stack_below(top: FrameType) -> tuple[Frame, ...]:
+class Assignment(NamedTuple):
+    key: tuple[str, str, int]  # the function, the variable, and how many times it has been set
+    number: Any  # the number or shape that it was set to, or None for anything else
+    stack: tuple[Frame, ...]  # for an argument, the caller's
+
+
+def is_the_user_s(frame: FrameType) -> bool:
+    package = frame.f_globals.get("__name__", "").partition(".")[0]
+    return package not in _NOT_THE_USER_S
+
+
+def stack_below(
+    top: FrameType, variables: Mapping[FrameType, Mapping[str, Assignment]]
+) -> tuple[Frame, ...]:
     """What `top` has called, from the innermost frame outwards."""
     found = []
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame is not top:
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in _NOT_THE_USER_S:
-            line = Line(frame.f_code.co_filename, frame.f_lineno)
-            numbers = {name: x for name, x in frame.f_locals.items() if type(x) in (int, float)}
-            found.append(Frame(frame.f_code, line, frame.f_lasti, numbers))
+        if is_the_user_s(frame):
+            found.append(Frame.of(frame, variables.get(frame, {})))
         frame = frame.f_back
     return tuple(found)
 

@@ -14,16 +14,21 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from .frames import Frame, Line, stack_below
+from .frames import Assignment, Frame, Line, stack_below
 
 # A search is given up beyond these, so that it cannot cost more than the comparison did.
 _MOST_STEPS = 20_000
 _MOST_BYTES = 2**31
 
-# Their first argument is only written to, or is a literal of the line itself.
-_FIRST_IS_UNREAD = {"copy_", "fill_", "zero_", "lift_fresh"}
+# Their first argument is only written to.
+_FIRST_IS_UNREAD = {"copy_", "fill_", "zero_"}
 # These take only a shape or a dtype from it.
 _LIKE = ("new_", "empty_like", "zeros_like", "ones_like", "full_like")
+
+# The names of steps in which Python only hands a tensor on.
+ARGUMENT, ASSIGNMENT, RETURN = "argument", "assignment", "return"
+CALL = "call"  # of a child module
+OVERWRITE = "overwrite"  # a tensor changes, since another view of its storage was written to
 
 
 class TooLongError(Exception):
@@ -37,6 +42,11 @@ class Value:
     tensor: torch.Tensor
     step: Step | None = None
 
+    @property
+    def original(self) -> Value:
+        """The value of which this is an alias, or else itself."""
+        return self.step.reads[0].original if self.step and self.step.is_alias else self
+
 
 @dataclass(eq=False)
 class Step:
@@ -47,6 +57,11 @@ class Step:
     reads: list[Value]
     stack: tuple[Frame, ...]
     results: list[Value] = field(default_factory=list)
+    variable: tuple[str, str] | None = None  # the function and the variable that it sets
+
+    @property
+    def is_alias(self) -> bool:
+        return self.name in (ARGUMENT, ASSIGNMENT, RETURN)
 
     def frame_at(self, line: Line) -> Frame | None:
         return next((frame for frame in self.stack if frame.line == line), None)
@@ -81,6 +96,7 @@ class OperationLog(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.steps: list[Step] = []
         self.values: list[Value] = []
+        self.variables: dict[FrameType, dict[str, Assignment]] = {}  # of the running functions
         self.pauses = 0  # while it is positive, operations are not logged
         self._top, self._decompositions = top, decompositions
         self._known: dict[int, _Known] = {}
@@ -115,7 +131,9 @@ class OperationLog(TorchDispatchMode):
             return result
         name = func.overloadpacket.__name__
         reads = [each for each in tree_leaves(arguments) if isinstance(each, Value)]
-        reads = reads[1:] if name in _FIRST_IS_UNREAD or name.startswith(_LIKE) else reads
+        is_a_literal = name == "lift_fresh" and not args[0].ndim  # as by torch.tensor(0.5)
+        if is_a_literal or name in _FIRST_IS_UNREAD or name.startswith(_LIKE):
+            reads = reads[1:]
         step = self.add(name, partial(_on_copies, func), arguments, reads)
         for tensor in _made(result, changed):
             value = self.bind(tensor, step)
@@ -127,9 +145,29 @@ class OperationLog(TorchDispatchMode):
     def add(self, name: str, function: Any, arguments: Any, reads: list[Value]) -> Step:
         if len(self.steps) >= _MOST_STEPS or self._bytes > _MOST_BYTES:
             raise TooLongError
-        step = Step(len(self.steps), name, function, arguments, reads, stack_below(self._top))
+        step = Step(len(self.steps), name, function, arguments, reads, self.stack())
         self.steps.append(step)
         return step
+
+    def stack(self) -> tuple[Frame, ...]:
+        return stack_below(self._top, self.variables)
+
+    def alias(
+        self,
+        name: str,
+        value: Value,
+        tensor: torch.Tensor,
+        stack: tuple[Frame, ...],
+        variable: tuple[str, str] | None = None,
+    ) -> Value:
+        step = self.add(name, torch.detach, ((value,), {}), [value])
+        step.stack, step.variable = stack, variable
+        return self.bind(tensor, step)
+
+    def computed(self, held: Any) -> Value | None:
+        """None for a weight, and for what is no tensor."""
+        known = self._known.get(id(held))
+        return self.value_of(held) if known and known.value.step else None
 
     def bind(self, tensor: torch.Tensor, step: Step | None) -> Value:
         """From now on, whatever reads the tensor reads this result of the step."""
@@ -144,7 +182,7 @@ class OperationLog(TorchDispatchMode):
         # It was changed through another view. That step belongs to no line.
         for written, region in self._writes.get(_storage(tensor), [])[known.writes :]:
             overwrite = partial(_overwritten, _Region.of(tensor), region)
-            step = self.add("overwrite", overwrite, ((value, written), {}), [value, written])
+            step = self.add(OVERWRITE, overwrite, ((value, written), {}), [value, written])
             step.stack = ()
             value = Value(overwrite(value.tensor, written.tensor), step)
             step.results.append(value)

@@ -10,7 +10,7 @@ import torch
 
 from .counterparts import error
 from .frames import Line
-from .log import Value
+from .log import CALL, Value
 from .trail import Trail, lines_of
 
 _MOST_TRIALS = 64  # for one line. In a copy of the reference's code, the first few succeed.
@@ -40,11 +40,13 @@ class Trails(NamedTuple):
 
 def mend_of(line: Line, trails: Trails) -> Mend | None:
     """The values that the line should have made, if the reference has them."""
-    results = trails.actual.results_of(line)
-    if not results:
-        return None
-    trials = itertools.chain(_from_one_line(results, trails), _from_anywhere(results, trails))
-    return next(filter(trails.is_mended_by, itertools.islice(trials, _MOST_TRIALS)), None)
+    # Of a line that writes to a slice, the reference may have the slice or the whole tensor.
+    ways = (tuple(trails.actual.results_of(line, as_whole)) for as_whole in (False, True))
+    for results in map(list, filter(None, dict.fromkeys(ways))):
+        trials = itertools.chain(_from_one_line(results, trails), _from_anywhere(results, trails))
+        if mend := next(filter(trails.is_mended_by, itertools.islice(trials, _MOST_TRIALS)), None):
+            return mend
+    return None
 
 
 def _from_one_line(results: list[Value], trails: Trails) -> Iterator[Mend]:
@@ -63,33 +65,52 @@ def _from_one_line(results: list[Value], trails: Trails) -> Iterator[Mend]:
 
 def _from_anywhere(results: list[Value], trails: Trails) -> Iterator[Mend]:
     in_expected = trails.actual.other_side
+    on_trail = [value for step in trails.expected.steps for value in step.results]
     if wrong := [value for value in results if not in_expected.has_content_of(value)]:
         # The trail comes first. What lies before it mends a line that is one too many.
         before = (value for step in reversed(trails.expected.steps) for value in step.reads)
-        on_trail = [value for value in trails.expected.run.values if value in trails.expected.values]
         partners = list(dict.fromkeys((*on_trail, *before)))
         choices = [[*fitted(value, partners), *_broadcast(value, on_trail)] for value in wrong]
     else:
+        # A sound view must not take the blame for a later step, so new content needs a like step.
         wrong = results
-        choices = [fitted(value, in_expected.relatives(value)) for value in wrong]
+        choices = [
+            fitted(value, [*in_expected.relatives(value), *_made_alike(value, on_trail)])
+            for value in wrong
+        ]
     for patches in itertools.product(*choices):
         yield dict(zip(wrong, patches, strict=True))
 
 
+def _made_alike(value: Value, partners: Iterable[Value]) -> list[Value]:
+    def kind(each: Value) -> object:
+        """What a child was given and what it returned are both of a call."""
+        return each.step and (each.step.name, each.step.function is None)
+
+    return [partner for partner in partners if kind(partner) == kind(value)]
+
+
 def fitted(value: Value, partners: Iterable[Value]) -> list[Patch]:
-    """The partners that have the value's shape, then those that can be given it. Each once."""
+    """The partners that have the value's shape, then the others, as they are and in that shape."""
     shape = value.tensor.shape
-    alike = [p for p in partners if p.tensor.numel() == shape.numel() and _is_same_kind(p, value)]
+    alike = [p for p in partners if p.tensor.numel() == shape.numel()]
+    if value.step and value.step.name == CALL:  # of equal values, the one that is passed on too
+        alike = [*_made_alike(value, alike), *alike]
     patches = [Patch(p, p.tensor) for p in alike if p.tensor.shape == shape]
     others = [p for p in alike if p.tensor.shape != shape]
+    patches += [Patch(p, p.tensor) for p in others]
     patches += [Patch(p, each) for p in others for each in _permuted(p.tensor, shape)]
     patches += [Patch(p, p.tensor.reshape(shape)) for p in others]
     distinct: list[Patch] = []
     for partner, tensor in patches[: 4 * _MOST_TRIALS]:
-        tensor = tensor.to(value.tensor)
-        if not any(torch.equal(tensor, earlier.tensor) for earlier in distinct):
+        tensor = tensor.to(value.tensor.device)
+        if not any(is_equal(tensor, earlier.tensor) for earlier in distinct):
             distinct.append(Patch(partner, tensor))
     return distinct
+
+
+def is_equal(one: torch.Tensor, other: torch.Tensor) -> bool:
+    return one.dtype == other.dtype and torch.equal(one, other)
 
 
 def _permuted(tensor: torch.Tensor, shape: torch.Size) -> Iterator[torch.Tensor]:
@@ -105,10 +126,5 @@ def _broadcast(value: Value, partners: Iterable[Value]) -> Iterator[Patch]:
     for partner in partners:
         shape = partner.tensor.shape
         is_other = shape != value.tensor.shape and len(shape) == value.tensor.ndim
-        if is_other and 1 in shape and _is_same_kind(partner, value):
-            yield Patch(partner, partner.tensor.to(value.tensor))
-
-
-def _is_same_kind(one: Value, other: Value) -> bool:
-    dtypes = one.tensor.dtype, other.tensor.dtype
-    return len({(dtype.is_floating_point, dtype.is_complex) for dtype in dtypes}) == 1
+        if is_other and 1 in shape and partner.tensor.dtype == value.tensor.dtype:
+            yield Patch(partner, partner.tensor.to(value.tensor.device))

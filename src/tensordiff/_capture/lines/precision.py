@@ -14,7 +14,7 @@ from .frames import SharedCode
 from .log import Step, Value
 from .mending import Trails
 from .search import Lines
-from .trail import lines_of, redone
+from .trail import lines_of, redone, steps_towards
 
 
 def search_for_rounding(trails: Trails) -> Lines:
@@ -22,8 +22,9 @@ def search_for_rounding(trails: Trails) -> Lines:
     for step in trails.actual.steps:
         if step.stack and _overflows(step):
             return Lines(step.stack[0].source(step.name))
-    shared = SharedCode(frame for step in trails.expected.run.steps for frame in step.stack)
-    casts = [step for step in _steps_towards(trails.actual.end, trails) if _narrows(step)]
+    shared = SharedCode(trails.expected.run.frames)
+    # Not only the trail's, since a rounded value still has a twin in half precision.
+    casts = list(filter(_narrows, steps_towards(trails.actual.run.steps, trails.actual.end)))
     for line in lines_of(casts):
         own = [step for step in casts if step.frame_at(line)]
         frame = own[0].frame_at(line)
@@ -49,21 +50,12 @@ def _narrows(step: Step) -> bool:
     return step.results[0].tensor.dtype in HALVES and step.reads[0].tensor.dtype not in HALVES
 
 
-def _steps_towards(end: Value, trails: Trails) -> list[Step]:
-    """All of them, since a rounded value still has a twin in half precision."""
-    wanted, steps = {end}, []
-    for step in reversed(trails.actual.run.steps):
-        if wanted.intersection(step.results):
-            wanted.update(step.reads)
-            steps.append(step)
-    return steps[::-1]
-
-
 def _is_right(patches: dict[Value, torch.Tensor], trails: Trails) -> bool:
     """With the patches in place, and float32 from there on."""
     end = trails.actual.end
     widened = {value: tensor.float() for value, tensor in patches.items()}
-    found = redone(_steps_towards(end, trails), widened, end, lambda x: tree_map(_widened, x))
+    steps = steps_towards(trails.actual.run.steps, end)
+    found = redone(steps, widened, end, lambda x: tree_map(_widened, x))
     return found is not None and error(trails.expected.end.tensor, found) <= trails.tolerance
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
@@ -17,7 +18,9 @@ from tensordiff._capture.record.nests import visited, visited_arguments
 from tensordiff._capture.record.torch_modules import called_modules
 from tensordiff._capture.replay.untouched import same_random_state, same_state
 
-from .log import OperationLog, Step, Value
+from .frames import Assignment, Frame
+from .log import CALL, OperationLog, Step, Value
+from .variables import Variables
 
 # The reference does these in their steps, since a suspect may have written those out.
 _FUSED = ("native_layer_norm", "native_group_norm", "_softmax", "_safe_softmax", "_log_softmax")
@@ -32,6 +35,20 @@ class Run(NamedTuple):
     # What the code passed to a child or returned, in order, under the keys of a recording.
     handed_over: dict[str, Value]
     from_children: dict[str, Value]
+    assignments: dict[tuple[str, str, int], Assignment]
+
+    @property
+    def frames(self) -> Iterator[Frame]:
+        stacks = (each.stack for each in (*self.steps, *self.assignments.values()))
+        return itertools.chain.from_iterable(stacks)
+
+    def values_apart_from(self, handed_over: Collection[Value]) -> list[Value]:
+        """Without those that follow from them."""
+        following = set(handed_over)
+        for step in self.steps:
+            if following.intersection(step.reads):
+                following.update(step.results)
+        return [value for value in self.values if value not in following or value in handed_over]
 
 
 def children_of(callee: Any) -> dict[str, Any]:
@@ -58,16 +75,22 @@ def logged_run(
     fused = [getattr(torch.ops.aten, name).default for name in _FUSED] if suspect else []
     log = OperationLog(sys._getframe(), get_decompositions(fused))
     borders = _Borders(log, suspect.from_children if suspect else {})
+    variables = Variables(log)
     with ExitStack() as cleanup:
         for name, child in children_of(callee).items():
             if name in shared:
                 borders.attach(name, child, cleanup)
         if suspect:
             cleanup.enter_context(sdpa_kernel(SDPBackend.MATH))
+        with torch._C.DisableTorchFunction():
+            visited("", given, partial(borders.take_in, log.add("input", None, ((), {}), [])))
         with log:
-            result = callee(*given[0], **given[1])
-            visited("output", result, partial(borders.hand_over, "return"))
-    return Run(log.steps, log.values, borders.handed_over, borders.from_children)
+            with variables.followed():
+                result = callee(*given[0], **given[1])
+            visited("output", result, partial(borders.hand_over, "result"))
+    return Run(
+        log.steps, log.values, borders.handed_over, borders.from_children, variables.assignments
+    )
 
 
 class _Borders:
@@ -77,6 +100,7 @@ class _Borders:
         self._log, self._fed = log, fed
         self._counts = Counter[str]()
         self._depth = 0
+        self._to_child: list[Value] = []
         self.handed_over: dict[str, Value] = {}
         self.from_children: dict[str, Value] = {}
 
@@ -94,18 +118,24 @@ class _Borders:
     def _before(self, name: str, _: Any, args: Any, kwargs: Any) -> None:
         self._counts[name] += 1
         if not self._depth:
-            key = f"{self._call(name)}.input"
-            visited_arguments(key, args, kwargs, partial(self.hand_over, "call"))
+            key, earlier = f"{self._call(name)}.input", len(self.handed_over)
+            visited_arguments(key, args, kwargs, partial(self.hand_over, CALL))
+            self._to_child = list(self.handed_over.values())[earlier:]
         self._depth += 1
         self._log.pauses += 1
 
     def _after(self, name: str, _: Any, __: Any, output: Any) -> Any:
         self._depth -= 1
         if not self._depth:
-            step = self._log.add("call", None, ((), {}), [])
+            step = self._log.add(CALL, None, ((), {}), self._to_child)
             output = visited(f"{self._call(name)}.output", output, partial(self._returned, step))
         self._log.pauses -= 1
         return output
+
+    def take_in(self, step: Step, _: str, leaf: Any) -> Any:
+        if isinstance(leaf, torch.Tensor):
+            self._log.bind(leaf, step)
+        return leaf
 
     def hand_over(self, name: str, key: str, leaf: Any) -> Any:
         if isinstance(leaf, torch.Tensor):
@@ -121,7 +151,9 @@ class _Borders:
         with torch._C.DisableTorchFunction():
             fed = self._fed.get(key)
             if fed and fed.tensor.shape == leaf.shape and _is_alike(fed.tensor, leaf):
-                leaf = torch.empty_like(leaf).copy_(fed.tensor)
+                is_same = torch.equal(leaf, fed.tensor.to(leaf))
+                leaf = leaf if is_same else torch.empty_like(leaf).copy_(fed.tensor)
+            leaf = leaf.detach()  # a dropout returns its very input, which the caller may still hold
             self.from_children[key] = self._log.bind(leaf, step)
         return leaf
 

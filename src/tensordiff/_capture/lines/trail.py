@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .counterparts import Counterparts
 from .frames import Line
-from .log import Step, Value
+from .log import OVERWRITE, Step, Value
 from .runs import Run
 
 Patches = Mapping[Value, torch.Tensor]
@@ -34,9 +34,11 @@ class Trail:
         """With those of the functions that the line calls, and of each time that it ran."""
         return [step for step in self.steps if step.frame_at(line)]
 
-    def results_of(self, line: Line) -> list[Value]:
-        """What the line leaves for the rest of the trail."""
+    def results_of(self, line: Line, as_whole: bool = False) -> list[Value]:
+        """What the line leaves for the rest of the trail: `as_whole`, the tensors that it wrote into."""
         own = self.steps_of(line)
+        if as_whole:
+            own += [s for s in self.steps if s.name == OVERWRITE and s.reads[1].step in own]
         read = {value for step in set(self.steps).difference(own) for value in step.reads}
         made = (value for step in own for value in step.results if value in self.values)
         return [value for value in made if value in read or value is self.end]
@@ -51,6 +53,9 @@ class Trail:
             if step in own or following.intersection(step.reads):
                 following.update(self.values.intersection(step.results))
         return list(dict.fromkeys(operands))
+
+    def steps_towards(self, wanted: Value) -> list[Step]:
+        return steps_towards(self.steps, wanted)
 
     def redone(self, patches: Patches, wanted: Value) -> torch.Tensor | None:
         return redone(self.steps, patches, wanted)
@@ -79,6 +84,16 @@ def redone(
             return None
         changed = dict(zip(step.results, results, strict=False)) | changed
     return changed.get(wanted, wanted.tensor)
+
+
+def steps_towards(steps: Sequence[Step], wanted: Value) -> list[Step]:
+    """Those of them that a value comes from."""
+    needed, found = {wanted}, []
+    for step in reversed(steps):
+        if needed.intersection(step.results):
+            needed.update(step.reads)
+            found.append(step)
+    return found[::-1]
 
 
 def lines_of(steps: Iterable[Step]) -> list[Line]:
