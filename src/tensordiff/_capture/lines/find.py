@@ -53,8 +53,6 @@ def find_line(
         with torch.no_grad():
             return sides.lines()
     except Exception:  # the user's code may refuse float32 or the log; the verdict needs no line
-        import os
-        if os.environ.get("LINES_DEBUG"): raise
         return Lines()
 
 

@@ -56,9 +56,10 @@ def _from_one_line(results: list[Value], trails: Trails) -> Iterator[Mend]:
         partners = trails.expected.results_of(line)
         if len(partners) == len(results):
             pairs = list(zip(results, partners, strict=True))
-            # Results that all have counterparts can only be wrong in their layout.
+            # As for a single result, a sound view must not take the blame for a later step.
             if not all(map(in_expected.has_content_of, results)) or all(
-                partner in in_expected.relatives(result) for result, partner in pairs
+                partner in in_expected.relatives(result) or _made_alike(result, [partner])
+                for result, partner in pairs
             ):
                 yield {result: Patch(partner, partner.tensor) for result, partner in pairs}
 

@@ -149,7 +149,7 @@ def _inputs(
         args, kwargs = copied(given, moved)
         if arithmetic:
             cleanup.enter_context(arithmetic)
-        with suppress(_AllSeenError):
+        with suppress(Exception):  # also where an argument cannot be copied, which gets no line
             model(*args, **kwargs)
     return found
 

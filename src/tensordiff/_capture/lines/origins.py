@@ -78,19 +78,15 @@ def stand_in(swap: Swap, trails: Trails) -> tuple[Step, Step] | None:
         return None
     is_computed = bool(trails.expected.other_side.twins(swap.wanted))
     if not is_computed:
-        made, maker = taken[-1], wanted[-1]
-        twins = trails.actual.other_side.twins(swap.taken)
-        is_on_its_line = any(
-            twin.step and not twin.step.is_alias and twin.step.frame_at(maker.stack[0].line)
-            for twin in (twins if maker.stack else ())
-        )
         # Both sides hand a value on in the same way, which is then no fault.
         while taken[1:] and wanted[1:] and taken[0].name == wanted[0].name:
             taken, wanted = taken[1:], wanted[1:]
-        if taken[0].name == maker.name and taken[0] is not made and len(maker.reads) > 1:
-            return None  # the same operation changed nothing, so its other operand is wrong
-        if is_on_its_line and all(_line(step) == _line(made) for step in taken):
-            return made, maker  # the line stops short
+        last, maker = taken[0], wanted[-1]
+        if last.name == maker.name and taken[1:]:
+            # The same operation changed nothing. If it has another operand, that may be why.
+            return (last, maker) if len(maker.reads) == 1 and maker.function else None
+        if _stops_short(last, maker, trails.actual.other_side.twins(swap.taken)):
+            return last, maker
     extra = [step for step in taken if _is_extra(step, swap.taken, trails.actual, trails.expected)]
     lacked = [step for step in wanted if _is_extra(step, swap.wanted, trails.expected, trails.actual)]
     for step in reversed(extra) if is_computed else extra:
@@ -100,6 +96,13 @@ def stand_in(swap: Swap, trails: Trails) -> tuple[Step, Step] | None:
             if not is_argument or _kind(step) == _kind(other):
                 return step, other
     return None
+
+
+def _stops_short(last: Step, maker: Step, twins: list[Value]) -> bool:
+    """Whether the reference does that step on a line which then goes on to the wanted value."""
+    steps = (twin.step for twin in twins if twin.step and not twin.step.is_alias)
+    line = _line(maker)
+    return not last.is_alias and any(line and step.frame_at(line) for step in steps)
 
 
 def history(value: Value) -> list[Step]:

@@ -138,7 +138,8 @@ def _like(other: Step | None, frame: Frame, step: Step) -> Frame | None:
     """Of the lines that were running at the reference's step, the one that is like `frame`."""
     if not (other and other.stack):
         return None
-    namesakes = [each for each in other.stack if each.code.co_name == frame.code.co_name]
+    namesakes = [each for each in other.stack if each.code.co_qualname == frame.code.co_qualname]
+    namesakes += [each for each in other.stack if each.code.co_name == frame.code.co_name]
     depth = [each.line for each in step.stack].index(frame.line)
     return namesakes[0] if namesakes else other.stack[min(depth, len(other.stack) - 1)]
 
