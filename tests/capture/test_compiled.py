@@ -153,10 +153,15 @@ def test_a_recording_holds_the_real_results(way):
     assert compare("replayed", "port", trace=True).verdict == "fail"
 
 
-def test_a_fault_that_is_there_in_eager_too_is_the_model_s():
+@pytest.mark.parametrize("way", ["whole", "in place", "forward", "submodule"])
+def test_a_fault_that_is_there_in_eager_too_is_the_model_s(way):
+    def wrong_gate(hidden):
+        return hidden.sin()
+
     model = network()
-    model[1].gate = torch.sin
-    report = judged(compiled("whole", sound, model))
+    model[1].gate = wrong_gate
+    report = judged(compiled(way, sound, model))
+    assert report.divergences[0].source.code == "return hidden.sin()"
     assert [found.module for found in report.divergences] == ["1"]
     assert "there in eager too" in words(report)
 

@@ -374,16 +374,12 @@ def test_work_that_torch_does_not_see_gets_no_line():
     assert find_line(lambda x: x**2 + 1, port, (inputs(),)).source is None
 
 
-def test_compiled_code_is_never_run():
-    calls = []
-
+def test_compiled_code_is_searched_as_it_was_written():
     def port(x):
-        calls.append(x)
         return x.sigmoid()
 
-    assert find_line(torch.tanh, torch.compile(port, backend="eager"), (inputs(),)) == (None, None)
-    assert not calls
-    assert find_line(torch.tanh, port, (inputs(),)).source.code == "return x.sigmoid()"
+    compiled = torch.compile(port, backend=lambda *_: pytest.fail("it was compiled"))
+    assert find_line(torch.tanh, compiled, (inputs(),)).source.code == "return x.sigmoid()"
 
 
 def test_a_run_past_the_limit_gets_no_line(monkeypatch):

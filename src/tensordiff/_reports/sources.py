@@ -20,7 +20,8 @@ class Quote(NamedTuple):
 
 def quotes(found: Divergence) -> list[Quote]:
     if found.source:
-        headed = [("At fault:", found.source), ("Expected has", found.expected_source)]
+        own = "Miscompiled:" if found._is_compiled else "At fault:"
+        headed = [(own, found.source), ("Expected has", found.expected_source)]
     else:
         headed = [("Actual has no step like", found.expected_source)]
     return [_quote(words, source) for words, source in headed if source]

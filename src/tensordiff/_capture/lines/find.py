@@ -43,9 +43,9 @@ def find_line(
     Children that two modules have under one name are not looked into. `key` says which value is
     wrong, as a recording would: `output/1`, or `proj.input`. Without it, it is the first.
 
-    Where no line can be told, or either side is compiled, both lines are None.
+    Where no line can be told, or either side is TorchScript, both lines are None.
     """
-    if is_compiled(expected) or is_compiled(actual):
+    if is_scripted(expected) or is_scripted(actual):
         return Lines()
     given = tuple(args), dict(kwargs or {})
     sides = _Sides(expected, actual, given_to_expected or given, given, key)
@@ -56,14 +56,11 @@ def find_line(
         return Lines()
 
 
-def is_compiled(callee: Any) -> bool:
-    """Whether it, or a module within it, goes through `torch.compile` or TorchScript."""
+def is_scripted(callee: Any) -> bool:
+    """Whether it, or a module within it, is TorchScript. Compiled code is run as it was written."""
     parts = list(callee.modules()) if isinstance(callee, torch.nn.Module) else [callee]
     return any(
-        isinstance(part, torch.jit.ScriptModule | torch.jit.ScriptFunction)
-        or getattr(part, "_compiled_call_impl", None) is not None
-        or hasattr(getattr(part, "forward", part), "_torchdynamo_orig_callable")
-        for part in parts
+        isinstance(part, torch.jit.ScriptModule | torch.jit.ScriptFunction) for part in parts
     )
 
 

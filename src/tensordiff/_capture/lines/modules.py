@@ -20,7 +20,7 @@ from tensordiff._capture.replay.untouched import copied
 from tensordiff._commands.compare import Examination
 from tensordiff._model.results import Divergence
 
-from .find import as_reference, find_line, is_compiled, widened
+from .find import as_reference, find_line, is_scripted, widened
 from .runs import Arguments, without_trace_of_the_run
 from .search import Lines
 
@@ -57,10 +57,10 @@ class _Models:
     def __init__(self, expected: Any, actual: Any, given: Arguments) -> None:
         self._expected, self._actual, self._given = expected, actual, given
         self._in_expected, self._in_actual = named_modules(expected), named_modules(actual)
-        self._is_compiled = is_compiled(expected) or is_compiled(actual)
+        self._is_scripted = is_scripted(expected) or is_scripted(actual)
 
     def suspect(self, found: Divergence) -> _Suspect | None:
-        if found.module is None or found.source or self._is_compiled:
+        if found.module is None or found.source or self._is_scripted:
             return None
         name = found.module
         own_name = name if name in self._in_actual else _maker_in_actual(found)
