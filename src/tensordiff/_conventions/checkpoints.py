@@ -39,7 +39,8 @@ LOG_FILE = re.compile(r".*\.(wandb|gif|mp4|wav|ipynb|lock|pid|md5|sha256|patch|d
 # Text is harmless unless its name says otherwise.
 WEIGHTS_AS_TEXT = re.compile(r"(model_)?(weights?|state_dict)([_.-]?\d+)?\.(txt|csv|tsv|json)")
 
-# The fields of a Trainer's trainer_state.json.
+# A Trainer's own file, and its fields.
+TRAINER_STATE = "trainer_state.json"
 TRAINER_LOG = "log_history"
 TRAINER_STEP = "global_step"
 TRAINER_BEST = "best_model_checkpoint"  # `load_best_model_at_end` makes it the final model
@@ -57,6 +58,11 @@ _BOOKKEEPING = (
 BOOKKEEPING_FILE = re.compile(_BOOKKEEPING)
 BOOKKEEPING = re.compile(rf"(.*/)?({_BOOKKEEPING})(_\d+|_state|_state_dict)?(/.*)?")
 SETTING = re.compile(r"(.*/)?((\w+_)?hyper_parameters|hparams|(\w+_)?args|config|cfg)(/.*)?")
+# The start of a key that an export of the weights leaves behind.
+STATE_OF_A_RUN = re.compile(
+    rf"(opt|optim\w*|callbacks|hyper_parameters|(\w+_)?args|{_BOOKKEEPING})"
+    r"(_\d+|_states?|_state_dict)?(/|$)|(epoch|global_step|step|iteration)$"
+)
 CALLBACK = re.compile(r"callbacks/.*")  # Lightning's; only one that averages holds weights
 
 # The last part of a key. A module's own tensors have a dot in theirs.

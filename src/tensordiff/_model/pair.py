@@ -47,6 +47,7 @@ class Pair(NamedTuple):
     is_explained: bool = False  # its notes give the whole cause
     set_aside: Reason | None = None  # by the mode, which has found that it tells nothing
 
+    is_calibrated: bool = False  # by a rule
     picked: Tensor | None = None  # where tokens were lined up, the places of expected's elements
 
     def as_required(self) -> Pair:
@@ -74,6 +75,11 @@ class Pair(NamedTuple):
     def is_allowed_alone(self) -> bool:
         """Whether the user lets it be on one side only."""
         return self.policy.allow_missing if self.expected else self.policy.allow_unexpected
+
+    @property
+    def is_rescaled(self) -> bool:
+        """Whether the `rescaled` rule has found factors in it, and has undone them."""
+        return any(step.kind == "rescaled" for item in self.items for step in item.transforms)
 
     @property
     def has_fingerprint(self) -> bool:

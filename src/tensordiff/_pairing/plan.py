@@ -10,9 +10,9 @@ from tensordiff._model.pair import Pair
 from tensordiff._outcome.notices import Notice, Staged
 from tensordiff._tensor.dtypes import Array
 
-from . import adapter, by_design
+from . import adapter, additions, by_design
 from .infer import auto, gguf, split
-from .members import Match, Sides, members_of
+from .members import Inferred, Match, Sides, members_of
 from .pairs import apply_rules
 from .request import Request
 from .rules import concat, rename, stack
@@ -32,11 +32,14 @@ STAGES: tuple[Stage, ...] = (
     rename.rename_keys,
     concat.concatenate,
     stack.stack_keys,
+    additions.against_a_source,
     gguf.pair_gguf,
     by_design.leaving_out(by_design.gguf_extras),
     split.split_wholes,
+    rename.apply_saved_pairs,
     auto.auto_pair,
     split.split_wholes,  # again, for keys that the inferred renames have brought together
+    additions.without_a_partner,
     by_design.leaving_out(by_design.onnx_constants),
     by_design.leaving_out(by_design.input_gradients),
     by_design.leaving_out(by_design.attributes),
@@ -51,6 +54,7 @@ class Plan(NamedTuple):
     unpaired: Sides | None = None  # for advice on names, where keys are left over that will fail
     positions: Array | None = None  # where tokens were lined up, each row's place in its sequence
     first_failure: str | None = None  # where --align already knows that expected's key will fail
+    inferred: Inferred | None = None
 
     def with_pairs(self, pairs: list[Pair]) -> Plan:
         unpaired = self.unpaired if any(map(_is_unwanted_leftover, pairs)) else None
@@ -66,11 +70,12 @@ def pair_by_name(request: Request) -> Staged[Plan]:
     matches, of_selection = select(_matched(sides, request), request)
     matches, of_stamps = without_harmless_values(matches, request)
     pairs, of_rules = apply_rules(blame_unreadable_files(matches), sides, request)
-    pairs, of_rescaling = undo_rescaling(without_repeated_causes(pairs, request), request.options)
+    pairs, of_rescaling = undo_rescaling(without_repeated_causes(pairs, request), request)
     plan = Plan(
         pairs,
         ordered=request.expected.ordered or request.actual.ordered,
         unpaired=sides if any(map(_is_unwanted_leftover, pairs)) else None,
+        inferred=sides.inferred,
     )
     return Staged(plan, [*notices, *of_selection, *of_stamps, *of_rules, *of_rescaling])
 

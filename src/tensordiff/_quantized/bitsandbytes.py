@@ -10,7 +10,7 @@ import numpy as np
 from tensordiff._base.errors import FormatError
 from tensordiff._formats.interface import parse_json
 from tensordiff._tensor import views
-from tensordiff._tensor.grid import WHOLE_LINE, Grid, integer_grid
+from tensordiff._tensor.grid import WHOLE_LINE, Codes, Grid, integer_grid
 from tensordiff._tensor.tensor import ArrayTensor, Tensor, checked_shape
 
 from .packed import HIGH_FIRST, Unpacked
@@ -24,7 +24,7 @@ _GAPS = {"nf4": (0.085, 0.25), "fp4": (1 / 6, 0.35)}
 
 def _decode(parts: Parts) -> Tensor:
     is_8_bit = parts.has("SCB")
-    parts.expect("load_in_8bit", parts.config.get("load_in_8bit"), is_8_bit)
+    parts.expect("load_in_8bit", parts.config.flag("load_in_8bit"), is_8_bit)
     return _int8(parts) if is_8_bit else _four_bits(parts)
 
 
@@ -38,16 +38,15 @@ def _int8(parts: Parts) -> Tensor:
 
 def _four_bits(parts: Parts) -> Tensor:
     kind = "nf4" if parts.has(f"{_STATE}nf4") else "fp4"
-    parts.expect("bnb_4bit_quant_type", parts.config.get("bnb_4bit_quant_type"), kind)
+    parts.expect("bnb_4bit_quant_type", parts.config.text("bnb_4bit_quant_type"), kind)
     state = parse_json(small_values(parts[_STATE + kind]).tobytes())
     shape, size = checked_shape(state["shape"]), state["blocksize"]
     # Blocks run through the weights in C order, so all of them are one row here.
     scales, is_nested = _one_row(parts["weight.absmax"]), "nested_blocksize" in state
     parts.expect(
-        "bnb_4bit_use_double_quant", parts.config.get("bnb_4bit_use_double_quant"), is_nested
+        "bnb_4bit_use_double_quant", parts.config.flag("bnb_4bit_use_double_quant"), is_nested
     )
-    of_group, of_value = _GAPS[kind]
-    grid = Grid(kind, of_group, of_value, group=size, is_flat=True, may_be_calibrated=False)
+    grid = grid_of_4_bits(kind, size)
     if is_nested:
         outer = _one_row(parts["weight.nested_absmax"])
         offsets = ArrayTensor(np.full(outer.shape, state["nested_offset"], np.float32))
@@ -55,10 +54,14 @@ def _four_bits(parts: Parts) -> Tensor:
         scales = Scaled(
             Recipe(scales, outer, (1, state["nested_blocksize"]), table, offsets=offsets), grid
         )
-        grid = replace(grid, of_tensor=2.0**-9)
+        grid = replace(grid, of_tensor=2.0**-7)  # the widest gap between the scales' own codes
     codes = Unpacked(_one_row(parts["weight"]), 4, math.prod(shape), HIGH_FIRST)
     table = small_values(parts["weight.quant_map"])
     return in_shape(Scaled(Recipe(codes, scales, (1, size), table), grid), shape)
+
+
+def grid_of_4_bits(kind: str, size: int) -> Grid:
+    return Grid(kind, *_GAPS[kind], group=size, is_flat=True, bits=4, codes=Codes.NEAREST)
 
 
 def _one_row(tensor: Tensor) -> Tensor:

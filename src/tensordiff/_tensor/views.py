@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -112,6 +111,10 @@ class View(BoxedTensor, _Derived):
         for text, base in self.base.misreadings():
             yield text, View(base, self.shape, self.strides, self.offset)
 
+    def cells(self) -> Tensor | None:
+        cells = self.base.cells()
+        return cells and View(cells, self.shape, self.strides, self.offset)
+
     def extent(self) -> Extent | None:
         return self.base.extent() if self.size == self.base.size else None
 
@@ -186,6 +189,10 @@ class Mosaic(BoxedTensor, _Derived):
             if (inside := ((within >= 0) & (within < piece.shape)).all(axis=1)).any():
                 taken[inside] = piece.take(within[inside] @ np.array(c_strides(piece.shape)))
         return taken
+
+    def cells(self) -> Tensor | None:
+        pieces = [(corner, cells) for corner, piece in self.pieces if (cells := piece.cells())]
+        return Mosaic(self.shape, pieces) if len(pieces) == len(self.pieces) else None
 
 
 def _common_grid(pieces: Sequence[Tensor], shape: Shape) -> Grid | None:
@@ -275,6 +282,10 @@ class Reordered(BoxedTensor, _Derived):
         ]
         return np.concatenate(parts, axis).take(np.searchsorted(rising, wanted), axis)
 
+    def cells(self) -> Tensor | None:
+        cells = self.base.cells()
+        return cells and Reordered(cells, self._axis, self._order)
+
     def _read_whole_slices(self, first: Shape, extents: Shape, wanted: Array) -> Array:
         strides, starts = c_strides(self.shape), np.zeros(1, np.int64)
         for axis in range(self._axis):
@@ -343,19 +354,3 @@ def regrouping(extent: int, groups: Sequence[int]) -> Array:
 def block_order(extent: int, blocks: Sequence[int]) -> Array:
     """The order of an axis that is cut into equal blocks, taken as `blocks` lists them."""
     return np.arange(extent).reshape(len(blocks), -1)[list(blocks)].reshape(-1)
-
-
-def underlying(tensor: Tensor) -> Tensor:
-    """The tensor of which it only rearranges the elements."""
-    while isinstance(tensor, View | Reordered):
-        tensor = tensor.base
-    return tensor
-
-
-def rearranged_like(model: Tensor, tensor: Tensor) -> Tensor:
-    """`tensor`, which has the shape of `underlying(model)`, rearranged as that is in `model`."""
-    if not isinstance(model, View | Reordered):
-        return tensor
-    twin = copy.copy(model)
-    twin.base, twin.element_type = rearranged_like(model.base, tensor), tensor.element_type
-    return twin
