@@ -1,11 +1,11 @@
-"""Changes one line in the source of an architecture, and counts how often `compare_models` names it.
+"""Changes one line in an architecture's source, and counts how often `compare_models` names it.
 
-    python benchmarks/lines.py [--set tuned|held-out|all] [--models NAME ...] [--changes N] [--verbose]
+    python benchmarks/lines.py [--set tuned|held-out|all] [--models NAME ...] [--changes N]
 
-Needs the `examples` extra, and downloads nothing. The changes are drawn at random from every statement
-of the modeling file that runs, and kept if the model still runs and its result moves. Every second
-suspect is also rewritten, so that it shares no line and no function with the reference. Exits 1 if a
-sound model gets a line.
+Needs the `examples` extra, and downloads nothing. The changes are drawn at random from the
+statements of the modeling file that run, and kept if the model still runs and its result moves.
+Every second suspect is also rewritten, so that it shares no line and no function with the
+reference. Exits 1 if a sound model gets a line.
 """
 
 import argparse
@@ -174,7 +174,7 @@ def main():
     print(f"| Suspects | dtype | {' | '.join(OUTCOMES)} |\n|---|---{'|--:' * len(OUTCOMES)}|")
     for labels, counts in sorted(totals.items()):
         print(f"| {' | '.join((*labels, *(str(counts[each]) for each in OUTCOMES)))} |")
-    return int(any(counts["wrong line"] for (label, _), counts in totals.items() if "sound" in label))
+    return int(any(totals[labels]["wrong line"] for labels in totals if "sound" in labels[0]))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Tries values of the reference in place of a line's results, to see whether that ends the fault."""
+"""Tries values of the reference in place of a line's results, to see if that ends the fault."""
 
 from __future__ import annotations
 

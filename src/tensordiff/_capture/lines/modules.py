@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
 from functools import partial
@@ -15,7 +15,6 @@ import torch
 from tensordiff._capture.record.nests import visited_arguments
 from tensordiff._capture.record.torch_modules import named_modules, named_weights, weight_types
 from tensordiff._capture.replay.causes import causes
-from tensordiff._capture.replay.precision import HALVES, in_float32
 from tensordiff._capture.replay.untouched import copied
 from tensordiff._commands.compare import Examination
 from tensordiff._model.results import Divergence

@@ -26,7 +26,7 @@ class Swap(NamedTuple):
 def swap_that_mends(
     trails: Trails, operands: list[Value], result: Value, right: Patch, like: Line | None
 ) -> Swap | None:
-    """Other operands, with which `result` is right. `like` is the reference's line that makes it."""
+    """Other operands, with which `result` is right. The reference makes it on line `like`."""
     passed_on = dict.fromkeys(
         _before(value, like)
         for step in reversed(trails.expected.steps_towards(right.partner))
@@ -88,7 +88,9 @@ def stand_in(swap: Swap, trails: Trails) -> tuple[Step, Step] | None:
         if _stops_short(last, maker, trails.actual.other_side.twins(swap.taken)):
             return last, maker
     extra = [step for step in taken if _is_extra(step, swap.taken, trails.actual, trails.expected)]
-    lacked = [step for step in wanted if _is_extra(step, swap.wanted, trails.expected, trails.actual)]
+    lacked = [
+        step for step in wanted if _is_extra(step, swap.wanted, trails.expected, trails.actual)
+    ]
     for step in reversed(extra) if is_computed else extra:
         for other in reversed(lacked):
             # An argument is wrong only if the reference has a function that takes it otherwise.
@@ -145,7 +147,7 @@ def _is_extra(step: Step, value: Value, own: Trail, other: Trail) -> bool:
 
 
 def wrong_assignment(step: Step, trails: Trails) -> tuple[Assignment, Assignment] | None:
-    """The first variable that the step's numbers come from, and whose namesake holds another value."""
+    """The first variable behind the step's numbers whose namesake holds another value."""
     alike = [each for each in trails.expected.steps if each.name == step.name]
     if not step.stack or any(_numbers(each) == _numbers(step) for each in alike[:1]):
         return None

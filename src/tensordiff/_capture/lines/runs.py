@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import sys
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
@@ -23,8 +22,10 @@ from .log import CALL, OperationLog, Step, Value
 from .variables import Variables
 
 # The reference does these in their steps, since a suspect may have written those out.
-_FUSED = ("native_layer_norm", "native_group_norm", "_softmax", "_safe_softmax", "_log_softmax")
-_FUSED += ("addmm", "baddbmm", "silu", "gelu")  # type: ignore[assignment]
+_FUSED = (
+    *("native_layer_norm", "native_group_norm", "_softmax", "_safe_softmax", "_log_softmax"),
+    *("addmm", "baddbmm", "silu", "gelu"),
+)
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -39,8 +40,10 @@ class Run(NamedTuple):
 
     @property
     def frames(self) -> Iterator[Frame]:
-        stacks = (each.stack for each in (*self.steps, *self.assignments.values()))
-        return itertools.chain.from_iterable(stacks)
+        for step in self.steps:
+            yield from step.stack
+        for assignment in self.assignments.values():
+            yield from assignment.stack
 
     def values_apart_from(self, handed_over: Collection[Value]) -> list[Value]:
         """Without those that follow from them."""
@@ -153,7 +156,7 @@ class _Borders:
             if fed and fed.tensor.shape == leaf.shape and _is_alike(fed.tensor, leaf):
                 is_same = torch.equal(leaf, fed.tensor.to(leaf))
                 leaf = leaf if is_same else torch.empty_like(leaf).copy_(fed.tensor)
-            leaf = leaf.detach()  # a dropout returns its very input, which the caller may still hold
+            leaf = leaf.detach()  # a dropout returns its input, which the caller may still hold
             self.from_children[key] = self._log.bind(leaf, step)
         return leaf
 

@@ -1,4 +1,4 @@
-"""Names a line if it reads right values, and the reference's in place of its results end the fault."""
+"""Names a line whose operands are right, and whose results are all that needs mending."""
 
 from __future__ import annotations
 
@@ -10,7 +10,14 @@ from tensordiff._model.results import Source
 from .frames import Frame, Line, SharedCode
 from .log import ASSIGNMENT, Step, Value
 from .mending import Mend, Patch, Trails, mend_of
-from .origins import Swap, history, stand_in, swap_that_mends, takes_an_unknown_number, wrong_assignment
+from .origins import (
+    Swap,
+    history,
+    stand_in,
+    swap_that_mends,
+    takes_an_unknown_number,
+    wrong_assignment,
+)
 from .trail import Trail, lines_of
 
 _MOST_LINES = 24  # that are tried. Sound lines come first only if their values have no twins.
@@ -45,7 +52,7 @@ class _Search:
             if (callers is None or line in callers) and (mend := mend_of(line, self._trails)):
                 if lines := self._of_mended(line, mend):
                     return lines
-                # The fault is in what the line was given, so only a line that called it can hold it.
+                # The fault is in what the line was given, so only a caller can hold it.
                 around = [frame.line for frame in self._actual.steps_of(line)[0].stack]
                 callers = set(around[around.index(line) + 1 :])
         return self._of_no_mend() if callers is None else Lines()

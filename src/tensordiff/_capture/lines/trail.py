@@ -35,7 +35,7 @@ class Trail:
         return [step for step in self.steps if step.frame_at(line)]
 
     def results_of(self, line: Line, as_whole: bool = False) -> list[Value]:
-        """What the line leaves for the rest of the trail: `as_whole`, the tensors that it wrote into."""
+        """What the line leaves for the rest; `as_whole`, the tensors whose slices it wrote."""
         own = self.steps_of(line)
         if as_whole:
             own += [s for s in self.steps if s.name == OVERWRITE and s.reads[1].step in own]
@@ -70,20 +70,25 @@ def redone(
     arguments.
     """
     changed = dict(patches)
+
+    def now(value: Value) -> torch.Tensor:
+        return changed.get(value, value.tensor)
+
     for step in steps:
         if wanted in changed:
             break
         is_patched = all(value in patches for value in step.results)
         if step.function is None or is_patched or not any(v in changed for v in step.reads):
             continue
-        arguments = tree_map_only(Value, lambda v: changed.get(v, v.tensor), step.arguments)
+        arguments = tree_map_only(Value, now, step.arguments)
         args, kwargs = adapt(arguments) if adapt else arguments
         try:
             results = tree_leaves(step.function(*args, **kwargs))
         except (RuntimeError, IndexError, ValueError):
             return None
-        changed = dict(zip(step.results, results, strict=False)) | changed
-    return changed.get(wanted, wanted.tensor)
+        for value, tensor in zip(step.results, results, strict=False):
+            changed.setdefault(value, tensor)
+    return now(wanted)
 
 
 def steps_towards(steps: Sequence[Step], wanted: Value) -> list[Step]:

@@ -35,7 +35,7 @@ class _Running:
 
 
 class Variables:
-    """A variable that is given an existing tensor gets an alias of it, made by a step of its own."""
+    """A variable that is set to an existing tensor gets an alias, made by a step of its own."""
 
     def __init__(self, log: OperationLog) -> None:
         self._log = log
