@@ -23,6 +23,7 @@ from .trail import Trail, lines_of
 _MOST_LINES = 24  # that are tried. Sound lines come first only if their values have no twins.
 # What torch adds around the operation that the user wrote.
 _PLUMBING = {"_to_copy", "detach", "alias", "expand", "clone", "_unsafe_view", "lift_fresh"}
+_INDEXING = {"select", "slice"}
 
 
 class Lines(NamedTuple):
@@ -74,7 +75,8 @@ class _Search:
         if takes_an_unknown_number(step, self._trails):
             return Lines()
         is_extra = _is_made_elsewhere(right.partner, line, self._expected)
-        return Lines(frame.source(step.name), None if is_extra else self._in_reference(partner))
+        source = frame.source(_operation(step, self._actual.steps_of(line)))
+        return Lines(source, None if is_extra else self._in_reference(partner))
 
     def _of_no_mend(self) -> Lines:
         """Many lines, or none but the caller, may have read the wrong value."""
@@ -139,6 +141,13 @@ def _first_wrong(trail: Trail, line: Line) -> Step:
     telling = [step for step in steps if not (step.is_alias or step.name in _PLUMBING)] or steps
     is_known = trail.other_side.has_content_of
     return next((step for step in telling if not all(map(is_known, step.results))), telling[0])
+
+
+def _operation(first: Step, of_its_line: list[Step]) -> str:
+    """A slice has new content, but what the line then computes with it says more."""
+    later = (step for step in of_its_line if step.index >= first.index and not step.is_alias)
+    names = (step.name for step in later if step.name not in _PLUMBING | _INDEXING)
+    return next(names, first.name)
 
 
 def _like(other: Step | None, frame: Frame, step: Step) -> Frame | None:
