@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import OrderedDict
 from pathlib import Path
 
 import jsonschema
@@ -419,3 +420,28 @@ def test_every_report_shows_the_line():
         "code": "shares = scores.softmax(self.axis)  # at fault",
         "operation": "_softmax",
     }
+
+
+class WithMarkup(Norm):
+    def forward(self, x):
+        return x * len("<img src=x>")
+
+
+def test_code_stays_text():
+    report = compared(WithMarkup, reference=Norm)
+    assert "&lt;img src=x&gt;" in render("html", report, None)
+    assert "<img src=x>" not in render("html", report, None)
+    assert '\n\n    return x * len("<img src=x>")\n' in render("markdown", report, None)
+
+
+def test_modules_under_other_names():
+    def with_names(norm, *names):
+        def make():
+            layers = nn.Linear(WIDTH, WIDTH), norm(), nn.Linear(WIDTH, WIDTH)
+            return nn.Sequential(OrderedDict(zip(names, layers, strict=True)))
+
+        return make
+
+    reference = with_names(Norm, "first", "norm", "last")
+    (found,) = compared(with_names(NormWithItsOwnEps, *"abc"), reference=reference).divergences
+    assert_marked(found.source)
