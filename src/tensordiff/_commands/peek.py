@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._model.dump import Dump, Fault, Item
-from tensordiff._model.listing import Listed, Listing, Profile
+from tensordiff._model.listing import FirstNonfinite, Listed, Listing, Profile
 from tensordiff._model.sides import side_of
 from tensordiff._options.options import Options
 from tensordiff._outcome.notices import (
@@ -44,7 +44,17 @@ def listing_of(
         skipped=skipped_files(notices),
         warnings=warning_texts(notices),
         left_out=left_out_counts(notices),
+        has_stats=stats,
+        first_nonfinite=_first_nonfinite(dump, profiles),
     )
+
+
+def _first_nonfinite(dump: Dump, profiles: dict[str, Profile | Fault]) -> FirstNonfinite | None:
+    if not any(isinstance(p, Profile) and (p.nan or p.inf) for p in profiles.values()):
+        return None
+    from .first_nonfinite import first_nonfinite
+
+    return first_nonfinite(dump, profiles)
 
 
 def _profiles(
