@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -26,6 +27,18 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.fixture(params=native.AVAILABLE, autouse=True)
 def kernel(request, monkeypatch):
     monkeypatch.setattr(native, "IN_USE", request.param)
+
+
+def accuracy(names):
+    """Where a side has 16 bits or fewer, sums are taken in float32."""
+    return 1e-6 if any(dtypes.named(name).bits <= 16 for name in names) else 1e-12
+
+
+def as_values(array, name):
+    element = dtypes.named(name)
+    return native.Values(
+        element, array.astype(getattr(ml_dtypes, name, name)).view(element.storage)
+    )
 
 
 def noisy_pair(names, count, specials=()):
@@ -63,10 +76,68 @@ def test_tally(names):
             if finite.any():
                 error = np.abs(values - e)[finite]
                 assert found.moments.worst.position == np.flatnonzero(finite)[error.argmax()]
-                assert (found.moments.min_abs, found.moments.max_abs) == (error.min(), error.max())
-                assert found.moments.std_abs == pytest.approx(error.std(), abs=1e-12)
-                assert found.moments.actual_mean == pytest.approx(values[finite].mean(), abs=1e-12)
+                assert found.moments.max_abs == error.max()
+                close = partial(pytest.approx, rel=accuracy(names), abs=accuracy(names))
+                assert found.moments.min_abs == close(error.min())
+                assert found.moments.std_abs == close(error.std())
+                assert found.moments.actual_mean == close(values[finite].mean())
                 assert found.peak == np.abs(e[np.isfinite(e)]).max()
+
+
+NARROW = [("bfloat16",) * 2, ("float16",) * 2, ("float32", "bfloat16"), ("float8_e4m3fn",) * 2]
+CHANGES = {
+    "noise": lambda e, noise: e * (1 + 0.02 * noise),
+    "rare noise": lambda e, noise: e * (1 + (noise > 3.5)),
+    "offset": lambda e, noise: e + 64 * e.std(),
+    "shrunk": lambda e, noise: e / 300,
+    "zeros": lambda e, noise: 0 * e,
+    "a few NaN": lambda e, noise: np.where(noise > 3, np.nan, e * (1 + 0.02 * noise)),
+    "many infinities": lambda e, noise: np.where(noise > 0, np.inf, e + noise),
+}
+
+
+@pytest.mark.parametrize("names", NARROW, ids="-".join)
+@pytest.mark.parametrize("change", CHANGES)
+def test_narrow_types_get_the_verdicts_and_figures_of_float64(names, change):
+    generator = np.random.default_rng(0)
+    for size in (1, 1e-25, 1e25) if "bfloat16" in names else (1,):
+        base, noise = generator.standard_normal((2, 20_000))
+        sides = list(map(as_values, (size * base, CHANGES[change](size * base, noise)), names))
+        e, a = (side.decoded().astype(np.float64) for side in sides)
+        finite = np.isfinite(a)
+        error, e_, a_ = np.abs(a - e)[finite], e[finite], a[finite]
+        # Limits on which an element lies exactly, and those just beside them.
+        at = int(np.argsort(error)[-len(error) // 3])
+        exact = error[at] - 2.0**-7 * abs(e_[at])
+        for atol in (max(exact, 1e-9) * factor for factor in (1 - 1e-12, 1, 1 + 1e-12)):
+            found = tally_of(*sides, Bounds(2.0**-7, atol))
+            assert found.mismatched == (~(np.abs(a - e) <= atol + 2.0**-7 * np.abs(e))).sum()
+            assert found.moments.excess == max((error - 2.0**-7 * np.abs(e_)).max(), 0)
+        relative, moments = error / (np.abs(e_) + 1e-6), found.moments
+        wanted = error.sum(), error.std(), relative.sum(), relative.max(), np.sqrt(np.mean(a_**2))
+        figures = (
+            moments.sum_abs,
+            moments.std_abs,
+            moments.sum_rel,
+            moments.max_rel,
+            moments.actual_rms,
+        )
+        assert figures == pytest.approx(wanted, rel=1e-6, abs=0)
+        if change == "noise":
+            cosine = e_ @ a_ / math.sqrt(e_ @ e_) / math.sqrt(a_ @ a_)
+            assert 1 - moments.cosine == pytest.approx(1 - cosine, rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float32", "uint16", "int64", "float8_e5m2"])
+@pytest.mark.parametrize(
+    ("rows", "width", "outputs"), [(13, 300, 18), (4, 32, 2), (8, 129, 9), (9, 5, 6)]
+)
+def test_multiply(name, rows, width, outputs):
+    values, _, wide, _ = noisy_pair((name, name), rows * width)
+    weights, by_column = np.random.default_rng(0).standard_normal((width, outputs)), np.ones(width)
+    found = projections.multiply(values, projections.padded_weights(weights), by_column)
+    np.testing.assert_allclose(found[:, :outputs], wide.reshape(rows, -1) @ weights, atol=1e-10)
+    np.testing.assert_allclose(by_column, 1 + wide.reshape(rows, -1).sum(axis=0), atol=1e-10)
 
 
 def test_every_half_precision_pattern_and_long_integers():
@@ -91,7 +162,9 @@ def test_row_sums(names, length, phase):
         e, a = np.where(finite, e, 0), np.where(finite, a, 0)
         oracle = [np.bincount(row, terms) for terms in (e * e, (a - e) ** 2, e * a, unmatched, e)]
         oracle.append([np.abs(e[row == number]).max() for number in range(row[-1] + 1)])
-        np.testing.assert_allclose(found.sums.T, oracle, rtol=1e-12, atol=1e-12)
+        np.testing.assert_allclose(
+            found.sums.T, oracle, rtol=accuracy(names), atol=100 * accuracy(names)
+        )
 
 
 def test_row_sums_take_two_spellings_of_a_mask_as_equal():
@@ -110,7 +183,7 @@ def kl_of(e, a):
     return math.fsum(np.exp(log_p[kept]) * (log_p[kept] - log_q[kept]))
 
 
-@pytest.mark.parametrize("name", ["bfloat16", "float32", "float64", "float8_e5m2"])
+@pytest.mark.parametrize("name", ["bfloat16", "float16", "float32", "float64", "float8_e5m2"])
 @pytest.mark.parametrize(("width", "k"), [(2, 2), (8, 5), (77, 1), (128, 20), (129, 5), (2500, 40)])
 def test_logits(name, width, k):
     for specials in ((), (-np.inf,), (np.nan, np.inf)):
@@ -140,6 +213,10 @@ def test_projections(names, width):
 
 @pytest.mark.parametrize("name", FLOATS + INTEGERS)
 def test_spread_and_bins(name):
+    whole, _, wide, _ = noisy_pair((name, name), 5000)
+    assert spread.spread_of(whole)[3:] == pytest.approx(
+        ((wide == 0).sum(), wide.min(), wide.max(), wide.mean(), wide.std()), abs=1e-6, rel=1e-6
+    )
     first, _, e, _ = noisy_pair((name, name), 2501, (np.nan, -np.inf))
     finite, found = e[np.isfinite(e)], spread.spread_of(first)
     counts = len(finite), np.isnan(e).sum(), np.isinf(e).sum(), (e == 0).sum()

@@ -16,6 +16,7 @@ from tensordiff._kernel.native import Values
 from tensordiff._kernel.spread import Spread, spread_of
 from tensordiff._model.dump import Fault
 from tensordiff._scan.jobs import Job, Workers
+from tensordiff._tensor import dtypes
 from tensordiff._tensor.boxes import Shape, boxes_of_range, c_strides, tiles
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.fingerprinted import SIGNS, Band, Fingerprinted, Marks, band_axis
@@ -26,7 +27,8 @@ from .signs import signed_sums
 from .sketch import NOTHING, Sums, sums_of
 
 BLOCK = 1 << 22  # elements under one inner digest; part of the stored format
-_AT_ONCE, _MOST_ROWS = 1 << 17, 1 << 13
+_TEXTS_AT_ONCE = 1 << 17  # also part of the stored format
+_AT_ONCE, _MOST_ROWS = 1 << 19, 1 << 13
 
 
 class _Block(NamedTuple):
@@ -40,8 +42,9 @@ def _measure_block(tensor: Tensor, start: int, stop: int) -> _Block:
     element, shape = tensor.element_type, tensor.shape or (1,)
     digest, sums, spread, signed = hashlib.sha256(), NOTHING, Spread(), np.zeros(SIGNS**2)
     if not element.numeric:
-        for first in range(start, stop, _AT_ONCE):
-            digest.update(ascii(tensor.read(first, min(first + _AT_ONCE, stop)).tolist()).encode())
+        for first in range(start, stop, _TEXTS_AT_ONCE):
+            texts = tensor.read(first, min(first + _TEXTS_AT_ONCE, stop))
+            digest.update(ascii(texts.tolist()).encode())
         return _Block(digest.digest(), sums, spread, signed)
     most = min(_AT_ONCE, _MOST_ROWS * shape[-1])
     outer = boxes_of_range(shape, start, stop)
@@ -56,16 +59,22 @@ def _measure_block(tensor: Tensor, start: int, stop: int) -> _Block:
         digest.update(stored.view(np.uint8).data)
         its_spread = spread_of(Values(element, stored))
         with np.errstate(all="ignore"):
-            values = element.decode(stored)
-            reals = (values.real + values.imag if element.kind == "complex" else values).astype(
-                np.float64
-            )
-            if its_spread.finite < box.size:
-                reals[~np.isfinite(reals)] = 0
+            reals = _finite_reals(Values(element, stored), its_spread)
             sums, spread = sums.plus(sums_of(stored, reals, box)), spread.merge(its_spread)
             signed += signed_sums(reals, start // BLOCK, done, stop - start)
         done += box.size
     return _Block(digest.digest(), sums, spread, signed)
+
+
+def _finite_reals(values: Values, spread: Spread) -> Values:
+    """NaN and infinity count as 0, and a complex number as the sum of its parts."""
+    is_complex = values.element_type.kind == "complex"
+    if spread.finite == len(values.stored) and not is_complex:
+        return values
+    decoded = values.decoded()
+    reals = (decoded.real + decoded.imag if is_complex else decoded).astype(np.float64)
+    reals[~np.isfinite(reals)] = 0
+    return Values(dtypes.named("float64"), reals)
 
 
 def _marks(digest: str | None, sums: Sums, spread: Spread, signed: Array | None = None) -> Marks:

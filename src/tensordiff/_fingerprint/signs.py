@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import hashlib
 import math
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 
+from tensordiff._kernel.native import Values
+from tensordiff._kernel.projections import multiply, padded_weights
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.fingerprinted import SIGNS
 
@@ -24,17 +26,24 @@ def _signs(name: str, count: int) -> Array:
     return (np.frombuffer(octets, np.uint8) & 1).reshape(count, SIGNS) * 2.0 - 1
 
 
-def signed_sums(reals: Array, block: int, start: int, block_size: int) -> Array:
+@cache
+def _across() -> Array:
+    return padded_weights(_signs("columns", _ROW))
+
+
+def signed_sums(reals: Values, block: int, start: int, block_size: int) -> Array:
     """Of a run of finite values that begins at `start` within one of the tensor's blocks."""
     row, column = divmod(start, _ROW)
-    across = _signs("columns", _ROW)
-    first = min(_ROW - column, len(reals))
-    last = first + (len(reals) - first) // _ROW * _ROW
-    by_row = [reals[:first] @ across[column : column + first]]
-    by_row.append(reals[first:last].reshape(-1, _ROW) @ across)
-    if last < len(reals):
-        by_row.append(reals[last:] @ across[: len(reals) - last])
-    rows = np.vstack(by_row)
+    across, count = _across(), len(reals.stored)
+    first = min(_ROW - column, count)
+    last = first + (count - first) // _ROW * _ROW
+    parts = (0, first, across[column : column + first]), (first, last, across)
+    by_row = [
+        multiply(reals._replace(stored=reals.stored[begin:end]), signs)
+        for begin, end, signs in (*parts, (last, count, across[: count - last]))
+        if begin < end
+    ]
+    rows = np.vstack(by_row)[:, :SIGNS]
     down = _signs(f"rows {block}", -(-block_size // _ROW))[row : row + len(rows)]
     return np.ravel(down.T @ rows)
 

@@ -15,6 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensordiff._kernel.native import Values
+from tensordiff._kernel.projections import multiply, padded_weights
+from tensordiff._tensor import dtypes
 from tensordiff._tensor.boxes import Box, Shape
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.fingerprinted import FREQUENCIES, SMOOTH
@@ -94,29 +97,34 @@ def _weights(axis: int, count: int, stride: int = 1) -> tuple[Array, Array]:
 
 @lru_cache(maxsize=16)
 def _column_weights(width: int, lanes: int) -> tuple[Array, Array, Array]:
-    """As real matrices, for BLAS. An element's 16-bit words each have a factor of their own."""
+    """As real matrices. An element's 16-bit words each have a factor of their own."""
     phases, powers = _weights(0, width)
     factors = np.array([1] + [_constant(f"word {n}") for n in range(1, lanes)])
     by_word = (powers[:, None, :] * factors[:, None] % PRIME).reshape(-1, 2)
     fast, slow = (
         np.ascontiguousarray(part).view(np.float64) for part in np.split(phases, [FREQUENCIES], 1)
     )
-    return fast, slow, by_word.astype(np.float64)
+    return padded_weights(fast), slow, padded_weights(by_word)
 
 
-def sums_of(stored: Array, reals: Array, box: Box) -> Sums:
-    """Of a box of a tensor: its elements as they are stored, and as finite float64."""
+def sums_of(stored: Array, reals: Values, box: Box) -> Sums:
+    """Of a box of a tensor: its elements as they are stored, and as finite real numbers."""
     lead, width = box.extents[:-1], box.extents[-1]
-    words = stored.view(np.uint16 if stored.itemsize % 2 == 0 else np.uint8)
-    lanes = len(words) // len(stored)
-    tile = min(width, max(_WORDS // lanes, 1))
-    words, reals = words.astype(np.float64).reshape(-1, width * lanes), reals.reshape(-1, width)
+    word = dtypes.named("uint16" if stored.itemsize % 2 == 0 else "uint8")
+    words = Values(word, stored.view(word.storage))
+    tile = min(width, max(_WORDS * len(stored) // len(words.stored), 1))
+
+    def of_columns(start: int, stop: int, length: int) -> Sums:
+        def cut(values: Values) -> Values:
+            by_element = values.stored.reshape(math.prod(lead), width, -1)
+            return values._replace(stored=by_element[:, start:stop].reshape(-1))
+
+        return _down(_across(cut(words), cut(reals), math.prod(lead), length), lead)
+
     whole = width - width % tile
-    by_row = _across(words[:, : whole * lanes], reals[:, :whole], tile)
-    total = _down(by_row, lead)
+    total = of_columns(0, whole, tile)
     if whole < width:
-        rest = _across(words[:, whole * lanes :], reals[:, whole:], width - whole)
-        total = total.plus(_down(rest, lead).moved((whole,)))
+        total = total.plus(of_columns(whole, width, width - whole).moved((whole,)))
     return total.moved(box.first)
 
 
@@ -126,16 +134,17 @@ class _ByRow(NamedTuple):
     smooth: Array  # of all rows together
 
 
-def _across(words: Array, reals: Array, tile: int) -> _ByRow:
+def _across(words: Values, reals: Values, rows: int, tile: int) -> _ByRow:
     """A long row is taken in tiles, whose weights differ only by a factor."""
-    rows, tiles = len(reals), reals.shape[1] // tile
-    lanes = words.shape[1] // reals.shape[1]
-    fast, slow, powers = _column_weights(tile, lanes)
-    sketches = (reals.reshape(-1, tile) @ fast).view(complex).reshape(rows, tiles, FREQUENCIES)
-    smooth = ((np.ones(rows) @ reals).reshape(tiles, tile) @ slow).view(complex)
-    checks = (words.reshape(-1, tile * lanes) @ powers).astype(np.int64).reshape(
-        rows, tiles, 2
-    ) % PRIME
+    tiles = len(reals.stored) // rows // tile
+    fast, slow, powers = _column_weights(tile, len(words.stored) // len(reals.stored))
+    by_column = np.zeros(tiles * tile)
+    product = multiply(reals, fast, by_column if tiles == 1 else None)
+    if tiles > 1:
+        by_column = reals.decoded().reshape(rows, -1).sum(axis=0, dtype=np.float64)
+    sketches = product.view(complex)[:, :FREQUENCIES].reshape(rows, tiles, FREQUENCIES)
+    smooth = (by_column.reshape(tiles, tile) @ slow).view(complex)
+    checks = multiply(words, powers)[:, :2].astype(np.int64).reshape(rows, tiles, 2) % PRIME
     if tiles == 1:
         return _ByRow(sketches[:, 0], checks[:, 0], smooth[0])
     phases, powers = _weights(0, tiles, tile)

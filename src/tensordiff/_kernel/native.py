@@ -42,7 +42,9 @@ def _decoding(element_type: DType) -> tuple[int, Array | None] | None:
         return _TYPES.index(element_type.name), None
     if element_type.numeric and element_type.storage.itemsize == 1:
         codes = np.arange(256, dtype=np.uint8).view(element_type.storage)
-        return _TYPES.index("coded"), element_type.decode(codes).astype(np.float64)
+        values = element_type.decode(codes)
+        in_singles = values.astype(np.float32).view(np.float64)
+        return _TYPES.index("coded"), np.concatenate([values.astype(np.float64), in_singles])
     return None
 
 

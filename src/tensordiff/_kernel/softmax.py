@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.dtypes import Array, DType
 
 from . import native
 from .native import Values
@@ -25,7 +26,8 @@ def row_figures(expected: Values, actual: Values, width: int, k: int) -> RowFigu
     count = len(expected.stored) // width
     figures = np.empty((3, count))
     if args := native.pair(expected, actual, Bounds(0.0, 0.0)):
-        native.C.logits(*args, width, k, figures)
+        tables = tuple(_powers(side.element_type) for side in (expected, actual))
+        native.C.logits(*args, width, k, figures, tables)
         left = np.flatnonzero(np.isnan(figures[0]))
     else:
         left = np.arange(count)
@@ -41,6 +43,16 @@ def row_figures(expected: Values, actual: Values, width: int, k: int) -> RowFigu
         figures[1, rows] = e.argmax(axis=1) == a.argmax(axis=1)
         figures[2, rows] = (top_mask(e, k) & top_mask(a, k)).sum(axis=1)
     return RowFigures(*figures)
+
+
+@cache
+def _powers(element: DType) -> Array | None:
+    """e^x for each code of a 16-bit float, since looking it up is quicker than working it out."""
+    if element.name not in ("bfloat16", "float16"):
+        return None
+    codes = np.arange(1 << 16, dtype=np.uint16).view(element.storage)
+    with np.errstate(all="ignore"):
+        return np.exp(element.decode(codes).astype(np.float64))
 
 
 def log_softmax(rows: Array) -> Array:

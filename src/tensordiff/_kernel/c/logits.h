@@ -68,30 +68,82 @@ typedef struct {
     size_t ids[MOST_TOP_K];
 } NAME(Top);
 
+/* Takes a value that beats the last one held. */
+TARGET INLINE void NAME(offer)(double value, size_t id, size_t k, size_t *held, NAME(Top) *top) {
+    if (*held == k && !(value > top->values[k - 1])) return;
+    size_t place = *held < k ? (*held)++ : k - 1;
+    for (; place && value > top->values[place - 1]; place--)
+        top->values[place] = top->values[place - 1], top->ids[place] = top->ids[place - 1];
+    top->values[place] = value, top->ids[place] = id;
+}
+
+/* Passes over whole vectors of a 16-bit type, and returns how many values it has seen. */
+TARGET INLINE size_t NAME(find_top_of_halves)(
+    const char *row, const int type, const Logits *l, size_t *held, NAME(Top) *top
+) {
+    Singles to_beat = SPLAT_SINGLE(NAN);
+    size_t i = 0;
+    for (; i + SINGLE_LANES <= l->width; i += SINGLE_LANES) {
+        Singles x = LOAD_SINGLES(row, type, i);
+        if (__builtin_expect(!ANY_SINGLE(~(SingleMask)(x <= to_beat)), 1)) continue;
+        for (int lane = 0; lane < SINGLE_LANES; lane++) NAME(offer)(x[lane], i + lane, l->k, held, top);
+        if (*held == l->k) to_beat = SPLAT_SINGLE(top->values[*held - 1]);
+    }
+    return i;
+}
+
 TARGET static void NAME(find_top)(const Values *values, size_t row, const Logits *l, NAME(Top) *top) {
     SCRATCH(x);
-    size_t held = 0;
+    size_t held = 0, start = 0;
+#ifdef SINGLES_OF_FLOAT16
+    const char *halves = values->data + 2 * row;
+    if (values->type == BFLOAT16) start = NAME(find_top_of_halves)(halves, BFLOAT16, l, &held, top);
+    if (values->type == FLOAT16) start = NAME(find_top_of_halves)(halves, FLOAT16, l, &held, top);
+#endif
     Vector to_beat = SPLAT(NAN); /* nothing is passed over until there are k */
-    for (size_t start = 0; start < l->width; start += BLOCK) {
+    for (; start < l->width; start += BLOCK) {
         size_t count = smaller(BLOCK, l->width - start);
         DECODE(values, row + start, count, -INFINITY, x);
         for (size_t i = 0; i < count; i += LANES) {
             if (__builtin_expect(ALL_AT_MOST(AT(x + i), to_beat), 1)) continue;
-            for (size_t j = i; j < smaller(i + LANES, count); j++) {
-                if (held == l->k && !(x[j] > top->values[held - 1])) continue;
-                size_t place = held < l->k ? held++ : held - 1;
-                for (; place && x[j] > top->values[place - 1]; place--)
-                    top->values[place] = top->values[place - 1], top->ids[place] = top->ids[place - 1];
-                top->values[place] = x[j], top->ids[place] = start + j;
-            }
+            for (size_t j = i; j < smaller(i + LANES, count); j++)
+                NAME(offer)(x[j], start + j, l->k, &held, top);
             if (held == l->k) to_beat = SPLAT(top->values[held - 1]);
         }
     }
 }
 
+/* The sums with e^x from a table, and with no largest value taken off. */
+TARGET INLINE void NAME(add_block_by_tables)(
+    NAME(Block) block, const int e_type, const int a_type, size_t count, const double *e_powers,
+    const double *a_powers, NAME(Softmax) *sums
+) {
+    NAME(Softmax) s = *sums;
+    for (size_t i = 0; i < count; i += LANES) {
+        Vector p = AT(e_powers + i);
+        Vector gap = LOAD(block.expected, e_type, i) - LOAD(block.actual, a_type, i);
+        s.expected += p, s.actual += AT(a_powers + i);
+        s.gap = MULTIPLY_ADD(p, KEEP(p > 0.0, gap), s.gap);
+    }
+    *sums = s;
+}
+
+TARGET INLINE void NAME(look_up)(const char *codes, const double *table, size_t count, double *out) {
+    size_t i = 0;
+#pragma GCC unroll 8
+    for (; i < count; i++) {
+        uint16_t code;
+        memcpy(&code, codes + 2 * i, sizeof code);
+        out[i] = table[code];
+    }
+    for (; i % LANES; i++) out[i] = 0;
+}
+
 TARGET static void NAME(wide_row)(const Pair *pair, size_t number, const Logits *l) {
     SCRATCH(e);
     SCRATCH(a);
+    SCRATCH(e_powers);
+    SCRATCH(a_powers);
     NAME(Top) e_top, a_top;
     const size_t row = number * l->width, last = l->k - 1;
     NAME(find_top)(&pair->expected, row, l, &e_top);
@@ -104,10 +156,17 @@ TARGET static void NAME(wide_row)(const Pair *pair, size_t number, const Logits 
     }
     NAME(Softmax) s = {{0}};
     const double e_most = e_top.values[0], a_most = a_top.values[0];
+    const int has_tables = l->powers[0] && l->powers[1] && fabs(e_most) < 100 && fabs(a_most) < 100;
     for (size_t start = 0; start < l->width; start += BLOCK) {
         size_t count = smaller(BLOCK, l->width - start);
         NAME(Block) block = NAME(block)(pair, row + start, count, -INFINITY, e, a);
-        FOR_ITS_TYPES(block, NAME(add_block_to_softmax), count, e_most, a_most, &s)
+        if (has_tables) {
+            NAME(look_up)(pair->expected.data + 2 * (row + start), l->powers[0], count, e_powers);
+            NAME(look_up)(pair->actual.data + 2 * (row + start), l->powers[1], count, a_powers);
+            FOR_ITS_TYPES(block, NAME(add_block_by_tables), count, e_powers, a_powers, &s)
+        } else {
+            FOR_ITS_TYPES(block, NAME(add_block_to_softmax), count, e_most, a_most, &s)
+        }
     }
     s = (NAME(Softmax)){SPLAT(SUM_OF(s.expected)), SPLAT(SUM_OF(s.actual)), SPLAT(SUM_OF(s.gap))};
     l->kl[number] = NAME(kl)(s)[0];

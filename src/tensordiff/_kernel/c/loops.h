@@ -35,15 +35,18 @@ TARGET INLINE double MAX_OF(Vector x) {
 }
 
 #include "decode.h"
+#include "singles.h"
+#include "quick_tally.h"
 #include "tally.h"
 #include "rows.h"
 #include "groups.h"
 #include "logits.h"
 #include "spread.h"
+#include "product.h"
 
 static const Loops NAME(LOOPS) = {
     LABEL, NAME(tally), NAME(row_sums), NAME(group_sums), NAME(logits),
-    NAME(project), NAME(project_failures), NAME(spread), NAME(bin),
+    NAME(project), NAME(project_failures), NAME(multiply), NAME(spread), NAME(bin),
 };
 
 #undef NAME
@@ -58,3 +61,9 @@ static const Loops NAME(LOOPS) = {
 #undef LOAD_FLOAT32
 #undef LOAD_FLOAT16
 #undef LOAD_BFLOAT16
+#undef MAX_SINGLES
+#undef MIN_SINGLES
+#undef MULTIPLY_ADD_SINGLES
+#undef ANY_SINGLE
+#undef SINGLES_OF_FLOAT16
+#undef SINGLES_OF_BFLOAT16

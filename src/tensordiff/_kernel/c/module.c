@@ -4,7 +4,7 @@
 
 #include "processors.h"
 
-#define MOST_BUFFERS 8
+#define MOST_BUFFERS 12
 #define WITHOUT_GIL(call) Py_BEGIN_ALLOW_THREADS call; Py_END_ALLOW_THREADS
 
 /* The buffers that one call has borrowed. A failure is kept until `finish` raises it. */
@@ -41,7 +41,10 @@ static Values values_of(Call *call, PyObject *operand, size_t *count) {
                    values.type < TYPES);
     if (call->failed) return values;
     values.data = borrow(call, data, PyBUF_SIMPLE, count);
-    if (values.type == CODED) values.table = eight_byte_items(call, table, PyBUF_SIMPLE, 256);
+    if (values.type == CODED) { /* 256 values in float64, and then the same in float32 */
+        values.table = eight_byte_items(call, table, PyBUF_SIMPLE, 256 + 128);
+        values.single_table = call->failed ? NULL : (const float *)(values.table + 256);
+    }
     *count /= WIDTHS[values.type];
     return values;
 }
@@ -175,15 +178,22 @@ static PyObject *dequantize(PyObject *module, PyObject *args) {
 static PyObject *logits(PyObject *module, PyObject *args) {
     Call call = {.count = 0};
     unsigned loops;
-    PyObject *given, *out;
+    PyObject *given, *out, *tables[2];
     Py_ssize_t width, k;
-    if (!PyArg_ParseTuple(args, "IOnnO", &loops, &given, &width, &k, &out)) return NULL;
+    if (!PyArg_ParseTuple(args, "IOnnO(OO)", &loops, &given, &width, &k, &out, tables, tables + 1))
+        return NULL;
     Pair pair = pair_of(&call, given);
     need(&call, 0 < k && k <= width && k <= MOST_TOP_K && pair.count % width == 0);
     size_t rows = call.failed ? 0 : pair.count / width;
     double *figures = eight_byte_items(&call, out, PyBUF_WRITABLE, 3 * rows);
+    const double *powers[2] = {NULL, NULL};
+    for (int side = 0; side < 2; side++) {
+        if (tables[side] == Py_None) continue;
+        need(&call, WIDTHS[side ? pair.actual.type : pair.expected.type] == 2);
+        powers[side] = eight_byte_items(&call, tables[side], PyBUF_SIMPLE, 65536);
+    }
     if (ready(&call, loops)) {
-        Logits request = {width, k, figures, figures + rows, figures + 2 * rows};
+        Logits request = {width, k, figures, figures + rows, figures + 2 * rows, {powers[0], powers[1]}};
         WITHOUT_GIL(LOOPS[loops]->logits(&pair, &request))
     }
     return finish(&call, NULL, 0);
@@ -209,6 +219,25 @@ static PyObject *project_failures(PyObject *module, PyObject *args) {
     Pair pair = pair_of(&call, given);
     Projection projection = projection_of(&call, arrays, pair.count);
     if (ready(&call, loops)) { WITHOUT_GIL(LOOPS[loops]->project_failures(&pair, &projection)) }
+    return finish(&call, NULL, 0);
+}
+
+static PyObject *multiply(PyObject *module, PyObject *args) {
+    Call call = {.count = 0};
+    unsigned loops;
+    PyObject *given, *weights, *by_row, *by_column;
+    Py_ssize_t width, outputs;
+    size_t count;
+    if (!PyArg_ParseTuple(args, "IOnnOOO", &loops, &given, &width, &outputs, &weights, &by_row, &by_column))
+        return NULL;
+    Values values = values_of(&call, given, &count);
+    need(&call, width > 0 && count % width == 0 && outputs > 0 && outputs <= 1024 && outputs % 4 == 0);
+    size_t rows = call.failed ? 0 : (count / width + STRIP_ROWS - 1) / STRIP_ROWS * STRIP_ROWS;
+    Product product = {width, outputs};
+    product.weights = eight_byte_items(&call, weights, PyBUF_SIMPLE, width * outputs);
+    product.by_row = eight_byte_items(&call, by_row, PyBUF_WRITABLE, rows * outputs);
+    if (by_column != Py_None) product.by_column = eight_byte_items(&call, by_column, PyBUF_WRITABLE, width);
+    if (ready(&call, loops)) { WITHOUT_GIL(LOOPS[loops]->multiply(&values, count, &product)) }
     return finish(&call, NULL, 0);
 }
 
@@ -272,7 +301,8 @@ static PyObject *loop_names(PyObject *module, PyObject *no_args) {
 #define METHOD(name) {#name, name, METH_VARARGS, NULL}
 static PyMethodDef METHODS[] = {
     METHOD(tally), METHOD(row_sums), METHOD(logits), METHOD(project), METHOD(project_failures),
-    METHOD(group_sums), METHOD(dequantize), METHOD(spread), METHOD(bin), METHOD(count_codes), METHOD(loop_names), {NULL},
+    METHOD(multiply), METHOD(group_sums), METHOD(dequantize), METHOD(spread), METHOD(bin),
+    METHOD(count_codes), METHOD(loop_names), {NULL},
 };
 static PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, "_kernel", NULL, 0, METHODS};
 

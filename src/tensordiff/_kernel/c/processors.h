@@ -11,12 +11,22 @@
 #define MIN(x, y) SELECT((x) < (y), x, y)
 #define MULTIPLY_ADD(x, y, sum) ((x) * (y) + (sum))
 #define ALL_AT_MOST(x, y) (((x)[0] <= (y)[0]) & ((x)[1] <= (y)[1]))
+#define MAX_SINGLES(x, y) SELECT_SINGLES((x) > (y), x, y)
+#define MIN_SINGLES(x, y) SELECT_SINGLES((x) < (y), x, y)
+#define MULTIPLY_ADD_SINGLES MULTIPLY_ADD
 #ifdef __SSE2__
 #include <emmintrin.h>
 #undef MAX
 #undef MIN
 #define MAX _mm_max_pd
 #define MIN _mm_min_pd
+#undef MAX_SINGLES
+#undef MIN_SINGLES
+#define MAX_SINGLES _mm_max_ps
+#define MIN_SINGLES _mm_min_ps
+#define ANY_SINGLE(mask) _mm_movemask_ps((__m128)(mask))
+#else
+#define ANY_SINGLE(mask) ((mask)[0] | (mask)[1] | (mask)[2] | (mask)[3])
 #endif
 #include "loops.h"
 
@@ -35,6 +45,13 @@
 #define LOAD_FLOAT32(p) _mm256_cvtps_pd(_mm_loadu_ps((const float *)(p)))
 #define LOAD_FLOAT16(p) _mm256_cvtps_pd(_mm_cvtph_ps(HALVES(p)))
 #define LOAD_BFLOAT16(p) _mm256_cvtps_pd((__m128)_mm_unpacklo_epi16(_mm_setzero_si128(), HALVES(p)))
+#define MAX_SINGLES _mm256_max_ps
+#define MIN_SINGLES _mm256_min_ps
+#define MULTIPLY_ADD_SINGLES _mm256_fmadd_ps
+#define ANY_SINGLE(mask) _mm256_movemask_ps((__m256)(mask))
+#define SINGLES_OF_FLOAT16(p) _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)(p)))
+#define SINGLES_OF_BFLOAT16(p) \
+    (__m256) _mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)(p))), 16)
 #include "loops.h"
 
 #define NAME(name) name##_avx512
@@ -50,6 +67,13 @@
 #define LOAD_FLOAT16(p) _mm512_cvtps_pd(_mm256_cvtph_ps(HALVES(p)))
 #define LOAD_BFLOAT16(p) \
     _mm512_cvtps_pd((__m256)_mm256_slli_epi32(_mm256_cvtepu16_epi32(HALVES(p)), 16))
+#define MAX_SINGLES _mm512_max_ps
+#define MIN_SINGLES _mm512_min_ps
+#define MULTIPLY_ADD_SINGLES _mm512_fmadd_ps
+#define ANY_SINGLE(mask) _mm512_movepi32_mask((__m512i)(mask))
+#define SINGLES_OF_FLOAT16(p) _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)(p)))
+#define SINGLES_OF_BFLOAT16(p) \
+    (__m512) _mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)(p))), 16)
 #include "loops.h"
 
 static const Loops *const LOOPS[] = {&LOOPS_portable, &LOOPS_avx2, &LOOPS_avx512};
@@ -83,6 +107,13 @@ INLINE uint16x4_t two_halves(const char *p) {
 #define LOAD_FLOAT32(p) vcvt_f64_f32(vreinterpret_f32_u8(vld1_u8((const uint8_t *)(p))))
 #define LOAD_FLOAT16(p) WIDENED(vcvt_f32_f16(vreinterpret_f16_u16(two_halves(p))))
 #define LOAD_BFLOAT16(p) WIDENED(vreinterpretq_f32_u32(vshll_n_u16(two_halves(p), 16)))
+#define MAX_SINGLES vmaxq_f32
+#define MIN_SINGLES vminq_f32
+#define MULTIPLY_ADD_SINGLES(x, y, sum) vfmaq_f32(sum, x, y)
+#define ANY_SINGLE(mask) vmaxvq_u32((uint32x4_t)(mask))
+#define FOUR_HALVES(p) vreinterpret_u16_u8(vld1_u8((const uint8_t *)(p)))
+#define SINGLES_OF_FLOAT16(p) vcvt_f32_f16(vreinterpret_f16_u16(FOUR_HALVES(p)))
+#define SINGLES_OF_BFLOAT16(p) vreinterpretq_f32_u32(vshll_n_u16(FOUR_HALVES(p), 16))
 #include "loops.h"
 
 static const Loops *const LOOPS[] = {&LOOPS_portable, &LOOPS_neon};

@@ -48,6 +48,49 @@ TARGET INLINE void NAME(add_to_row)(
     if (largest > row[5]) row[5] = largest;
 }
 
+/* The same in float32. `is_added` stays 0 if the values are of extreme size. */
+TARGET INLINE void NAME(add_singles_to_row)(
+    NAME(Block) block, const int e_type, const int a_type, size_t start, size_t stop, double *row,
+    int *is_added
+) {
+    Singles energy = {0}, error = {0}, product = {0}, total = {0}, peak = {0};
+    for (size_t i = start; i < stop; i += SINGLE_LANES) {
+        Singles e = LOAD_SINGLES(block.expected, e_type, i), a = LOAD_SINGLES(block.actual, a_type, i);
+        energy = MULTIPLY_ADD_SINGLES(e, e, energy);
+        error = MULTIPLY_ADD_SINGLES(a - e, a - e, error);
+        product = MULTIPLY_ADD_SINGLES(e, a, product);
+        total += e, peak = MAX_SINGLES(ABS_SINGLES(e), peak);
+    }
+    const double largest = MAX_OF_SINGLES(peak), errors = SUM_OF_SINGLES(error);
+    *is_added = largest > 1e3 * SMALLEST_SINGLE && largest < LARGEST_SINGLE && isfinite(errors);
+    if (!*is_added) return;
+    row[0] += SUM_OF_SINGLES(energy), row[1] += errors, row[2] += SUM_OF_SINGLES(product);
+    row[4] += SUM_OF_SINGLES(total), row[5] = larger(row[5], largest);
+}
+
+/* `row_sums` for finite values in rows of whole vectors. */
+TARGET static void NAME(row_sums_of_singles)(const Pair *pair, size_t length, size_t phase, double *row) {
+    SINGLE_SCRATCH(e);
+    SINGLE_SCRATCH(a);
+    SCRATCH(wide_e);
+    SCRATCH(wide_a);
+    for (size_t start = 0; start < pair->count; start += BLOCK) {
+        size_t count = smaller(BLOCK, pair->count - start);
+        NAME(Block) block = NAME(single_block)(pair, start, count, e, a);
+        for (size_t first = 0, stop; first < count; first = stop) {
+            int is_added;
+            stop = smaller(count, first + length - phase);
+            FOR_ITS_SINGLES(block, NAME(add_singles_to_row), first, stop, row, &is_added)
+            if (!is_added) {
+                NAME(Block) wide = NAME(block)(pair, start + first, stop - first, 0, wide_e, wide_a);
+                FOR_ITS_TYPES(wide, NAME(add_to_row), 0, stop - first, row)
+            }
+            phase += stop - first;
+            if (phase == length) phase = 0, row += 6;
+        }
+    }
+}
+
 /* Six figures for each row: the sums of e², (a - e)², e·a, unmatched NaN or infinity and e, and the
  * largest |e|. The first row has `phase` earlier elements. Without `levels`, all values are finite
  * and none is a fill. */
@@ -58,6 +101,11 @@ TARGET static Fills NAME(row_sums)(
     SCRATCH(a);
     SCRATCH(unmatched);
     Fills fills = {0};
+    const int has_long_rows = length >= 64 && (length | phase | pair->count) % SINGLE_LANES == 0;
+    if (!levels && has_long_rows && NAME(suits_singles)(pair)) {
+        NAME(row_sums_of_singles)(pair, length, phase, row);
+        return fills;
+    }
     const int whole_vectors = !levels && (length | phase | pair->count) % LANES == 0;
     for (size_t start = 0; start < pair->count; start += BLOCK) {
         size_t count = smaller(BLOCK, pair->count - start);

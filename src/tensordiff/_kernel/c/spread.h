@@ -1,13 +1,46 @@
 /* The range, moments and histogram of one array's finite values. */
 
+/* Adds a whole block of 16-bit floats, unless it holds a value that is extreme or not finite. */
+TARGET INLINE int NAME(add_halves_to_spread)(const char *data, const int type, Spread *s) {
+    const Singles shift = SPLAT_SINGLE(s->shift);
+    Singles sum = {0}, squares = {0}, least = shift, most = shift;
+    SingleMask zeros = {0};
+    for (size_t i = 0; i < BLOCK; i += SINGLE_LANES) {
+        Singles value = LOAD_SINGLES(data, type, i), centred = value - shift;
+        zeros += (SingleMask)(value == 0.0f);
+        least = MIN_SINGLES(least, value), most = MAX_SINGLES(most, value);
+        sum += centred, squares = MULTIPLY_ADD_SINGLES(centred, centred, squares);
+    }
+    const double low = -MAX_OF_SINGLES(-least), high = MAX_OF_SINGLES(most);
+    const double total = SUM_OF_SINGLES(sum), energy = SUM_OF_SINGLES(squares);
+    /* Far from the shift, the variance would be a small difference of large sums. */
+    if (!isfinite(energy) || !NAME(is_usual_size)(high - low) || total * total > 0.9 * BLOCK * energy)
+        return 0;
+    s->finite += BLOCK, s->zeros += NAME(single_count)(zeros);
+    s->min = lesser(s->min, low), s->max = larger(s->max, high);
+    s->sum += total, s->squares += energy;
+    return 1;
+}
+
+TARGET INLINE int NAME(add_quickly_to_spread)(const Values *values, size_t start, Spread *s) {
+#ifdef SINGLES_OF_FLOAT16
+    if (values->type == BFLOAT16) return NAME(add_halves_to_spread)(values->data + 2 * start, BFLOAT16, s);
+    if (values->type == FLOAT16) return NAME(add_halves_to_spread)(values->data + 2 * start, FLOAT16, s);
+#endif
+    return 0;
+}
+
 TARGET static void NAME(spread)(const Values *values, size_t total, Spread *s) {
     SCRATCH(x);
     Vector finite = {0}, nan = {0}, zeros = {0}, sum = {0}, squares = {0};
     Vector least = SPLAT(INFINITY), most = SPLAT(-INFINITY);
     double shift = 0; /* the first finite value; sums around it lose little to cancellation */
     int has_shift = 0;
+    Spread quick = {.min = INFINITY, .max = -INFINITY};
     for (size_t start = 0; start < total; start += BLOCK) {
         size_t count = smaller(BLOCK, total - start);
+        quick.shift = shift;
+        if (has_shift && count == BLOCK && NAME(add_quickly_to_spread)(values, start, &quick)) continue;
         DECODE(values, start, count, INFINITY, x);
         for (size_t i = 0; !has_shift && i < count; i++)
             if ((has_shift = isfinite(x[i]))) shift = x[i];
@@ -25,9 +58,10 @@ TARGET static void NAME(spread)(const Values *values, size_t total, Spread *s) {
         }
     }
     *s = (Spread){
-        .finite = SUM_OF(finite), .nan = SUM_OF(nan), .zeros = SUM_OF(zeros),
-        .min = -MAX_OF(-least), .max = MAX_OF(most),
-        .shift = shift, .sum = SUM_OF(sum), .squares = SUM_OF(squares),
+        .finite = SUM_OF(finite) + quick.finite, .nan = SUM_OF(nan),
+        .zeros = SUM_OF(zeros) + quick.zeros,
+        .min = lesser(-MAX_OF(-least), quick.min), .max = larger(MAX_OF(most), quick.max),
+        .shift = shift, .sum = SUM_OF(sum) + quick.sum, .squares = SUM_OF(squares) + quick.squares,
     };
 }
 

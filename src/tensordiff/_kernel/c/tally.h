@@ -4,8 +4,6 @@
  * registers. Overflow leaves a sum that is not finite, and the caller then turns to NumPy.
  */
 
-#define RELATIVE_FLOOR 1e-6
-
 typedef struct {
     Vector sum_e, sum_a, squares_e, squares_a, dot, peak, min_abs, squares_abs;
 } NAME(ValueSums);
@@ -113,20 +111,58 @@ TARGET INLINE double NAME(add_errors)(
     return NAME(count_of)(failing);
 }
 
-enum { NAME(FAILING) = -1, NAME(FINITE_PAIR) = -2 };
+/* What the quick blocks have added up to. */
+typedef struct {
+    NAME(Quick) sums;
+    NAME(Scrubbed) nonfinite;
+    double centred_squares;
+    int had_nonfinite; /* the last block; so the next is likely to */
+} NAME(QuickTotal);
 
-/* The first pair of a block that fails, or is finite, or has the error `wanted`. */
-TARGET static Witness NAME(witness)(const Pair *pair, size_t start, double wanted) {
+/* Whether the block could be added. `excess` is the largest so far, and `min_abs` the least. */
+TARGET INLINE int NAME(add_quickly)(
+    const Pair *pair, size_t start, int identical, double shift, double excess, double min_abs,
+    NAME(QuickTotal) *total, NAME(Quick) *q
+) {
+    NAME(Scrubbed) n = {0};
+    int is_done = !total->had_nonfinite && NAME(quick_block)(pair, start, identical, NULL, q);
+    if (!is_done && (total->had_nonfinite || !isfinite(q->squares_e + q->squares_d))) {
+        is_done = NAME(quick_block)(pair, start, identical, &n, q);
+        total->had_nonfinite = n.pairs > 0 || !is_done;
+    }
+    /* The zeros that stand for NaN would pass for the least error. */
+    if (!is_done || (n.pairs && !identical && min_abs > 0)) return 0;
+    /* A verdict can hang on the excess, so a new record is worked out in float64. */
+    if (pair->rtol && q->excess > excess) return 0;
+
+    NAME(Quick) *s = &total->sums;
+    s->sum_e += q->sum_e, s->sum_d += q->sum_d, s->sum_abs += q->sum_abs, s->sum_rel += q->sum_rel;
+    s->squares_e += q->squares_e, s->squares_d += q->squares_d, s->product_ed += q->product_ed;
+    s->peak = larger(s->peak, larger(q->peak, n.peak)), s->max_rel = larger(s->max_rel, q->max_rel);
+    total->centred_squares += q->squares_d + shift * (shift * (BLOCK - n.pairs) - 2 * q->sum_abs);
+    NAME(Scrubbed) *all = &total->nonfinite;
+    all->pairs += n.pairs, all->unmatched += n.unmatched;
+    all->e_nan += n.e_nan, all->a_nan += n.a_nan, all->e_inf += n.e_inf, all->a_inf += n.a_inf;
+    return 1;
+}
+
+enum { NAME(FAILING) = -1, NAME(FINITE_PAIR) = -2, NAME(WORST) = -3 };
+
+/* The first pair of a block that fails, or is finite, or has the largest error. */
+TARGET static Witness NAME(witness)(const Pair *pair, size_t start, int wanted) {
     SCRATCH(e);
     SCRATCH(a);
     size_t count = smaller(BLOCK, pair->count - start), i = 0;
     DECODE(&pair->expected, start, count, 0, e);
     DECODE(&pair->actual, start, count, 0, a);
+    double largest = 0;
+    for (size_t j = 0; wanted == NAME(WORST) && j < count; j++)
+        if (isfinite(a[j] - e[j]) && fabs(a[j] - e[j]) > largest) largest = fabs(a[j] - e[j]);
     for (; i + 1 < count; i++) {
         double error = fabs(a[i] - e[i]);
         if (wanted == NAME(FAILING)       ? fails(pair, e[i], a[i])
             : wanted == NAME(FINITE_PAIR) ? isfinite(error)
-                                          : error == wanted)
+                                          : error == largest)
             break;
     }
     return (Witness){start + i, e[i], a[i]};
@@ -141,46 +177,60 @@ TARGET static void NAME(tally)(const Pair *pair, Tally *t) {
     NAME(ValueSums) values = {.min_abs = SPLAT(INFINITY)};
     NAME(ErrorSums) errors = {{0}};
     NAME(NonFinite) nonfinite = {{0}};
+    NAME(QuickTotal) quick = {{0}};
+    NAME(Quick) q;
+    const int may_be_quick = NAME(suits_quick_tally)(pair);
+    double excess = 0, min_abs = INFINITY, set_aside = 0, unmatched = 0;
     size_t worst_block = 0, failing_block = 0, padding = -pair->count % LANES;
     double finite_mismatched = 0;
     *t = (Tally){0};
     for (size_t start = 0; start < pair->count; start += BLOCK) {
         size_t count = smaller(BLOCK, pair->count - start), end = start + count + -count % LANES;
         double largest = 0;
-        /* The padding is infinity on both sides, which is set aside and matches. */
-        NAME(Block) block = NAME(block)(pair, start, count, INFINITY, e, a);
-        if (identical) {
-            FOR_ITS_TYPES(block, NAME(add_identical), count, pair->equal_nan, &values, &nonfinite)
+        if (!t->finite && !identical) {
+            Witness one = NAME(witness)(pair, start, NAME(FINITE_PAIR));
+            t->shift = isfinite(one.actual - one.expected) ? fabs(one.actual - one.expected) : 0;
+        }
+        if (may_be_quick && count == BLOCK &&
+            NAME(add_quickly)(pair, start, identical, t->shift, excess, min_abs, &quick, &q)) {
+            finite_mismatched += q.failing, largest = q.max_abs;
+            min_abs = lesser(min_abs, q.min_abs);
         } else {
-            if (!t->finite) {
-                Witness one = NAME(witness)(pair, start, NAME(FINITE_PAIR));
-                t->shift = isfinite(one.actual - one.expected) ? fabs(one.actual - one.expected) : 0;
+            /* The padding is infinity on both sides, which is set aside and matches. */
+            NAME(Block) block = NAME(block)(pair, start, count, INFINITY, e, a);
+            if (identical) {
+                FOR_ITS_TYPES(block, NAME(add_identical), count, pair->equal_nan, &values, &nonfinite)
+            } else {
+                FOR_ITS_TYPES(block, NAME(add_values), count, pair->equal_nan, t->shift, &values, &nonfinite, e, a)
+                finite_mismatched += NAME(add_errors)(pair, e, a, count, &errors, &largest);
             }
-            FOR_ITS_TYPES(block, NAME(add_values), count, pair->equal_nan, t->shift, &values, &nonfinite, e, a)
-            finite_mismatched += NAME(add_errors)(pair, e, a, count, &errors, &largest);
+            excess = MAX_OF(errors.excess), min_abs = lesser(min_abs, -MAX_OF(-values.min_abs));
+            set_aside = NAME(count_of)(nonfinite.pairs), unmatched = NAME(count_of)(nonfinite.unmatched);
         }
         if (!t->mismatched) failing_block = start;
         if (!t->finite || largest > t->max_abs) worst_block = start, t->max_abs = largest;
-        t->nonfinite_mismatched = NAME(count_of)(nonfinite.unmatched);
+        t->nonfinite_mismatched = unmatched + quick.nonfinite.unmatched;
         t->mismatched = finite_mismatched + t->nonfinite_mismatched;
-        t->finite = end - NAME(count_of)(nonfinite.pairs);
+        t->finite = end - set_aside - quick.nonfinite.pairs;
     }
-    t->sum_expected = SUM_OF(values.sum_e);
-    t->sum_actual = SUM_OF(values.sum_a);
-    t->squares_expected = SUM_OF(values.squares_e);
-    t->squares_actual = SUM_OF(values.squares_a);
-    t->dot = SUM_OF(values.dot);
-    t->peak = MAX_OF(MAX(values.peak, nonfinite.peak));
-    t->min_abs = -MAX_OF(-values.min_abs);
-    t->squares_abs = SUM_OF(values.squares_abs);
-    t->sum_abs = SUM_OF(errors.sum_abs);
-    t->max_rel = MAX_OF(errors.max_rel);
-    t->sum_rel = SUM_OF(errors.sum_rel);
-    t->excess = MAX_OF(errors.excess);
-    t->expected_nan = NAME(count_of)(nonfinite.e_nan);
-    t->actual_nan = NAME(count_of)(nonfinite.a_nan);
-    t->expected_inf = NAME(count_of)(nonfinite.e_inf) - padding;
-    t->actual_inf = NAME(count_of)(nonfinite.a_inf) - padding;
-    if (t->finite) t->worst = NAME(witness)(pair, worst_block, t->max_abs);
+    const NAME(Quick) *s = &quick.sums;
+    t->sum_expected = SUM_OF(values.sum_e) + s->sum_e;
+    t->sum_actual = SUM_OF(values.sum_a) + (s->sum_e + s->sum_d);
+    t->squares_expected = SUM_OF(values.squares_e) + s->squares_e;
+    t->squares_actual = SUM_OF(values.squares_a) + (s->squares_e + 2 * s->product_ed + s->squares_d);
+    t->dot = SUM_OF(values.dot) + (s->squares_e + s->product_ed);
+    t->peak = larger(MAX_OF(MAX(values.peak, nonfinite.peak)), s->peak);
+    t->min_abs = min_abs;
+    t->squares_abs = SUM_OF(values.squares_abs) + quick.centred_squares;
+    t->sum_abs = SUM_OF(errors.sum_abs) + s->sum_abs;
+    t->max_rel = larger(MAX_OF(errors.max_rel), s->max_rel);
+    t->sum_rel = SUM_OF(errors.sum_rel) + s->sum_rel;
+    t->expected_nan = NAME(count_of)(nonfinite.e_nan) + quick.nonfinite.e_nan;
+    t->actual_nan = NAME(count_of)(nonfinite.a_nan) + quick.nonfinite.a_nan;
+    t->expected_inf = NAME(count_of)(nonfinite.e_inf) + quick.nonfinite.e_inf - padding;
+    t->actual_inf = NAME(count_of)(nonfinite.a_inf) + quick.nonfinite.a_inf - padding;
+    if (t->finite) t->worst = NAME(witness)(pair, worst_block, NAME(WORST));
+    if (t->finite && isfinite(t->max_abs)) t->max_abs = fabs(t->worst.actual - t->worst.expected);
+    t->excess = pair->rtol ? excess : t->max_abs;
     if (t->mismatched) t->first_mismatch = NAME(witness)(pair, failing_block, NAME(FAILING));
 }

@@ -1,4 +1,4 @@
-/* What the loops take and give. Every loop computes in float64. */
+/* What the loops take and give. They compute in float64, but for those of singles.h. */
 #include <float.h>
 #include <math.h>
 #include <stddef.h>
@@ -12,6 +12,8 @@
 /* Room for a block, and for the vector that may reach past its end. */
 #define SCRATCH(name) double name[BLOCK + 16] __attribute__((aligned(64)))
 
+#define SINGLE_SCRATCH(name) float name[BLOCK] __attribute__((aligned(64)))
+
 /* native.py has the same list. A CODED element is one byte, looked up in a table. */
 enum {
     BFLOAT16, FLOAT16, FLOAT32, FLOAT64, CODED,
@@ -22,6 +24,7 @@ static const size_t WIDTHS[TYPES] = {2, 2, 4, 8, 1, 1, 1, 2, 2, 4, 4, 8, 8};
 typedef struct {
     const char *data;
     const double *table;
+    const float *single_table;
     unsigned type;
 } Values;
 
@@ -70,7 +73,15 @@ typedef struct {
 typedef struct {
     size_t width, k;
     double *kl, *same_top1, *shared_top_k; /* one for each row */
+    const double *powers[2];               /* e^x for each code of a 16-bit side, or NULL */
 } Logits;
+
+/* A matrix of values times one of weights, whose rows have a multiple of 4 elements. */
+typedef struct {
+    size_t width, outputs;
+    const double *weights;
+    double *by_row, *by_column; /* the product; and the plain sum of each column of the values */
+} Product;
 
 #define MOST_TOP_K 1000
 
@@ -82,11 +93,15 @@ typedef struct {
     void (*logits)(const Pair *, const Logits *);
     void (*project)(const Values *, size_t count, const Projection *);
     void (*project_failures)(const Pair *, const Projection *);
+    void (*multiply)(const Values *, size_t count, const Product *);
     void (*spread)(const Values *, size_t count, Spread *);
     void (*bin)(const Values *, size_t count, double low, double high, size_t bins, int64_t *);
 } Loops;
 
 INLINE size_t smaller(size_t x, size_t y) { return x < y ? x : y; }
+
+INLINE double larger(double x, double y) { return x > y ? x : y; }
+INLINE double lesser(double x, double y) { return x < y ? x : y; }
 
 INLINE double from_bits(uint32_t bits) {
     float value;
