@@ -176,3 +176,12 @@ def test_leaving_out_the_state_of_a_run_hides_no_config(cli, eps):
     config('{"global_step": 3}', "checkpoint/trainer_state.json")
     [suggestion] = compare("checkpoint", "export").suggestions
     assert cli("compare", "checkpoint", "export", *suggestion.args).code == (eps != 1e-5)
+
+
+@pytest.mark.parametrize("exported", ["state_dict", "ema"])
+def test_the_verdict_says_when_the_averaged_weights_were_exported(exported):
+    average = {key: value + 0.05 * random(*value.shape) for key, value in model(2).items()}
+    checkpoint = {"state_dict": model(2), "ema": average, "epoch": 3}
+    text = str(compare(checkpoint, checkpoint[exported]))
+    assert "To accept that" in text
+    assert ("averaged weights" in text.splitlines()[-1]) == (exported == "ema")

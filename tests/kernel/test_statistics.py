@@ -40,6 +40,8 @@ def check(expected, actual, rtol=1e-2, atol=1e-3):
         assert stats.max_abs is None
         return
     e, a = e[places], a[places]
+    # Where a side has 16 bits or fewer, sums are taken in float32.
+    accuracy = 1e-6 if min(expected.itemsize, actual.itemsize) <= 2 else 1e-9
     error = np.abs(a - e)
     relative = error / (np.abs(e) + 1e-6)
     mean = math.fsum(error) / len(e)
@@ -54,15 +56,17 @@ def check(expected, actual, rtol=1e-2, atol=1e-3):
     }
     if min(norm(e), norm(a)) > 1e-305:  # the oracle's norms are not exact below that
         oracle |= {"rel_l2": norm(error) / norm(e)}
-        assert stats.cosine == pytest.approx(math.fsum((e / norm(e)) * (a / norm(a))), abs=1e-10)
+        assert stats.cosine == pytest.approx(
+            math.fsum((e / norm(e)) * (a / norm(a))), abs=accuracy / 10
+        )
     assert {name: getattr(stats, name) for name in oracle} == pytest.approx(
-        oracle, rel=1e-9, abs=1e-320
+        oracle, rel=accuracy, abs=1e-320
     )
     std = norm(error - mean) / math.sqrt(len(e))
-    assert stats.std_abs == pytest.approx(std, rel=1e-7, abs=1e-13 * mean + 1e-320)
+    assert stats.std_abs == pytest.approx(std, rel=max(accuracy, 1e-7), abs=1e-13 * mean + 1e-320)
     for found, values in ((stats.expected_mean, e), (stats.actual_mean, a)):
         assert found == pytest.approx(
-            math.fsum(values) / len(e), abs=1e-12 * np.abs(values).max() + 1e-320
+            math.fsum(values) / len(e), abs=accuracy / 10 * np.abs(values).max() + 1e-320
         )
     worst = error.argmax()
     assert stats.worst.index == np.unravel_index(places[worst], expected.shape)

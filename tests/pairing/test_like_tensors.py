@@ -214,3 +214,41 @@ def test_ranks_whose_names_count_pipeline_stages_too():
         for rank, piece in enumerate(np.split(value, 2)):
             save_safetensors({key: piece}, f"ranks/mp_rank_0{rank}_00{stage}/model.safetensors")
     assert compare(expected, "ranks", shards="mp_rank_*").ok
+
+
+@pytest.mark.parametrize(
+    ("roles", "pair"),
+    [
+        ({"norm1": "attention_norm", "norm2": "ffn_norm"}, ("norm1", "norm2")),
+        ({"attn.k_proj": "Attn/key", "attn.o_proj": "Attn/out"}, ("attn.k_proj", "attn.o_proj")),
+    ],
+)
+def test_roles_that_are_swapped_under_other_words(roles, pair):
+    roles = ROLES | roles
+    assert not failing(model(), ported(model(), roles=roles))
+    assert len(failing(model(), ported(model(), roles=swapped(roles, *pair)))) == 4 * LAYERS
+
+
+def test_square_weights_that_outnumber_the_oblong_ones_must_still_lie_as_those():
+    expected = model(2) | {f"layers.{n}.up.weight": random(32, 16, seed=n) for n in range(2)}
+    actual = {f"net.{key}": value for key, value in turned(expected, lambda key: True).items()}
+    assert len(failing(expected, actual)) == 6
+
+
+def test_no_framework_swaps_only_a_kernels_height_and_width():
+    expected = {f"conv{n}.weight": random(8, 4, 3, 3, seed=n) for n in range(3)}
+    assert len(failing(expected, {f"net.{k}": w.swapaxes(2, 3) for k, w in expected.items()})) == 3
+
+
+def test_a_tied_copy_on_one_side_leaves_the_embedding_paired():
+    expected = model(2) | {"lm_head.weight": model(2)["embed.weight"]}
+    assert failing(expected, ported(model(2))) == {"lm_head.weight": ["tied"]}
+
+
+def test_one_layer_left_whole_on_each_rank():
+    expected = {key: value for key, value in model(3).items() if "o_proj.weight" in key}
+    for rank in range(2):
+        pieces = {k: v if ".1." in k else np.split(v, 2)[rank] for k, v in expected.items()}
+        save_safetensors(pieces, f"ranks/rank{rank}.safetensors")
+    [entry] = (e for e in compare(expected, "ranks", shards="rank*").entries if e.failed)
+    assert entry.findings[0].text.startswith("whole on each rank")

@@ -36,7 +36,7 @@ def next_steps(
     # Until the keys are paired as they should be, nothing is known to be surplus or quantized.
     is_first_step = not in_form(Form.SUGGESTION, [*earlier, *steps])
     if is_first_step and not (options.fail_fast or options.align):
-        steps += allowances(entries)
+        steps += allowances(entries, request)
     different = [entry for entry in entries if entry.status == "different"]
     if is_first_step and not options.dequantize and any(map(_is_encoded_otherwise, different)):
         text = "to judge quantized tensors by their own steps"

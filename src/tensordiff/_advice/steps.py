@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 from tensordiff._base import keys
 from tensordiff._base.errors import TensorDiffError
-from tensordiff._conventions.checkpoints import STATE_OF_A_RUN, TRAINER_STATE
+from tensordiff._conventions.checkpoints import AVERAGE_WORDS, STATE_OF_A_RUN, TRAINER_STATE
 from tensordiff._conventions.files import PART_OF_A_QUANTIZED_WEIGHT
 from tensordiff._model.dump import Dump, Item
 from tensordiff._model.results import Entry
@@ -142,9 +143,37 @@ def _globs_for_the_state(lone: Sequence[Item], others: Sequence[str]) -> set[str
     return {
         glob
         for glob, items in branches.items()
-        if STATE_OF_A_RUN.match(glob) or not any(isinstance(item.leaf, Tensor) for item in items)
+        if STATE_OF_A_RUN.match(glob)
+        or not any(isinstance(item.leaf, Tensor) for item in items)
+        or _is_the_other_set_of_weights(glob, items, others)
         if not any(keys.matches(glob, name) for name in others)
     }
+
+
+def _is_the_other_set_of_weights(glob: str, items: list[Item], paired: Sequence[str]) -> bool:
+    """The weights' average beside them; or the weights, where the export holds their average."""
+    branches: dict[str, set[str]] = {}
+    for name in paired:
+        top, _, rest = name.partition("/")
+        branches.setdefault(top, set()).add(rest)
+    own = {item.key.partition("/")[2] for item in items}
+    twins = [top for top, rests in branches.items() if own <= rests]
+    return any(_is_averaged(glob) != _is_averaged(top) for top in twins)
+
+
+def _is_averaged(name: str) -> bool:
+    return not set(re.split(r"[^a-z]+", name.partition("/")[0].lower())).isdisjoint(AVERAGE_WORDS)
+
+
+def what_pairing_showed(entries: Sequence[Entry], has_turned_axes: bool) -> Iterator[Step]:
+    """Differences that the steps accept, and that their words do not yet name."""
+    if has_turned_axes:
+        yield Step((), what="transposed")
+    paired = [entry for entry in entries if entry.expected and entry.actual]
+    for side, other in SIDES, SIDES[::-1]:
+        keys_there = (getattr(entry, side).key for entry in paired)
+        if paired and all("/" in key and _is_averaged(key) for key in keys_there):
+            yield Step((), other, "made of the averaged weights")
 
 
 def step_for_dtypes(plan: Plan, request: Request) -> Step | None:

@@ -10,6 +10,8 @@ from tensordiff._conventions.modules import USUALLY_TIED, is_derived_buffer
 from tensordiff._model.results import Entry
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
+from tensordiff._pairing.model_config import language_config
+from tensordiff._pairing.request import Request
 
 # Packing 2-bit codes into int32 leaves a sixteenth of the elements.
 _LIKE_AMOUNTS = 32
@@ -47,12 +49,15 @@ def unmatched_layouts(entries: Sequence[Entry]) -> Iterator[Notice]:
         )
 
 
-def allowances(entries: Sequence[Entry]) -> Iterator[Notice]:
+def allowances(entries: Sequence[Entry], request: Request) -> Iterator[Notice]:
     """--allow-missing or --allow-unexpected, if they would let nothing that is learned pass."""
     failing = [entry for entry in entries if entry.failed]
     statuses = sorted({entry.status for entry in failing})
     if not failing or not set(statuses) <= {"missing", "unexpected"}:
         return
+    if any(finding.kind == "tied" for entry in failing for finding in entry.findings):
+        if any(language_config(dump).get("tie_word_embeddings") is False for dump in request.dumps):
+            return  # a loader would leave the head at random
     if all(map(_is_surplus, failing)) and any(e.expected and e.actual for e in entries):
         text = "the keys on one side only are tied copies, or buffers that a model makes again"
         args = tuple(f"--allow-{status}" for status in statuses)

@@ -116,5 +116,10 @@ class _GoingOn:
         found = replace(found, notices=[*found.notices, *self._notes])
         if not self._taken:
             return found
-        notice = not_accepted(self._taken, found.concluded(), self._both.request_for(self._options))
+        shown = steps.what_pairing_showed(
+            found.entries, bool(found.inferred and found.inferred.axes)
+        )
+        notice = not_accepted(
+            [*self._taken, *shown], found.concluded(), self._both.request_for(self._options)
+        )
         return replace(found, notices=[notice, *found.notices])

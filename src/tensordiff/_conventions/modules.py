@@ -40,9 +40,27 @@ ROLE_OF_WORD = {
     **dict.fromkeys(("mlp", "ff", "ffn"), "mlp"),
     **dict.fromkeys(("ln", "norm", "layernorm"), "norm"),
     **dict.fromkeys(("var", "variance"), "variance"),
+    **dict.fromkeys(("o", "wo", "out", "output", "head", "logits", "unembed"), "output"),
+    **dict.fromkeys(("vision", "visual", "image"), "vision"),
     **dict.fromkeys(("enc", "encoder"), "encoder"),
     **dict.fromkeys(("dec", "decoder"), "decoder"),
 }
+# Names whose words would mislead, and what each stands for.
+MEANING_OF_NAME = {
+    **dict.fromkeys(("input_layernorm", "ln_1", "norm1", "layer_norm1"), "attention norm"),
+    **dict.fromkeys(("layernorm_before", "sa_norm", "self_attn_layer_norm"), "attention norm"),
+    **dict.fromkeys(("post_attention_layernorm", "ln_2", "norm2", "layer_norm2"), "mlp norm"),
+    **dict.fromkeys(("layernorm_after", "final_layer_norm"), "mlp norm"),
+    **dict.fromkeys(("post_attention_norm", "post_attn_norm", "post_attention_ln"), "mlp norm"),
+    **dict.fromkeys(("input_norm", "input_ln"), "attention norm"),
+    **{"norm_1": "attention norm", "norm_2": "mlp norm"},
+    **dict.fromkeys(("encoder_attn", "EncDecAttention", "crossattention"), "cross attention"),
+    "encoder_decoder_attention": "cross attention",
+    **{"encoder_attn_layer_norm": "cross attention norm", "proj_attn": "output"},
+    **{"feed_forward": "mlp", "block_sparse_moe": "mlp"},
+}
+# Where only one of two names has such a word, they are hardly the same tensor.
+TELLING_WORDS = frozenset({"attention", "cross", "vision"})
 # Tables that are looked up by row, whatever a framework does to the weights that it multiplies by.
 LOOKED_UP = re.compile(r"emb|wte|wpe|shared|token|position|relative_attention_bias", re.IGNORECASE)
 # Modules that choose among experts or codes.

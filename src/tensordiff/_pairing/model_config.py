@@ -11,15 +11,19 @@ from tensordiff._model.dump import Dump
 _CONFIG = "config.json"
 
 
-def language_config(dump: Dump) -> dict[str, Any]:
-    """With the language model's fields at the top. Empty if there is none that can be read."""
+def json_beside(dump: Dump, name: str) -> dict[str, Any]:
+    """A JSON file beside the weights. Empty if there is none that can be read."""
     try:
         file = dump.only_file
-        source = file.sibling(_CONFIG) if file else dump.side_files.get(_CONFIG)
-        config = parse_json(read_header(source, 0, source.size)) if source else None
+        source = file.sibling(name) if file else dump.side_files.get(name)
+        document = parse_json(read_header(source, 0, source.size)) if source else None
     except (TensorDiffError, OSError, ValueError):
         return {}  # the comparison of the side files reports it
-    if not isinstance(config, dict):
-        return {}
+    return document if isinstance(document, dict) else {}
+
+
+def language_config(dump: Dump) -> dict[str, Any]:
+    """With the language model's fields at the top."""
+    config = json_beside(dump, _CONFIG)
     inner = config.get("text_config")
     return config | inner if isinstance(inner, dict) else config

@@ -22,7 +22,7 @@ from .members import Match, Sides
 from .request import Request, idle
 from .rules.layout import layout_of
 from .shards.assemble import SHARD_FIELDS, Assembled, assemble
-from .shards.like_layers import on_another_axis
+from .shards.like_layers import WHOLE, on_another_axis
 
 
 class RuleBook:
@@ -67,6 +67,8 @@ def apply_rules(matches: list[Match], sides: Sides, request: Request) -> Staged[
         with_sharding = partial(assemble, match, empty, [layout_of(rules, side) for side in SIDES])
         sharding = {name: fields[name] for name in SHARD_FIELDS if name in fields}
         pair, fits, copies, axis = with_sharding(sharding)
+        if axis is None and min(copies) == 1 < max(copies) and not sharding:
+            axis = WHOLE
         if axis is not None and pair.tensors:
             joins[key] = pair.tensors[0].shape, axis
             to_join_again[key] = len(pairs), with_sharding
@@ -79,7 +81,8 @@ def apply_rules(matches: list[Match], sides: Sides, request: Request) -> Staged[
         pairs.append(pair)
     for key, usual in on_another_axis(joins):
         at, join = to_join_again[key]
-        text = f"sharded on axis {joins[key][1]}, but in the other layers on axis {usual}"
+        how = "whole on each rank" if joins[key][1] == WHOLE else f"sharded on axis {joins[key][1]}"
+        text = f"{how}, but sharded in the other layers on axis {usual}"
         pair = join({"shard_axis": usual}).pair
         pairs[at] = pair._replace(notes=(Finding("shards", text),), is_explained=True)
     notices = [request.left_out(Code.NOT_SELECTED, "ignored by a rule", ignored)] if ignored else []

@@ -49,11 +49,14 @@ def could_pair(first: Member, second: Member) -> bool:
 def as_wholes(members: Members, other: Members) -> Members:
     """With each sharded tensor joined, if it then has the shape of one of the other side's."""
     shapes, wholes = {tensor.shape for tensor in tensors_in(other).values()}, dict(members)
+    are_both_sharded = any(isinstance(member, Pieces) for member in other.values())
     for key, member in members.items():
         if not isinstance(member, Pieces):
             continue
         pieces = [item.leaf for item in member.items if isinstance(item.leaf, Tensor)]
-        if len(pieces) == len(member.items):
+        if are_both_sharded and not shapes:
+            wholes[key] = member.items[0]  # the first ranks can be held against each other
+        elif len(pieces) == len(member.items):
             if whole := next((way for way in _joins(pieces) if way.shape in shapes), None):
                 wholes[key] = member.items[0]._replace(leaf=whole)
     return wholes
@@ -108,6 +111,16 @@ def distance(wanted: Array, found: Array | None) -> float:
     if found is None:
         return math.inf
     return math.sqrt(((wanted - found) ** 2).sum() / ((wanted**2).sum() + 1e-200))
+
+
+def are_copies(members: list[Member]) -> bool:
+    """Equal matrices that are not constant."""
+    tensors = list(tensors_in({str(at): member for at, member in enumerate(members)}).values())
+    samples = [sample(tensor) for tensor in tensors if len(tensor.shape) > 1]
+    if len(samples) < len(members) or (first := samples[0]) is None:
+        return False
+    are_equal = all(other is not None and np.array_equal(first, other) for other in samples)
+    return are_equal and bool(np.ptp(first))
 
 
 def are_related(expected: Member, actual: Member) -> bool | None:

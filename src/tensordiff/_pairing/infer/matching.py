@@ -9,14 +9,15 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from tensordiff._pairing.members import Members
 
 from . import names
-from .content import could_pair, pair_by_content, tensors_in
+from .content import are_copies, could_pair, pair_by_content, tensors_in
 
 _MOST_ROLES_OF_A_SHAPE = 200  # that are held against each other by name
+_MOST_CROSSED = 24
 _FEWEST_IDS = 16
 _NEIGHBOURS_BY_CHANCE = 0.3  # that stay neighbours; sorting as text keeps most
 Place = tuple[int, ...]
@@ -34,6 +35,7 @@ class Matching:
         clear, self.doubts = pair_by_content(self._expected, self._actual)
         for match in clear:
             self._pair(match.actual, match.expected)
+        self._among_copies()
         self._by_roles()
         for template in names.role_of, names.family_of:
             self._keep_the_order(template)
@@ -44,6 +46,17 @@ class Matching:
         self._holders.pop(self.partners.pop(actual, ""), None)
         self.partners.pop(self._holders.pop(expected, ""), None)
         self.partners[actual], self._holders[expected] = expected, actual
+
+    def _among_copies(self) -> None:
+        """A tensor that resembles several tied copies takes the one that is named most like it."""
+        for key, rivals in self.doubts.items():
+            is_actual = key in self._actual
+            other = self._expected if is_actual else self._actual
+            taken = {*self.partners, *self._holders}
+            rivals = [rival for rival in rivals if rival not in taken]
+            if key not in taken and len(rivals) > 1 and are_copies([other[r] for r in rivals]):
+                best = max(rivals, key=lambda rival: (names.likeness(key, rival), -len(rival)))
+                self._pair(*((key, best) if is_actual else (best, key)))
 
     def _fit(self, actual: Iterable[str], expected: Iterable[str]) -> bool:
         pairs = zip(actual, expected, strict=True)
@@ -118,18 +131,17 @@ class Matching:
         for roles in rivals.values():
             if not 1 < len(roles) <= _MOST_ROLES_OF_A_SHAPE:
                 continue
-            wanted = {}  # for a role, the one whose partner it is named more like than its own
-            for own in roles:
-                scores = {
-                    rival: names.likeness(in_actual[own][0], in_expected[wholes[rival]][0])
-                    for rival in roles
-                }
-                best = [rival for rival in roles if scores[rival] == max(scores.values())]
-                if len(best) == 1 and best[0] != own:
-                    wanted[own] = best[0]
-            while open_ends := wanted.keys() - wanted.values():  # only circles are left
-                wanted = {own: rival for own, rival in wanted.items() if own not in open_ends}
-            result |= {own: wholes[rival] for own, rival in wanted.items()}
+            likeness = {
+                (own, wholes[rival]): names.likeness(
+                    in_actual[own][0], in_expected[wholes[rival]][0]
+                )
+                for own in roles
+                for rival in roles
+            }
+            for length in 2, 3:
+                for circle in _circles(roles, length, result, likeness):
+                    partners = [result[own] for own in circle]
+                    result |= zip(circle, [*partners[1:], partners[0]], strict=True)
         return result
 
     def _keep_the_order(self, template: names.Template) -> None:
@@ -197,6 +209,20 @@ class Matching:
     def _sizes(members: Members, keys: list[str]) -> Hashable:
         tensors = tensors_in({key: members[key] for key in keys})
         return tuple(math.prod(tensor.shape) for tensor in tensors.values())
+
+
+def _circles(
+    roles: list[str], length: int, partners: dict[str, str], likeness: dict[tuple[str, str], int]
+) -> Iterator[tuple[str, ...]]:
+    """Roles of which each is named more like the next one's partner than like its own."""
+
+    def prefers(own: str, rival: str) -> bool:
+        return likeness[own, partners[rival]] > likeness[own, partners[own]]
+
+    discontent = [own for own in roles if any(prefers(own, rival) for rival in roles)]
+    for circle in itertools.permutations(discontent[:_MOST_CROSSED], length):
+        if all(map(prefers, circle, [*circle[1:], circle[0]])):
+            yield circle
 
 
 def _module_of(key: str) -> str:

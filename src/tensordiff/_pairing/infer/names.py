@@ -7,12 +7,19 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 from tensordiff._base import keys
-from tensordiff._conventions.modules import ROLE_OF_WORD, SAME_MODULE, SAME_PARAMETER
+from tensordiff._conventions.modules import (
+    MEANING_OF_NAME,
+    ROLE_OF_WORD,
+    SAME_MODULE,
+    SAME_PARAMETER,
+    TELLING_WORDS,
+)
 
 Template = Callable[[str], str]
 # Keras calls its layers conv2d, conv2d_1 and so on, so the underscore goes with the number.
 _NUMBER = re.compile(r"_?([0-9]{1,9})(?![0-9A-Za-z])")
 _WORD = re.compile(r"[^./]+")
+_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+")  # of a word, in snake case or camel case
 
 
 def module_and_parameter(key: str) -> tuple[str, str]:
@@ -63,11 +70,12 @@ def grouped(names: Iterable[str], template: Template) -> dict[str, list[str]]:
 
 @lru_cache(maxsize=4096)
 def _meanings(role: str) -> frozenset[str]:
-    words = (SAME_MODULE.get(word, word) for word in _WORD.findall(role))
-    parts = (part for word in words for part in re.findall("[a-z]+|[0-9]+", word.lower()))
+    words = (MEANING_OF_NAME.get(w) or SAME_MODULE.get(w, w) for w in _WORD.findall(role))
+    parts = (part.lower() for word in words for part in _PART.findall(word))
     return frozenset(ROLE_OF_WORD.get(part) or SAME_PARAMETER.get(part, part) for part in parts)
 
 
 def likeness(first: str, second: str) -> int:
-    """How many words the two keys share, in any framework's spelling."""
-    return len(_meanings(role_of(first)) & _meanings(role_of(second)))
+    """How many words the two keys share, in any spelling, less the telling ones that differ."""
+    own, other = _meanings(role_of(first)), _meanings(role_of(second))
+    return len(own & other) - len((own ^ other) & TELLING_WORDS)

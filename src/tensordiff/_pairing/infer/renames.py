@@ -13,7 +13,7 @@ from tensordiff._model.dump import UnreadableFile
 from tensordiff._pairing.members import Members, first_item
 from tensordiff._pairing.rules.rename import Rename
 
-from .content import are_related, could_pair, pair_by_content
+from .content import are_related, as_wholes, could_pair, pair_by_content
 from .names import likeness
 
 _ATTEMPTS = 100
@@ -47,7 +47,10 @@ def is_obvious(key: str, partner: str) -> bool:
 class _Inference:
     def __init__(self, expected: Members, actual: Members, may_read: bool) -> None:
         self.rules: list[Rename] = []
-        self.missing, self.unexpected = leftovers(expected, actual), leftovers(actual, expected)
+        missing, unexpected = leftovers(expected, actual), leftovers(actual, expected)
+        if may_read:
+            missing, unexpected = as_wholes(missing, unexpected), as_wholes(unexpected, missing)
+        self.missing, self.unexpected = missing, unexpected
         self._settled = [key for key in actual if key in expected]
         self._numbers = {key: _NUMBERS.findall(key) for key in self.missing}
         self._may_read = may_read
@@ -82,7 +85,7 @@ class _Inference:
             other
             for other, its_leaf in self.missing.items()
             if (key.endswith(other) or other.endswith(key) or self._numbers[other] == numbers)
-            and could_pair(leaf, its_leaf)
+            and (could_pair(leaf, its_leaf))
         ]
         candidates.sort(key=lambda other: not (key.endswith(other) or other.endswith(key)))
         scores = {
