@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tensordiff._base import keys
 from tensordiff._base.phrases import counted, some
 from tensordiff._model.comparison import Comparison
-from tensordiff._model.results import Entry
+from tensordiff._model.results import Divergence, Entry
 from tensordiff._outcome.codes import Code, Fate
 from tensordiff._outcome.notices import sentences
 
@@ -19,13 +19,14 @@ from .groups import SORTS, Group, grouped, headline, ranked, rule_for
 from .problems import Problem, Topic, problems
 from .schemes import scheme_texts
 from .side_files import first_exclusion
+from .sources import quotes
 from .text import VERDICT_STYLES, Line, number, prose, shell
 
 _STYLES = {"equal": "green", "close": "green", "different": "red", "error": "bold red"}
 _DETAILED_LINES = 20  # no further group is opened past this
 _WHOLE_CAUSES = (
     *("swapped", "permuted", "transposed", "scaled", "offset", "packing", "flipped"),
-    *("unmerged", "adapter_scale", "restarted"),
+    *("unmerged", "adapter_scale", "restarted", "codes"),
 )
 _LISTED = 6
 _RANKED = 20
@@ -78,7 +79,7 @@ class _Page:
             yield self._ranking(str(view.sort))
         elif view.everything:
             yield self._everything()
-        if report.trace and not report.trace.replayed:
+        if report.trace and not (report.trace.replayed or report.trace._of_functions):
             yield terminal_figures.depth_chart(report, view.width)
         yield _titled("Layers that add or amplify the most error", self._added_errors())
         yield from self._logits()
@@ -145,10 +146,13 @@ class _Page:
         ]
         return [line for row in rows[:10] for line in self.prose(row, 2)] + _more(len(rows) - 10)
 
-    def _entry(self, entry: Entry, indent: int, lead: str = "", figures: bool = True) -> list[Line]:
+    def _entry(
+        self, entry: Entry, indent: int, lead: str = "", figures: bool = True, cause: str = ""
+    ) -> list[Line]:
         lines = self.prose(
             f"{lead}{entry.key}  {describe.types_text(entry)}", indent, "" if lead else "red"
         )
+        lines += self.prose(cause, indent + 2, "yellow")
         for text in describe.details(entry) if figures else describe.origins(entry):
             lines += self.prose(text, indent + 2)
         return lines
@@ -160,9 +164,8 @@ class _Page:
         is_clear = any(f.rule or f.kind in _WHOLE_CAUSES for f in group.findings)
         is_clear &= not worst.log_probs
         if len(group.entries) == 1:
-            lines = self._entry(worst, 2, figures=not is_clear)
-            if not _only_repeats_the_worst_index(worst):
-                lines[1:1] = self.prose(group.cause, 4, "yellow")
+            cause = "" if _only_repeats_the_worst_index(worst) else group.cause
+            lines = self._entry(worst, 2, figures=not is_clear, cause=cause)
         elif group.findings:
             lines = self.prose(headline(group, self._report), 2, "yellow")
             lines += [Line(f"    {pattern}", "red") for pattern in patterns[:3]]
@@ -222,7 +225,7 @@ class _Page:
         return lines + _more(len(entries) - shown)
 
     def _divergence(self, problem: Problem) -> list[Line]:
-        (entry,), lines = problem.entries, []
+        (entry,), lines = problem.entries, self._quotes(self._report.divergences[0], 2)
         for text in (describe.types_text(entry), *describe.details(entry, with_advice=False)):
             lines += self.prose(text, 2)
         lines += self.prose("; ".join(finding.text for finding in entry.findings), 2, "yellow")
@@ -235,6 +238,7 @@ class _Page:
         for each, entry in zip(found[:shown], entries, strict=False):
             lines += self.prose(summary.module_name(each), 2, "red")
             lines += self.prose("; ".join(finding.text for finding in each.findings), 4, "yellow")
+            lines += self._quotes(each, 4)
             figures = (
                 describe.drift_text(entry.trace)
                 if entry.trace
@@ -243,11 +247,17 @@ class _Page:
             for text in (
                 f"{entry.key}  {describe.types_text(entry)}",
                 figures,
-                summary.replayed_text(each),
+                "" if each.source else summary.replayed_text(each),
             ):
                 lines += self.prose(text, 4)
         if rest := list(fold(map(summary.module_name, found[shown:]))):
             lines += self.prose(f"and {some(rest, 6)}", 2, "red")
+        return lines
+
+    def _quotes(self, found: Divergence, indent: int) -> list[Line]:
+        lines = []
+        for heading, code in quotes(found):
+            lines += self.prose(heading, indent, "yellow") + self.prose(code, indent + 2, "bold", 4)
         return lines
 
     def _ranking(self, sort: str) -> list[Line]:

@@ -13,7 +13,8 @@ from tensordiff._model.dump import UnreadableFile
 from tensordiff._pairing.members import Members, first_item
 from tensordiff._pairing.rules.rename import Rename
 
-from .content import are_related, could_pair, pair_by_content
+from .content import are_related, as_wholes, could_pair, pair_by_content
+from .names import likeness
 
 _ATTEMPTS = 100
 _MOST_CANDIDATES = 300
@@ -46,7 +47,10 @@ def is_obvious(key: str, partner: str) -> bool:
 class _Inference:
     def __init__(self, expected: Members, actual: Members, may_read: bool) -> None:
         self.rules: list[Rename] = []
-        self.missing, self.unexpected = leftovers(expected, actual), leftovers(actual, expected)
+        missing, unexpected = leftovers(expected, actual), leftovers(actual, expected)
+        if may_read:
+            missing, unexpected = as_wholes(missing, unexpected), as_wholes(unexpected, missing)
+        self.missing, self.unexpected = missing, unexpected
         self._settled = [key for key in actual if key in expected]
         self._numbers = {key: _NUMBERS.findall(key) for key in self.missing}
         self._may_read = may_read
@@ -81,15 +85,19 @@ class _Inference:
             other
             for other, its_leaf in self.missing.items()
             if (key.endswith(other) or other.endswith(key) or self._numbers[other] == numbers)
-            and could_pair(leaf, its_leaf)
+            and (could_pair(leaf, its_leaf))
         ]
         candidates.sort(key=lambda other: not (key.endswith(other) or other.endswith(key)))
         scores = {
-            other: (is_obvious(key, other), SequenceMatcher(None, words, _words(other)).ratio())
+            other: (
+                is_obvious(key, other),
+                likeness(key, other),
+                SequenceMatcher(None, words, _words(other)).ratio(),
+            )
             for other in candidates[:_MOST_CANDIDATES]
         }
-        top = max(scores.values(), default=(False, 0.0))
-        best = [other for other, score in scores.items() if score == top and top[1]]
+        top = max(scores.values(), default=(False, 0, 0.0))
+        best = [other for other, score in scores.items() if score == top and top[2]]
         if len(best) > 1 and self._may_read:
             clear, _ = pair_by_content({other: self.missing[other] for other in best}, {key: leaf})
             best = [match.expected for match in clear]
