@@ -129,10 +129,6 @@ def diagnosed(
     return cases
 
 
-def _of_corners(finding: Finding) -> Finding:
-    return Finding(finding.kind, f"{finding.text}, in the elements that were printed")
-
-
 def _was_trained_further(cases: Sequence[Case]) -> bool:
     """Training moves the norms and biases too. An adapter or a damaged file leaves most alone."""
     vectors = [
@@ -158,6 +154,10 @@ def _training_leaves(finding: Finding, case: Case) -> bool:
     if finding.kind == "block_scaled":  # a row's moments count how often its token came
         return is_optimizer_state(case.pair.key)
     return finding.kind in _LEFT_BY_TRAINING and not has_new_nan
+
+
+def _of_corners(finding: Finding) -> Finding:
+    return Finding(finding.kind, f"{finding.text}, in the elements that were printed")
 
 
 def _is_a_cause(finding: Finding) -> bool:

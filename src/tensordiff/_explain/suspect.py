@@ -28,8 +28,8 @@ USUAL_NOISE = 0.16
 # It must also account for most of the error that there was.
 LEAST_GAIN = 4.0
 _FEWEST_FOR_NOISE = 64
-_NOT_PRINTED = Bounds(0.0, 0.0)
 _SURELY_ENOUGH = 4096  # failing elements that a claim gets right; each is worth a bit or more
+_NOT_PRINTED = Bounds(0.0, 0.0)
 
 
 @dataclass(frozen=True, slots=True)

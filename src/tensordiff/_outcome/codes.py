@@ -109,6 +109,8 @@ class Code(StrEnum):
     SAMPLED = "sampled", Fate.UNDECIDED
     EARLY_TIE = "early_tie", Fate.UNDECIDED
     UNKNOWN_TOKENS = "unknown_tokens", Fate.UNDECIDED
+    COMPILED_NOT_JUDGED = "compiled_not_judged", Fate.UNDECIDED
+    GRADIENT_NOT_JUDGED = "gradient_not_judged", Fate.UNDECIDED
 
     # Of a training run.
     ANOMALY = "anomaly", Fate.DIFFERS, Form.SILENT

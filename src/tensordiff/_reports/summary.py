@@ -38,12 +38,23 @@ def divergence_text(report: Comparison) -> list[str]:
     if found is None:
         return []
     module = f"module {found.module}" if found.module else "the model's own forward code"
+    if any(finding.kind == "compiler" for finding in found.findings) and found._is_compiled:
+        return [f"The compiled operation is in {module}."] if found.module else []
+    if report.trace and report.trace._of_functions:
+        return _of_functions(report, found)
     if found.unexposed:
         hidden = some(found.unexposed, 2)
         where = module if found.module else "all of those"
         texts = [f"Actual does not expose {hidden}, which came just before, so look in {where}."]
     elif is_gradient_key(found.key) and found.module is not None:
         texts = [f"The forward pass agrees, so look in the backward pass of {module}."]
+    elif found._ruined_input:
+        texts = [_of_a_ruined_input(found, module)]
+    elif found._is_compiled and found.module is not None:
+        texts = [
+            f"Compiled code made this value, so look in {module} or at the compiler;"
+            " tensordiff.compare_models tells which is at fault, and names the line."
+        ]
     elif found.input_ok:
         texts = [f"Its input was still good, so look in {module}."]
     elif found.input_ok is False and found.module is not None:
@@ -63,11 +74,29 @@ def divergence_text(report: Comparison) -> list[str]:
         texts.append(f"In actual it belongs to {found.actual_module}.")
     if "drop" in (found.module or "").rpartition(".")[2]:
         texts.append("Dropout is random until you call model.eval().")
-    if found.last_good and not found.input_ok:
+    if found.last_good and not found.input_ok and found._ruined_input in (None, found.key):
         texts.append(f"The last good entry is {found.last_good}.")
     if found.downstream:
         texts.append(f"Downstream, {counted(found.downstream, 'more fails', 'more fail')}.")
     return texts
+
+
+def _of_functions(report: Comparison, found: Divergence) -> list[str]:
+    if is_gradient_key(found.key):
+        return [f"The results agree, so look in the backward pass of {report.actual}."]
+    return [f"Both were given the same arguments, so look in {report.actual}."]
+
+
+def _of_a_ruined_input(found: Divergence, module: str) -> str:
+    """An input that agrees is not thereby good: both runs may have overflowed before it."""
+    if found._ruined_input != found.key:
+        return (
+            f"Its input, {found._ruined_input}, already holds NaN or infinity in both runs;"
+            " tensordiff peek --stats on either names the module that made them."
+        )
+    if found.module is None:
+        return "Both runs were given NaN or infinity here, so no module is to blame."
+    return f"Both runs have NaN or infinity here, and no module returned it: look in {module}."
 
 
 def cautions(report: Comparison) -> list[str]:
@@ -85,6 +114,8 @@ def cautions(report: Comparison) -> list[str]:
         )
         if PRECISIONS[report.trace.precision].is_quantized:
             such_as, instead = "a scale of 1.1", "check the unquantized model first"
+        elif report.trace._of_functions:
+            may, instead = "may not", "compare the functions in float32 too"
         texts.append(
             f"faults below {report.trace.precision} noise, such as {such_as}, {may} show; {instead}"
         )

@@ -11,6 +11,7 @@ from tensordiff._base import keys
 from tensordiff._base.phrases import counted
 from tensordiff._model.listing import Listed, Listing, Profile
 
+from . import first_nonfinite
 from .folding import fold
 from .summary import not_compared
 from .text import Line, number, prose, size_text, type_text, value_text
@@ -119,7 +120,9 @@ class _Tree:
 
 def render(listing: Listing, everything: bool, width: int) -> list[Line]:
     tree = _Tree(listing, len(listing.entries) > _FOLD_ABOVE and not everything)
+    first = listing.first_nonfinite
     lines = [
+        *(first_nonfinite.render(first, width) if first else ()),
         Line(f"{listing.name}  {listing.branches.get('', '')}", "bold"),
         *tree.lines(_grown(listing.entries)),
         Line(),
@@ -132,7 +135,9 @@ def render(listing: Listing, everything: bool, width: int) -> list[Line]:
         notes.append("Like entries are folded; --all lists each.")
     for note in notes:
         lines += prose(note, width, style="dim")
-    return lines + prose(_totals(listing.entries), width, style="bold")
+    # The head of a long listing has scrolled away by now.
+    where = f"; the first NaN or infinity is in {first.key}" if first else ""
+    return lines + prose(_totals(listing.entries) + where, width, style="bold")
 
 
 def _totals(entries: Sequence[Listed]) -> str:
