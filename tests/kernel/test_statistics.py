@@ -41,7 +41,8 @@ def check(expected, actual, rtol=1e-2, atol=1e-3):
         return
     e, a = e[places], a[places]
     # Where a side has 16 bits or fewer, sums are taken in float32.
-    accuracy = 1e-6 if min(expected.itemsize, actual.itemsize) <= 2 else 1e-9
+    is_narrow = min(expected.itemsize, actual.itemsize) <= 2
+    accuracy, of_a_mean = (1e-6, 1e-6) if is_narrow else (1e-9, 1e-12)
     error = np.abs(a - e)
     relative = error / (np.abs(e) + 1e-6)
     mean = math.fsum(error) / len(e)
@@ -66,7 +67,7 @@ def check(expected, actual, rtol=1e-2, atol=1e-3):
     assert stats.std_abs == pytest.approx(std, rel=max(accuracy, 1e-7), abs=1e-13 * mean + 1e-320)
     for found, values in ((stats.expected_mean, e), (stats.actual_mean, a)):
         assert found == pytest.approx(
-            math.fsum(values) / len(e), abs=accuracy / 10 * np.abs(values).max() + 1e-320
+            math.fsum(values) / len(e), abs=of_a_mean * np.abs(values).max() + 1e-320
         )
     worst = error.argmax()
     assert stats.worst.index == np.unravel_index(places[worst], expected.shape)
