@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,6 +16,7 @@ from tensordiff._tensor.boxes import Shape
 from tensordiff._tensor.cells import HALF_OF_LEAST_FLOAT16, CellsByBox, Coding, edges_of
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.grid import Grid
+from tensordiff._tensor.source import SLOW_SEEK
 from tensordiff._tensor.strides import in_c_order
 from tensordiff._tensor.tensor import Tensor
 
@@ -58,6 +59,24 @@ class Scaled(views.BoxedTensor):
     def read_box(self, first: Shape, extents: Shape) -> Array:
         terms = self._terms(*self._places_of_terms(first, extents))
         return dequantize(self._codes(first, extents), self._table, terms).reshape(extents)
+
+    def read_pieces(self, start: int, lengths: Sequence[int]) -> Iterator[Array]:
+        """Pieces of whole rows share one read of their scales."""
+        width, recipe = self.shape[1], self._recipe
+        is_plain = (
+            self.seek_cost < SLOW_SEEK
+            and recipe.groups is None
+            and recipe.block[1] % 16 == 0 == width % 16
+        )
+        if not is_plain or self.scattered or any(n % width for n in (start, *lengths)):
+            yield from super().read_pieces(start, lengths)
+            return
+        top, row = start // width, 0
+        terms = self._terms(*self._places_of_terms((top, 0), (sum(lengths) // width, width)))
+        for rows in (length // width for length in lengths):
+            codes = self._codes((top + row, 0), (rows, width))
+            yield dequantize(codes, self._table, terms[:, row : row + rows].copy()).reshape(-1)
+            row += rows
 
     def _places_of_terms(self, first: Shape, extents: Shape) -> tuple[Array, Array]:
         """Among the scales, for each row of a box and each run of its columns within a block."""
