@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from tensordiff._kernel.spread import Spread
 from tensordiff._kernel.tally import Bounds, Tally, Witness
@@ -11,8 +12,12 @@ from tensordiff._model.pair import Pair
 from tensordiff._model.results import Element, Entry, Finding, Logits, LogProbs, Stats, Status
 from tensordiff._model.sides import side_of
 from tensordiff._tensor.boxes import Shape, unravel
+from tensordiff._tensor.printed import lacks_a_dtype
 
 from .criteria.criterion import Ruling
+
+if TYPE_CHECKING:
+    from .criteria.printed_pair import PrintedPair
 
 
 @dataclass(slots=True)
@@ -35,6 +40,7 @@ class Case:
     means: tuple[float | None, float | None] = (None, None)
     offers_tolerance: bool = False
     estimate: Stats | None = None  # in place of a tally, against a fingerprint
+    printed: PrintedPair | None = None
 
     @property
     def has_diverged(self) -> bool:
@@ -49,13 +55,19 @@ def entry_of(case: Case) -> Entry:
     expected = pair.expected and side_of(pair.expected, case.means[0])
     if case.tally and case.bounds and expected and expected.shape is not None:
         stats = _stats_of(case.tally, expected.shape, case.bounds)
+    actual = pair.actual and side_of(pair.actual, case.means[1])
+    if expected and actual and (tensors := pair.tensors) and "dtype" not in case.reasons:
+        if lacks_a_dtype(tensors[1]):  # it has been held to its partner's
+            actual = replace(actual, dtype=expected.dtype)
+        elif lacks_a_dtype(tensors[0]):
+            expected = replace(expected, dtype=actual.dtype)
     by_token = ruling and ruling.by_token
     return Entry(
         key=pair.key,
         status=case.status,
         failed=case.failed,
         expected=expected,
-        actual=pair.actual and side_of(pair.actual, case.means[1]),
+        actual=actual,
         reasons=case.reasons,
         tolerance=ruling and ruling.tolerance,
         stats=stats,
