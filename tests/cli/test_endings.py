@@ -99,6 +99,6 @@ def test_an_interrupt_removes_an_old_report_but_no_input(cli, monkeypatch, repor
 
     rules = config('[defaults]\ntrace = true\norder = "order.txt"')
     Path(report).write_text("PASS")
-    monkeypatch.setattr("tensordiff._commands.compare.load_dump", interrupt)
+    monkeypatch.setattr("tensordiff._commands.compare.read_dump", interrupt)
     assert cli("compare", "a", "b", "--config", rules, "--report", f"json={report}").code == 130
     assert Path(report).exists() == is_kept
