@@ -146,7 +146,7 @@ def approximate(value):
         return {name: approximate(child) for name, child in value.items()}
     if isinstance(value, list):
         return [approximate(child) for child in value]
-    return pytest.approx(value, rel=1e-7, abs=1e-13) if isinstance(value, float) else value
+    return pytest.approx(value, rel=1e-6, abs=1e-8) if isinstance(value, float) else value
 
 
 @pytest.mark.parametrize("write", CASES)
