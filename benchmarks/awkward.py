@@ -27,8 +27,8 @@ def each(change, tensors):
     return {key: change(tensor).contiguous() for key, tensor in tensors.items()}
 
 
-def as_logits(width, tensors):
-    return {f"{key}.logits": tensor.reshape(-1, width) for key, tensor in tensors.items()}
+def as_logits(tensors):
+    return {f"{key}.logits": tensor for key, tensor in tensors.items()}
 
 
 def in_one_byte(convert, tensors):
@@ -54,15 +54,12 @@ def cases():
         [],
         1,
     )
+    yield "unrelated values", None, each(torch.randn_like, clean), [], 1
     yield "every tensor transposed", None, each(torch.t, clean), [], 1
     yield "every tensor rotary-interleaved", None, each(interleaved, clean), [], 1
-    for name, value in (("-inf", -torch.inf), ("NaN", torch.nan)):
-        sides = [(torch.manual_seed(1), with_a_few(value, side))[1] for side in (clean, noisy)]
-        yield f"a few {name} in each row", *sides, [], 1
-    for name, width in (("logits", SIDE), ("logits in rows of 8", 8)):
-        yield name, as_logits(width, clean), as_logits(width, noisy), [], 1
-    sides = (each(lambda tensor: tensor.reshape(-1, 8), side) for side in (clean, noisy))
-    yield "`--trace` in rows of 8", *sides, ["--trace"], 0
+    sides = [(torch.manual_seed(1), with_a_few(-torch.inf, side))[1] for side in (clean, noisy)]
+    yield "a few -inf in each row", *sides, [], 1
+    yield "logits", as_logits(clean), as_logits(noisy), [], 1
     for name, convert in (
         ("float8", lambda tensor: tensor.to(torch.float8_e4m3fn)),
         ("int8", lambda tensor: (tensor * 20).to(torch.int8)),
@@ -79,4 +76,6 @@ def awkward(folder, repeats=5):
             cmp = Run(["cmp", shutil.copy(a, weights), shutil.copy(b, folder / "copy")])
             os.sync()
             row("`peek --stats`", Run([*TENSORDIFF, "peek", a, "--stats"]), cmp, "cmp", repeats)
+            writing = Run([*TENSORDIFF, "fingerprint", a, "--out", folder / "a.tdfp"])
+            row("`fingerprint`", writing, cmp, "cmp", repeats)
         row(name, compare(a, b, *flags, expect=code), cmp, "cmp", repeats)

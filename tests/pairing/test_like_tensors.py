@@ -252,3 +252,12 @@ def test_one_layer_left_whole_on_each_rank():
         save_safetensors(pieces, f"ranks/rank{rank}.safetensors")
     [entry] = (e for e in compare(expected, "ranks", shards="rank*").entries if e.failed)
     assert entry.findings[0].text.startswith("whole on each rank")
+
+
+def test_an_embedding_is_never_transposed_with_the_kernels():
+    expected = model(2) | {"embed.weight": random(16, 16)}
+    actual = {f"net.{key}": value for key, value in turned(expected, lambda key: True).items()}
+    assert not failing(expected, actual)
+    assert list(failing(expected, actual | {"net.embed.weight": random(16, 16).T})) == [
+        "embed.weight"
+    ]

@@ -62,7 +62,11 @@ MEANING_OF_NAME = {
 # Where only one of two names has such a word, they are hardly the same tensor.
 TELLING_WORDS = frozenset({"attention", "cross", "vision"})
 # Tables that are looked up by row, whatever a framework does to the weights that it multiplies by.
-LOOKED_UP = re.compile(r"emb|wte|wpe|shared|token|position|relative_attention_bias", re.IGNORECASE)
+LOOKED_UP = re.compile(
+    r"(emb(ed|eddings?|d)?(_tokens|_positions|_in)?|wte|wpe|shared|relative_attention_bias)"
+    r"([./](weight|w))?$",
+    re.IGNORECASE,
+)
 # Modules that choose among experts or codes.
 CHOOSER = re.compile(r"moe|expert|router|quantiz|codebook|(^|[._])r?vq", re.IGNORECASE)
 SCRIPTED_CLASS = "__torch__."  # how the name of a TorchScript class starts

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tensordiff._conventions.modules import LOOKED_UP
@@ -28,48 +29,64 @@ class Oriented(NamedTuple):
     is_free: bool  # actual's axes may be reordered; otherwise it only shows how its like lie
 
 
+class _Kind(NamedTuple):
+    """A framework lays out all its weights of one kind in one way."""
+
+    axes: int
+    parameters: tuple[str, str]  # each side's last word
+    is_looked_up: bool
+
+
+@dataclass
+class _Votes:
+    """Of the tensors of one kind, for each order of the axes."""
+
+    by_shapes: Counter[Shape] = field(default_factory=Counter)
+    by_shapes_in_layers: Counter[Shape] = field(default_factory=Counter)
+    by_values: Counter[Shape] = field(default_factory=Counter)
+    by_role: dict[str, Counter[Shape]] = field(default_factory=dict)
+
+    def add(self, key: str, pair: Oriented) -> None:
+        fitting = _orders_by_values(pair)
+        self.by_values.update(fitting)
+        self.by_role.setdefault(names.role_of(key), Counter()).update(fitting)
+        self.by_shapes.update(_orders_by_shape(pair))
+        if names.place_of(key):
+            self.by_shapes_in_layers.update(_orders_by_shape(pair))
+
+    def order_for(self, key: str, pair: Oriented) -> Shape:
+        """Shapes are surer than values, since a square may have been transposed by mistake."""
+        shapes = self.by_shapes_in_layers or self.by_shapes  # a head says nothing of the layers
+        usual = min(shapes, key=lambda order: (-shapes[order], -self.by_values[order], order))
+        may_differ = len(usual) > 2 or not names.place_of(key)  # as a depthwise kernel or a head
+        if usual in _orders_by_shape(pair) or not may_differ:
+            return usual
+        own = self.by_role[names.role_of(key)]
+        return min(own, key=lambda order: (-own[order], order), default=usual)
+
+
 def infer_axes(pairs: Mapping[str, Oriented]) -> dict[str, Shape]:
     """By expected's key, the order for each free pair that needs one."""
     pairs = {key: pair for key, pair in pairs.items() if _orders_by_shape(pair)}
     kinds = {key: _kind_of(key, pair) for key, pair in pairs.items()}
-    free_kinds = {kinds[key] for key, pair in pairs.items() if pair.is_free}
-    with_layers = {kinds[key] for key in pairs if names.place_of(key)}
-    by_kind: dict[Hashable, Counter[Shape]] = {}
-    by_shapes: dict[Hashable, Counter[Shape]] = {}
-    by_role: dict[Hashable, Counter[Shape]] = {}
+    votes = {kinds[key]: _Votes() for key, pair in pairs.items() if pair.is_free}
     for key, pair in pairs.items():
-        if kinds[key] in free_kinds:
-            fitting = _orders_by_values(pair)
-            # Beside layers, an embedding or a head says nothing about them.
-            votes = int(bool(names.place_of(key)) or kinds[key] not in with_layers)
-            by_shapes.setdefault(kinds[key], Counter()).update(
-                dict.fromkeys(_orders_by_shape(pair), votes)
-            )
-            by_kind.setdefault(kinds[key], Counter()).update(fitting)
-            by_role.setdefault((kinds[key], names.role_of(key)), Counter()).update(fitting)
+        if kinds[key] in votes:
+            votes[kinds[key]].add(key, pair)
     found = {}
     for key, pair in pairs.items():
-        if pair.is_free:
-            # Shapes are surer than values, which a forgotten transpose of a square would explain.
-            shapes, values = by_shapes[kinds[key]], by_kind[kinds[key]]
-            axes = min(shapes, key=lambda order: (-shapes[order], -values[order], order))
-            of_role = by_role[kinds[key], names.role_of(key)]
-            # Such as depthwise kernels, or a head that is no layer's weight.
-            may_differ = len(axes) > 2 or not names.place_of(key)
-            if axes not in _orders_by_shape(pair) and may_differ:
-                axes = min(of_role, key=lambda order: (-of_role[order], order), default=axes)
-            if list(axes) != sorted(axes):
-                found[key] = axes
+        is_a_table = kinds[key].is_looked_up and pair.expected.shape == pair.actual.shape
+        if pair.is_free and not is_a_table:
+            order = votes[kinds[key]].order_for(key, pair)
+            if list(order) != sorted(order):
+                found[key] = order
     return found
 
 
-def _kind_of(key: str, pair: Oriented) -> Hashable:
-    """A framework lays out all its kernels of so many axes in one way."""
-    parameters = names.parameter_of(key), names.module_and_parameter(pair.name_in_actual)[1]
-    is_looked_up = len(pair.actual.shape) == 2 and bool(
-        LOOKED_UP.search(f"{key} {pair.name_in_actual}")
-    )
-    return len(pair.actual.shape), parameters[0], names.family_of(parameters[1]), is_looked_up
+def _kind_of(key: str, pair: Oriented) -> _Kind:
+    count, in_actual = len(pair.actual.shape), names.module_and_parameter(pair.name_in_actual)[1]
+    is_looked_up = count == 2 and any(map(LOOKED_UP.search, (key, pair.name_in_actual)))
+    return _Kind(count, (names.parameter_of(key), names.family_of(in_actual)), is_looked_up)
 
 
 def _orders_by_shape(pair: Oriented) -> list[Shape]:

@@ -9,18 +9,17 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 
 from tensordiff._pairing.members import Members
 
 from . import names
 from .content import are_copies, could_pair, pair_by_content, tensors_in
+from .crossed import uncrossed
 
 _MOST_ROLES_OF_A_SHAPE = 200  # that are held against each other by name
-_MOST_CROSSED = 24
 _FEWEST_IDS = 16
 _NEIGHBOURS_BY_CHANCE = 0.3  # that stay neighbours; sorting as text keeps most
-Place = tuple[int, ...]
 
 
 class Matching:
@@ -52,11 +51,13 @@ class Matching:
         for key, rivals in self.doubts.items():
             is_actual = key in self._actual
             other = self._expected if is_actual else self._actual
-            taken = {*self.partners, *self._holders}
-            rivals = [rival for rival in rivals if rival not in taken]
-            if key not in taken and len(rivals) > 1 and are_copies([other[r] for r in rivals]):
+            rivals = [rival for rival in rivals if self._is_free(rival)]
+            if self._is_free(key) and len(rivals) > 1 and are_copies([other[r] for r in rivals]):
                 best = max(rivals, key=lambda rival: (names.likeness(key, rival), -len(rival)))
                 self._pair(*((key, best) if is_actual else (best, key)))
+
+    def _is_free(self, key: str) -> bool:
+        return key not in self.partners and key not in self._holders
 
     def _fit(self, actual: Iterable[str], expected: Iterable[str]) -> bool:
         pairs = zip(actual, expected, strict=True)
@@ -91,8 +92,10 @@ class Matching:
                     taken.add(other)
         for actual, expected in uneven.items():
             self._pair(actual, expected)
-        for own, other in self._uncrossed(wholes, in_actual, in_expected).items():
-            for actual, expected in zip(in_actual[own], in_expected[other], strict=True):
+        firsts = {in_actual[own][0]: in_expected[other][0] for own, other in wholes.items()}
+        for key, partner in self._uncrossed(firsts).items():
+            keys, theirs = in_actual[names.role_of(key)], in_expected[names.role_of(partner)]
+            for actual, expected in zip(keys, theirs, strict=False):
                 self._pair(actual, expected)
 
     def _by_numbers(
@@ -108,7 +111,7 @@ class Matching:
         is_a_counter = max(map(len, by_place)) < 2 and len(coarser) > len(finer) + 1
         if is_a_counter or 2 * len(seen) <= len(finer):
             return {}
-        if (relation := _usual_relation(seen)) is None:
+        if (relation := names.usual_relation(seen)) is None:
             return {}
         found = {}
         for key in finer:
@@ -118,31 +121,12 @@ class Matching:
                     found[actual] = expected
         return found
 
-    def _uncrossed(
-        self,
-        wholes: dict[str, str],
-        in_actual: dict[str, list[str]],
-        in_expected: dict[str, list[str]],
-    ) -> dict[str, str]:
-        """Where each of some roles is named more like another's partner, they were swapped."""
-        result, rivals = dict(wholes), dict[Hashable, list[str]]()
-        for own in wholes:
-            rivals.setdefault(self._shapes(self._actual, in_actual[own]), []).append(own)
-        for roles in rivals.values():
-            if not 1 < len(roles) <= _MOST_ROLES_OF_A_SHAPE:
-                continue
-            likeness = {
-                (own, wholes[rival]): names.likeness(
-                    in_actual[own][0], in_expected[wholes[rival]][0]
-                )
-                for own in roles
-                for rival in roles
-            }
-            for length in 2, 3:
-                for circle in _circles(roles, length, result, likeness):
-                    partners = [result[own] for own in circle]
-                    result |= zip(circle, [*partners[1:], partners[0]], strict=True)
-        return result
+    def _uncrossed(self, partners: dict[str, str]) -> dict[str, str]:
+        """`partners` holds the first key of each role. Only those of one shape can be swapped."""
+        alike: dict[Hashable, dict[str, str]] = {}
+        for key, partner in partners.items():
+            alike.setdefault(self._shapes(self._actual, [key]), {})[key] = partner
+        return {key: new for each in alike.values() for key, new in uncrossed(each).items()}
 
     def _keep_the_order(self, template: names.Template) -> None:
         """Layers may be numbered in another way, but not in another order."""
@@ -211,20 +195,6 @@ class Matching:
         return tuple(math.prod(tensor.shape) for tensor in tensors.values())
 
 
-def _circles(
-    roles: list[str], length: int, partners: dict[str, str], likeness: dict[tuple[str, str], int]
-) -> Iterator[tuple[str, ...]]:
-    """Roles of which each is named more like the next one's partner than like its own."""
-
-    def prefers(own: str, rival: str) -> bool:
-        return likeness[own, partners[rival]] > likeness[own, partners[own]]
-
-    discontent = [own for own in roles if any(prefers(own, rival) for rival in roles)]
-    for circle in itertools.permutations(discontent[:_MOST_CROSSED], length):
-        if all(map(prefers, circle, [*circle[1:], circle[0]])):
-            yield circle
-
-
 def _module_of(key: str) -> str:
     return names.module_and_parameter(key)[0]
 
@@ -259,26 +229,3 @@ def _roles_by_likeness(own: list[list[str]], theirs: list[list[str]]) -> Iterabl
             used_own.add(a)
             used_theirs.add(e)
             yield from zip(own[a], theirs[e], strict=True)
-
-
-def _usual_relation(seen: list[tuple[Place, Place]]) -> Callable[[Place], Place] | None:
-    """Each number of the second place is a constant, or one of the first's plus a constant."""
-    if len({(len(first), len(second)) for first, second in seen}) > 1:
-        return None
-    terms = []
-    for at in range(len(seen[0][1])):
-        guesses = Counter(
-            (source, second[at] - (*first, 0)[source])
-            for first, second in seen
-            for source in range(len(first) + 1)
-        )
-        term, count = guesses.most_common(1)[0]
-        if 2 * count <= len(seen):
-            return None
-        terms.append(term)
-    length = len(seen[0][0])
-    return lambda place: (
-        tuple((*place, 0)[source] + shift for source, shift in terms)
-        if len(place) == length
-        else ()
-    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 
@@ -16,6 +17,7 @@ from tensordiff._conventions.modules import (
 )
 
 Template = Callable[[str], str]
+Place = tuple[int, ...]
 # Keras calls its layers conv2d, conv2d_1 and so on, so the underscore goes with the number.
 _NUMBER = re.compile(r"_?([0-9]{1,9})(?![0-9A-Za-z])")
 _WORD = re.compile(r"[^./]+")
@@ -52,7 +54,7 @@ def role_of(key: str) -> str:
     return family_of(place) + role
 
 
-def place_of(key: str) -> tuple[int, ...]:
+def place_of(key: str) -> Place:
     """The numbers by which it differs from the others of its role."""
     return tuple(map(int, _NUMBER.findall(_split_at_role(key)[0])))
 
@@ -79,3 +81,26 @@ def likeness(first: str, second: str) -> int:
     """How many words the two keys share, in any spelling, less the telling ones that differ."""
     own, other = _meanings(role_of(first)), _meanings(role_of(second))
     return len(own & other) - len((own ^ other) & TELLING_WORDS)
+
+
+def usual_relation(seen: list[tuple[Place, Place]]) -> Callable[[Place], Place] | None:
+    """Each number of the second place is a constant, or one of the first's plus a constant."""
+    if len({(len(first), len(second)) for first, second in seen}) > 1:
+        return None
+    terms = []
+    for at in range(len(seen[0][1])):
+        guesses = Counter(
+            (source, second[at] - (*first, 0)[source])
+            for first, second in seen
+            for source in range(len(first) + 1)
+        )
+        term, count = guesses.most_common(1)[0]
+        if 2 * count <= len(seen):
+            return None
+        terms.append(term)
+    length = len(seen[0][0])
+    return lambda place: (
+        tuple((*place, 0)[source] + shift for source, shift in terms)
+        if len(place) == length
+        else ()
+    )
