@@ -107,6 +107,13 @@ def test_help_is_grouped_and_starts_with_examples(cli):
     assert "kernel" in cli("--version").out
 
 
+def test_the_short_help_fits_a_screen_and_leads_to_the_rest(cli):
+    short, whole = cli("compare", "-h").out, cli("compare", "--help").out
+    assert len(short.splitlines()) <= 36
+    assert all(flag in short for flag in ("--rtol", "--auto-pair", "--trace", "--help"))
+    assert "--scheduler" in whole and "--scheduler" not in short
+
+
 @pytest.mark.parametrize(
     "args",
     [

@@ -25,7 +25,7 @@ FLAGS = {
         --shards --logits --top-k --tokenizer --no-explain
         --align
         --trace --trace-threshold --order --baseline --mask --precision -d --diff --all --sort
-        -q --quiet -i --interactive --report --json -j --jobs --scheduler""",
+        -q --quiet -i --interactive --report --json -j --jobs --scheduler -h""",
     "peek": f"{SELECT} --stats --all --json -i --interactive",
     "hist": f"{SELECT} --out --bins",
     "history": f"{SELECT} --frozen --allow-undecided --all --report --json",

@@ -19,7 +19,7 @@ from tensordiff._options.options import (
 )
 
 from . import console
-from .parsing import LOCATION, SELECT, SWITCH, Command, flags_of, given, many, section
+from .parsing import LOCATION, SELECT, SWITCH, Command, flags_of, given, many, section, short_help
 
 _EXAMPLES = """\
 tensordiff compare model.safetensors converted/
@@ -55,6 +55,22 @@ _SORTS = click.Choice(["key", "max-abs", "mean-rel", "rel-l2"])
     ("--json as_json", "The same as --report json.", SWITCH),
 )
 @flags_of("Run", Running)
+@short_help(
+    "--include",
+    "--exclude",
+    "--dequantize",
+    "--rename",
+    "--auto-pair",
+    "--rtol",
+    "--atol",
+    "--exact",
+    "--ignore-dtype",
+    "--config",
+    "--trace",
+    "--align",
+    "--all",
+    "--report",
+)
 def command(
     expected: str,
     actual: str,

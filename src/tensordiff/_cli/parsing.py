@@ -12,6 +12,7 @@ from tensordiff._options.options import Selecting, flag, specs
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 LOCATION = click.Path(readable=False)  # for the shell's completion; the readers name what is wrong
+_USUAL_FLAGS = "tensordiff.usual_flags"  # in the context, while a short help is written
 
 
 class ExamplesFirst(click.Command):
@@ -37,9 +38,13 @@ class _Option(click.Option):
 class Command(ExamplesFirst):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
+        usual = ctx.meta.get(_USUAL_FLAGS)
         for parameter in self.get_params(ctx):
             if isinstance(parameter, click.Option) and (row := parameter.get_help_record(ctx)):
-                sections.setdefault(getattr(parameter, "section", "Help"), []).append(row)
+                if usual is None:
+                    sections.setdefault(getattr(parameter, "section", "Help"), []).append(row)
+                elif usual.intersection(parameter.opts):
+                    sections.setdefault("Usual options (--help shows all)", []).append(row)
         for title, rows in sections.items():
             with formatter.section(title):
                 formatter.write_dl(rows, col_max=24)
@@ -90,6 +95,19 @@ def section(
 
 
 SWITCH: dict[str, Any] = {"is_flag": True}
+
+
+def short_help(*usual_flags: str) -> Callable[[Function], Function]:
+    """Makes `-h` show these flags alone."""
+
+    def show(context: click.Context, _: click.Parameter, wanted: bool) -> None:
+        if wanted and not context.resilient_parsing:
+            context.meta[_USUAL_FLAGS] = set(usual_flags)
+            click.echo(context.get_help())
+            context.exit()
+
+    settings = SWITCH | {"is_eager": True, "expose_value": False, "callback": show}
+    return section("Help", ("-h", "Show only the usual options.", settings))
 
 
 def one(metavar: str, kind: Any = str) -> dict[str, Any]:
