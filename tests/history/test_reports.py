@@ -62,7 +62,8 @@ def test_every_problem_is_in_every_report(cli):
         assert text in shown.words
         assert text in page
     assert shown.out.splitlines()[-1].endswith(
-        "first anomaly at step3.pt; 1 against --frozen; files that may hold weights were not read"
+        "first anomaly at step3.pt; 1 weight should have moved and did not;"
+        " files that may hold weights were not read"
     )
     rows = json.loads(re.search(r'id="rows">(.*?)</script>', page)[1])
     assert {row[2] for row in rows if row[5]} == {"a", "b", "d", "ema_*.pt: c"}

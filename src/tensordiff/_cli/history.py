@@ -43,8 +43,8 @@ def command(
 ) -> int:
     """Show how each tensor moves along a run.
 
-    Give a run's folder, or its checkpoints in order. Exits 1 on an anomaly or against --frozen,
-    and 3 if something could not be judged.
+    Give a run's folder, or its checkpoints in order. Exits 1 on an anomaly or if --frozen is
+    untrue, and 3 if something could not be judged.
     """
     from tensordiff._commands.history import history_of
     from tensordiff._options.checks import checked_options

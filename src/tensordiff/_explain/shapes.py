@@ -149,12 +149,12 @@ def padded(suspect: Suspect) -> Finding | None:
                 f"{n:,} more {slices_name(axis, len(spare))}" for axis, n in enumerate(spare) if n
             )
             filling = "zeros" if _is_zero_padding(large, small.shape, at_end) else "other values"
-            text = f"equal but for padding: {side} has {where}, {filling} at the"
+            end = "end" if at_end else "start"
+            text = f"{side} is padded with {where} at the {end} ({filling}); the rest is equal"
             ranges = [
                 (f":{n}" if at_end else f"{extra}:") if extra else ":"
                 for n, extra in zip(small.shape, spare, strict=True)
             ]
-            text += " end" if at_end else " start"
             return suspect.found(fit, "padded", text, _slice_rule(side, ranges))
     return None
 

@@ -153,8 +153,10 @@ def verdict(history: History) -> str:
         where = described(first.checkpoint, history, is_short=True)
         is_idle = first.kind == "stalled"
         reasons.append(f"{'nothing trains' if is_idle else 'first anomaly'} at {where}")
-    if against := len(history.moved_though_frozen) + len(history.still_though_trained):
-        reasons.append(f"{against:,} against --frozen")
+    if moved := len(history.moved_though_frozen):
+        reasons.append(f"{counted(moved, 'frozen tensor')} moved")
+    if still := len(history.still_though_trained):
+        reasons.append(f"{counted(still, 'weight')} should have moved and did not")
     reasons += outcome.labels(Fate.DIFFERS, Fate.UNDECIDED)
     return (
         f"{outcome.verdict.upper()}: {'; '.join([_counts(history), *(reasons or ['no anomaly'])])}"
