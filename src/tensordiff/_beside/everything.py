@@ -30,4 +30,8 @@ def judge_beside(
         from .programs import compare_programs
 
         notices += compare_programs(request)
+    if any(file.remarks for dump in request.dumps for file in dump.files.values()):
+        from .remarks import compare_remarks
+
+        notices += compare_remarks(request)
     return Staged(files, notices + unknown_to_an_old_fingerprint(notices, request))

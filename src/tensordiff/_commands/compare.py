@@ -259,6 +259,7 @@ def _examined(
     if entries or not (side_files or any(each.code is Code.UNKNOWN_CONVERSION for each in notices)):
         notices += trouble_in(entries, both_hold_tensors=all(totals))
     notices += next_steps(entries, notices, request, trace, plan.ordered)
+    expected_share, actual_share = map(_share, judge.accounts.elements_judged, totals)
     return Examination(
         names=(expected.name, actual.name),
         options=options,
@@ -266,7 +267,7 @@ def _examined(
         notices=notices,
         entries=entries,
         side_files=side_files,
-        coverage=Coverage(*map(_share, judge.accounts.elements_judged, totals)),
+        coverage=Coverage(expected_share, actual_share, judge.accounts.knows_all_sizes),
         trace=trace,
         divergences=divergences,
         pictures=drawn,

@@ -23,11 +23,14 @@ class Accounts:
         self._counts: Counter[tuple[Code, str]] = Counter()
         self._harmless_keys: dict[tuple[Code, str], list[str]] = {}
         self.elements_judged = [0.0, 0.0]  # of each side, as its files hold them
+        self.knows_all_sizes = True
 
     def add(self, pair: Pair, case: Case) -> None:
         """`case` is that of the pair's worst copy."""
         self.set_aside(pair, _code_of(case))
-        if (ruling := case.ruling) and (tensors := pair.tensors):
+        if case.printed and not case.printed.has_extents:
+            self.knows_all_sizes = False
+        elif (ruling := case.ruling) and (tensors := pair.tensors):
             in_expected, in_actual = pair.stands_for or (tensors[0].size, tensors[0].size)
             self.elements_judged[0] += in_expected * ruling.share
             self.elements_judged[1] += in_actual * ruling.share

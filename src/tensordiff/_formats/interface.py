@@ -10,7 +10,7 @@ from typing import Any
 from tensordiff._base import limits
 from tensordiff._base.errors import FormatError
 from tensordiff._model.calls import Call
-from tensordiff._model.dump import Holds, Node, Program, Replay
+from tensordiff._model.dump import Holds, Node, Program, Remarks, Replay
 from tensordiff._model.original import Original
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
@@ -42,6 +42,7 @@ class Contents:
     _notices: Sequence[Notice] = ()
     _source: Source | None = None
     _program: Program | None = None
+    _remarks: Remarks | None = None
     _nodes: Sequence[Node] = ()
     _calls: Mapping[str, Call] = field(default_factory=dict)  # by key
     _replay: Replay | None = None

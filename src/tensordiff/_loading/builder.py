@@ -79,7 +79,9 @@ class DumpBuilder:
             raise FormatError(f"more than {limits.ENTRIES:,} entries, past the limit")
         if file:
             source = None if contents.claims or contents._original else contents._source
-            dump.files[file] = ReadFile(relative, contents._format, contents._nodes, source)
+            dump.files[file] = ReadFile(
+                relative, contents._format, contents._nodes, source, contents._remarks
+            )
             if not leaves:
                 dump.notices.append(Notice(Code.NO_DATA, "it holds no entries", (file,)))
             if contents.arbitrary_order:

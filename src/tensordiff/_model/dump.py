@@ -138,6 +138,14 @@ class Node(NamedTuple):
     numbers: Mapping[str, int]  # its whole-number attributes
 
 
+class Remarks(NamedTuple):
+    """What a log or a table says beside its tensors."""
+
+    text: str  # a log's other lines, or a table's titles and comments
+    is_of_a_table: bool = False
+    header: tuple[str, ...] = ()
+
+
 class ReadFile(NamedTuple):
     """A file that has given items."""
 
@@ -145,6 +153,7 @@ class ReadFile(NamedTuple):
     format: str
     nodes: Sequence[Node] = ()
     source: Source | None = None  # where it is one file that names no other
+    remarks: Remarks | None = None
 
 
 class FilePrint(NamedTuple):

@@ -300,6 +300,7 @@ class Coverage:
 
     expected: float = 0.0
     actual: float = 0.0
+    _is_known: bool = True  # an abridged tensor whose shape neither side gives counts as unjudged
 
 
 @dataclass(frozen=True, slots=True)

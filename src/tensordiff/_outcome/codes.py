@@ -104,6 +104,7 @@ class Code(StrEnum):
     PRECISION_UNKNOWN = "precision_unknown", Fate.UNDECIDED
     NO_UNTOUCHED_RUN = "no_untouched_run", Fate.UNDECIDED
     PARTLY_PRINTED = "partly_printed", Fate.UNDECIDED
+    TEXT_DIFFERS = "text_differs", Fate.UNDECIDED
     TOO_FEW_DIGITS = "too_few_digits", Fate.UNDECIDED
     CURVES_DRIFT = "curves_drift", Fate.UNDECIDED
     SAMPLED = "sampled", Fate.UNDECIDED

@@ -188,7 +188,9 @@ def _what_was_judged(report: Comparison) -> Iterator[str]:
     expected, actual = report.coverage.expected, report.coverage.actual
     if report.structure_only or expected == actual == 1:
         return
-    if percent(expected) == percent(actual):
+    if not report.coverage._is_known:
+        yield "judged an unknown share of the elements"
+    elif percent(expected) == percent(actual):
         yield f"judged {percent(expected)} of the elements"
     else:
         sides = {"expected": expected, "actual": actual}

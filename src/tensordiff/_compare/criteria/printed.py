@@ -127,6 +127,7 @@ class PrintedCheck:
     def __init__(self) -> None:
         self._partial: dict[str, _Partial] = {}
         self._coarse: dict[str, float] = {}
+        self._with_other_ids: list[str] = []
 
     def needs(self, printed: PrintedPair, axes: Shape | None) -> tuple[Maker, ...]:
         tensors = (*printed.shown, printed.rounding)
@@ -154,6 +155,9 @@ class PrintedCheck:
                 printed, bounds, ruling.basis == "elements"
             ):
                 self._coarse[key] = found.widest
+            elif subject.pair.policy.rtol is subject.pair.policy.atol is None:
+                if ruling.basis == "elements" and not tally.equal and printed.has_other_ids():
+                    self._with_other_ids.append(key)
         share = ruling.share * tally.pairs / size if size else ruling.share
         return ruling._replace(share=share), measured._replace(tally=tally.moved(printed.place))
 
@@ -173,6 +177,12 @@ class PrintedCheck:
             )
             label = f"{counted(len(keys), 'tensor')} printed with too few digits"
             yield Notice(Code.TOO_FEW_DIGITS, text, keys=keys, label=label)
+        if keys := tuple(self._with_other_ids):
+            text = (
+                f"a column of whole numbers differs in {some(keys)}, by as little as floats may;"
+                " if it holds ids or counts, that is a fault, and otherwise --rtol sets its limit"
+            )
+            yield Notice(Code.TEXT_DIFFERS, text, keys=keys, label="whole numbers differ")
 
 
 def _seen(parts: list[_Partial]) -> str:

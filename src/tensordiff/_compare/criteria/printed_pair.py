@@ -11,11 +11,18 @@ from tensordiff._kernel.tally import Bounds, Witness
 from tensordiff._tensor import dtypes, views
 from tensordiff._tensor.boxes import c_strides, ravel, unravel
 from tensordiff._tensor.dtypes import Array, DType
-from tensordiff._tensor.printed import PrintedTensor, lacks_a_dtype, printed_sources, rounding_of
+from tensordiff._tensor.printed import (
+    ListedTensor,
+    PrintedTensor,
+    lacks_a_dtype,
+    printed_sources,
+    rounding_of,
+)
 from tensordiff._tensor.tensor import Tensor, value_chunks
 
 _FLOAT32, _FLOAT64 = dtypes.named("float32"), dtypes.named("float64")
 _TEN_DIGITS = 4e-10  # a rounding below this share has more digits than a float32 is printed with
+_ELEMENTS_AT_ONCE = 1 << 16
 ALMOST_ALL = 0.999  # of a rounding; two numbers that are a whole unit apart need more
 
 
@@ -73,6 +80,27 @@ class PrintedPair:
                 return _FLOAT32, _FLOAT32
         return expected.element_type, actual.element_type
 
+    def has_other_ids(self) -> bool:
+        """Whether a column that both sides fill with whole numbers differs.
+
+        Among floats, such a column gets their tolerance and their digits. It may as well hold ids.
+        """
+        expected, actual = map(_columns_of, self.shown)
+        if expected is None or actual is None or expected.shape != actual.shape:
+            return False
+        are_whole = np.ones(expected.shape[1], bool)
+        differ = ~are_whole
+        step = max(_ELEMENTS_AT_ONCE // expected.shape[1], 1)
+        for start in range(0, len(expected), step):
+            e, a = expected[start : start + step], actual[start : start + step]
+            are_whole &= ((e == np.rint(e)) & (a == np.rint(a))).all(axis=0)
+            differ |= (e != a).any(axis=0)
+            if not are_whole.any():
+                return False
+        # `1.235e+09` is whole only for want of digits.
+        has_units = self.rounding.values(0, len(differ)) <= 1
+        return bool((are_whole & differ & has_units).any())
+
     def place(self, position: int) -> int:
         """From a position among the shown elements, to the one in the whole tensor."""
         if not self._indices:
@@ -106,6 +134,15 @@ class _Picked(Tensor):
         if stop <= start:
             return np.empty(0, self.element_type.storage)
         return self.whole.take(self._positions[start:stop])
+
+
+def _columns_of(tensor: Tensor) -> Array | None:
+    """The floats of a table or of a JSON list, in rows."""
+    if not isinstance(tensor, PrintedTensor) or tensor.printed.dtype.kind != "f":
+        return None
+    if not (tensor.size and (tensor.is_table or isinstance(tensor, ListedTensor))):
+        return None
+    return tensor.printed.reshape(-1, tensor.shape[-1] if tensor.shape[1:] else 1)
 
 
 def _uncut(tensor: Tensor) -> Tensor:

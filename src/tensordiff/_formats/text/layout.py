@@ -6,6 +6,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import NamedTuple
 
 from tensordiff._base.errors import FormatError, NoNumbersError
@@ -15,12 +16,21 @@ COMMENT = "#"
 ELLIPSES = ("...", "…")
 NO_NUMBERS = "it holds no table of numbers, and no printed tensor"
 _DELIMITERS = ("\t", ";", ",", "|", SPACES)  # of two that fit as well, the first is taken
-# The fence of a paste from Markdown is one too. A spreadsheet's `#N/A` or `#DIV/0!` is none.
-_COMMENT = re.compile(r"\s*(```|#(?!N/A|[A-Z/0]+[!?]))")
+# libtorch, MATLAB and old torch print a common factor, such as `1e-05 *`, above the rows.
+_FACTOR = r"([0-9][0-9.]*+(?:e[-+]?[0-9]{1,2})?) \*\s*$"
+# Markdown's fence and libtorch's last line are comments too. A spreadsheet's `#DIV/0!` is none.
+_COMMENT = re.compile(
+    rf"\s*+(?:```|#(?!N/A|[A-Z/0]+[!?])|\[ \w+Type\{{[0-9,]*\}} \]\s*$|{_FACTOR})"
+)
+# What stands where a number is missing. A row or a column of these is no title and no label.
+_NO_VALUE = re.compile(r"#?N/?A|<NA>|None|null|NULL|#[A-Z/0]+[!?]")
+_FLOAT_OF_C = re.compile(r"[-+]?[0-9]*\.[0-9]+(e[-+]?[0-9]+)?f")
 _MOST_TITLE_ROWS = 10
 _CELLS_SAMPLED = 200  # of a row, to choose the delimiter
 _DIGITS = r"[-+]?(?:[0-9]+(?:[.,][0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?"
 _NUMBER = re.compile(rf"{_DIGITS}|[-+]?(?:nan|inf|infinity)", re.IGNORECASE)
+# The first or last of a row, as in `out: 0.5, 1.5` or `{0.5, 1.5}`.
+_NUMBER_IN_A_WORD = re.compile(rf"(?:[^:]*+: ++|[({{]++ *+){_DIGITS}f?|{_DIGITS}f? *+[)}}]++[,;]?")
 _NAN_OF_C = re.compile(r"[-+]?(nan\(\w*\)|1\.#(QNAN|SNAN|IND)0*)", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+")
 _THOUSANDS_BY_POINTS = re.compile(r"[-+]?[1-9][0-9]{0,2}(\.[0-9]{3})+")
@@ -39,6 +49,8 @@ class Layout(NamedTuple):
     has_index: bool
     header: list[str] | None
     notes: list[str]
+    titles: list[str]  # the lines above the rows, less the header
+    power: int  # of the ten that all numbers are to be multiplied by
 
 
 def cells_of(line: str, delimiter: str) -> list[str]:
@@ -58,6 +70,8 @@ def as_number(cell: str) -> str | None:
     cell = cell.replace("\N{MINUS SIGN}", "-")
     if _NUMBER.fullmatch(cell) and cell.isascii():
         return cell
+    if _FLOAT_OF_C.fullmatch(cell):
+        return cell[:-1]
     if _NAN_OF_C.fullmatch(cell):
         return "nan"
     return cell.partition("1")[0] + "inf" if re.fullmatch(r"[-+]?1\.#INF0*", cell) else None
@@ -67,12 +81,27 @@ def is_comment(line: str) -> bool:
     return _COMMENT.match(line) is not None
 
 
+def factor_in(line: str) -> str | None:
+    return comment[1] if (comment := _COMMENT.match(line)) else None
+
+
+def _power_in(lines: Sequence[str]) -> int:
+    match list(filter(None, map(factor_in, lines))):
+        case []:
+            return 0
+        case [factor] if as_number(factor) and Decimal(factor).normalize().as_tuple()[1] == (1,):
+            return Decimal(factor).adjusted()
+        case factors:
+            raise FormatError(f"it has the factor {factors[-1]}; print the numbers without one")
+
+
 def layout_of(lines: Sequence[str]) -> Layout:
     numbered = [
         (at, line) for at, line in enumerate(lines) if line.strip() and not is_comment(line)
     ]
     delimiter, notes = _delimiter_of([line for _, line in numbered])
     rows = [(at, cells) for at, line in numbered if any(cells := cells_of(line, delimiter))]
+    rows = _with_the_index_named(rows) if delimiter == SPACES else rows
     with_numbers = [cells for _, cells in rows if any(map(as_number, cells))]
     if not with_numbers:
         raise NoNumbersError(NO_NUMBERS)
@@ -84,7 +113,8 @@ def layout_of(lines: Sequence[str]) -> Layout:
     if first is None or first > _MOST_TITLE_ROWS:
         raise NoNumbersError(NO_NUMBERS)
     _check_titles(rows[:first], width)
-    header = rows[first - 1][1] if first else _commented_header(lines[: rows[0][0]], delimiter)
+    above = lines[: rows[first][0]]
+    header = rows[first - 1][1] if first else _commented_header(above, delimiter, width)
     if _is_header_of_pandas([cells for _, cells in rows[first : first + 2]]):
         header, first = rows[first][1], first + 1
         if header[0]:
@@ -104,9 +134,21 @@ def layout_of(lines: Sequence[str]) -> Layout:
     numeric = numeric[has_index:]
     commas = _has_decimal_commas([cells[column] for cells in data for column in numeric], delimiter)
     _check_words([cells[column] for cells in data for column in textual])
-    return Layout(
-        delimiter, commas, rows[first][0], width, numeric, textual, has_index, header, notes
-    )
+    titles = [line for line in above if cells_of(line, delimiter) != header and not factor_in(line)]
+    columns = width, numeric, textual, has_index, header
+    return Layout(delimiter, commas, rows[first][0], *columns, notes, titles, _power_in(above))
+
+
+def _with_the_index_named(rows: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
+    """pandas prints a frame with its rows counted, and with nothing above that column."""
+    if len(rows) < 3 or any(re.search(r"^-|\.[0-9]", name) for name in rows[0][1]):
+        return rows
+    (at, names), *below = rows
+    if any(as_number(name) and name != str(n) for n, name in enumerate(names)):
+        return rows
+    if all(row[0] == str(n) and len(row) == len(names) + 1 for n, (_, row) in enumerate(below)):
+        return [(at, ["", *names]), *below]
+    return rows
 
 
 def _commonest(widths: list[int]) -> int:
@@ -145,14 +187,16 @@ def _fit_of(lines: list[str], delimiter: str) -> float:
 
 def _is_numeric(body: list[list[str]], column: int) -> bool:
     cells = [row[column] for row in body if row[column]]
-    return bool(cells) and 2 * sum(as_number(cell) is not None for cell in cells) >= len(cells)
+    numbers = sum(as_number(cell) is not None for cell in cells)
+    missing = sum(_NO_VALUE.fullmatch(cell) is not None for cell in cells)
+    return bool(cells) and (2 * numbers >= len(cells) or numbers + missing == len(cells))
 
 
 def _is_data(cells: list[str], numeric: list[int], width: int) -> bool:
     if len(cells) != width:
         return False
     filled = [cells[column] for column in numeric if cells[column]]
-    numbers = [cell for cell in filled if as_number(cell)]
+    numbers = [cell for cell in filled if as_number(cell) or _NO_VALUE.fullmatch(cell)]
     # A row with a fraction in it is data, however damaged: to skip it would lose numbers.
     return 2 * len(numbers) > len(filled) or any("." in cell or "," in cell for cell in numbers)
 
@@ -170,7 +214,8 @@ def _check_titles(rows: list[tuple[int, list[str]]], width: int) -> None:
 def _check_words(cells: list[str]) -> None:
     """Numbers that were saved as a spreadsheet displays them must not be taken for words."""
     for cell in cells:
-        if cell.endswith(ELLIPSES) and (cell in ELLIPSES or as_number(cell.rstrip(".…"))):
+        has_dots = cell.endswith(ELLIPSES) and (cell in ELLIPSES or as_number(cell.rstrip(".…")))
+        if has_dots or _NUMBER_IN_A_WORD.fullmatch(cell):
             raise FormatError(
                 f"it has {cell!r} in a row; put its numbers in brackets, as NumPy does"
             )
@@ -180,11 +225,13 @@ def _check_words(cells: list[str]) -> None:
             )
 
 
-def _commented_header(lines: Sequence[str], delimiter: str) -> list[str] | None:
-    """numpy.savetxt writes it as a comment. Between blanks, that could as well be a sentence."""
+def _commented_header(lines: Sequence[str], delimiter: str, width: int) -> list[str] | None:
+    """numpy.savetxt writes it as a comment. Between blanks, only its length tells it from prose."""
     comments = [line.strip().lstrip(COMMENT) for line in lines if COMMENT in line]
-    has_cells = comments and delimiter != SPACES and delimiter in comments[-1]
-    return cells_of(comments[-1], delimiter) if has_cells else None
+    cells = cells_of(comments[-1], delimiter) if comments else []
+    if delimiter == SPACES and (len(cells) != width or any(map(as_number, cells))):
+        return None
+    return cells if cells[1:] else None
 
 
 def _is_header_of_pandas(rows: list[list[str]]) -> bool:

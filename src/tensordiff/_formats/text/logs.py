@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tensordiff._base.errors import FormatError, LimitError, NoNumbersError
 from tensordiff._formats.interface import Contents
-from tensordiff._model.dump import Fault
+from tensordiff._model.dump import Fault, Remarks
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
 from tensordiff._tensor.printed import PrintedTensor
@@ -28,20 +28,21 @@ _SCALAR = re.compile(r"[^,)]{0,100}")
 _ATTRIBUTES = re.compile(r"(?:[^()\[\]]|\([^()]{0,200}\)){0,400}+\)")
 # Bare brackets that begin so are meant as a tensor, and not as `[3/10]` or `[12:00 INFO]`.
 _SURELY_A_TENSOR = re.compile(r"\[\s*\[|\[\s*[-+]?[0-9]*\.[0-9]*(e[-+]?[0-9]+)?[\s,]+[-+]?[0-9]")
-_ROW_OF_NUMBERS = re.compile(rf"^[ \t]*+{NUMBER}(?:[ \t,;]++{NUMBER})*+[ \t,;]*+$", re.MULTILINE)
+_ROW_OF_NUMBERS = re.compile(rf"^[ \t]*+{NUMBER}(?:[ \t,;]++{NUMBER})*+[ \t,;*]*+$", re.MULTILINE)
 _RUN_OF_FLOATS = re.compile(r"(?<![\w.])(?:[0-9]++\.[0-9]++(?:e[-+]?[0-9]++)?[ \t,;]++-?){2}[0-9]")
-_FIGURE = re.compile(r"[A-Za-z][:= ]+(-?[0-9]++\.[0-9]++(?:e[-+]?[0-9]+)?)(?![.:])")
 _STATED_SHAPE = re.compile(
     r"(?:shape\s*[=:]\s*)?torch\.Size\(\[([0-9, ]*)\]\)|shape=\(([0-9, ]*)\)"
 )
 _NO_LABEL = re.compile(
-    r"\x1b\[[0-9;]*m|Parameter containing:|\w*Dict\(|(?:dtype=)?torch\.\w+|^(?:>>>|Out\[\d+\]:)"
+    r"\x1b\[[0-9;]*m|Parameter containing:|\b\w*Dict\(|(?:dtype=)?torch\.\w+|^(?:>>>|Out\[\d+\]:)"
 )
 # What a logger puts first: times, levels, and anything in brackets. It differs from run to run.
 _PREFIX = re.compile(
     r"(?:[\s|:-]++|\[[^\[\]]*+\]|\([^()]*pid=\d+\)|[0-9]++[-/:][0-9][-/:.,0-9TZ+]*+"
+    r"|[IWE][0-9]{4} [0-9:.]++ ++[0-9]++|\w++\.(?:py|cc|cpp):[0-9]++\]?"  # of glog
     r"|(?:DEBUG|INFO|WARNING|ERROR)\b(?::[\w.]++:)?)*+"
 )
+_NO_NAME = re.compile(r" |[:=]-?(?:[0-9]*+\.[0-9]|nan|inf)")  # a sentence, or `loss=0.5`
 _PUNCTUATION = " \t:=,;'\"(){}>-"
 _MOST_TRIES = 10  # brackets within brackets are each tried, and deep ones would take long
 _LONGEST_LABEL = 200
@@ -65,28 +66,33 @@ def tensors_in(text: str) -> Contents:
         raise NoNumbersError(NO_NUMBERS)
     notices = _on_what_is_left("\n".join([*(each.before for each in found), *rest]))
     root: dict[str, PrintedTensor | Fault] = {}
-    counts, label = Counter[str](), ""
+    counts, label, others = Counter[str](), "", []
     for before, leaf in found:
-        label = _label_in(before) or ("" if "\n" in before else label)  # a tuple shares one
+        own_label, other_text = _label_in(before)
+        others.append(other_text)
+        if isinstance(leaf, PrintedTensor) and (shape := _shape_in(before)) not in (
+            None,
+            list(leaf.shape),
+        ):
+            others.append(f"torch.Size({shape})")  # of something else
+        label = own_label or ("" if "\n" in before else label)  # a tuple shares one
         counts[label] += 1
         key = label or str(counts[label] - 1)
         while key in root:
             key = f"{label}#{max(counts[label], 2)}"
             counts[label] += key in root
         root[key] = leaf
-    if list(root) == ["0"]:
-        if isinstance(root["0"], Fault):
-            raise FormatError(root["0"].cause)
-        return Contents(root["0"], ordered=True, _notices=notices)
-    return Contents(root, ordered=True, _notices=notices)
+    only = root["0"] if list(root) == ["0"] else None
+    if isinstance(only, Fault):
+        raise FormatError(only.cause)
+    remarks = Remarks("\n".join([*others, *rest]))
+    return Contents(root if only is None else only, True, _notices=notices, _remarks=remarks)
 
 
 def _on_what_is_left(text: str) -> list[Notice]:
     if _ROW_OF_NUMBERS.search(text) or _RUN_OF_FLOATS.search(text):
         why = "it has rows of numbers beside its printed tensors, and only the tensors were read"
         return [Notice(Code.PARTLY_READ, why, label="a file was only partly read")]
-    if figure := _FIGURE.search(text):
-        return [Notice(Code.NOTE, f"numbers outside its tensors are not read, such as {figure[1]}")]
     return []
 
 
@@ -165,18 +171,24 @@ def _shape_in(before: str) -> list[int] | None:
     return None
 
 
-def _label_in(before: str) -> str:
-    """What stands before it on its line; or else above it, if that is a name or ends in a colon."""
+def _label_in(before: str) -> tuple[str, str]:
+    """What stands before it on its line; or else above it, if that is a name or ends in a colon.
+
+    It also gives all that `before` says beside the label and the shape.
+    """
+    end, prefixes, label = len(before), list[str](), ""
     for above, line in enumerate(_last_lines(before)):
         if above and (not line.strip() or line.startswith((">>>", "In ["))):
             break
         plain = _NO_LABEL.sub("", _STATED_SHAPE.sub("", line))
-        prefix = _PREFIX.match(plain)
-        label = (
-            plain[prefix.end() if prefix else 0 :].strip(_PUNCTUATION + "[").rstrip(_PUNCTUATION)
-        )
+        start = prefix.end() if (prefix := _PREFIX.match(plain)) else 0
+        label = plain[start:].strip(_PUNCTUATION + "[").rstrip(_PUNCTUATION)
         label = label if "[" in label else label.strip(_PUNCTUATION + "]")
+        if above and _NO_NAME.search(label) and not line.rstrip().endswith((":", "=")):
+            label = ""
+            break
+        end = before.rfind(line, 0, end)
+        prefixes.insert(0, plain[:start])
         if label:
-            is_a_label = not above or " " not in label or line.rstrip().endswith((":", "="))
-            return " ".join(label.split()) if is_a_label else ""
-    return ""
+            break
+    return " ".join(label.split()), before[:end] + "\n".join(prefixes)

@@ -12,7 +12,7 @@ import numpy as np
 from tensordiff._base import limits
 from tensordiff._base.errors import FormatError, LimitError
 from tensordiff._formats.interface import Contents
-from tensordiff._model.dump import Annotated
+from tensordiff._model.dump import Annotated, Remarks
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
 from tensordiff._tensor.dtypes import Array
@@ -21,7 +21,7 @@ from tensordiff._tensor.source import Source
 
 from .decoding import opened
 from .digits import DigitCount
-from .layout import SPACES, Layout, as_number, cells_of, is_comment, layout_of
+from .layout import SPACES, Layout, as_number, cells_of, factor_in, is_comment, layout_of
 from .parsed import Table
 from .special import offered
 
@@ -49,7 +49,10 @@ def read_table(source: Source, is_alone: bool) -> Contents:
         return special
     # Words describe the rows, so they count only against a table that has words too.
     words = {rows.names[column]: cells for column, cells in rows.words.items()}
-    return Contents(Annotated(tensor, words, "table") if words else tensor, _notices=notices)
+    root = Annotated(tensor, words, "table") if words else tensor
+    is_named = not all(name.isdigit() for name in tensor.header)  # pandas counts unnamed columns
+    remarks = Remarks("\n".join(rows.comments), True, tensor.header if is_named else ())
+    return Contents(root, _notices=notices, _remarks=remarks)
 
 
 def _blocks_of(file: io.TextIOWrapper) -> Iterator[list[str]]:
@@ -81,6 +84,7 @@ class _Rows:
     def __init__(self, layout: Layout) -> None:
         self.layout, self.names = layout, _names_of(layout)
         self.words: dict[int, list[str]] = {column: [] for column in layout.textual}
+        self.comments = list(layout.titles)
         self._columns = len(layout.numeric)
         self._data, self._are_whole = bytearray(), True
         self._digits, self._blanks = DigitCount(self._columns), list[Array]()
@@ -146,7 +150,12 @@ class _Rows:
         unused = set(range(layout.has_index, layout.width)) - {*layout.numeric, *layout.textual}
         needed = max(layout.numeric + layout.textual) + 1
         for number, line in enumerate(lines, self._line + 1):
-            if is_comment(line) or not any(cells := cells_of(line, layout.delimiter)):
+            if is_comment(line):
+                if factor := factor_in(line):
+                    raise FormatError(f"line {number:,} has the factor {factor} among the rows")
+                self.comments.append(line)
+                continue
+            if not any(cells := cells_of(line, layout.delimiter)):
                 continue
             strays = [*cells[layout.width :], *(cells[at] for at in unused if at < len(cells))]
             if len(cells) < needed or any(strays):
@@ -175,10 +184,12 @@ class _Rows:
         return number.replace(",", ".")
 
     def tensor(self) -> PrintedTensor:
-        values = np.frombuffer(self._data, np.int64 if self._are_whole else np.float64)
+        values: Array = np.frombuffer(self._data, np.int64 if self._are_whole else np.float64)
         digits: Digits | Sequence[Digits] = self._digits.by_column()
         if self._are_whole:
             digits = Digits(0) if self._has_negative_zero else _ROUNDED_TO_WHOLE
+        if power := self.layout.power:
+            values, digits = values * 10.0**power, _times_ten(digits, power)
         # As in numpy.loadtxt, one row or one column has one axis.
         shape = (
             (self._rows, self._columns) if min(self._rows, self._columns) > 1 else (len(values),)
@@ -191,6 +202,13 @@ class _Rows:
         if self.layout.header:
             tensor.header = tuple(self.names[column] for column in self.layout.numeric)
         return tensor
+
+
+def _times_ten(digits: Digits | Sequence[Digits], power: int) -> Digits | Sequence[Digits]:
+    def scaled(each: Digits) -> Digits:
+        return each if each.decimals is None else each._replace(decimals=each.decimals - power)
+
+    return scaled(digits) if isinstance(digits, Digits) else list(map(scaled, digits))
 
 
 def _names_of(layout: Layout) -> list[str]:
