@@ -199,3 +199,10 @@ def test_without_a_shape_the_judged_share_is_unknown():
     report = compared(repr(large), repr(large))
     assert "judged an unknown share" in str(report) and report.coverage.actual == 0
     assert "judged 1.41%" in str(compared(f"{large.shape} {large}", repr(large)))
+
+
+@pytest.mark.parametrize("word", ["True", "cat"])
+def test_a_column_of_words_that_one_table_has_lost(word):
+    whole, less = "a,b,c,d\n" + table().replace("\n", f",{word}\n"), "a,b,c\n" + table()
+    assert compared(whole, less).verdict == compared(less, whole).verdict == "undecided"
+    assert compared(whole, whole).verdict == compared(X, whole).verdict == "pass"

@@ -226,7 +226,10 @@ def assemble(
         axes = [each.join.axis for each in chosen if each.join and each.join.axis is not None]
         axis = axes[0] if len(axes) == 1 and "shard_axis" not in sharding else None
         return Assembled(whole, True, (len(chosen[0].copies), len(chosen[1].copies)), axis)
-    misfit = Finding("shards", "its shards do not add up to the other side's shape, whichever axis they are joined on")
+    misfit = Finding(
+        "shards",
+        "its shards do not add up to the other side's shape on any axis",
+    )
     return Assembled(whole._replace(notes=(*pair.notes, misfit)), fits=False)
 
 
