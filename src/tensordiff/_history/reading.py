@@ -114,7 +114,7 @@ class Reader:
 
     def _load(self, checkpoint: Checkpoint) -> Dump:
         if not checkpoint.loose_files:
-            return load_dump(checkpoint.path, self.options, self.inputs)
+            return load_dump(checkpoint.path, self.options, self.inputs, reads_logs=False)
         dump = self._gather(checkpoint.path, checkpoint.loose_files)
         for stage in STAGES:
             dump, notices = stage(dump, self.options)

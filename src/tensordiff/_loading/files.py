@@ -66,11 +66,11 @@ class FileReading:
         self._builder, self._dump, self._raw_rules = builder, builder.dump, raw_rules
         self._registry = Registry()
         self._claimed: set[str] = set()
-        self._reads_events = False
+        self._reads_logs = False
 
-    def add(self, found: Source | list[Found], reads_events: bool = False) -> None:
-        """A whole input. Unless it `reads_events`, TensorBoard's files are always logs."""
-        self._reads_events = reads_events
+    def add(self, found: Source | list[Found], reads_logs: bool = False) -> None:
+        """A whole input. Unless it `reads_logs`, event files and text are always side files."""
+        self._reads_logs = reads_logs
         allowance = Allowance(found)
         self._add_within(allowance, found)
         allowance.spool.end_of_parsing()
@@ -83,7 +83,7 @@ class FileReading:
             found.sort(key=lambda file: keys.natural(file.relative))
             self._dump.inventory.add(Kind.FILE, (file.relative for file in found))
             self._add_whole_folders(found)
-            if self._reads_events:
+            if self._reads_logs:
                 self._add_event_files(found)
             self._add_files(found)
         self._dump.raw_globs |= self._raw_rules.used
@@ -232,7 +232,7 @@ class FileReading:
                     self._claim(file.folder, outcome.claims)
         read = [each for each in outcomes.values() if not isinstance(each, Notice)]
         are_arrays = all(isinstance(c, Contents) and isinstance(c.root, Tensor) for c in read)
-        if are_arrays and self._dump.side_files and not (self._claimed or self._depth):
+        if self._reads_logs and are_arrays and self._dump.side_files and not self._claimed:
             from .text_files import read_text_dumps
 
             outcomes |= read_text_dumps(self._dump, self._excluded, has_arrays=bool(read))

@@ -50,9 +50,11 @@ Stage = Callable[[Dump, Options], Staged[Dump]]
 STAGES: tuple[Stage, ...] = (_consolidate, _dequantize)
 
 
-def load_dump(given: Any, options: Options = _DEFAULTS, inputs: Inputs | None = None) -> Dump:
+def load_dump(
+    given: Any, options: Options = _DEFAULTS, inputs: Inputs | None = None, reads_logs: bool = True
+) -> Dump:
     """Reads headers only. A bad file inside a folder is noted; a bad argument raises."""
-    return _staged(read_dump(given, options, inputs), options)
+    return _staged(read_dump(given, options, inputs, reads_logs), options)
 
 
 def decoded(dump: Dump, options: Options) -> Dump:
@@ -60,13 +62,16 @@ def decoded(dump: Dump, options: Options) -> Dump:
     return _staged(dump.copy() if options.consolidate or options.dequantize else dump, options)
 
 
-def read_dump(given: Any, options: Options = _DEFAULTS, inputs: Inputs | None = None) -> Dump:
+def read_dump(
+    given: Any, options: Options = _DEFAULTS, inputs: Inputs | None = None, reads_logs: bool = True
+) -> Dump:
     """With its ranks not joined, and its codes not decoded."""
     if isinstance(given, str | os.PathLike | Source):
         dump = _read(
             given if isinstance(given, Source) else os.fsdecode(given),
             options,
             inputs or Inputs(),
+            reads_logs,
         )
     else:
         dump = dump_of_object(given)
@@ -87,13 +92,13 @@ def _staged(dump: Dump, options: Options) -> Dump:
     return dump
 
 
-def _read(location: str | Source, options: Options, inputs: Inputs) -> Dump:
+def _read(location: str | Source, options: Options, inputs: Inputs, reads_logs: bool) -> Dump:
     raw_rules = RawRules(options.raw)
     name = urls.redacted(location) if isinstance(location, str) else location.name
     try:
         found, recheck = locate(location, inputs) if isinstance(location, str) else (location, None)
         builder = DumpBuilder(Dump(name, recheck=recheck))
-        FileReading(builder, raw_rules, options.exclude).add(found, reads_events=True)
+        FileReading(builder, raw_rules, options.exclude).add(found, reads_logs)
         return builder.finish()
     except (TensorDiffError, OSError) as error:
         raise TensorDiffError(f"{name}: {cause_of(error)}") from error
