@@ -71,3 +71,15 @@ def tied(scores, at, lead):
     scores, (second, first) = scores.copy(), np.argsort(scores[at])[-2:]
     scores[at, second] = scores[at, first] - lead
     return scores
+
+
+def candidates(report):
+    return next(entry for entry in report.entries if entry.candidates)
+
+
+def codes(report):
+    return [each.code for each in report.undecided]
+
+
+def with_choice(response, **fields):
+    return response | {"choices": [response["choices"][0] | fields]}

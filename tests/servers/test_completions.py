@@ -1,33 +1,36 @@
-"""Two servers' responses, and a response against logits. `write.py` made those of llama-server."""
+"""Two servers' responses. `write.py` made those of llama-server."""
 
 import json
 import re
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
-import tokenizers
 from helpers import ROOT, compare, kinds
 
 import tensordiff
 from tensordiff._base import limits
 
-from .responses import REAL, VOCABULARY, chat, completion, log_softmax, logits, noisy, saved, tied
+from .responses import (
+    REAL,
+    VOCABULARY,
+    candidates,
+    chat,
+    codes,
+    completion,
+    log_softmax,
+    logits,
+    noisy,
+    saved,
+    tied,
+    with_choice,
+)
 
 SCORES = logits()
 
 
 def both(expected, actual, **options):
     return compare(saved("expected.json", expected), saved("actual.json", actual), **options)
-
-
-def candidates(report):
-    return next(entry for entry in report.entries if entry.candidates)
-
-
-def codes(report):
-    return [each.code for each in report.undecided]
 
 
 @pytest.mark.parametrize(
@@ -155,6 +158,107 @@ def test_a_tie_at_the_start_leaves_too_little_to_judge():
     assert both(*after_a_tie(3, 0.01)).verdict == "pass"
 
 
+def test_early_ties_need_other_completions_that_get_further():
+    early, whole = after_a_tie(0, 0.01), (chat(SCORES), chat(SCORES))
+
+    def verdict(*pairs):
+        sides = (saved(f"{at}.jsonl", *side) for at, side in enumerate(zip(*pairs, strict=True)))
+        return compare(*sides).verdict
+
+    assert verdict(*[early] * 5) == verdict(early, whole, whole) == "undecided"
+    assert verdict(early, whole, whole, whole) == "pass"
+
+
+@pytest.mark.parametrize(
+    ("fields", "verdict"),
+    [
+        ({"finish_reason": "stop"}, "pass"),
+        ({"finish_reason": "abort"}, "fail"),
+        ({"finish_reason": None}, "fail"),
+        ({"message": {"content": "something else"}}, "fail"),
+    ],
+)
+def test_a_tie_excuses_only_what_follows_from_it(fields, verdict):
+    expected, actual = after_a_tie(6, 0.01)
+    assert both(expected, with_choice(actual, **fields)).verdict == verdict
+
+
+def test_a_tie_does_not_excuse_a_later_nan():
+    expected, actual = after_a_tie(6, 0.01)
+    actual["choices"][0]["logprobs"]["content"][9]["logprob"] = None
+    assert codes(both(expected, actual)) == ["nan_in_a_result"]
+
+
+def test_trouble_on_both_sides_is_no_agreement():
+    for trouble in (
+        {"error": {"message": "no memory"}},
+        with_choice(chat(SCORES), finish_reason="abort"),
+    ):
+        path = saved("a.jsonl", chat(SCORES), trouble)
+        assert set(codes(compare(path, path))) == {"answer_not_judged"}
+
+
+def with_a_call(arguments, name="call-1", **more):
+    call = {"id": name, "type": "function", "function": {"name": "f", "arguments": arguments}}
+    return with_choice(chat(SCORES), message={"content": None, "tool_calls": [call | more]})
+
+
+def test_a_tool_call_is_judged_by_its_name_and_arguments():
+    assert both(with_a_call('{"id":1}'), with_a_call('{"id": 1}', "call-2", index=0)).ok
+    assert both(with_a_call('{"id":1}'), with_a_call('{"id":2}')).verdict == "fail"
+    assert both(with_a_call('{"id":1}'), with_a_call('{"id":1')).verdict == "fail"
+    assert both(with_a_call({"id": 1}), with_a_call({"id": 2})).verdict == "fail"
+
+
+@pytest.mark.parametrize(("rest", "verdict"), [("1}", "pass"), ("2}", "fail")])
+def test_the_pieces_of_a_streamed_tool_call_are_joined(rest, verdict):
+    first = with_a_call('{"id":', index=0)
+    first["choices"][0]["delta"] = first["choices"][0].pop("message")
+    delta = {"tool_calls": [{"index": 0, "type": "function", "function": {"arguments": rest}}]}
+    second = first | {"choices": [{"index": 0, "delta": delta}]}
+    whole = saved("a.json", with_a_call('{"id":1}'))
+    assert compare(whole, saved("b.jsonl", first, second)).verdict == verdict
+
+
+def test_reasoning_pairs_under_both_its_names():
+    def saying(**fields):
+        return with_choice(chat(SCORES), message={"content": "yes"} | fields)
+
+    assert both(saying(reasoning="so"), saying(reasoning_content="so")).ok
+    assert both(saying(), saying(reasoning_content="")).ok
+    assert both(saying(reasoning="so"), saying(reasoning_content="no")).verdict == "fail"
+
+
+@pytest.mark.parametrize(("whole", "verdict"), [(-3.0, "pass"), (-3.5, "fail")])
+def test_parts_of_characters_that_a_server_merged_are_left_out(whole, verdict):
+    def listing(candidates):
+        response = completion(SCORES)
+        response["choices"][0]["logprobs"]["top_logprobs"][3] |= candidates
+        return response
+
+    sides = listing({"\ufffd": -1.0, "a": -3.0}), listing({"\ufffd": -2.0, "a": whole})
+    assert both(*sides).verdict == verdict
+
+
+def test_other_prompts_fail_even_at_a_near_tie():
+    def prompted(own, other):
+        row = {own: {"logprob": -1.0}, other: {"logprob": -1.001}}
+        return chat(SCORES) | {"prompt_logprobs": [None, *[{"7": {"logprob": -1.0}}] * 5, row]}
+
+    assert "other prompts" in both(prompted("1", "2"), prompted("2", "1")).causes[0]
+    assert both(prompted("1", "2"), prompted("1", "2")).ok
+
+
+def test_two_tokens_with_one_text_are_told_apart_by_their_ids():
+    def unspelled(response):
+        text = re.sub(r'"token": "t(\d+)"', r'"token": "", "id": \1', json.dumps(response))
+        return json.loads(re.sub(r'"bytes": \[.*?\]', '"bytes": []', text))
+
+    expected = unspelled(chat(SCORES))
+    assert both(expected, unspelled(chat(SCORES, chosen={2: 8}))).verdict == "fail"
+    assert both(expected, expected).ok
+
+
 def test_sampled_texts_that_part_are_undecided():
     assert codes(both(chat(SCORES, chosen={2: 7}), chat(SCORES, chosen={2: 8}))) == ["sampled"]
     assert both(chat(SCORES), chat(SCORES, chosen={2: 8})).verdict == "fail"
@@ -245,61 +349,3 @@ def test_the_json_report_fits_its_schema():
     report = both(*after_a_tie(6, 1.0)).to_dict()
     jsonschema.validate(report, schema)
     assert report["entries"][0]["candidates"]["parts_at"] == 6
-
-
-# Against a reference's logits.
-
-PROMPT = logits(7, seed=9)
-
-
-@pytest.fixture
-def tokenizer():
-    words = {f"t{at}": at for at in range(VOCABULARY)}
-    tokenizers.Tokenizer(tokenizers.models.WordLevel(words, "t0")).save("tokenizer.json")
-    return {"tokenizer": "tokenizer.json"}
-
-
-@pytest.mark.parametrize(
-    "rows",
-    [SCORES, np.vstack([PROMPT, SCORES]), np.vstack([PROMPT, SCORES, PROMPT[:1]])[None]],
-    ids=["of the completion", "with the prompt", "and the last token"],
-)
-def test_the_rows_of_the_completion_are_found(rows, tokenizer):
-    np.save("logits.npy", rows)
-    assert compare("logits.npy", saved("a.json", chat(SCORES)), **tokenizer).verdict == "pass"
-    report = compare("logits.npy", saved("b.json", chat(SCORES / 0.8)), **tokenizer)
-    assert (report.verdict, kinds(candidates(report))) == ("fail", ["temperature"])
-
-
-def test_logits_that_end_early_leave_tokens_unjudged(tokenizer):
-    np.save("logits.npy", SCORES[:8])
-    assert compare("logits.npy", saved("a.json", chat(SCORES)), **tokenizer).verdict == "fail"
-
-
-def test_a_reference_that_generated_may_part_at_a_tie(tokenizer):
-    expected, actual = tied(SCORES, 6, 0.01), tied(SCORES, 6, -0.01)
-    actual[7:] = logits(seed=5)[7:]
-    np.savez("steps.npz", **{f"logits/{at}": row[None] for at, row in enumerate(expected)})
-    report = compare("steps.npz", saved("a.json", chat(actual)), **tokenizer)
-    assert (report.verdict, candidates(report).candidates.parts_at) == ("pass", 6)
-
-
-def test_tokens_need_their_tokenizer(tokenizer):
-    np.save("logits.npy", SCORES)
-    with pytest.raises(tensordiff.TensorDiffError, match="give --tokenizer"):
-        compare("logits.npy", saved("a.json", chat(SCORES)))
-    report = compare("logits.npy", "a.json", tokenizer=REAL / "tokenizer.json")
-    assert not report.ok
-    assert "unknown_tokens" in codes(report)
-
-
-def test_the_bytes_of_llama_servers_tokens_find_their_ids():
-    response = json.loads((REAL / "completion_tempered.json").read_text())
-    sound = json.loads((REAL / "completion.json").read_text())
-    for name, each in (("tempered.json", response), ("sound.json", sound)):
-        text = json.dumps(each).replace('"id": ', '"number": ')
-        Path(name).write_text(text)
-    options = {"tokenizer": REAL / "tokenizer.json"}
-    assert compare(REAL / "logits.npz", "sound.json", **options).verdict == "pass"
-    report = compare(REAL / "logits.npz", "tempered.json", **options)
-    assert (report.verdict, codes(report)) == ("fail", [])

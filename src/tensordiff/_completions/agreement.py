@@ -86,12 +86,26 @@ class Agreement:
         self.worst = float(self._largest.max())
 
     @property
+    def parting_tokens(self) -> tuple[str, str]:
+        """Two tokens may have one text, as special ones do; then their ids tell them apart."""
+        expected, actual = self._judged[-1]
+        if expected.text != actual.text:
+            return expected.text, actual.text
+        return f"{expected.text}#{expected.chosen}", f"{actual.text}#{actual.chosen}"
+
+    @property
     def worst_position(self) -> int:
         return self.rows[int(self._largest.argmax())].position if self.rows else 0
 
     @property
     def has_new_nan(self) -> bool:
         return any((np.isnan(row.expected) != np.isnan(row.actual)).any() for row in self.rows)
+
+    @property
+    def has_a_later_nan(self) -> bool:
+        """It is no result of other tokens, though nothing is there to hold it against."""
+        later = (*self.expected[self.positions :], *self.actual[self.positions :])
+        return any(math.isnan(value) for each in later for value in each.logprobs.values())
 
     @cached_property
     def kl_max(self) -> float:

@@ -10,7 +10,7 @@ from tensordiff._base.errors import TensorDiffError
 from tensordiff._conventions.servers import SPECIAL_TOKEN, TOKEN_BY_ID
 from tensordiff._tensor.logged import Completion, Position, Token
 
-from .vocabulary import Vocabulary
+from .vocabulary import NAMELESS, Vocabulary, as_if_decoded
 
 Namer = Callable[[Token], Hashable]
 
@@ -41,7 +41,7 @@ def choice_of(position: Position, name_of: Namer) -> Choice:
     logprobs: dict[Hashable, float] = {}
     for token, logprob in position.top:
         name = name_of(token)
-        while name in logprobs:  # parts of characters may all be spelled alike; they go by rank
+        while name in logprobs:  # tokens that are spelled alike go by rank
             name = name, "again"
         logprobs[name] = logprob
     chosen = name_of(position.token)
@@ -68,8 +68,17 @@ def tokens_in(completion: Completion) -> Iterator[Token]:
 def choices_of(
     completions: Sequence[Completion], vocabulary: Vocabulary | None
 ) -> list[list[Choice]]:
+    tokens = (token for each in completions for token in tokens_in(each))
+    if any(token.id is None and NAMELESS.spelling in token.spelling for token in tokens):
+        completions = [Completion(list(map(_whole_only, each.positions))) for each in completions]
     name_of = _namer([token for each in completions for token in tokens_in(each)], vocabulary)
     return [[choice_of(position, name_of) for position in each.positions] for each in completions]
+
+
+def _whole_only(position: Position) -> Position:
+    """Servers merge the candidates that they spell alike: one keeps the first, one the last."""
+    top = [(token, value) for token, value in position.top if as_if_decoded(token) is not NAMELESS]
+    return position._replace(token=as_if_decoded(position.token), top=top)
 
 
 def _namer(tokens: Sequence[Token], vocabulary: Vocabulary | None) -> Namer:

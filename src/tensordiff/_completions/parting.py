@@ -16,6 +16,7 @@ class Why(Enum):
     OTHER_SAMPLER = auto()  # expected always takes its best, and actual did not
     SAMPLED = auto()  # expected draws by chance
     NOT_SHOWN = auto()  # there is no list of candidates
+    OTHER_PROMPT = auto()  # the tokens were given, and not chosen
 
 
 class Parting(NamedTuple):
@@ -23,14 +24,17 @@ class Parting(NamedTuple):
     text: str
 
 
-def parting_of(found: Agreement, judgement: Judgement) -> Parting | None:
+def parting_of(found: Agreement, judgement: Judgement, is_a_prompt: bool) -> Parting | None:
     if (at := found.parts_at) is None:
         return None
     expected, actual = found.expected[at], found.actual[at]
+    tokens = found.parting_tokens
     text = (
-        f"the texts part at position {at}, where expected has {expected.text!r}"
-        f" and actual has {actual.text!r}"
+        f"the texts part at position {at}, where expected has {tokens[0]!r}"
+        f" and actual has {tokens[1]!r}"
     )
+    if is_a_prompt:
+        return Parting(Why.OTHER_PROMPT, f"{text}; so the servers were given other prompts")
     if not (expected.has_a_list and actual.has_a_list):
         return Parting(Why.NOT_SHOWN, f"{text}; without top_logprobs, a near tie would not show")
     if expected.took_the_best and actual.took_the_best:

@@ -27,6 +27,8 @@ class Reference(NamedTuple):
 
     logits: Tensor  # [rows, vocabulary]
     ids: Sequence[int] | None
+    may_be_padded: bool  # as one of a batch
+    first_generated: int | None  # where each call of the model gave a token, the row of the first
 
     def row(self, at: int) -> Array:
         values = views.select(self.logits, 0, at).values(0, self.logits.shape[1]).astype(np.float64)
@@ -34,10 +36,51 @@ class Reference(NamedTuple):
         return shifted - np.log(np.exp(shifted).sum())
 
 
-def choices_like(served: Sequence[Choice], reference: Reference, spell: Speller) -> list[Choice]:
-    """The reference's side of each position for which it has a row."""
+def start_of(served: Sequence[Choice], reference: Reference) -> int:
+    """The row that gave the completion's first token."""
     starts = dict.fromkeys(_starts(served, reference))
-    start = min(starts, key=lambda at: _misfit(served, reference, at))
+    return min(starts, key=lambda at: _misfit(served, reference, at))
+
+
+def doubt_of_start(
+    served: Sequence[Choice], reference: Reference, start: int, prompt_tokens: object
+) -> str | None:
+    """Log-probabilities that are one position late fit the next rows, so a fit is no proof."""
+    rows, count = reference.logits.shape[0], len(served)
+    if start == reference.first_generated or (not start and (rows <= count or reference.ids)):
+        return None
+    if type(prompt_tokens) is int and not reference.may_be_padded:
+        if prompt_tokens == start + 1:
+            return None
+        if reference.ids or rows - prompt_tokens in (count - 1, count):
+            return (
+                f"the server counts {counted(prompt_tokens, 'token')} in its prompt, and its"
+                f" log-probabilities fit the rows after {start + 1}; look at the BOS token, and"
+                " at whether they are shifted"
+            )
+    if reference.ids or all(each.has_a_list and each.took_the_best for each in served):
+        return None
+    return (
+        "nothing shows which rows of the logits are the completion's, so log-probabilities that"
+        " are one position late would fit too; save input_ids beside the logits"
+    )
+
+
+def tokens_beyond(reference: Reference, start: int, count: int) -> int:
+    """How many the reference has after the `count` that the server gave."""
+    if reference.ids:
+        rest = reference.ids[start + 1 + count :]
+        return 0 if reference.may_be_padded and len(set(rest)) == 1 else len(rest)
+    if reference.may_be_padded:
+        return 0
+    # In one pass, the row of the last token gives a token that nobody asked for.
+    return max(reference.logits.shape[0] - start - count - (reference.first_generated is None), 0)
+
+
+def choices_like(
+    served: Sequence[Choice], reference: Reference, start: int, spell: Speller
+) -> list[Choice]:
+    """The reference's side of each position for which it has a row."""
     count = min(len(served), reference.logits.shape[0] - start)
     choices = []
     for at, other in enumerate(served[:count]):
@@ -65,14 +108,16 @@ def _ids_among(names: Sequence[Hashable], width: int) -> list[int]:
 def _starts(served: Sequence[Choice], reference: Reference) -> Iterator[int]:
     """The rows at which the completion may begin. A row gives the token after its own."""
     rows, count = reference.logits.shape[0], len(served)
-    if rows < count and not reference.ids:
-        yield 0
+    if reference.first_generated is not None:
+        yield reference.first_generated
     # It was fed the prompt and all of the completion, or all but its last token.
     yield from (start for start in (rows - count - 1, rows - count) if start >= 0)
     # Or the prompt and a text of its own, of any length.
     for at, token in enumerate(reference.ids or ()):
         if at and token == served[0].chosen:
             yield at - 1
+    if not reference.ids:
+        yield 0
     yield rows - 1
 
 
@@ -98,10 +143,13 @@ def _next_token(
 ) -> Hashable:
     """The token with which the reference went on."""
     rows, following = reference.logits.shape[0], start + at + 1
-    if following == rows or at + 1 == len(served):
+    is_the_last = at + 1 == len(served)
+    if reference.ids and following < rows:
+        fed = reference.ids[following]
+        may_be_padding = is_the_last and reference.may_be_padded and fed != best
+        return served[at].chosen if may_be_padding else fed
+    if following == rows or is_the_last:
         return served[at].chosen  # nothing depends on it
-    if reference.ids:
-        return reference.ids[following]
     # Rows for the completion alone are what `generate` returns, which goes its own way.
     may_be_generated = start == 0 and best != served[at].chosen
     if may_be_generated and _distance(served[at + 1], reference.row(following)) > _OTHER_CONTEXT:
@@ -121,7 +169,11 @@ def sequences_in(tensors: Sequence[Tensor], ids: Tensor | None, wanted: int) -> 
     fed: Sequence[Sequence[int] | None] = [None] * wanted
     if ids and ids.size == wanted * logits.shape[1]:
         fed = ids.numpy().reshape(wanted, -1).tolist()
-    return [Reference(views.select(logits, 0, at), fed[at]) for at in range(wanted)]
+    first_generated = batches[0].shape[1] - 1 if batches[1:] else None
+    return [
+        Reference(views.select(logits, 0, at), fed[at], wanted > 1, first_generated)
+        for at in range(wanted)
+    ]
 
 
 def _as_batch(tensor: Tensor, sequences: int) -> Tensor:

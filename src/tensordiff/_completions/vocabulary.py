@@ -12,6 +12,7 @@ _UNPRINTABLE = [octet for octet in range(256) if octet not in _PRINTABLE]
 _AS_CHARACTERS = {octet: 0x100 + at for at, octet in enumerate(_UNPRINTABLE)}
 _PART_OF_A_CHARACTER = "\ufffd"
 _SPACE_OF_SENTENCEPIECE = "\u2581"
+NAMELESS = Token(_PART_OF_A_CHARACTER.encode())
 
 
 class Vocabulary:
@@ -33,6 +34,12 @@ class Vocabulary:
 
     def spelling_of(self, number: int) -> str | None:
         return next((text for text, each in self._ids.items() if each == number), None)
+
+
+def as_if_decoded(token: Token) -> Token:
+    """As a server gives it that writes U+FFFD for any part of a character."""
+    is_a_part = _PART_OF_A_CHARACTER in token.spelling.decode(errors="replace")
+    return NAMELESS if is_a_part else token
 
 
 def is_spelled_out(token: Token) -> bool:

@@ -109,6 +109,9 @@ class Code(StrEnum):
     SAMPLED = "sampled", Fate.UNDECIDED
     EARLY_TIE = "early_tie", Fate.UNDECIDED
     UNKNOWN_TOKENS = "unknown_tokens", Fate.UNDECIDED
+    ROWS_UNKNOWN = "rows_unknown", Fate.UNDECIDED
+    ANSWER_NOT_JUDGED = "answer_not_judged", Fate.UNDECIDED
+    MAY_BE_A_TIME = "may_be_a_time", Fate.UNDECIDED
     COMPILED_NOT_JUDGED = "compiled_not_judged", Fate.UNDECIDED
     GRADIENT_NOT_JUDGED = "gradient_not_judged", Fate.UNDECIDED
 

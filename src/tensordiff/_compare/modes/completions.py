@@ -34,7 +34,7 @@ from .weights import Means
 _HARMLESS = Reason(Code.HARMLESS_DIFFERENCE, "ids, times and usage")
 _AFTER_THE_PARTING = Reason(Code.AFTER_THE_PARTING, "what follows where the texts part")
 _FEWEST_BEFORE_A_TIE = 4  # positions; fewer say too little of the two models
-_ENOUGH_COMPLETIONS = 4
+_ENOUGH_COMPLETIONS = 3  # that get further; beside them, an early tie leaves enough to judge
 _CAUSES = 3  # completions whose parting is told
 
 
@@ -44,7 +44,9 @@ class Completions(Ruled):
         self._notices: list[Notice] = []
         self._causes: list[str] = []
         self._doubts: dict[tuple[Code, str, str], list[str]] = {}  # the keys of each
-        self._cut_choices: set[str] = set()  # their texts are not whole on both sides
+        self._cut_choices: dict[str, str] = {}  # each with the text that both sides share
+        self._early_ties: list[tuple[Pair, str]] = []
+        self._judged_far_enough = 0  # completions
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -79,14 +81,18 @@ class Completions(Ruled):
             return pair._replace(set_aside=TOLD_BY_ANOTHER_PAIR)
         if servers.is_harmless_field(pair.key, len(pair.items) == 2):
             return pair._replace(set_aside=TOLD_BY_ANOTHER_PAIR if is_the_same(pair) else _HARMLESS)
-        if servers.choice_with(pair.key) in self._cut_choices:
+        if _says_trouble(pair) and is_the_same(pair):
+            text = "both servers give an error or break off, so there is no answer to judge"
+            self._doubt(pair, Code.ANSWER_NOT_JUDGED, "both servers report trouble", text)
+        shared = self._cut_choices.get(servers.choice_with(pair.key) or "")
+        if shared is not None and _follows_from_the_parting(pair, shared):
             return pair._replace(set_aside=_AFTER_THE_PARTING)
         return pair
 
     def _ruled(self, pair: Pair, found: Agreement) -> list[Pair]:
         """A pair for the candidates, and one for the tokens."""
         judgement = judge(found, self.request.options, pair.policy)
-        parting = parting_of(found, judgement)
+        parting = parting_of(found, judgement, servers.is_of_a_prompt(pair.key))
         self.rulings[pair.key] = Ruling(
             judgement.passes,
             findings=(found.temperature,) if found.temperature and not judgement.passes else (),
@@ -100,15 +106,17 @@ class Completions(Ruled):
         choice, key = _choice_of(pair), f"{_choice_of(pair)}/{servers.TOKENS}"
         if parting and _is_a_fault(parting, judgement):
             at = found.positions - 1
-            texts = (
-                Item(f"{key}/{at}", side[at].text, None) for side in (found.expected, found.actual)
-            )
+            texts = (Item(f"{key}/{at}", text, None) for text in found.parting_tokens)
             pairs.append(Pair(f"{key}/{at}", next(texts), next(texts), pair.policy))
         if more := 0 if parting else len(found.expected) - len(found.actual):
             text = counted(abs(more), "token")
             pairs.append(on_one_side(pair, f"{key} from {found.positions} on", text, more > 0))
         if parting or more:
-            self._cut_choices.add(choice)
+            shared = found.expected[: found.positions - bool(parting)]
+            self._cut_choices[choice] = "".join(each.text for each in shared)
+        if parting and found.has_a_later_nan:
+            text = f"in {choice}, a log-probability after the texts part is NaN or null"
+            self._doubt(pair, Code.NAN_IN_A_RESULT, "a log-probability is NaN", text)
         return pairs
 
     def _elements_of(self, pair: Pair, side: int) -> int:
@@ -121,6 +129,8 @@ class Completions(Ruled):
         self, pair: Pair, found: Agreement, judgement: Judgement, parting: Parting | None
     ) -> None:
         told = f"in {_choice_of(pair)}, {parting.text}" if parting else ""
+        is_early = parting and found.positions < _FEWEST_BEFORE_A_TIE
+        self._judged_far_enough += not (is_early or servers.is_of_a_prompt(pair.key))
         if not judgement.passes or (parting and _is_a_fault(parting, judgement)):
             self._causes += [told] if told else []
         elif parting and parting.why is Why.SAMPLED:
@@ -129,9 +139,8 @@ class Completions(Ruled):
             )
         elif parting and parting.why is Why.NOT_SHOWN:
             self._doubt(pair, Code.TIES_NOT_SHOWN, "the texts part", f"{told}; ask for them")
-        elif parting and found.positions < _FEWEST_BEFORE_A_TIE and self._are_few:
-            text = f"{told}. That leaves too few positions to judge; try more prompts"
-            self._doubt(pair, Code.EARLY_TIE, "the texts part at once", text)
+        elif is_early:
+            self._early_ties.append((pair, told))
         elif parting:
             text = f"{told}. Nothing after it is judged"
             label = "the texts part" + " at a near tie" * (parting.why is Why.NEAR_TIE)
@@ -150,17 +159,18 @@ class Completions(Ruled):
             )
             self._doubt(pair, Code.TOO_NOISY, "a few positions stand out", text)
 
-    @cached_property
-    def _are_few(self) -> bool:
-        """Among several completions, an early tie in one leaves enough to judge."""
-        counts = (sum(isinstance(t, Completion) for t in d.tensors) for d in self.request.dumps)
-        return max(counts) < _ENOUGH_COMPLETIONS
-
     def _doubt(self, pair: Pair, code: Code, label: str, text: str) -> None:
         self._doubts.setdefault((code, label, text), []).append(pair.key)
 
     def _remarks(self) -> Iterator[Notice]:
         yield from self._notices
+        for pair, told in self._early_ties:
+            label = "the texts part at once"
+            if self._judged_far_enough >= _ENOUGH_COMPLETIONS:
+                yield Notice(Code.NOTE, f"{told}. Nothing after it is judged", label=label)
+            else:
+                text = f"{told}. That leaves too few positions to judge; try more prompts"
+                yield Notice(Code.EARLY_TIE, text, keys=(pair.key,), label=label)
         for (code, label, text), keys in self._doubts.items():
             yield Notice(code, text, keys=tuple(keys), label=label)
 
@@ -173,8 +183,27 @@ class Completions(Ruled):
 
 def _is_a_fault(parting: Parting, judgement: Judgement) -> bool:
     """Limits of the user's may accept scores that rank two tokens otherwise."""
-    is_accepted = judgement.passes and parting.why is Why.OTHER_SCORES
-    return parting.why in (Why.OTHER_SCORES, Why.OTHER_SAMPLER) and not is_accepted
+    if parting.why is Why.OTHER_SCORES:
+        return not judgement.passes
+    return parting.why in (Why.OTHER_SAMPLER, Why.OTHER_PROMPT)
+
+
+def _says_trouble(pair: Pair) -> bool:
+    ends = (servers.is_broken_off(pair.key, item.leaf) for item in pair.items)
+    return servers.is_an_error(pair.key) or any(ends)
+
+
+def _follows_from_the_parting(pair: Pair, shared: str) -> bool:
+    """Whether other tokens after the `shared` text can explain that this field differs."""
+    name = pair.key.rpartition("/")[2]
+    if name == servers.FINISH_REASON:  # a stream that was cut off has none
+        return len(pair.items) == 2 and not _says_trouble(pair)
+    if name == servers.TEXT:
+        # A server may strip the spaces around its text, and the stop string from its end.
+        texts, shared = (str(item.leaf).strip() for item in pair.items), shared.strip()
+        fits = {text.startswith(shared) or shared.startswith(text) for text in texts}
+        return len(fits) == 1
+    return not _says_trouble(pair)
 
 
 def _choice_of(pair: Pair) -> str:

@@ -11,9 +11,16 @@ from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.phrases import counted, some
 from tensordiff._completions.agreement import Agreement
 from tensordiff._completions.candidates import Choice, choice_of, text_of, tokens_in
-from tensordiff._completions.reference import Reference, choices_like, sequences_in
+from tensordiff._completions.reference import (
+    Reference,
+    choices_like,
+    doubt_of_start,
+    sequences_in,
+    start_of,
+    tokens_beyond,
+)
 from tensordiff._completions.vocabulary import is_spelled_out
-from tensordiff._conventions.servers import LOGITS_OF_A_CALL, PARTS, is_an_error
+from tensordiff._conventions import servers
 from tensordiff._model.dump import Dump, Holds, Item, origins_of
 from tensordiff._model.pair import Pair, Reason
 from tensordiff._options.options import Options
@@ -39,7 +46,7 @@ def logits_in(dump: Dump, options: Options) -> list[Item]:
     ]
     if options.logits:
         return [item for item in floats if any(keys.matches(g, item.key) for g in options.logits)]
-    named = [item for item in floats if LOGITS_OF_A_CALL.fullmatch(item.key)]
+    named = [item for item in floats if servers.LOGITS_OF_A_CALL.fullmatch(item.key)]
     is_a_lone_matrix = len(floats) == 1 and len(tensor_of(floats[0]).shape) > 1
     return named or (floats if is_a_lone_matrix else [])
 
@@ -51,7 +58,7 @@ class ServedLogits(Completions):
         other = self.request.actual if self._is_served_first else self.request.expected
         logits = logits_in(other, self.request.options)
         served = [p for p in plan.pairs if isinstance(p.items[0].leaf, Completion)]
-        served = [pair for pair in served if "prompt" not in pair.key.split("/")]
+        served = [pair for pair in served if not servers.is_of_a_prompt(pair.key)]
         if not served:
             raise TensorDiffError("the response has no logprobs; ask the server for top_logprobs")
         fed = ids_in(other)
@@ -62,27 +69,50 @@ class ServedLogits(Completions):
         for pair, reference in zip(served, references, strict=True):
             with np.errstate(all="ignore"):
                 pairs += self._against(pair, whole, reference)
-        told = {f"{p.key.rpartition('/')[0]}/{part}" for p in served for part in PARTS}
+        told = {f"{p.key.rpartition('/')[0]}/{part}" for p in served for part in servers.PARTS}
         told |= {item.key for item in logits}
+        choices = {servers.choice_with(pair.key) for pair in served}
         for pair in plan.pairs:
-            if any(item.error for item in pair.items) or is_an_error(pair.key):
+            if any(item.error for item in pair.items) or _is_trouble(pair):
                 pairs.append(pair)
             else:
+                self._doubt_if_left_out(pair, choices)
                 why = TOLD_BY_ANOTHER_PAIR if pair.key in told else _NOT_IN_THE_OTHER
                 pairs.append(pair._replace(set_aside=why))
         return Staged(Plan(pairs, ordered=False), [*notices, *self._remarks()])
+
+    def _doubt_if_left_out(self, pair: Pair, judged: set[str | None]) -> None:
+        if isinstance(pair.items[0].leaf, Completion) and servers.is_of_a_prompt(pair.key):
+            text = (
+                "the log-probabilities of a prompt are not held against logits; compare them with"
+                " another server's, or leave them out with --exclude '*prompt/*'"
+            )
+        elif (choice := servers.choice_with(pair.key)) and choice not in judged:
+            text = f"{choice} has no logprobs to hold against the logits; ask for them"
+        else:
+            return
+        self._doubt(pair, Code.ANSWER_NOT_JUDGED, "a part of the response is not judged", text)
 
     def _against(self, pair: Pair, logits: Item, reference: Reference) -> list[Pair]:
         completion = pair.items[0].leaf
         assert isinstance(completion, Completion)
         self._notices += self._of_unknown_tokens(pair, completion)
         served = [_known_only(choice_of(each, self._name_of)) for each in completion.positions]
-        computed = choices_like(served, reference, self._spelled)
+        start = start_of(served, reference)
+        computed = choices_like(served, reference, start, self._spelled)
+        # Only the number of the tokens that are not judged matters.
         if computed[-1].chosen != served[len(computed) - 1].chosen:
-            computed += computed[-1:] * (len(served) - len(computed))  # they count as unjudged
+            computed += computed[-1:] * (len(served) - len(computed))
+        else:
+            computed += computed[-1:] * tokens_beyond(reference, start, len(served))
         if self._is_served_first:
-            return self._ruled(pair._replace(actual=logits), Agreement(served, computed))
-        return self._ruled(pair._replace(expected=logits), Agreement(computed, served))
+            pairs = self._ruled(pair._replace(actual=logits), Agreement(served, computed))
+        else:
+            pairs = self._ruled(pair._replace(expected=logits), Agreement(computed, served))
+        doubt = doubt_of_start(served, reference, start, completion.prompt_tokens)
+        if doubt and self.rulings[pair.key].passes:
+            self._doubt(pair, Code.ROWS_UNKNOWN, "the rows may be shifted", doubt)
+        return pairs
 
     def _elements_of(self, pair: Pair, side: int) -> int:
         is_served = (side == 0) == self._is_served_first
@@ -104,6 +134,10 @@ class ServedLogits(Completions):
             label = f"{counted(len(unknown), 'token')} not in the tokenizer"
             text = f"the tokenizer lacks the server's {some(unknown)}; give that of its model"
             yield Notice(Code.UNKNOWN_TOKENS, text, keys=(pair.key,), label=label)
+
+
+def _is_trouble(pair: Pair) -> bool:
+    return servers.is_an_error(pair.key) or servers.is_broken_off(pair.key, pair.items[0].leaf)
 
 
 def _known_only(choice: Choice) -> Choice:

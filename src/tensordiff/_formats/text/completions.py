@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,7 @@ from .parsed import Document, Log, Parsed
 
 _Json = dict[str, Any]
 _EVENT, _END_OF_A_STREAM = "data:", "[DONE]"
+_SAID_AGAIN = ("role", "id", "type", "finish_reason")  # by a stream; its other texts come in pieces
 
 
 def read(parsed: Parsed) -> Contents | None:
@@ -31,8 +34,9 @@ def read(parsed: Parsed) -> Contents | None:
     if isinstance(parsed, Document) and isinstance(parsed.value, list):
         if len(records) < len(parsed.value):
             raise FormatError("it holds completions, and values that are no responses")
-    responses, root = _joined(records), dict[str, Any]()
+    root: dict[str, Any] = {}
     try:
+        responses = _joined(records)
         for number, (name, body) in enumerate(responses):
             prefix = name or (str(number) if responses[1:] else "")
             for key, leaf in _entries(body):
@@ -70,7 +74,8 @@ def _as_openai(record: _Json) -> tuple[str, _Json]:
             "finish_reason": "length" if rest.pop("stop_type", None) == "limit" else "stop",
             "logprobs": {"content": rest.pop("completion_probabilities")},
         }
-        return "", rest | {"choices": [choice]}
+        usage = {"prompt_tokens": rest.get("tokens_evaluated")}
+        return "", rest | {"choices": [choice], "usage": usage}
     return "", record
 
 
@@ -116,10 +121,24 @@ def _append(whole: _Json, more: _Json) -> None:
         earlier = whole.get(key)
         if isinstance(earlier, dict) and isinstance(value, dict):
             _append(earlier, value)
-        elif type(earlier) is type(value) and isinstance(value, str | list) and key != "role":
+        elif key == "tool_calls" and earlier and value:
+            for call in value:
+                _append_to_its_call(earlier, call)
+        elif (
+            type(earlier) is type(value)
+            and isinstance(value, str | list)
+            and key not in _SAID_AGAIN
+        ):
             whole[key] += value
         elif value is not None:
             whole[key] = value
+
+
+def _append_to_its_call(calls: list[_Json], piece: _Json) -> None:
+    if call := next((each for each in calls if each.get("index") == piece.get("index")), None):
+        _append(call, piece)
+    else:
+        calls.append(piece)
 
 
 def _entries(body: _Json) -> Iterator[tuple[str, Any]]:
@@ -130,8 +149,7 @@ def _entries(body: _Json) -> Iterator[tuple[str, Any]]:
     for number, choice in enumerate(rest.pop("choices")):
         fields = dict(choice)
         prefix = f"choices/{fields.pop('index', number)}"
-        message = dict(fields.pop("message", None) or fields.pop("delta", None) or {})
-        message.pop("role", None)
+        message = _message(fields.pop("message", None) or fields.pop("delta", None) or {})
         fields.setdefault("text", message.pop("content", None) or "")
         if positions := _positions(fields.pop("logprobs", None) or {}):
             yield from _parts(prefix, Completion(positions, usage.get("prompt_tokens")))
@@ -139,6 +157,24 @@ def _entries(body: _Json) -> Iterator[tuple[str, Any]]:
         yield from fields_of(fields | message, prefix)
     yield from _of_the_prompt("prompt", rest.pop("prompt_logprobs", None))
     yield from fields_of(rest)
+
+
+def _message(written: _Json) -> _Json:
+    """Without what only tells one server's way of writing from another's."""
+    message = {key: value for key, value in written.items() if key != "role" and value != ""}
+    if "reasoning" in message and message.get("reasoning_content") in (None, message["reasoning"]):
+        message["reasoning_content"] = message.pop("reasoning")
+    for call in message.get("tool_calls") or ():
+        with suppress(KeyError, TypeError, ValueError, RecursionError):  # then it stays as it is
+            arguments = json.loads(call["function"]["arguments"], object_pairs_hook=_once_each)
+            call["function"]["arguments"] = json.dumps(arguments, ensure_ascii=False)
+    return message
+
+
+def _once_each(pairs: list[tuple[str, Any]]) -> _Json:
+    if len(fields := dict(pairs)) < len(pairs):
+        raise ValueError("a key is given twice")
+    return fields
 
 
 def _positions(logprobs: _Json) -> list[Position]:
