@@ -131,7 +131,60 @@ def test_lines_pair_by_step_whatever_their_order_and_repeats():
     assert not compare(expected, as_lines("b", [{"seed": 3}, *lines])).ok
 
 
-@pytest.mark.parametrize("name", ["train_runtime", "it/s", "step_time_ms", "Wall time", "mfu"])
+def test_the_steps_that_a_resumed_run_repeats_are_each_judged():
+    whole, before = as_lines("a", rows(loss=LOSS)), rows(loss=LOSS)[:25]
+    resumed = as_lines("b", before + rows(loss=LOSS * (1 + 1e-6))[20:])
+    assert compare(whole, resumed).ok and compare(resumed, whole).ok
+    resumed = as_lines("b", before + rows(loss=LOSS * 1.1)[20:])
+    assert "agree up to step 200, and part at step 210" in compare(whole, resumed).causes[0]
+
+
+@pytest.mark.parametrize("write", [as_lines, as_state])
+def test_a_result_without_a_step_is_judged(write):
+    lines = rows(loss=LOSS)
+    expected = write("a", [*lines, {"test_accuracy": 0.91234567}])
+    assert compare(expected, as_lines("b", [*lines, {"test_accuracy": 0.91234568}])).ok
+    assert compare(expected, as_lines("b", [*lines, {"test_accuracy": 0.5}])).verdict == "fail"
+    assert compare(expected, as_table("b", lines)).verdict == "fail"
+
+
+def test_an_error_in_a_log_is_no_remark():
+    expected = as_lines("a", lines := rows(loss=LOSS))
+    assert compare(expected, as_lines("b", [*lines, {"message": "done"}])).ok
+    assert compare(expected, as_lines("b", [*lines, {"error": "no memory"}])).verdict == "fail"
+
+
+def test_two_runs_that_end_in_nan_are_undecided():
+    diverged, skipped = np.where(LATE, np.nan, LOSS), np.where(STEPS == 130, np.nan, LOSS)
+    assert [each.code for each in both(diverged, diverged).undecided] == ["nan_in_a_result"]
+    assert both(skipped, skipped).ok
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1.09, "pass"), (1.11, "undecided")])
+def test_a_curve_that_has_fallen_near_zero_still_counts(factor, verdict):
+    fallen = np.where(STEPS > 300, LOSS * 1e-5, LOSS)
+    other = np.where(STEPS > 300, fallen * factor, fallen)
+    assert (both(fallen, other).verdict, both(fallen, other, atol=1e-4).ok) == (verdict, True)
+
+
+@pytest.mark.parametrize(
+    "name", ["val/memory_recall", "date_f1", "episode_duration", "time/episodes", "attention_time"]
+)
+def test_a_metric_that_may_be_a_time_is_undecided_if_it_differs(name):
+    sides = [as_lines(n, rows(loss=LOSS, **{name: LOSS * k})) for k, n in enumerate("ab", 1)]
+    assert [each.code for each in compare(*sides).undecided] == ["may_be_a_time"]
+    assert compare(*sides, exclude=[name]).ok and compare(sides[0], sides[0]).ok
+    as_text = [as_lines(n, rows(loss=LOSS, **{name: [n] * len(LOSS)})) for n in "ab"]
+    assert compare(*as_text).verdict == "undecided"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("train_runtime", "it/s", "step_time_ms", "Wall time", "mfu", "fps", "stepTime", "eta"),
+        *("gpu_mem", "grad_sync_time", "timing_s/reward", "attention_ms", "memory/max_active(GiB)"),
+    ],
+)
 def test_times_and_throughput_are_harmless(name):
     sides = [as_lines(n, rows(loss=LOSS, **{name: LOSS * k})) for k, n in enumerate("ab")]
     assert (compare(*sides).verdict, compare(*sides, strict=True).verdict) == ("pass", "fail")
@@ -256,11 +309,13 @@ def test_a_checkpoint_that_lost_tensors_does_not_agree():
     assert compare("a", "b").causes[0].endswith("step 2: in step2, 1 tensor is on one side only")
 
 
-def test_events_are_no_checkpoint_of_a_run(cli):
+def test_logs_are_no_checkpoint_of_a_run(cli):
     for step in range(1, 6):
         weights = {"w": np.linspace(1, 2, 64, dtype="f4") + step / 100}
         save_safetensors(weights, f"run/checkpoint-{step}/model.safetensors")
     before = cli("history", "run", "-q")
     for folder in ("run", "run/runs/monday", "run/version_0"):
         shutil.copy(REAL / "whole.tfevents", placed(f"{folder}/events.out.tfevents.1"))
+        as_table(f"{folder}/metrics", rows(loss=LOSS))
+    as_table("run/checkpoint-2/metrics", rows(loss=LOSS))
     assert cli("history", "run", "-q") == before

@@ -12,12 +12,27 @@ STEP_COLUMNS = (
 EVENT_FILE = re.compile(r"(.*[./])?tfevents(\.[^/]*)?")
 LINES_WITHOUT_A_STEP = "lines without a step"
 
+# These match a name's words, in lower case and with spaces between them.
 _SPEED = re.compile(
-    r"\b(wall)?(time|timing|timer|timestamp|runtime|duration|elapsed|latency|date|datetime)\b"
-    r"|\b(throughput|t?flops|flos|mfu|tps|wps|memory)\b"
-    r"|\b(per|it|tok|tokens|samples|steps) (s|sec|second)\b|\b(ms|secs|seconds|dt)$"
+    r"\b(wall)?(time|timings?|timers?|timestamp|runtime|duration|elapsed|latency|date|datetime)\b"
+    r"|\b(throughput|speed|t?flops|flos|mfu|[fistw]ps|mem|memory|vram|wall|dt)\b"
+    r"|^(eta|ts|created at|gpu util(ization)?)$"
 )
-_QUALITY = re.compile(r"\b(loss|acc|accuracy|score|error|reward|norm|ppl|mse|mae|mean|std|grad)\b")
+_UNIT_OF_SPEED = re.compile(
+    r"\b(per|it|iter|tok|tokens|samples|steps) (s|sec|second)\b|\b(ms|secs|seconds|[gm]i?b)$"
+    r"|^(timing s|timers?) "
+)
+# What a logger times or weighs. Any other word may name a task, as in `memory_recall`.
+_AROUND_A_SPEED = re.compile(
+    r"\b(train|training|eval|val|valid|validation|test|predict|perf|system|global|step|iter"
+    r"|iteration|epoch|batch|data|load|loading|forward|backward|fwd|bwd|optimizer|update|grad|sync"
+    r"|save|checkpoint|model|preparation|gpu|cpu|cuda|device|tokens?|samples?|total|remaining"
+    r"|relative|clock|start|end|avg|mean|min|max|peak|allocated|reserved|active|used|usage|per"
+    r"|s|sec|run|log|current|utc|unix)\b"
+)
+_QUALITY = re.compile(r"\b(loss|acc|accuracy|score|error|reward|norm|ppl|mse|mae)\b")
+# A line of text under such a name is more than a remark.
+TROUBLE = re.compile(r".*(error|exception|traceback).*", re.IGNORECASE)
 # Where a run was, and how a Trainer laid it out and saved it. The curves show what came of that.
 _OF_THE_TRAINER = re.compile(
     r"run_(name|id)|host(name)?|pid|"
@@ -31,9 +46,22 @@ TRAINER_BEST_METRIC = "best_metric"
 
 def is_harmless_metric(key: str) -> bool:
     """Whether it tells when or how fast a step ran, and not what it computed."""
-    words = " ".join(re.findall("[a-z]+", key.lower()))
-    is_speed = _SPEED.search(words) and not _QUALITY.search(words)
-    return bool(is_speed or _OF_THE_TRAINER.fullmatch(key))
+    words = _words_of(key)
+    if unit := _UNIT_OF_SPEED.search(words):
+        return unit[0].startswith("tim") or not _QUALITY.search(words)
+    is_all_known = not _AROUND_A_SPEED.sub("", _SPEED.sub("", words)).strip()
+    return bool((_SPEED.search(words) and is_all_known) or _OF_THE_TRAINER.fullmatch(key))
+
+
+def may_be_a_time(key: str) -> bool:
+    """As `attention_time` is, and `survival_time` is not."""
+    words = _words_of(key)
+    return bool(_SPEED.search(words)) and not _QUALITY.search(words)
+
+
+def _words_of(key: str) -> str:
+    name = key.removeprefix(LINES_WITHOUT_A_STEP)
+    return " ".join(re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name.replace("iB", "ib"))).lower()
 
 
 def as_in_a_trainers_state(tag: str) -> str:

@@ -15,6 +15,9 @@ from tensordiff._tensor.logged import Series
 # Relative. Training amplifies float32's rounding; benchmarks/curves.py measures how far.
 NOISE = 1e-4
 _FLOOR = 0.1  # share of a curve's usual size; a point near 0 is as noisy as one of this size
+_WIDE_NEAR_ZERO = 0.1  # of a value itself; the floor does not excuse a run of such gaps
+_ROUNDING_OF_FLOAT32 = 2.0**-23  # of the usual size; a difference of such values is no finer
+_FEWEST_NEAR_ZERO = 3  # steps in a row; at fewer, a curve only crosses 0
 _COARSE = 0.01  # a rounding over this share of the usual size could hide a fault
 _FEWEST_ROUNDED = 3  # distinct values; a constant such as 0.001 is a setting, and is exact
 _LEAN_BY_CHANCE = 3.0  # roundings, added in squares: five standard deviations
@@ -33,9 +36,11 @@ class Shared(NamedTuple):
 
 
 def shared_steps(expected: Series, actual: Series) -> Shared:
-    """A step that was logged twice, with two values, pairs by its turn."""
-    _, in_expected, in_actual = np.intersect1d(
-        _with_turns(expected.steps), _with_turns(actual.steps), True, return_indices=True
+    """A step that was logged again pairs by its turn, or else with the other side's last."""
+    turns = np.union1d(_with_turns(expected.steps), _with_turns(actual.steps))
+    turns = turns[np.isin(turns.real, expected.steps) & np.isin(turns.real, actual.steps)]
+    in_expected, in_actual = (
+        np.searchsorted(_with_turns(side.steps), turns, "right") - 1 for side in (expected, actual)
     )
     lone = np.delete(expected.steps, in_expected), np.delete(actual.steps, in_actual)
     return Shared(in_expected, in_actual, *lone)
@@ -114,6 +119,24 @@ class Gaps:
         """Whether they pass only thanks to a rounding that could hide a fault."""
         rounding = (self.roundings[0] + self.roundings[1])[np.abs(self.signed) > self.noise]
         return bool(len(rounding)) and float(np.median(rounding)) > _COARSE * self._usual
+
+    @property
+    def nan_from(self) -> int | None:
+        """The place from which both are NaN to the end, after they were numbers."""
+        numbers = np.flatnonzero(~np.isnan(self.expected))
+        ends_early = len(numbers) and numbers[-1] + 1 < len(self.steps)
+        return int(numbers[-1]) + 1 if ends_early else None
+
+    @property
+    def apart_near_zero(self) -> int | None:
+        """The place from which a curve that has fallen towards 0 passes only by the floor."""
+        if self.has_own_limits or self.expected.min() < 0 < self.expected.max():
+            return None
+        excess = np.abs(self.signed) - self.roundings[0] - self.roundings[1]
+        least = max(_ROUNDING_OF_FLOAT32 * self._usual, self._policy.int_atol)
+        is_wide = excess > np.fmax(_WIDE_NEAR_ZERO * np.abs(self.expected), least)
+        in_a_row = np.convolve(is_wide, np.ones(_FEWEST_NEAR_ZERO)) == _FEWEST_NEAR_ZERO
+        return int(in_a_row.argmax()) - _FEWEST_NEAR_ZERO + 1 if in_a_row.any() else None
 
     def curve(self) -> Curve:
         first, count = self.first, len(self.steps)

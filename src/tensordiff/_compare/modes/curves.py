@@ -32,6 +32,7 @@ class Curves(Ruled):
     def __init__(self, request: Request, means: Means) -> None:
         super().__init__(request, means)
         self._gaps: dict[str, Gaps] = {}
+        self._may_be_times: list[str] = []
 
     def plan(self) -> Staged[Plan]:
         plan, notices = pair_by_name(self.request)
@@ -39,7 +40,7 @@ class Curves(Ruled):
         with np.errstate(all="ignore"):
             for pair in map(self._unless_harmless, _across_formats(plan.pairs)):
                 pairs += [pair] if pair.set_aside else self._by_step(pair)
-            doubts = list(self._rule())
+            doubts = [*self._rule(), *self._unjudged()]
         return Staged(Plan(self._with_coverage(pairs), ordered=False), [*notices, *doubts])
 
     def _unless_harmless(self, pair: Pair) -> Pair:
@@ -47,14 +48,32 @@ class Curves(Ruled):
         if all(isinstance(leaf, Steps) for leaf in leaves):
             return pair._replace(set_aside=TOLD_BY_ANOTHER_PAIR)
         is_lone, is_plain = len(leaves) == 1, not any(isinstance(leaf, Tensor) for leaf in leaves)
-        is_a_remark = pair.key.startswith(metrics.LINES_WITHOUT_A_STEP) and type(leaves[0]) is str
+        is_a_line = pair.key.startswith(metrics.LINES_WITHOUT_A_STEP)
+        if is_a_line and metrics.TROUBLE.fullmatch(pair.key):
+            return pair
+        is_a_remark = is_a_line and type(leaves[0]) is str
         if metrics.is_harmless_metric(pair.key) or (is_lone and is_a_remark):
             return pair._replace(set_aside=TOLD_BY_ANOTHER_PAIR if is_the_same(pair) else _HARMLESS)
+        if self._is_in_doubt(pair):
+            self._may_be_times.append(pair.key)
+            return pair._replace(set_aside=TOLD_BY_ANOTHER_PAIR)
         formats = [dump.packaging.formats for dump in self.request.dumps]
         is_a_setting = is_plain and not isinstance(leaves[0], list)
         if is_lone and is_a_setting and formats[0] != formats[1]:
             return pair._replace(set_aside=_OF_ONE_FORMAT)
         return pair
+
+    def _is_in_doubt(self, pair: Pair) -> bool:
+        """Whether they differ, and only the user knows if that matters."""
+        if not metrics.may_be_a_time(pair.key) or pair.has_own_tolerance:
+            return False
+        expected, actual = pair.tensors or (None, None)
+        if not (isinstance(expected, Series) and isinstance(actual, Series)):
+            return len(pair.items) == 2 and not is_the_same(pair)
+        shared = shared_steps(expected, actual)
+        return bool(len(shared.in_expected)) and (
+            Gaps(expected, actual, shared, pair.policy).first is not None
+        )
 
     def _by_step(self, pair: Pair) -> list[Pair]:
         expected, actual = pair.tensors or (None, None)
@@ -63,7 +82,10 @@ class Curves(Ruled):
         shared, pairs = shared_steps(expected, actual), []
         if len(shared.in_expected):
             self._gaps[pair.key] = gaps = Gaps(expected, actual, shared, pair.policy)
-            shares = (len(gaps.steps) / series.size for series in (expected, actual))
+            shares = (
+                1 - len(lone) / series.size
+                for lone, series in ((shared.only_expected, expected), (shared.only_actual, actual))
+            )
             # The gaps heed a rule's rtol and atol themselves.
             is_by_norms = pair.has_own_tolerance and pair.policy.has_norm_gates
             pair = pair._replace(
@@ -120,6 +142,28 @@ class Curves(Ruled):
         if coarse:
             text = f"{some(coarse)} differ by no more than their few digits; log more digits"
             yield Notice(Code.TOO_FEW_DIGITS, text, keys=tuple(coarse), label="too few digits")
+
+    def _unjudged(self) -> Iterator[Notice]:
+        if keys := self._may_be_times:
+            text = (
+                f"the runs differ in {some(keys)}, and a name does not show whether that is a time"
+                " or a result; leave a time out with --exclude"
+            )
+            yield Notice(Code.MAY_BE_A_TIME, text, label="a metric that may be a time differs")
+        for key, gaps in self._gaps.items():
+            if gaps.first is not None:
+                continue
+            if (at := gaps.nan_from) is not None:
+                step = step_text(gaps.step_at(at), gaps.unit)
+                text = f"{key} is NaN in both runs from {step} on, so nothing shows that they agree"
+                yield Notice(Code.NAN_IN_A_RESULT, text, keys=(key,), label="both end in NaN")
+            elif (at := gaps.apart_near_zero) is not None and not metrics.SCHEDULE.fullmatch(key):
+                step = step_text(gaps.step_at(at), gaps.unit)
+                text = (
+                    f"from {step} on, {key} differs by little for the curve, and by much for values"
+                    " so near 0; give the gap that you accept as --atol"
+                )
+                yield Notice(Code.TOO_NOISY, text, keys=(key,), label="they differ near 0")
 
     def _where_they_part(self, keys: Sequence[str]) -> str:
         firsts = {key: self._gaps[key].step_at(self._gaps[key].first) for key in keys}

@@ -68,21 +68,25 @@ def _of_rows(rows: Sequence[dict[str, Any]], settings: dict[str, Any]) -> Conten
     if step is None:
         return None
     columns: dict[str, tuple[list[Any], list[Any]]] = {}
-    without_a_step = []
+    without_a_step, at = [], None
     for row in rows:
-        if type(row.get(step)) not in (int, float):
-            without_a_step.append(row)
-            continue
+        if type(row.get(step)) in (int, float):
+            at = row[step]
+        else:  # a number that is logged once the run has begun, as a final score is, was measured
+            is_measured = at is not None and step not in row
+            results = {k: v for k, v in row.items() if is_measured and _is_a_number(v)}
+            without_a_step.append({k: v for k, v in row.items() if k not in results})
+            row = results
         for name, value in row.items():
             if name != step:
                 steps, values = columns.setdefault(name, ([], []))
-                steps.append(row[step])
+                steps.append(at)
                 values.append(value)
     numeric = {name: each for name, each in columns.items() if all(map(_is_a_number, each[1]))}
     for name, (steps, values) in columns.items():
         if name not in numeric:
             settings[name] = [list(point) for point in zip(steps, values, strict=True)]
-    for number, row in enumerate(without_a_step):
+    for number, row in enumerate(filter(None, without_a_step)):
         for name, value in row.items():
             # By name, so that a line of text before it does not move a setting.
             key = f"{LINES_WITHOUT_A_STEP}/{name}"
