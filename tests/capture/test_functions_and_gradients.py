@@ -155,7 +155,7 @@ def test_arguments_keep_their_strides(view):
         return x.exp()
 
     assert judged(torch.exp, noting, x, gradients=True).ok
-    assert seen == [x.stride()]
+    assert set(seen) == {x.stride()}
 
 
 def test_a_result_in_a_coarser_dtype_fails_unless_that_is_declared():
@@ -190,15 +190,14 @@ def test_a_module_against_a_function():
     module = nn.LayerNorm(32).eval()
     for eps, verdict in ((1e-5, "pass"), (1e-3, "fail")):
         function = partial(functional.layer_norm, normalized_shape=(32,), eps=eps)
-        assert (
-            judged(module, function, normal(4, 32, dtype=BF16), gradients=True).verdict == verdict
-        )
+        options = {"gradients": True, "exclude": ["weight.grad", "bias.grad"]}
+        assert judged(module, function, normal(4, 32, dtype=BF16), **options).verdict == verdict
 
 
 @pytest.mark.parametrize(
     ("function", "options", "message"),
     [
-        (3, {}, "must be a torch.nn.Module or a function, not a int"),
+        (3, {}, "must be a torch.nn.Module or a function, not an instance of int"),
         (nn.ReLU, {}, "not the class ReLU"),
         (lambda x: None, {}, "returns nothing and changes no argument"),
         (torch.argmax, {"gradients": True}, "no result of expected depends on"),

@@ -50,4 +50,5 @@ class Positions:
         if found is None or len(found) < 2:
             return None
         starts = np.arange(0, len(found), -(-len(found) // _PROFILE))
-        return np.stack([starts, np.maximum.reduceat(found, starts)]).astype(np.float32)
+        largest = np.minimum(np.maximum.reduceat(found, starts), np.finfo(np.float32).max)
+        return np.stack([starts, largest]).astype(np.float32)

@@ -54,7 +54,7 @@ def _check(expected: Any, actual: Any, given: Given) -> None:
             kind = f"the class {model.__name__}" if isinstance(model, type) else None
             raise TensorDiffError(
                 f"{role} must be a torch.nn.Module or a function, not"
-                f" {kind or 'a ' + type(model).__name__}"
+                f" {kind or 'an instance of ' + type(model).__name__}"
             )
         if is_module(model):
             check_model(model, role)
@@ -68,19 +68,19 @@ def _check(expected: Any, actual: Any, given: Given) -> None:
 def _of_modules(
     expected: Any, actual: Any, given: Given, gradients: bool, keywords: Mapping[str, Any]
 ) -> Examination:
-    forward = models.by_module(expected, actual, given, keywords)
+    forward, writes_to_arguments = models.by_module(expected, actual, given, keywords)
     forward = with_lines(forward, expected, actual, given)
-    if not gradients:
+    if not gradients and (forward.has_failed or not writes_to_arguments):
         return forward
     if forward.has_failed:
         note = Notice(Code.NOTE, "the gradients were not judged, since the forward pass differs")
         return replace(forward, notices=[*forward.notices, note])
     keywords = {**keywords, **models.pairing_of(expected, actual, keywords)}
-    backward = Contest(expected, actual, given, True, keywords).examine()
-    if backward.has_failed:  # its first fault travels, and is told as that of a trace
-        return joined(backward, forward)
-    notes = [notice for notice in backward.notices if notice.code is Code.NOTE]
-    return joined(replace(forward, notices=[*forward.notices, *notes]), backward)
+    whole = Contest(expected, actual, given, gradients, keywords).examine()
+    if whole.has_failed:  # its first fault travels, and is told as that of a trace
+        return joined(whole, forward)
+    notes = [notice for notice in whole.notices if notice.code is Code.NOTE]
+    return joined(replace(forward, notices=[*forward.notices, *notes]), whole)
 
 
 def _of_functions(
@@ -90,11 +90,7 @@ def _of_functions(
     found = Contest(expected, actual, given, gradients, keywords).examine()
     found = _with_the_line(found, expected, actual, given)
     assert found.trace
-    notices = list(found.notices)
-    if gradients and any(map(parameters_of, (expected, actual))):
-        text = "only the gradients of the arguments were judged, since a function has no parameters"
-        notices.append(Notice(Code.NOTE, text))
-    return replace(found, notices=notices, trace=replace(found.trace, _of_functions=True))
+    return replace(found, trace=replace(found.trace, _of_functions=True))
 
 
 def _with_the_line(found: Examination, expected: Any, actual: Any, given: Given) -> Examination:

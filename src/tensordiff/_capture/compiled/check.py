@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,16 @@ from tensordiff._capture.whole.contest import (
     padding_in,
 )
 from tensordiff._capture.whole.cotangents import Cotangents
+from tensordiff._capture.whole.held import held_by
 from tensordiff._capture.whole.judge import joined
-from tensordiff._capture.whole.runs import Given, Run, is_module, parameters_of, record_run
+from tensordiff._capture.whole.runs import (
+    Given,
+    Run,
+    called,
+    is_module,
+    parameters_of,
+    record_run,
+)
 from tensordiff._commands.compare import Examination
 from tensordiff._model.calls import is_gradient_key
 from tensordiff._model.results import Divergence, Entry, Finding
@@ -30,7 +39,7 @@ from tensordiff._outcome.notices import Notice
 from tensordiff._storage import temporary
 
 from .judging import Judging
-from .regions import Watcher, watching
+from .regions import Watcher, eagerly, watching
 from .search import Fault, Search
 
 # These pair or pick the values of two models. Here one model's results meet their own.
@@ -51,8 +60,12 @@ def with_compiled_code_judged(
     dtype = arithmetic_of(model, given)
     judging = Judging(dtype, own, can_judge_elements(given, own), is_a_kernel(model))
     run = Run(model, given, casts_for(model, given), parameters=parameters_of(model))
+    run = replace(run, shows_buffers=is_module(model))
     if not _has_compiled_code(run, _cotangents(run, judging, gradients, slanted=False)):
         return found
+    if gradients and not is_module(model):
+        with watching(Watcher()):
+            run = replace(run, parameters=held_by(replace(run, parameters={})))
     slanted = dtype in HALVES and is_a_kernel(model)
     compiled = _examined(run, judging, gradients, slanted=False)
     if gradients and slanted and not compiled.has_failed:
@@ -85,6 +98,8 @@ def _examined(run: Run, judging: Judging, gradients: bool, slanted: bool) -> Exa
     cotangents = _cotangents(run, judging, gradients, slanted)
     with judging.against_eager(run, cotangents) as judged, _without_a_limit_on_compilations():
         found = judged(run)
+        if found.has_failed and _draws_other_numbers(run, cotangents):
+            return _not_judged(found)
         if found.has_failed:
             modules = named_modules(run.model) if is_module(run.model) else {}
             search = Search(judging, {id(m): name for name, m in modules.items()}, slanted)
@@ -92,6 +107,27 @@ def _examined(run: Run, judging: Judging, gradients: bool, slanted: bool) -> Exa
                 is_wrong_as_captured = judged(run).has_failed
             found = _with_the_place(found, search, is_wrong_as_captured)
     return found
+
+
+def _draws_other_numbers(run: Run, cotangents: Cotangents | None) -> bool:
+    """A compiler with a generator of its own leaves torch's in another state than eager code."""
+    states = []
+    for arithmetic in (eagerly, nullcontext):
+        each = replace(run, arithmetic=arithmetic)
+        with temporary.folder() as folder, called(each, Path(folder), cotangents is not None):
+            in_use = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+            on_gpus = torch.cuda.get_rng_state_all() if in_use else []
+            states.append(torch.cat([torch.get_rng_state(), *on_gpus]))
+    return not torch.equal(*states)
+
+
+def _not_judged(found: Examination) -> Examination:
+    text = (
+        "the compiled code draws other random numbers than eager code; pass them in as arguments,"
+        " or compile with options={'fallback_random': True}"
+    )
+    notice = Notice(Code.COMPILED_NOT_JUDGED, text, label="compiled code was not judged")
+    return replace(found, entries=(), inventories=(), divergences=(), notices=[notice], pictures={})
 
 
 def _without_a_limit_on_compilations() -> Any:

@@ -11,8 +11,7 @@ from typing import Any
 
 import torch
 
-from tensordiff._capture.replay.precision import widened_to
-from tensordiff._capture.whole.arithmetic import finer_than
+from tensordiff._capture.whole.arithmetic import finer_than, for_the_true_values
 from tensordiff._capture.whole.contest import recorded_references
 from tensordiff._capture.whole.cotangents import Cotangents
 from tensordiff._capture.whole.elements import with_elements_judged
@@ -25,7 +24,7 @@ from .regions import eagerly
 
 @contextmanager
 def _eagerly_in(dtype: torch.dtype) -> Iterator[None]:
-    with eagerly(), widened_to(dtype):
+    with eagerly(), for_the_true_values(dtype):
         yield
 
 

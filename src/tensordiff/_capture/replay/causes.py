@@ -26,7 +26,7 @@ def causes(expected: Any, actual: Any) -> list[Finding]:
 def _of_code(expected: Any, actual: Any) -> Iterator[Finding]:
     wanted, found = type(expected).__name__, type(actual).__name__
     if wanted != found:
-        yield Finding("setting", f"it is a {wanted} in expected, and a {found} in actual")
+        yield Finding("setting", f"its class is {wanted} in expected, and {found} in actual")
     for name, value in vars(expected).items():
         other = vars(actual).get(name, value)
         are_plain = isinstance(value, int | float | str) and isinstance(other, int | float | str)

@@ -28,18 +28,22 @@ from .backends import without_tf32
 from .causes import causes
 from .precision import HALVES, dtype_of, in_float32
 from .replay import replaying
-from .untouched import copied, same_random_state
+from .untouched import copied, same_random_state, same_state
+from .writes import Writes
 
 _PAIRING = ("align", "auto_pair", "rename", "config", "include", "exclude", "attributes")
 _OF_HALF_PRECISION = (Code.TOO_NOISY, Code.TIES_NOT_SHOWN, Code.OTHER_TOP_TOKENS)
 
 
-def by_module(expected: Any, actual: Any, given: Any, keywords: Mapping[str, Any]) -> Examination:
+def by_module(
+    expected: Any, actual: Any, given: Any, keywords: Mapping[str, Any]
+) -> tuple[Examination, bool]:
+    """Also whether a model writes to its arguments, which a replay does not judge."""
     dtype, models = dtype_of(actual), _Models(expected, actual, given, keywords)
     found = models.examine(dtype, _as_it_is(dtype))
     if found.trace and found.trace.is_half_precision:
         found = models.with_run_in_float32(found)
-    return _with_causes(found, expected, actual)
+    return _with_causes(found, expected, actual), models.writes_to_arguments
 
 
 def pairing_of(expected: Any, actual: Any, keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -61,6 +65,7 @@ class _Models:
         self._expected, self._actual, self._given = expected, actual, given
         self._pairing = pairing_of(expected, actual, keywords)
         self._judging = {name: value for name, value in keywords.items() if name not in _PAIRING}
+        self.writes_to_arguments = False
 
     def _call(self, model: Any, dtype: torch.dtype, rounded_to: torch.dtype) -> None:
         device = next((weight.device for _, weight in named_weights(model)), None)
@@ -72,8 +77,9 @@ class _Models:
 
         with torch._C.DisableTorchFunction():
             args, kwargs = copied(self._given, change)
-        with same_random_state(), torch.no_grad():
-            model(*args, **kwargs)
+        with same_random_state(), same_state(model), torch.no_grad():
+            writes = Writes((args, kwargs))
+            self.writes_to_arguments |= bool(writes.beside(model(*args, **kwargs)))
 
     def examine(
         self, dtype: torch.dtype, arithmetic: AbstractContextManager[None], is_upcast: bool = False

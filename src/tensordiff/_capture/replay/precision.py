@@ -18,6 +18,8 @@ from .backends import without_tf32
 HALVES = (torch.float16, torch.bfloat16)
 _ASK_ONLY = {"size", "dim", "numel", "stride", "is_floating_point", "is_contiguous", "__len__"}
 _VIEWS = {"__getitem__", "T", "mT", "data"}
+# A buffer may be written to through these, so they must not be views of a copy.
+_WAYS_IN = {"view", "narrow", "select", "transpose", "permute", "squeeze", "unsqueeze", "detach"}
 
 
 class Rounded(NamedTuple):
@@ -89,6 +91,9 @@ class _Widening(TorchFunctionMode):
             part = func(*args, **kwargs)
             rounded = self._rounding.get(id(args[0]))
             return part.to(rounded.target).float() if rounded else part
+        if name in _WAYS_IN and args and id(args[0]) not in self._rounding:
+            if not any(isinstance(each, torch.dtype) for each in args):
+                return func(*args, **kwargs)
         if name in ("half", "bfloat16") or (name == "float" and self._wide == torch.float64):
             func = torch.Tensor.float if self._wide == torch.float32 else torch.Tensor.double
         if name == "__setitem__" or (name.endswith("_") and not name.endswith("__")):
@@ -96,8 +101,13 @@ class _Widening(TorchFunctionMode):
                 return func(**kwargs)
             if isinstance(args[0], torch.Tensor):  # it must change the tensor itself
                 return func(args[0], *visited("", args[1:], self._like(args[0])), **kwargs)
+        if name == "rms_norm" and self._wide == torch.float64:
+            kwargs = _with_the_eps_of_float32(args, kwargs)
         with torch._C._DisableAutocast():
-            return func(*visited("", args, self._widened), **visited("", kwargs, self._widened))
+            made = func(*visited("", args, self._widened), **visited("", kwargs, self._widened))
+        # A new buffer has the default dtype. A later view would be of a copy, and lose its writes.
+        is_new = type(made) is torch.Tensor and not made.requires_grad
+        return made.to(self._wide) if is_new and made.dtype in self._narrow else made
 
     def _like(self, target: torch.Tensor) -> Any:
         def convert(key: str, value: Any) -> Any:
@@ -106,6 +116,12 @@ class _Widening(TorchFunctionMode):
             return value.to(target.dtype) if is_float and target.dtype in self._narrow else value
 
         return convert
+
+
+def _with_the_eps_of_float32(args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Without an eps, `rms_norm` takes that of its dtype, and so would be another function."""
+    has_eps = args[3:] or kwargs.get("eps") is not None
+    return kwargs if has_eps else {**kwargs, "eps": torch.finfo(torch.float32).eps}
 
 
 @contextmanager

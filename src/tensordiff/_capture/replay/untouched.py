@@ -15,10 +15,14 @@ import torch
 
 from tensordiff._base.errors import TensorDiffError
 
+# Elements. A larger buffer of the state dict is taken for a packed weight, and is not copied.
+_LARGEST_STATE = 2**20
+
 
 def check_model(model: Any, role: str) -> None:
     if not isinstance(model, torch.nn.Module):
-        raise TensorDiffError(f"{role} must be a torch.nn.Module, not a {type(model).__name__}")
+        kind = type(model).__name__
+        raise TensorDiffError(f"{role} must be a torch.nn.Module, not an instance of {kind}")
     for name, module in model.named_modules():
         # A new activation that was put into a model is in training mode, and none the worse.
         traits = f"{type(module).__name__} {' '.join(vars(module))}".lower()
@@ -70,11 +74,26 @@ def copied(given: Any, change: Callable[[torch.Tensor], torch.Tensor] = torch.cl
     return copy.deepcopy(given, memo)
 
 
+def _ids_of_weights(model: torch.nn.Module) -> set[int]:
+    saved = model.state_dict(keep_vars=True).values()
+    large = (t for t in saved if type(t) is torch.Tensor and t.numel() > _LARGEST_STATE)
+    return set(map(id, (*model.parameters(), *large)))
+
+
+def state_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """By name, the buffers that `same_state` puts back."""
+    weights = _ids_of_weights(model)
+    return {
+        name: buffer
+        for name, buffer in model.named_buffers()
+        if id(buffer) not in weights and type(buffer) is torch.Tensor and not buffer.is_meta
+    }
+
+
 @contextmanager
 def same_state(model: torch.nn.Module, with_buffers: bool = False) -> Iterator[None]:
     """Undoes what a call does to a model that keeps a cache of its own. Weights are not copied."""
-    saved = model.parameters() if with_buffers else model.state_dict(keep_vars=True).values()
-    weights = set(map(id, saved))
+    weights = set(map(id, model.parameters())) if with_buffers else _ids_of_weights(model)
     found = [each for each in reachable(model, into_modules=True) if id(each) not in weights]
     containers = [(each, copy.copy(each)) for each in found if type(each) in (list, dict)]
     with torch._C.DisableTorchFunction():

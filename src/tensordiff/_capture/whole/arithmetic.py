@@ -10,11 +10,35 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from tensordiff._capture.replay.precision import HALVES
+from tensordiff._capture.replay.precision import HALVES, widened_to
+
+# What these draw from one seed depends on the dtype.
+_DRAWS = {"rand_like", "randn_like", "normal", "bernoulli", "multinomial", "gumbel_softmax"}
+_DRAWS |= {"uniform_", "normal_", "exponential_", "log_normal_", "cauchy_", "rrelu"}
+_DRAWS_IF_GIVEN_A_DTYPE = {"rand", "randn"}
 
 
 def finer_than(dtype: torch.dtype) -> torch.dtype:
     return torch.float32 if dtype in HALVES else torch.float64
+
+
+class OtherNumbersError(Exception):
+    pass
+
+
+class _WithoutDraws(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(func, "__name__", "").partition(".")[0], kwargs or {}
+        if name in _DRAWS or (name in _DRAWS_IF_GIVEN_A_DTYPE and kwargs.get("dtype")):
+            raise OtherNumbersError(f"{name} draws other numbers in another dtype")
+        return func(*args, **kwargs)
+
+
+@contextmanager
+def for_the_true_values(wide: torch.dtype) -> Iterator[None]:
+    """Stops at random numbers, since their change with the dtype would be taken for rounding."""
+    with widened_to(wide), _WithoutDraws():
+        yield
 
 
 def coarsest_of(tensors: Iterable[torch.Tensor]) -> torch.dtype:

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from tensordiff._base import keys
 from tensordiff._base.errors import cause_of
 from tensordiff._base.phrases import some
 from tensordiff._capture.record.torch_modules import named_modules, named_weights, weight_types
@@ -18,6 +19,7 @@ from tensordiff._capture.replay.backends import without_tf32
 from tensordiff._capture.replay.precision import HALVES, dtype_of, roundings, widened_to
 from tensordiff._commands.compare import Examination
 from tensordiff._model.calls import GRADIENT
+from tensordiff._options.checks import checked_options
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
 from tensordiff._storage import temporary
@@ -27,12 +29,14 @@ from .arithmetic import (
     cast_for_the_while,
     coarsest_of,
     finer_than,
+    for_the_true_values,
     frozen_alike,
 )
 from .cotangents import Cotangents
 from .elements import with_elements_judged
+from .held import Weights, held_by, paired
 from .judge import Recordings, joined, judge
-from .runs import Given, Run, is_module, parameters_of, record_run, tensors_in
+from .runs import Given, Run, Tensors, is_module, parameters_of, record_run, tensors_in
 
 _OF_HALF_PRECISION = (Code.TOO_NOISY, Code.TIES_NOT_SHOWN, Code.OTHER_TOP_TOKENS)
 _OWN_LIMITS = ("trace_threshold", "baseline", "mask")  # a tolerance takes its keys out anyway
@@ -53,8 +57,11 @@ def casts_for(model: Any, given: Given) -> tuple[torch.dtype, ...]:
 
 
 def padding_in(given: Given) -> torch.Tensor | None:
+    """A mask of ones pads nothing, and in one that is added to scores a 0 marks a real token."""
     mask = given[1].get("attention_mask")
-    return mask if isinstance(mask, torch.Tensor) and mask.ndim == 2 else None
+    if not (isinstance(mask, torch.Tensor) and mask.ndim == 2):
+        return None
+    return mask if mask.unique().tolist() == [0, 1] else None
 
 
 def is_a_kernel(model: Any) -> bool:
@@ -84,7 +91,8 @@ def recorded_references(
                 errors.append(error)
         if not done:
             raise errors[-1]
-        yield Recordings(done[0], done[1] if done[1:] else None, paths[2])
+        in_its_own = paths[1] if paths[1] in done else None
+        yield Recordings(done[0], done[1] if done[1:] else None, paths[2], in_its_own)
 
 
 class Contest:
@@ -95,9 +103,22 @@ class Contest:
         self._gradients, self._keywords = gradients, keywords
         self._dtype, self._casts = arithmetic_of(actual, given), casts_for(actual, given)
         self._are_modules = is_module(expected) and is_module(actual)
+        self._weights = Weights({}, {}, [])
+        if self._are_modules:
+            self._weights = Weights(parameters_of(expected), parameters_of(actual), [])
+        elif gradients:
+            self._weights = paired(self._held_by_expected(), held_by(self._run(actual, {})))
+
+    def _held_by_expected(self) -> Tensors:
+        try:
+            return held_by(self._run(self._expected, {}))
+        except Exception:  # it may run in the finer arithmetic only
+            wide = finer_than(self._dtype)
+            arithmetic = partial(widened_to, wide)
+            return held_by(self._run(self._expected, {}, wide, arithmetic=arithmetic))
 
     def examine(self) -> Examination:
-        found, has_baseline = self._as_it_is(slanted=False)
+        found, has_run_alike = self._as_it_is(slanted=False)
         if self._dtype not in HALVES or found.has_failed:
             return found
         if self._gradients and is_a_kernel(self._actual):
@@ -105,12 +126,12 @@ class Contest:
         if found.has_failed:
             return found
         why_not = "expected does not run in that dtype, so its constants may be finer"
-        if has_baseline:
+        if has_run_alike:
             try:
                 return _with_run_in_float32(found, self._upcast())
             except Exception as error:  # its code may insist on its dtype
                 why_not = cause_of(error)
-        what = "the backward pass of actual" if self._are_modules else "actual"
+        what = "the backward pass of actual" if self._are_modules and self._gradients else "actual"
         note = Notice(Code.NOTE, f"{what} was not run again in float32: {why_not}")
         return replace(found, notices=[*found.notices, note])
 
@@ -118,13 +139,18 @@ class Contest:
         padding = padding_in(self._given)
         return Cotangents(self._dtype, padding, slanted) if self._gradients else None
 
-    def _run(self, model: Any, *casts: torch.dtype, arithmetic: Any = without_tf32) -> Run:
-        parameters = parameters_of(model) if self._are_modules else {}
+    def _run(
+        self, model: Any, parameters: Tensors, *casts: torch.dtype, arithmetic: Any = without_tf32
+    ) -> Run:
         casts = (*self._casts, *casts)
         return Run(model, self._given, casts, arithmetic, parameters, self._are_modules)
 
     def _record_expected(
-        self, cotangents: Cotangents | None, wide: torch.dtype | None, folder: Path
+        self,
+        cotangents: Cotangents | None,
+        wide: torch.dtype | None,
+        folder: Path,
+        widened: Callable[[torch.dtype], Any] = for_the_true_values,
     ) -> None:
         """With its weights rounded as those of actual are, and then widened if there is `wide`."""
         model, widening = self._expected, (wide,) if wide else ()
@@ -133,27 +159,29 @@ class Contest:
         rounded = roundings(model, types, name, computed_too=False) if is_module(model) else {}
         casts = [
             (weight, (rounded[id(weight)].target, *widening) if id(weight) in rounded else widening)
-            for weight in _weights_of(model)
+            for weight in _weights_of(model, self._weights.of_expected)
         ]
-        arithmetic = partial(widened_to, wide) if wide else without_tf32
+        arithmetic = partial(widened, wide) if wide else without_tf32
         with cast_for_the_while(casts), frozen_alike(*map(parameters_of, (model, self._actual))):
-            record_run(self._run(model, *widening, arithmetic=arithmetic), folder, cotangents)
+            run = self._run(model, self._weights.of_expected, *widening, arithmetic=arithmetic)
+            record_run(run, folder, cotangents)
 
     def _as_it_is(self, slanted: bool) -> tuple[Examination, bool]:
         cotangents = self._cotangents(slanted)
         record = partial(self._record_expected, cotangents)
         finer, alike = partial(record, finer_than(self._dtype)), partial(record, None)
         with recorded_references(finer, alike) as runs:
-            record_run(self._run(self._actual), runs.suspect, cotangents)
-            return self._judged(runs), runs.baseline is not None
+            record_run(self._run(self._actual, self._weights.of_actual), runs.suspect, cotangents)
+            return self._judged(runs), runs.alike is not None
 
     def _upcast(self) -> Examination:
         cotangents = self._cotangents()
         record = partial(self._record_expected, cotangents)
-        finer, alike = partial(record, torch.float64), partial(record, torch.float32)
+        finer = partial(record, torch.float64)
+        alike, own = partial(record, torch.float32, widened=widened_to), self._weights.of_actual
         with recorded_references(finer, alike) as runs:
-            run = self._run(self._actual, torch.float32, arithmetic=_in_float32_if_it_is_safe)
-            with cast_for_the_while((w, (torch.float32,)) for w in _weights_of(self._actual)):
+            run = self._run(self._actual, own, torch.float32, arithmetic=_in_float32_if_it_is_safe)
+            with cast_for_the_while((w, (torch.float32,)) for w in _weights_of(self._actual, own)):
                 record_run(run, runs.suspect, cotangents)
             return self._judged(runs)
 
@@ -163,7 +191,18 @@ class Contest:
             found = with_elements_judged(found, runs, is_a_kernel(self._actual))
         # For two modules, the replay of their forward pass has made the same notes.
         notices = [n for n in found.notices if not (self._are_modules and n.code is Code.NOTE)]
-        return replace(found, notices=[*notices, *self._unpaired_gradients(found)])
+        return replace(found, notices=[*notices, *self._unpaired_gradients(found), *self._lone()])
+
+    def _lone(self) -> Iterator[Notice]:
+        globs = checked_options({"exclude": self._keywords.get("exclude", ())})["exclude"]
+        lone = [name + GRADIENT for name in self._weights.lone]
+        lone = [key for key in lone if not any(keys.matches(glob, key) for glob in globs)]
+        if lone:
+            text = (
+                f"only one side was seen to make {some(lone)}; pass the weights as arguments,"
+                " compare two modules, or exclude what needs no gradient"
+            )
+            yield _not_judged(text, lone)
 
     def _unpaired_gradients(self, found: Examination) -> Iterator[Notice]:
         """An alignment allows values on one side only, but these are what was asked about."""
@@ -173,12 +212,16 @@ class Contest:
         lone = [e.key for e in found.entries if e.key in wanted and not (e.actual or e.failed)]
         if lone and not (found.has_failed or self._keywords.get("allow_missing")):
             text = f"no gradient of actual pairs with {some(lone)}; rename it, or exclude it"
-            label = "a gradient was not judged"
-            yield Notice(Code.GRADIENT_NOT_JUDGED, text, keys=tuple(lone), label=label)
+            yield _not_judged(text, lone)
 
 
-def _weights_of(model: Any) -> list[torch.Tensor]:
-    weights = named_weights(model) if is_module(model) else ()
+def _not_judged(text: str, lone: list[str]) -> Notice:
+    label = "a gradient was not judged"
+    return Notice(Code.GRADIENT_NOT_JUDGED, text, keys=tuple(lone), label=label)
+
+
+def _weights_of(model: Any, held: Tensors) -> list[torch.Tensor]:
+    weights = (*(named_weights(model) if is_module(model) else ()), *held.items())
     return list({id(w): w for _, w in weights if w.element_size() > 1}.values())
 
 

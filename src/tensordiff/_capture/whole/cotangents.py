@@ -25,6 +25,7 @@ class Cotangents:
         """Their values are exact in `dtype`. Tokens where `padding` is 0 get none."""
         self._dtype, self._padding, self._is_slanted = dtype, padding, slanted
         self._drawn: dict[str, torch.Tensor] = {}
+        self._of_detached: dict[str, torch.Tensor] = {}  # the suspect may not have detached them
 
     def of(self, results: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         floats = {k: t for k, t in results.items() if t.is_floating_point() or t.is_complex()}
@@ -32,6 +33,9 @@ class Cotangents:
             generator = torch.Generator().manual_seed(_SEED)
             wanted = {key: result for key, result in floats.items() if result.requires_grad}
             self._drawn = {key: self._draw(result, generator) for key, result in wanted.items()}
+            self._of_detached = {
+                key: self._draw(floats[key], generator) for key in floats if key not in wanted
+            }
         if not self._drawn:
             raise TensorDiffError(
                 "gradients=True, but no result of expected depends on a float argument or a"
@@ -50,6 +54,9 @@ class Cotangents:
                     f" {list(cotangent.shape)}"
                 )
             found[name] = cotangent.to(floats[name], copy=True)
+        for key, cotangent in self._of_detached.items():
+            if key in floats and key not in found and floats[key].shape == cotangent.shape:
+                found[key] = cotangent.to(floats[key], copy=True)
         return found
 
     def _draw(self, result: torch.Tensor, generator: torch.Generator) -> torch.Tensor:

@@ -21,6 +21,7 @@ _OVER_BASELINE = 4.0  # times its largest error in the tensor, any element may b
 # So it may by these units of rounding of the tensor's typical element, if that is more.
 _UNITS = 16.0  # a plain attention in bfloat16 reaches 8 against a fused one
 _UNITS_FOR_A_ZERO = 2.0  # rounding seldom gives exactly 0, and an element that was skipped does
+_A_FILL = -6e4  # masked scores lie below, and would widen the limits of the others without end
 
 
 def with_elements_judged(found: Examination, runs: Recordings, is_a_kernel: bool) -> Examination:
@@ -56,10 +57,13 @@ def _broken_limit(
 ) -> float | None:
     """The absolute tolerance that some element is past, if there is one."""
     wanted, found = _finite(true), _finite(judged)
+    is_a_fill = (wanted.real < _A_FILL) & (found.real < _A_FILL)
+    wanted, found = np.where(is_a_fill, 0, wanted), np.where(is_a_fill, 0, found)
     sizes, noise = np.abs(wanted), 0.0
     typical = float(sizes.max())  # without a baseline, nobody knows what large elements leave
     if baseline and isinstance(baseline.leaf, Tensor) and baseline.leaf.shape == true.shape:
-        noise = _OVER_BASELINE * float(np.abs(_finite(baseline.leaf) - wanted).max())
+        errors = np.where(is_a_fill, 0, _finite(baseline.leaf) - wanted)
+        noise = _OVER_BASELINE * float(np.abs(errors).max())
         typical = float(np.sqrt(np.square(sizes, dtype=np.float64).mean()))
     excess = np.abs(found - wanted) - _UNITS * unit * np.maximum(sizes, np.abs(found))
     for_any, for_a_zero = (max(noise, n * unit * typical) for n in (_UNITS, _UNITS_FOR_A_ZERO))

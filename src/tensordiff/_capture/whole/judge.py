@@ -36,6 +36,7 @@ class Recordings(NamedTuple):
     reference: Path
     baseline: Path | None  # None if the reference runs in one arithmetic only
     suspect: Path
+    alike: Path | None  # whichever of the first two is in the suspect's arithmetic
 
 
 def judge(runs: Recordings, keywords: Mapping[str, Any], dtypes_count: bool = True) -> Examination:
@@ -45,8 +46,9 @@ def judge(runs: Recordings, keywords: Mapping[str, Any], dtypes_count: bool = Tr
         found = examine(runs.reference, runs.suspect, options, with_pictures=True)
     else:
         found = _with_baseline(runs, options)
+    if runs.alike:
         is_allowed = keywords.get("ignore_dtype") or keywords.get("precision") or not dtypes_count
-        found = with_dtypes_judged(found, load_dump(runs.baseline), bool(is_allowed))
+        found = with_dtypes_judged(found, load_dump(runs.alike), bool(is_allowed))
     for notice in found.notices:
         if notice.code is Code.TROUBLE:
             raise TensorDiffError(notice.text)
@@ -55,7 +57,7 @@ def judge(runs: Recordings, keywords: Mapping[str, Any], dtypes_count: bool = Tr
 
 def _with_baseline(runs: Recordings, options: Mapping[str, Any]) -> Examination:
     excluded = checked_options({"exclude": options.get("exclude", ())})["exclude"]
-    decided = _decided_by_rounding(*map(load_dump, runs))
+    decided = _decided_by_rounding(*map(load_dump, (runs.reference, runs.baseline, runs.suspect)))
     options = {**options, "exclude": [*excluded, *decided]}
     try:
         with_it = {"baseline": runs.baseline, **options}
@@ -68,6 +70,8 @@ def _decided_by_rounding(reference: Dump, baseline: Dump, suspect: Dump) -> Iter
     """The values of which the finer arithmetic says nothing, and that agree with the baseline."""
     for key, item in reference.items.items():
         others = [dump.items[key].leaf for dump in (baseline, suspect) if key in dump.items]
+        if type(item.leaf) is float and len(others) == 2 and others[0] == others[1] != item.leaf:
+            yield key  # such as what `item()` returns
         tensors = [leaf for leaf in (item.leaf, *others) if isinstance(leaf, Tensor)]
         if len(tensors) < 3 or len({tensor.shape for tensor in tensors}) > 1:
             continue

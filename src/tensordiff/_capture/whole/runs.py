@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.autograd.graph import GradientEdge, get_gradient_edge
@@ -18,6 +18,7 @@ from tensordiff._capture.record.nests import visited, visited_arguments
 from tensordiff._capture.record.torch_modules import named_modules, named_weights
 from tensordiff._capture.record.writer import writing
 from tensordiff._capture.replay.untouched import copied, same_random_state, same_state
+from tensordiff._capture.replay.writes import Writes, identity_of, is_dense
 from tensordiff._model.calls import GRADIENT, Call
 
 from .cotangents import Cotangents
@@ -41,6 +42,7 @@ class Run:
     # By name, the tensors whose gradients are judged beside those of the arguments.
     parameters: Mapping[str, torch.Tensor] = field(default_factory=dict)
     shows_modules: bool = False  # its inner calls are recorded too, and so it runs eagerly
+    shows_buffers: bool = False  # those that the call writes to are among its results
 
 
 def tensors_in(given: Given) -> Tensors:
@@ -72,25 +74,39 @@ def is_module(model: Any) -> bool:
     return isinstance(model, torch.nn.Module)
 
 
+class Called(NamedTuple):
+    arguments: Tensors
+    results: Tensors
+    edges: dict[str, GradientEdge]  # of what gets a gradient
+    hooks: Hooks
+
+
 def record_run(run: Run, folder: Path, cotangents: Cotangents | None) -> None:
     """With `cotangents`, also the backward pass. No `.grad` of the user's is written to."""
+    with called(run, folder, with_gradients=cotangents is not None) as call:
+        if cotangents is not None:
+            with run.arithmetic():
+                gradients = _backward(call.results, call.edges, cotangents)
+            _write_gradients(run, call.arguments, gradients, call.hooks)
+
+
+@contextmanager
+def called(run: Run, folder: Path, with_gradients: bool) -> Iterator[Called]:
+    """The forward pass. Whatever it has changed is put back after the block."""
     with ExitStack() as cleanup:
         cleanup.enter_context(torch.inference_mode(False))
-        cleanup.enter_context(torch.set_grad_enabled(cotangents is not None))
+        cleanup.enter_context(torch.set_grad_enabled(with_gradients))
         cleanup.enter_context(same_random_state())
         if is_module(run.model):
             cleanup.enter_context(same_state(run.model))
-        given = _prepared(run, with_gradients=cotangents is not None)
-        hooks = cleanup.enter_context(_hooks_for(run, folder, cotangents is not None))
+        given = _prepared(run, with_gradients)
+        hooks = cleanup.enter_context(_hooks_for(run, folder, with_gradients))
         arguments = tensors_in(given)
         # A call may work in place, after which an argument is another node of the graph.
         edges = _edges({**arguments, **run.parameters})
         with run.arithmetic():
             results = _results_of(run, given, hooks)
-            if cotangents is not None:
-                gradients = _backward(results, edges, cotangents)
-        if cotangents is not None:
-            _write_gradients(run, arguments, gradients, hooks)
+        yield Called(arguments, results, edges, hooks)
 
 
 @contextmanager
@@ -105,7 +121,7 @@ def _hooks_for(run: Run, folder: Path, gradients: bool) -> Iterator[Hooks]:
 
 def _prepared(run: Run, with_gradients: bool) -> Given:
     """Copies of the arguments. If none of them requires a gradient, every float gets one."""
-    originals = {_identity(tensor): tensor for tensor in tensors_in(run.given).values()}
+    originals = {identity_of(tensor): tensor for tensor in tensors_in(run.given).values()}
     wanted = {identity for identity, tensor in originals.items() if tensor.requires_grad}
     weights = named_weights(run.model) if is_module(run.model) else ()
     device = next((weight.device for _, weight in weights), None)
@@ -115,11 +131,11 @@ def _prepared(run: Run, with_gradients: bool) -> Given:
         if tensor.is_floating_point() and tensor.element_size() > 1:
             for dtype in run.casts:
                 copy = copy.to(dtype)
-            is_wanted = _identity(tensor) in (wanted or originals)
+            is_wanted = identity_of(tensor) in (wanted or originals)
             copy.requires_grad_(with_gradients and is_wanted)
         copy = with_strides_of(tensor, copy)
         # What `mark_dynamic` has noted decides which code is compiled.
-        marks = vars(originals.get(_identity(tensor), tensor))
+        marks = vars(originals.get(identity_of(tensor), tensor))
         vars(copy).update({name: x for name, x in marks.items() if name.startswith("_dynamo")})
         return copy
 
@@ -127,18 +143,9 @@ def _prepared(run: Run, with_gradients: bool) -> Given:
     return prepared
 
 
-def _is_dense(tensor: torch.Tensor) -> bool:
-    return tensor.layout == torch.strided and not tensor.is_nested
-
-
-def _identity(tensor: torch.Tensor) -> object:
-    """The same for a tensor and its detached self."""
-    return (tensor.data_ptr(), tensor.shape, tensor.stride()) if _is_dense(tensor) else id(tensor)
-
-
 def with_strides_of(original: torch.Tensor, copy: torch.Tensor) -> torch.Tensor:
     """Kernels often go wrong on slices and broadcasts, which an ordinary copy would make dense."""
-    if not _is_dense(original) or original.is_contiguous():
+    if not is_dense(original) or original.is_contiguous():
         return copy.clone()
     strides = original.stride()
     stored = copy[tuple(slice(None) if stride else slice(1) for stride in strides)]
@@ -155,34 +162,25 @@ def _edges(tensors: Mapping[str, torch.Tensor]) -> dict[str, GradientEdge]:
 def _results_of(run: Run, given: Given, hooks: Hooks) -> Tensors:
     """What the call returns, and each argument that it changes without returning it."""
     (args, kwargs), arguments = given, tensors_in(given)
-    with torch._C.DisableTorchFunction():
-        dense = {key: tensor for key, tensor in arguments.items() if _is_dense(tensor)}
-        before = {key: tensor.detach().clone() for key, tensor in dense.items()}
+    writes = Writes(given, run.model if run.shows_buffers else None)
     if not run.shows_modules:
         hooks.before("", run.model, args, kwargs)
     output = run.model(*args, **kwargs)
     if not run.shows_modules:
-        hooks.after("", None, args, output)
+        hooks.after("", None, args, visited("", output, _with_floats_as_tensors))
     results: Tensors = {}
     visited(_OUTPUT.key, output, _collector(results))
-    with torch._C.DisableTorchFunction():
-        returned = set(map(_identity, results.values()))
-        changed = {
-            _CHANGED + key: tensor
-            for key, tensor in dense.items()
-            if _identity(tensor) not in returned and not _is_same(tensor, before[key])
-        }
+    changed = writes.beside(output)
     if output is None and not changed:
         raise TensorDiffError(f"{name_of(run.model)} returns nothing and changes no argument")
     for key, tensor in changed.items():
-        Hooks.leaf(hooks, _OUTPUT, key, tensor)
-    return results | changed
+        Hooks.leaf(hooks, _OUTPUT, _CHANGED + key, tensor)
+    return results | {_CHANGED + key: t for key, t in changed.items() if key in arguments}
 
 
-def _is_same(first: torch.Tensor, second: torch.Tensor) -> bool:
-    if first.shape != second.shape:
-        return False
-    return bool(((first == second) | ((first != first) & (second != second))).all())
+def _with_floats_as_tensors(_: str, value: Any) -> Any:
+    """What `item()` returns has rounding too, and a plain value would have to be equal."""
+    return torch.tensor(value, dtype=torch.float64) if type(value) is float else value
 
 
 def _backward(
