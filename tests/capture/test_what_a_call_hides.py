@@ -61,6 +61,14 @@ def test_the_weights_of_a_closure_or_a_method_get_gradients(dtype, factor, wante
     assert verdict(reference, port.forward, x, gradients=True) == wanted
 
 
+@pytest.mark.parametrize(("factor", "wanted"), [(1, "pass"), (2, "fail")])
+def test_equal_weights_of_two_held_models_pair_by_name(factor, wanted):
+    reference, port = (nn.Sequential(nn.RMSNorm(16), nn.Tanh(), nn.RMSNorm(16)) for _ in range(2))
+    port[0].weight.register_hook(lambda gradient: factor * gradient)
+    sides = (lambda x: reference(x) * 2, lambda x: 2 * port(x))
+    assert verdict(*sides, normal(4, 16), gradients=True) == wanted
+
+
 def test_a_weight_that_only_one_function_trains_is_undecided_unless_it_is_excluded():
     weight = nn.Parameter(normal(16))
     sides = (lambda x: x * weight, lambda x: x * weight.detach(), normal(4, 16))

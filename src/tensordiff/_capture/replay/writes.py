@@ -17,7 +17,9 @@ Tensors = dict[str, torch.Tensor]
 class Writes:
     """It is made just before the call."""
 
-    def __init__(self, given: Any, model: torch.nn.Module | None = None) -> None:
+    def __init__(
+        self, given: tuple[tuple[Any, ...], dict[str, Any]], model: torch.nn.Module | None = None
+    ) -> None:
         self._given, self._model = given, model
         with torch._C.DisableTorchFunction():
             self._before = {key: tensor.detach().clone() for key, tensor in self._now().items()}

@@ -61,7 +61,7 @@ def padding_in(given: Given) -> torch.Tensor | None:
     mask = given[1].get("attention_mask")
     if not (isinstance(mask, torch.Tensor) and mask.ndim == 2):
         return None
-    return mask if mask.unique().tolist() == [0, 1] else None
+    return mask if set(mask.flatten().tolist()) == {0, 1} else None
 
 
 def is_a_kernel(model: Any) -> bool:

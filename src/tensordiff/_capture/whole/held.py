@@ -27,7 +27,7 @@ class Weights(NamedTuple):
 def held_by(run: Run) -> Tensors:
     """By name. Only a run shows them, as the leaves of its graph."""
     with temporary.folder() as folder:
-        first = torch.autograd._get_sequence_nr()
+        first = torch._C._autograd._get_sequence_nr()
         with called(run, Path(folder), with_gradients=True) as call:
             leaves = [weakref.ref(leaf) for leaf in _leaves_under(call.results, first)]
         del call  # and with it the arguments' copies, and what the call itself has made
@@ -68,7 +68,7 @@ def paired(of_expected: Tensors, of_actual: Tensors) -> Weights:
     for name, weight in of_expected.items():
         equal = [other for other in left if _are_equal(weight, left[other])]
         same = [other for other in equal if left[other] is weight]
-        namesakes = [other for other in equal if other.endswith(name) or name.endswith(other)]
+        namesakes = [other for other in equal if _are_namesakes(name, other)]
         twins = [each for each in of_expected.values() if _are_equal(weight, each)]
         partners = same or namesakes or (equal if len(twins) == 1 else [])
         if len(partners) == 1:
@@ -77,6 +77,12 @@ def paired(of_expected: Tensors, of_actual: Tensors) -> Weights:
             found.lone.append(name)
     found.lone.extend(name for name in left if name not in found.lone)
     return found
+
+
+def _are_namesakes(first: str, second: str) -> bool:
+    """A name may begin with the variable that holds the module, which the sides need not share."""
+    spellings = [{name, name.partition(".")[2] or name} for name in (first, second)]
+    return bool(spellings[0] & spellings[1])
 
 
 def _are_equal(first: torch.Tensor, second: torch.Tensor) -> bool:
