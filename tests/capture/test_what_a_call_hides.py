@@ -233,3 +233,9 @@ def test_a_result_that_is_a_python_float_has_rounding(dtype):
 def test_an_error_too_large_for_float32_raises_no_warning():
     x = normal(2, 8, 16, dtype=torch.float64)
     assert verdict(lambda x: x * 1e-30, lambda x: x * 1e30, x) == "fail"
+
+
+def test_a_write_to_an_argument_can_be_excluded():
+    sides = (Model(lambda self, x: x + self.weight), Model(lambda self, x: x.add_(self.weight) * 1))
+    assert verdict(*sides, normal(4, 16)) == "fail"
+    assert verdict(*sides, normal(4, 16), exclude="output/changed *") == "pass"
