@@ -1,4 +1,4 @@
-"""Writes the files that docs/guides uses into a new folder. Needs torch, and no download.
+"""Writes the files that the manual's commands use into a new folder. Needs torch, and no download.
 
 python examples/guide_files.py FOLDER
 """

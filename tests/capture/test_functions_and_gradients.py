@@ -246,3 +246,14 @@ def test_the_gradients_of_a_sound_decoder_pass_against_a_frozen_reference(dtype)
     assert report.ok, str(report)
     assert "layers.0.attn.v.weight.grad" in {entry.key for entry in report.entries}
     assert not any(parameter.requires_grad for parameter in reference.parameters())
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_weight_that_only_the_suspect_has_frozen_has_lost_its_gradient(dtype):
+    reference, suspect = Decoder().requires_grad_(), Decoder().requires_grad_().to(dtype)
+    suspect.layers[0].attn.v.weight.requires_grad_(False)
+    report = judged(reference, suspect, tokens(2, 20), gradients=True)
+    assert report.verdict == "fail"
+    assert [e.key for e in report.entries if e.failed] == ["layers.0.attn.v.weight.grad"]
+    reference.layers[0].attn.v.weight.requires_grad_(False)
+    assert judged(reference, suspect, tokens(2, 20), gradients=True).ok

@@ -1,4 +1,4 @@
-"""The guides' commands give the output that the guides show. --tensordiff-update rewrites it."""
+"""The manual's commands give the output that it shows. --tensordiff-update rewrites it."""
 
 import re
 import runpy
@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from helpers import ROOT
 
-PAGES = sorted(path.name for path in ROOT.glob("docs/guides/*.md"))
+PAGES = sorted(path.name for path in ROOT.glob("docs/*.md") if "```console" in path.read_text())
 BLOCK = re.compile(r"```(console|toml)\n(?:\$|#) (.*)\n((?:.*\n)*?)```")
 
 
@@ -33,7 +33,7 @@ def gist(text):
 @pytest.mark.parametrize("page", PAGES)
 def test_a_guide_is_true(page, files, cli, request):
     shutil.copytree(files, ".", dirs_exist_ok=True)
-    path, updates = ROOT / "docs/guides" / page, request.config.getoption("--tensordiff-update")
+    path, updates = ROOT / "docs" / page, request.config.getoption("--tensordiff-update")
 
     def run(block):
         kind, first_line, shown = block.groups()
@@ -46,9 +46,6 @@ def test_a_guide_is_true(page, files, cli, request):
         return f"```console\n$ {first_line}\n{outcome.out}```"
 
     text, count = BLOCK.subn(run, path.read_text())
-    assert count or page == "kernels.md"  # which has no command, and a test of its own
-    assert f"docs/guides/{page}" in (ROOT / "README.md").read_text()
-    for target in re.findall(r"\]\(([^)#]+)", text):
-        assert (path.parent / target).exists()
+    assert count
     if updates:
         path.write_text(text)

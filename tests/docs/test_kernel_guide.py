@@ -7,7 +7,7 @@ import pytest
 import torch
 from helpers import ROOT
 
-GUIDE = (ROOT / "docs/guides/kernels.md").read_text()
+GUIDE = (ROOT / "docs/kernels.md").read_text()
 CODE, SHOWN = (
     re.search(f"```{kind}\n(.*?)```", GUIDE, re.DOTALL)[1] for kind in ("python", "text")
 )

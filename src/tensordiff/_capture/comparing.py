@@ -22,7 +22,7 @@ from .lines.modules import with_lines
 from .replay import models
 from .replay.precision import HALVES
 from .replay.untouched import check_model, copied
-from .whole.arithmetic import frozen_alike
+from .whole.arithmetic import trained_too
 from .whole.contest import Contest, arithmetic_of, casts_for, has_weights
 from .whole.judge import joined
 from .whole.runs import Given, is_module, name_of, parameters_of
@@ -41,7 +41,7 @@ def compare_models(
         from .compiled.check import with_compiled_code_judged
 
         found = with_compiled_code_judged(found, "actual", actual, given, gradients, keywords)
-        with frozen_alike(parameters_of(expected), parameters_of(actual) if gradients else {}):
+        with trained_too(parameters_of(expected), parameters_of(actual) if gradients else {}):
             found = with_compiled_code_judged(
                 found, "expected", expected, given, gradients, keywords
             )

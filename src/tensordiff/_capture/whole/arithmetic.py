@@ -61,15 +61,15 @@ def cast_for_the_while(
 
 
 @contextmanager
-def frozen_alike(
+def trained_too(
     parameters: Mapping[str, torch.Tensor], like: Mapping[str, torch.Tensor]
 ) -> Iterator[None]:
-    """Each parameter requires a gradient if its namesake does."""
+    """A frozen parameter gets a gradient for the while, if its namesake has one to be judged."""
     with ExitStack() as cleanup:
         for name, parameter in parameters.items():
-            if name in like and parameter.is_floating_point():
+            if name in like and like[name].requires_grad and parameter.is_floating_point():
                 cleanup.callback(parameter.requires_grad_, parameter.requires_grad)
-                parameter.requires_grad_(like[name].requires_grad)
+                parameter.requires_grad_()
         yield
 
 

@@ -30,7 +30,7 @@ from .arithmetic import (
     coarsest_of,
     finer_than,
     for_the_true_values,
-    frozen_alike,
+    trained_too,
 )
 from .cotangents import Cotangents
 from .elements import with_elements_judged
@@ -162,7 +162,7 @@ class Contest:
             for weight in _weights_of(model, self._weights.of_expected)
         ]
         arithmetic = partial(widened, wide) if wide else without_tf32
-        with cast_for_the_while(casts), frozen_alike(*map(parameters_of, (model, self._actual))):
+        with cast_for_the_while(casts), trained_too(*map(parameters_of, (model, self._actual))):
             run = self._run(model, self._weights.of_expected, *widening, arithmetic=arithmetic)
             record_run(run, folder, cotangents)
 
