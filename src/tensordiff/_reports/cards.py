@@ -9,16 +9,22 @@ from typing import NamedTuple
 from tensordiff._base.phrases import counted
 from tensordiff._model.comparison import Comparison
 from tensordiff._model.results import Entry
+from tensordiff._outcome.codes import Fate
 
 from . import describe, summary
 from .folding import fold
 from .groups import grouped, headline, rule_for
-from .problems import Topic, problems
+from .problems import Problem, Topic, problems
 from .sources import Quote, quotes
 
 _CAUSES = 6  # cards for one problem
 _LINKS = 3  # on one card
 _TEXTS = 200
+
+WRONG = "What is wrong"
+UNDECIDED = "What could not be judged"
+_ALLOWED = "What was allowed"
+_REMARKS = "Worth knowing"
 
 
 class Card(NamedTuple):
@@ -43,6 +49,12 @@ def error_of(entry: Entry) -> float:
 
 def has_new_nan(entry: Entry) -> bool:
     return bool(entry.failed and entry.stats and entry.stats.nonfinite_mismatched)
+
+
+def undecided_keys(report: Comparison) -> set[str]:
+    """Of the entries that do not fail, and that a doubt names."""
+    named = {key for notice in report._outcome.with_fate(Fate.UNDECIDED) for key in notice.keys}
+    return {entry.key for entry in report.entries if entry.key in named and not entry.failed}
 
 
 def worst_first(entries: Sequence[Entry]) -> list[Entry]:
@@ -104,27 +116,48 @@ def _new_nan(entries: Sequence[Entry]) -> Iterator[Card]:
         yield _card(f"New NaN or infinity in {counted(len(with_nan), 'tensor')}", with_nan)
 
 
-def cards(report: Comparison) -> Iterator[Card]:
+def sections(report: Comparison) -> dict[str, list[Card]]:
+    """The cards under each heading. Only a report that fails says that something is wrong."""
+    found: dict[str, list[Card]] = {WRONG: [], UNDECIDED: [], _REMARKS: [], _ALLOWED: []}
     for problem in problems(report):
-        failing = [entry for entry in problem.entries if entry.failed]
-        match problem.topic:
-            case Topic.UNREADABLE if failing:
-                title = f"{counted(len(failing), 'entry', 'entries')} could not be read"
-                yield _card(title, failing, problem.texts[:_LINKS])
-            case Topic.DIVERGENCE:
-                yield from _divergences(report)
-                yield from _new_nan(report.entries)
-            case Topic.CHANGED_VALUES:
-                texts = [f"{entry.key}: {describe.types_text(entry)}" for entry in failing[:_LINKS]]
-                yield _card(counted(len(failing), "changed value"), failing, texts)
-            case Topic.DIFFERENT_TENSORS:
-                yield from _of_tensors(report, failing)
-            case Topic.MISSING | Topic.UNEXPECTED:
-                where = (
-                    "missing from actual" if problem.topic is Topic.MISSING else "only in actual"
-                )
-                causes = [finding.text for entry in failing for finding in entry.findings]
-                if failing:
-                    yield _card(f"{counted(len(failing), 'key')} {where}", failing, causes[:1])
-            case _:
-                yield Card(problem.title, texts=problem.texts[:_TEXTS])
+        if problem.topic is Topic.UNDECIDED:
+            heading = UNDECIDED
+        elif not problem.counts:
+            heading = _ALLOWED
+        else:
+            heading = WRONG if report.verdict in ("fail", "error") else _REMARKS
+        found[heading] += _cards(problem, report)
+    return {heading: cards for heading, cards in found.items() if cards}
+
+
+def _cards(problem: Problem, report: Comparison) -> Iterator[Card]:
+    failing = [entry for entry in problem.entries if entry.failed]
+    match problem.topic:
+        case Topic.UNREADABLE if failing:
+            title = f"{counted(len(failing), 'entry', 'entries')} could not be read"
+            yield _card(title, failing, problem.texts[:_LINKS])
+        case Topic.DIVERGENCE:
+            yield from _divergences(report)
+            yield from _new_nan(report.entries)
+        case Topic.CHANGED_VALUES:
+            texts = [f"{entry.key}: {describe.types_text(entry)}" for entry in failing[:_LINKS]]
+            yield _card(counted(len(failing), "changed value"), failing, texts)
+        case Topic.DIFFERENT_TENSORS:
+            yield from _of_tensors(report, failing)
+        case Topic.MISSING | Topic.UNEXPECTED:
+            where = "missing from actual" if problem.topic is Topic.MISSING else "only in actual"
+            causes = [finding.text for entry in failing for finding in entry.findings]
+            entries = failing or problem.entries
+            yield _card(f"{counted(len(entries), 'key')} {where}", entries, causes[:1])
+        case Topic.UNDECIDED:
+            keys = undecided_keys(report)
+            yield _card("", [e for e in report.entries if e.key in keys], _texts_of(problem))
+        case Topic.NOT_ACCEPTED:  # it bears on the whole page, so it stands beside the verdict
+            pass
+        case _:
+            yield Card(problem.title, texts=_texts_of(problem))
+
+
+def _texts_of(problem: Problem) -> list[str]:
+    more = len(problem.texts) - _TEXTS
+    return [*problem.texts[:_TEXTS], *([f"Not shown: {more:,} more."] if more > 0 else [])]

@@ -13,11 +13,15 @@ from typing import NamedTuple
 from tensordiff._model.comparison import Comparison
 from tensordiff._model.results import Entry, Histogram
 
-from .cards import error_of, has_new_nan
+from .cards import error_of, has_new_nan, undecided_keys
+from .describe import drift_text
 from .text import number
 
 HEAT_DECADES = 3
 _MOST_POINTS, _MOST_COLUMNS = 1000, 500
+_DEPTH_DECADES = 12
+_HIGHEST_DECADE = 2  # a relative error past 100 says no more, and would flatten all the others
+_OVER_THE_MILDEST = 10  # times the mildest failure's error, from which a token is fully red
 Ticks = Sequence[tuple[float, str]]
 
 
@@ -35,6 +39,7 @@ class Chart(NamedTuple):
     paths: Sequence[tuple[str, str]] = ()  # a class of the style sheet, and the outline
     points: Sequence[Point] = ()
     image: str = ""
+    darkest: float = 0.0  # the error from which the image is fully red
 
 
 def histogram(found: Histogram, classes: Sequence[str], tick: Callable[[float], str]) -> Chart:
@@ -54,19 +59,21 @@ def _index_ticks(count: int, most: int = 3, label: Callable[[int], str] = "{:,}"
 
 def heat_map(heat: Sequence[Sequence[float]], shape: Sequence[int]) -> Chart:
     columns = next((extent for extent in reversed(shape) if extent > 1), 1)
-    return Chart(
-        _index_ticks(columns), _index_ticks(math.prod(shape) // columns), image=_image(heat)
-    )
+    image = _image(heat, _peak(heat))
+    return Chart(_index_ticks(columns), _index_ticks(math.prod(shape) // columns), image=image)
 
 
-def _image(heat: Sequence[Sequence[float]]) -> str:
+def _peak(heat: Sequence[Sequence[float]]) -> float:
+    return max((cell for row in heat for cell in row if cell < math.inf), default=0.0)
+
+
+def _image(heat: Sequence[Sequence[float]], peak: float) -> str:
     """A PNG whose opacity is the error, so that it works on a light and a dark page."""
-    peak = max((cell for row in heat for cell in row if cell < math.inf), default=0.0)
 
     def pixel(error: float) -> bytes:
         if not error < math.inf:
             return bytes((170, 70, 255, 255))
-        strength = 1 + (math.log10(error) - math.log10(peak)) / HEAT_DECADES if error else 0
+        strength = 1 + min(math.log10(error) - math.log10(peak), 0) / HEAT_DECADES if error else 0
         return bytes((229, 72, 60, round(20 + 235 * max(strength, 0) ** 2) if error else 0))
 
     def chunk(kind: bytes, data: bytes) -> bytes:
@@ -94,6 +101,29 @@ def _first_mark(report: Comparison, runs: Sequence[Sequence[Entry]]) -> list[tup
     return [("first", f"M{100 * (at + 0.5) / len(runs):.2f} 0v100") for at in places]
 
 
+def _numbers(report: Comparison) -> dict[str, int]:
+    """Each entry has one number, that of its row in the table, whichever entries a chart draws."""
+    return {entry.key: place + 1 for place, entry in enumerate(report.entries)}
+
+
+def _entry_ticks(entries: Sequence[Entry], numbers: dict[str, int]) -> Ticks:
+    return _index_ticks(len(entries), 5, lambda index: f"#{numbers[entries[index].key]}")
+
+
+def _point(row_number: int, entry: Entry, x: float, y: float, kind: str) -> Point:
+    if has_new_nan(entry):
+        text = "new NaN or infinity"
+    else:
+        text = drift_text(entry.trace) if entry.trace else entry.status
+    return Point(x, y, kind, entry.key, f"#{row_number}, {text}")
+
+
+def _worst(run: Sequence[Entry], report: Comparison) -> Entry:
+    """The one that stands for entries that share a place."""
+    diverged = {found.key for found in report.divergences}
+    return max(run, key=lambda entry: (entry.key in diverged, entry.failed, error_of(entry)))
+
+
 def depth_chart(report: Comparison) -> Chart | None:
     traced = [entry for entry in report.entries if entry.trace]
     sizes = [
@@ -101,39 +131,31 @@ def depth_chart(report: Comparison) -> Chart | None:
     ]
     if not sizes:
         return None
-    top = math.ceil(math.log10(max(sizes)))
-    bottom = min(max(math.floor(math.log10(min(sizes))), top - 12), top - 1)
+    highest, lowest = math.ceil(math.log10(max(sizes))), math.floor(math.log10(min(sizes)))
+    top = min(highest, _HIGHEST_DECADE)
+    bottom = min(max(lowest, top - _DEPTH_DECADES), top - 1)
 
     def y(error: float) -> float:
         level = min(max(math.log10(error), bottom), top) if error > 0 else bottom
         return round(100 * (top - level) / (top - bottom), 1)
 
     runs, points, limits = _runs(traced, _MOST_POINTS), [], []
+    numbers, in_doubt = _numbers(report), undecided_keys(report)
     for at, run in enumerate(runs):
-        entry, x = (
-            max(run, key=lambda e: (e.failed, error_of(e))),
-            round(100 * (at + 0.5) / len(runs), 2),
-        )
+        entry, x = _worst(run, report), round(100 * (at + 0.5) / len(runs), 2)
         assert entry.trace
-        text = f"median row error {number(entry.trace.error)}, limit {number(entry.trace.limit, 2)}"
-        kind = "nan" if has_new_nan(entry) else "bad" if entry.failed else "good"
-        points.append(
-            Point(
-                x,
-                y(error_of(entry)),
-                kind,
-                entry.key,
-                "new NaN or infinity" if kind == "nan" else text,
-            )
-        )
+        if entry.failed:
+            kind = "nan" if has_new_nan(entry) else "bad"
+        else:
+            kind = "doubt" if entry.key in in_doubt else "good"
+        points.append(_point(numbers[entry.key], entry, x, y(error_of(entry)), kind))
         limits.append(f"{x} {y(entry.trace.limit)}")
     down = [
-        (y(10.0**level), number(10.0**level))
-        for level in range(bottom, top + 1, 1 + (top - bottom) // 7)
+        (y(10.0**level), ("≥" if level == top < highest else "") + number(10.0**level))
+        for level in range(top, bottom - 1, -1 - (top - bottom) // 7)
     ]
     paths = [*(("grid", f"M0 {at}h100") for at, _ in down), ("limit", "M" + "L".join(limits))]
-    across = _index_ticks(len(traced), 5, lambda index: f"{index + 1:,}")
-    return Chart(across, down, paths + _first_mark(report, runs), points)
+    return Chart(_entry_ticks(traced, numbers), down, paths + _first_mark(report, runs), points)
 
 
 def token_chart(report: Comparison) -> Chart | None:
@@ -154,14 +176,18 @@ def token_chart(report: Comparison) -> Chart | None:
         ]
         for row in range(len(starts))
     ]
-    points = [
-        Point(round(100 * (at + 0.5) / len(runs), 2), 0, "column", run[0].key, "")
-        for at, run in enumerate(runs)
-    ]
+    numbers, points = _numbers(report), []
+    for at, run in enumerate(runs):
+        entry, x = _worst(run, report), round(100 * (at + 0.5) / len(runs), 2)
+        points.append(_point(numbers[entry.key], entry, x, 0, "column"))
+    # An outlier must not pale the other failures.
+    failures = (max(error for _, error in e._by_token) for e in entries if e.failed)
+    darkest = min([_peak(heat), *(_OVER_THE_MILDEST * error for error in failures if error > 0)])
     return Chart(
-        across=_index_ticks(len(entries), 5, lambda index: f"{index + 1:,}"),
+        across=_entry_ticks(entries, numbers),
         down=_index_ticks(len(starts), 5, lambda row: f"{starts[row]:,}"),
         paths=_first_mark(report, runs),
         points=points,
-        image=_image(heat),
+        image=_image(heat, darkest),
+        darkest=darkest,
     )
