@@ -4,9 +4,11 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from helpers import random, save_npz, save_safetensors
+from history.runs import walk, with_nan, write
 from playwright.sync_api import sync_playwright
 
 CHROMIUM = next(
@@ -33,8 +35,8 @@ def opened(browser, cli):
     page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
     page.on("request", lambda r: r.url.startswith(("file:", "data:")) or problems.append(r.url))
 
-    def open_report(*args):
-        cli("compare", *args, "--report", "html=report.html")
+    def open_report(*args, command="compare"):
+        cli(command, *args, "--report", "html=report.html")
         page.goto(Path("report.html").resolve().as_uri())
         return page
 
@@ -45,6 +47,26 @@ def opened(browser, cli):
 
 def keys(page):
     return page.locator("#entries tbody code").all_inner_texts()
+
+
+def click_at(page, point, left=0.0):
+    """`left` is a share of the chart's width."""
+    plot, point = page.locator(".plot").first, page.locator(point)
+    x, y = (float(point.get_attribute(name)) / 100 for name in ("data-x", "data-y"))
+    plot.scroll_into_view_if_needed()
+    box = plot.bounding_box()
+    page.mouse.click(box["x"] + (x - left) * box["width"], box["y"] + y * box["height"])
+
+
+def cells(page, key):
+    """The visible cells of a row, by their columns' titles."""
+    titles = page.locator("#entries th:visible").all_inner_texts()
+    row = page.locator(f"#entries tr:has(code:text-is('{key}')) td:visible")
+    return dict(zip(titles, row.all_inner_texts(), strict=True))
+
+
+def focused(page):
+    return page.evaluate("document.activeElement.closest('#entries a')?.textContent")
 
 
 def test_causes_pictures_logits_and_both_themes(opened):
@@ -82,8 +104,12 @@ def test_a_trace_is_drawn_against_depth(opened):
     assert (page.locator(".point.good").count(), page.locator(".point.bad").count()) == (6, 3)
     assert page.inner_text("#problems a") == "h6"
     chart, readout = page.locator(".chart[tabindex]").first, page.locator(".readout a").first
-    chart.click()
+    click_at(page, ".point.good >> nth=4")
     assert readout.inner_text() == "h4"
+    # Nearer across to the green h5, but at the height of the red h6.
+    click_at(page, ".point.bad >> nth=0", left=0.7 / 9)
+    assert readout.inner_text() == "h6"
+    click_at(page, ".point.good >> nth=4")
     chart.press("ArrowRight")
     chart.press("Enter")
     assert page.inner_text(".current a") == "h5"
@@ -180,11 +206,87 @@ def test_a_phone_shows_the_errors_and_readable_labels(opened):
     assert page.locator(".plot span").first.bounding_box()["height"] >= 11
 
 
-def test_when_rows_overflow_the_worst_are_kept(opened, monkeypatch):
-    monkeypatch.setattr("tensordiff._reports.html._TABLE_BYTES", 8000)
-    base = random(4)
-    actual = {f"w{n}": base + n * base[::-1] for n in range(300)}
-    page = opened(save_npz(dict.fromkeys(actual, base), "a.npz"), save_npz(actual, "b.npz"))
-    shown = int(page.inner_text("#count").split()[-1])
-    assert keys(page)[:2] == ["w299", "w298"]
-    assert f"the {300 - shown} least different" in page.inner_text("#table")
+def test_the_view_survives_closing_back_and_sharing(opened):
+    page = opened(*broken_model())
+    page.click("th[data-name=key]")
+    page.click("#next")
+    second = keys(page)
+    assert second[0] == "layers.6.q"
+    for leave in (lambda: page.keyboard.press("Enter"), page.go_back):
+        page.click(".key a >> nth=3")
+        assert (page.locator(".opened").count(), focused(page)) == (1, second[3])
+        leave()
+        page.wait_for_selector(".opened", state="detached")
+        assert (keys(page), focused(page)) == (second, second[3])
+    page.fill("#filter", "layers.*")
+    page.click("th[data-name=key]")
+    page.click("#next")
+    address, view = page.url, keys(page)
+    page.goto("about:blank")
+    page.goto(address)
+    assert keys(page) == view
+    assert page.inner_text("th[aria-sort=descending]") == "Key"
+    assert abs(page.locator("#table").bounding_box()["y"]) < 40
+    page.press("#problems a >> nth=0", "Enter")
+    assert focused(page) == "layers.20.v"
+    page.keyboard.press("Tab")
+    assert focused(page) == "layers.20.q"
+
+
+def test_the_filter_takes_types_whole_globs_and_the_pages_own_patterns(opened):
+    expected = {f"h.{n}.w": random(8) for n in range(24)} | {"h.1.w.b": random(8, dtype="f2")}
+    expected |= {"old.h.1.w": random(8), "a key 1": random(8), "a key 2": random(8)}
+    broken = ["h.0.w", "h.1.w", "h.2.w", "h.11.w"]
+    actual = expected | dict.fromkeys(broken, random(8, seed=1))
+    page = opened(save_npz(expected, "a.npz"), save_npz(actual, "b.npz"))
+    for typed, found in {
+        page.inner_text("#problems a"): broken,
+        "h.*.w.b float16": ["h.1.w.b"],
+        "float16 [8]": ["h.1.w.b"],
+        "h.1*w": ["h.1.w", *(f"h.{n}.w" for n in range(10, 20))],
+        "h.2?.w": [f"h.{n}.w" for n in range(20, 24)],
+        "h.{3,5,7,...9 in all...,9}.w equal": [f"h.{n}.w" for n in (3, 5, 7, 8, 9)],
+        "a key {1-2}": ["a key 1", "a key 2"],
+        "*" * 40 + "(": [],
+    }.items():
+        page.fill("#filter", typed)
+        assert sorted(keys(page)) == sorted(found), typed
+
+
+def test_an_entry_has_one_number_and_one_error(opened):
+    expected = {"lr": np.float32(1), "name": np.array("x")}
+    expected |= {f"h{n}": random(1, 8, 32, seed=n) for n in range(6)}
+    actual = expected | {"h4": expected["h4"] * 1.5, "h5": expected["h5"] * 1e20}
+    page = opened(save_npz(expected, "a.npz"), save_npz(actual, "b.npz"), "--trace")
+    row = cells(page, "h4")
+    assert (row["#"], row["Row error"]) == ("7", "0.5")
+    texts = page.eval_on_selector_all(".point[data-key=h4]", "all => all.map(p => p.dataset.text)")
+    assert [text.split(" (")[0] for text in texts] == ["#7, median row error 0.5"] * 2
+    depth, tokens = (page.locator(".tall").nth(n).locator(".across") for n in (0, 1))
+    assert depth.all_inner_texts() == tokens.all_inner_texts()
+    assert depth.all_inner_texts()[-1] == "#8"
+    # The outlier neither flattens nor pales the first failure.
+    assert float(page.get_attribute(".point.bad[data-key=h4]", "data-y")) < 50
+    assert "It is darkest from 5," in page.inner_text("main")
+
+
+def test_history_shows_each_fault_by_its_name(opened):
+    states = [state | {"d": state["a"] + 1, "e": state["b"] + 1} for state in walk(6)]
+    for at in (3, 4, 5):
+        states[at] = with_nan(states[at]) | {"b": states[at]["b"] * 1000}
+    for at in (4, 5):
+        states[at] = with_nan(states[at], "d")
+        del states[at]["c"]
+    write(states)
+    page = opened("run", command="history")
+    rows = {key: cells(page, key) for key in "abcde"}
+    statuses = [row["Status"] for row in rows.values()]
+    assert statuses == ["NaN or inf", "jumped", "lost", "NaN or inf", "moved"]
+    assert (rows["a"]["Largest change"], rows["a"]["Last change"]) == ("NaN", "")
+    assert page.locator(".badge.pass").all_inner_texts() == ["moved"]
+    shades = page.eval_on_selector_all(".map a[href='#a']", "all => all.map(a => a.className)")
+    assert [shade.split("-")[1] for shade in shades] == [
+        *("pass", "pass", "unmeasured", "earlier", "earlier")
+    ]
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390

@@ -97,6 +97,9 @@ def _divergences(report: Comparison) -> Iterator[Card]:
 def _of_tensors(report: Comparison, tensors: Sequence[Entry]) -> Iterator[Card]:
     yield from _new_nan(tensors)
     tensors = [entry for entry in tensors if not has_new_nan(entry)]
+    if curves := [entry for entry in tensors if entry.curve]:  # they are drawn below the cards
+        yield _card(counted(len(curves), "curve differs", "curves differ"), curves)
+    tensors = [entry for entry in tensors if not entry.curve]
     if unexplained := [entry for entry in tensors if not entry.findings]:
         worst = worst_first(unexplained)[0]
         figures = "; ".join(describe.details(worst, with_advice=False)[:2])

@@ -22,6 +22,7 @@ _MOST_POINTS, _MOST_COLUMNS = 1000, 500
 _DEPTH_DECADES = 12
 _HIGHEST_DECADE = 2  # a relative error past 100 says no more, and would flatten all the others
 _OVER_THE_MILDEST = 10  # times the mildest failure's error, from which a token is fully red
+_UNKNOWN = -1.0  # in place of an error; it is drawn grey
 Ticks = Sequence[tuple[float, str]]
 
 
@@ -73,6 +74,8 @@ def _image(heat: Sequence[Sequence[float]], peak: float) -> str:
     def pixel(error: float) -> bytes:
         if not error < math.inf:
             return bytes((170, 70, 255, 255))
+        if error == _UNKNOWN:
+            return bytes((128, 128, 128, 70))
         strength = 1 + min(math.log10(error) - math.log10(peak), 0) / HEAT_DECADES if error else 0
         return bytes((229, 72, 60, round(20 + 235 * max(strength, 0) ** 2) if error else 0))
 
@@ -150,12 +153,24 @@ def depth_chart(report: Comparison) -> Chart | None:
             kind = "doubt" if entry.key in in_doubt else "good"
         points.append(_point(numbers[entry.key], entry, x, y(error_of(entry)), kind))
         limits.append(f"{x} {y(entry.trace.limit)}")
+    # A point beyond the scale lies on its edge.
+    is_below = any(entry.trace and entry.trace.error < 10.0**bottom for entry in traced)
+    signs = {top: "≥" if top < highest else "", bottom: "≤" if is_below else ""}
     down = [
-        (y(10.0**level), ("≥" if level == top < highest else "") + number(10.0**level))
-        for level in range(top, bottom - 1, -1 - (top - bottom) // 7)
+        (y(10.0**level), signs.get(level, "") + number(10.0**level))
+        for level in (*range(top, bottom, -1 - (top - bottom) // 7), bottom)
     ]
     paths = [*(("grid", f"M0 {at}h100") for at, _ in down), ("limit", "M" + "L".join(limits))]
     return Chart(_entry_ticks(traced, numbers), down, paths + _first_mark(report, runs), points)
+
+
+def _token_errors(entry: Entry, starts: tuple[int, ...]) -> list[float]:
+    """For each of the positions `starts`."""
+    if tuple(dict(entry._by_token)) == starts:
+        return [error or (math.inf if has_new_nan(entry) else 0.0) for _, error in entry._by_token]
+    if has_new_nan(entry):
+        return [math.inf] * len(starts)
+    return [0.0 if entry.status == "equal" else _UNKNOWN] * len(starts)
 
 
 def token_chart(report: Comparison) -> Chart | None:
@@ -164,24 +179,19 @@ def token_chart(report: Comparison) -> Chart | None:
     if not layouts:
         return None
     starts = layouts.most_common(1)[0][0]
-    entries = [entry for entry in report.entries if tuple(dict(entry._by_token)) == starts]
+    entries = [entry for entry in report.entries if entry.trace]  # as in the depth chart
     runs = _runs(entries, _MOST_COLUMNS)
-    heat = [
-        [
-            max(
-                math.inf if has_new_nan(e) and not e._by_token[row][1] else e._by_token[row][1]
-                for e in run
-            )
-            for run in runs
-        ]
-        for row in range(len(starts))
+    columns = [
+        [max(errors) for errors in zip(*(_token_errors(e, starts) for e in run), strict=True)]
+        for run in runs
     ]
+    heat = list(zip(*columns, strict=True))
     numbers, points = _numbers(report), []
     for at, run in enumerate(runs):
         entry, x = _worst(run, report), round(100 * (at + 0.5) / len(runs), 2)
         points.append(_point(numbers[entry.key], entry, x, 0, "column"))
     # An outlier must not pale the other failures.
-    failures = (max(error for _, error in e._by_token) for e in entries if e.failed)
+    failures = (max(error for _, error in e._by_token) for e in entries if e.failed and e._by_token)
     darkest = min([_peak(heat), *(_OVER_THE_MILDEST * error for error in failures if error > 0)])
     return Chart(
         across=_entry_ticks(entries, numbers),

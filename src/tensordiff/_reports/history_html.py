@@ -84,10 +84,10 @@ class _Tensor(NamedTuple):
 def render(history: History) -> str:
     tensors = [each for family in history.families for each in _tensors(family, history)]
     places = {each.name: place for place, each in enumerate(tensors)}
-    labels = {family.name: _labels(family.checkpoints) for family in history.families}
+    labels = {id(family): _labels(family.checkpoints) for family in history.families}
     shown = [each for each in tensors if each.entry.is_weight or each.state == "fail"]
     steps = [
-        (family, _by_step([each for each in shown if each.family is family], labels[family.name]))
+        (family, _by_step([each for each in shown if each.family is family], labels[id(family)]))
         for family in history.families
         if not family.is_stray
     ]
@@ -99,7 +99,7 @@ def render(history: History) -> str:
 
     def contents(row: Row) -> Contents:
         tensor = tensors[row.place]
-        return _contents(tensor, labels[tensor.family.name])
+        return _contents(tensor, labels[id(tensor.family)])
 
     ranked = sorted(tensors, key=_gravity, reverse=True)
     return filled(

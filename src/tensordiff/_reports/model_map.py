@@ -18,7 +18,7 @@ _MOST_CELLS = 2600  # keeps a map under about 1 MB
 _BAND = 36  # the columns that fit across the page; further ones go below
 _LEVEL_CHARACTERS = 100  # of a band's labels; if there are more, they are turned on end
 _SHADES = 4  # of each colour in the style sheet
-_BINS_IN_A_DECADE = 4
+_ALIKE = 1.8  # errors within this factor of the least among them share a shade
 
 # `earlier` is a step of a tensor that has failed before.
 State = Literal["pass", "earlier", "undecided", "fail"]
@@ -117,30 +117,33 @@ def _shades(marks: Sequence[Mark]) -> dict[Mark, str]:
     outlier takes one shade and leaves the others to the rest.
     """
     shades: dict[Mark, str] = {}
-    graded: dict[State, dict[Mark, float]] = {"pass": {}, "fail": {}}
+    graded: dict[State, list[Mark]] = {"pass": [], "fail": []}
     for mark in marks:
         if mark.state == "pass" and mark.error == 0:
             shades[mark] = "zero"
         elif mark.state == "fail" and mark.error == math.inf:
             shades[mark] = "unmeasured"
         elif mark.state in graded:
-            graded[mark.state][mark] = _bin_of(mark.error)
+            graded[mark.state].append(mark)
         else:
             shades[mark] = mark.state
-    for state, bins in graded.items():
-        ranks = {size: rank for rank, size in enumerate(sorted(set(bins.values())))}
+    for state, members in graded.items():
+        groups = _of_like_size(members)
         # A few failures take the darkest shades, and a few passes the palest.
-        unused = max(_SHADES - len(ranks), 0) if state == "fail" else 0
-        for mark, size in bins.items():
-            shade = 1 + unused + ranks[size] * _SHADES // max(len(ranks), _SHADES)
-            shades[mark] = f"{state}-{shade}"
+        unused = max(_SHADES - len(groups), 0) if state == "fail" else 0
+        for rank, group in enumerate(groups):
+            shade = 1 + unused + rank * _SHADES // max(len(groups), _SHADES)
+            shades |= dict.fromkeys(group, f"{state}-{shade}")
     return shades
 
 
-def _bin_of(error: float) -> float:
-    if error == 0:
-        return -math.inf
-    return error if error == math.inf else round(_BINS_IN_A_DECADE * math.log10(error))
+def _of_like_size(marks: Sequence[Mark]) -> list[list[Mark]]:
+    groups: list[list[Mark]] = []
+    for mark in sorted(marks, key=_severity):
+        if not groups or mark.error > _ALIKE * groups[-1][0].error:
+            groups.append([])
+        groups[-1].append(mark)
+    return groups
 
 
 def _legend(shades: dict[Mark, str]) -> list[tuple[str, str]]:
