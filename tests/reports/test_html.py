@@ -1,5 +1,6 @@
 """The page in a real browser. These need Chromium on the PATH."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -10,6 +11,8 @@ import torch
 from helpers import random, save_npz, save_safetensors
 from history.runs import walk, with_nan, write
 from playwright.sync_api import sync_playwright
+
+import tensordiff
 
 CHROMIUM = next(
     filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
@@ -199,8 +202,9 @@ def test_links_filters_reload_and_back(opened):
 
 def test_a_phone_shows_the_errors_and_readable_labels(opened):
     page = opened(*broken_model())
-    page.set_viewport_size({"width": 390, "height": 800})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    for width in (850, 390):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
     box = page.locator("#entries tbody td.number").nth(4).bounding_box()
     assert box["x"] + box["width"] <= 390
     assert page.locator(".plot span").first.bounding_box()["height"] >= 11
@@ -268,6 +272,31 @@ def test_an_entry_has_one_number_and_one_error(opened):
     # The outlier neither flattens nor pales the first failure.
     assert float(page.get_attribute(".point.bad[data-key=h4]", "data-y")) < 50
     assert "It is darkest from 5," in page.inner_text("main")
+
+
+def test_curves_and_the_line_at_fault_are_drawn(opened):
+    for name, jump in (("a.jsonl", 0), ("b.jsonl", 1)):
+        steps = ({"step": n, "loss": 3 * 0.98**n + jump * (n >= 50)} for n in range(101))
+        Path(name).write_text("\n".join(map(json.dumps, steps)))
+    page = opened("a.jsonl", "b.jsonl")
+    assert "1 curve differs" in page.inner_text("#problems")
+    assert page.locator("path.curve:visible").count() == 2
+    assert page.get_attribute("path.first", "d").startswith("M50.00")
+
+    def reference(x):
+        return x.exp().mean(-1) + 1
+
+    def port(x):
+        return x.exp().mean(0) + 1
+
+    given = (torch.from_numpy(random(8, 8)),)
+    report = tensordiff.compare_models(expected=reference, actual=port, args=given)
+    page.goto("about:blank")
+    page.set_content(report._repr_html_())  # a notebook's frame has no address
+    frame = page.frame_locator("iframe")
+    frame.locator("#problems a").click()
+    assert "mean(0)" in frame.locator("#problems pre").first.inner_text()
+    assert frame.locator(".opened").is_visible()
 
 
 def test_history_shows_each_fault_by_its_name(opened):
