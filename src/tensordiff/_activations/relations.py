@@ -58,6 +58,7 @@ def differ_by_channels(expected: Tensor, actual: Tensor) -> bool:
 
 def differ_by_a_bias(expected: Tensor, actual: Tensor) -> bool:
     """Whether most of their difference is the same vector in every row."""
-    difference = sampled_rows(actual) - sampled_rows(expected)
-    left = np.linalg.norm(difference - difference.mean(axis=0))
-    return len(difference) >= _ROWS // 2 and bool(left < np.linalg.norm(difference) / 3)
+    with np.errstate(all="ignore"):
+        difference = sampled_rows(actual) - sampled_rows(expected)
+        left = np.linalg.norm(difference - difference.mean(axis=0))
+        return len(difference) >= _ROWS // 2 and bool(left < np.linalg.norm(difference) / 3)
