@@ -249,6 +249,7 @@ def _examined(
         trace = replace(trace, added_errors=added_errors(cases))
     coarser = _coarser_precisions(cases, trace, options)
     nonfinite = NonFinitePairs()
+    plan.pairs.clear()  # so that each pair's memory can go to its entry
     entries, causes = explain_resume(tuple(_entries(cases, nonfinite)), expected, actual)
     side_files, said = judge_beside(request, [*notices, *causes, *nonfinite.notices()], workers)
     notices = list(said)

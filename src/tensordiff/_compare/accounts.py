@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from tensordiff._base.phrases import counted
-from tensordiff._model.dump import Dump, Item
+from tensordiff._model.dump import Dump
 from tensordiff._model.pair import Pair
 from tensordiff._model.results import Entry, Side
 from tensordiff._outcome.codes import Code, Fate
@@ -19,9 +19,7 @@ from .case import Case
 class Accounts:
     def __init__(self, request: Request) -> None:
         self._dumps = request.dumps
-        self._items: dict[tuple[Code, str], tuple[list[Item], list[Item]]] = {}
-        self._counts: Counter[tuple[Code, str]] = Counter()
-        self._harmless_keys: dict[tuple[Code, str], list[str]] = {}
+        self._pairs = defaultdict[tuple[Code, str], list[Pair]](list)
         self.elements_judged = [0.0, 0.0]  # of each side, as its files hold them
 
     def add(self, pair: Pair, case: Case) -> None:
@@ -33,23 +31,24 @@ class Accounts:
             self.elements_judged[1] += in_actual * ruling.share
 
     def set_aside(self, pair: Pair, code: Code, why: str = "") -> None:
-        self._counts[code, why] += 1
-        if code.fate is Fate.HARMLESS_DIFFERENCE:
-            self._harmless_keys.setdefault((code, why), []).append(pair.key)
-        in_expected, in_actual = self._items.setdefault((code, why), ([], []))
-        for each in pair.copies:
-            if each.expected:
-                in_expected.append(each.expected)
-            if each.actual:
-                in_actual.append(each.actual)
+        self._pairs[code, why].append(pair)
 
     def notices(self) -> Iterator[Notice]:
-        for (code, why), sides in self._items.items():
+        """Asked for once. It lets go of the pairs."""
+        while self._pairs:
+            code, why = next(iter(self._pairs))
+            pairs = self._pairs.pop((code, why))
+            copies = [copy for pair in pairs for copy in pair.copies]
+            sides = (
+                [copy.expected for copy in copies if copy.expected],
+                [copy.actual for copy in copies if copy.actual],
+            )
             keys, results = zip(*map(Dump.things_in, self._dumps, sides), strict=True)
             # A port may return more than its reference, and never less.
             settles = (*keys, *(results[1:] if code is Code.LONE_VALUE else results))
-            named = tuple(self._harmless_keys.get((code, why), ()))
-            yield Notice(code, why, keys=named, count=self._counts[code, why], settles=settles)
+            is_harmless = code.fate is Fate.HARMLESS_DIFFERENCE
+            named = tuple(pair.key for pair in pairs) if is_harmless else ()
+            yield Notice(code, why, keys=named, count=len(pairs), settles=settles)
 
 
 def _code_of(case: Case) -> Code:

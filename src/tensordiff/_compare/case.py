@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 from tensordiff._kernel.spread import Spread
 from tensordiff._kernel.tally import Bounds, Tally, Witness
@@ -14,8 +15,10 @@ from tensordiff._tensor.boxes import Shape, unravel
 
 from .criteria.criterion import Ruling
 
+_NO_ERRORS = (0.0,) * 8  # the figures of `Stats` from `max_abs` to `rel_l2`
 
-@dataclass(slots=True)
+
+@dataclass(slots=True, eq=False, repr=False)
 class Case:
     """Its status is final. Explanations add findings and means."""
 
@@ -74,32 +77,35 @@ def entry_of(case: Case) -> Entry:
 
 
 def _expected_rms(case: Case) -> float | None:
-    tensors = case.pair.tensors
-    if not (case.tally and tensors and all(tensor.element_type.inexact for tensor in tensors)):
+    if not (case.tally and (tensors := case.pair.tensors)):
+        return None
+    if not (tensors[0].element_type.inexact and tensors[1].element_type.inexact):
         return None
     return case.tally.moments.expected_rms if case.tally.moments else 0.0
 
 
 def _element(witness: Witness, shape: Shape) -> Element:
-    return Element(unravel(witness.position, shape), witness.expected, witness.actual)
+    return Element(_index(witness.position, shape), witness.expected, witness.actual)
+
+
+_index = lru_cache(maxsize=256)(unravel)  # equal tensors of one shape then share theirs
 
 
 def _stats_of(tally: Tally, shape: Shape, bounds: Bounds) -> Stats:
     first = tally.first_mismatch and _element(tally.first_mismatch, shape)
     nonfinite, moments = tally.nonfinite, tally.moments
-    counts = (
-        *(tally.pairs, tally.mismatched),
-        *(nonfinite.expected_nan, nonfinite.actual_nan),
-        *(nonfinite.expected_inf, nonfinite.actual_inf),
-    )
+    counts = tally.pairs, tally.mismatched, *nonfinite[:4]  # each side's NaN, then infinities
     if moments is None:
         return Stats(
             *counts, worst=first, first_mismatch=first, nonfinite_mismatched=nonfinite.mismatched
         )
-    excess = moments.excess
+    worst, excess = _element(moments.worst, shape), moments.excess
+    if tally.equal and not moments.max_abs:
+        means = moments.expected_mean, moments.actual_mean
+        return Stats(*counts, worst, first, *_NO_ERRORS, 1.0, *means, 0.0, nonfinite.mismatched)
     return Stats(
         *counts,
-        worst=_element(moments.worst, shape),
+        worst=worst,
         first_mismatch=first,
         max_abs=moments.max_abs,
         min_abs=moments.min_abs,

@@ -9,8 +9,7 @@ from dataclasses import replace
 from tensordiff._activations.tokens import is_of_a_parameter
 from tensordiff._conventions.smoothing import is_norm
 from tensordiff._conventions.training import is_optimizer_state
-from tensordiff._explain import relatives
-from tensordiff._explain.evidence import Evidence
+from tensordiff._explain.evidence import Evidence, is_far
 from tensordiff._explain.suspect import Suspect
 from tensordiff._kernel.native import Values
 from tensordiff._kernel.scale import ScaledBounds
@@ -19,7 +18,6 @@ from tensordiff._model.dump import Fault
 from tensordiff._model.results import Finding
 from tensordiff._options.options import SIDES
 from tensordiff._pairing.request import Request
-from tensordiff._pairing.rules.factors import architecture_of
 from tensordiff._scan.jobs import Job, Workers, attempt, job_on
 from tensordiff._scan.log_probs import is_named_like_log_probs
 from tensordiff._scan.profile import Spreads
@@ -109,7 +107,7 @@ def diagnosed(
             findings = [*findings, case.ruling.last_resort]
         case.findings += tuple(findings)
         diagnosed_here.append(case)
-    if _was_trained_further(cases):
+    if diagnosed_here and _was_trained_further(cases):
         for case in filter(_is_of_training, diagnosed_here):
             case.findings = tuple(f for f in case.findings if not _training_leaves(f, case))
     return cases
@@ -157,9 +155,11 @@ def add_relatives(
 ) -> None:
     """Swaps, ties and rescalings of the `chosen` cases; their relatives are sought among all."""
     by_key = {case.pair.key: case for case in chosen if case.status not in ("equal", "close")}
-    failing = _suspects(case for case in by_key.values() if "values" in case.reasons)
+    failing = {
+        key: case for key, case in by_key.items() if "values" in case.reasons and _was_read(case)
+    }
     jobs = [
-        *_swap_jobs(failing, by_key, cases),
+        *_swap_jobs(failing, cases),
         *_tie_jobs(chosen, cases),
         *_rescaling_jobs(failing, cases, request),
     ]
@@ -173,16 +173,22 @@ def add_relatives(
             by_key[key].findings = (*earlier, finding)
 
 
-def _swap_jobs(
-    failing: dict[str, Suspect], by_key: dict[str, Case], cases: Sequence[Case]
-) -> Iterator[Job[_Findings]]:
-    far = {
-        key: suspect
-        for key, suspect in failing.items()
-        if suspect.is_far and not any(f.kind in _NOT_SWAPPED for f in by_key[key].findings)
-    }
+def _was_read(case: Case) -> bool:
+    return bool(case.tally and case.pair.tensors and not (case.error or case.pair.has_fingerprint))
+
+
+def _swap_jobs(failing: dict[str, Case], cases: Sequence[Case]) -> Iterator[Job[_Findings]]:
+    far = _suspects(
+        case
+        for case in failing.values()
+        if case.tally
+        and is_far(case.tally)
+        and not any(finding.kind in _NOT_SWAPPED for finding in case.findings)
+    )
     if not far:
         return
+    from tensordiff._explain import relatives
+
     others = _suspects(cases)
     of_shape = Counter(suspect.expected.shape for suspect in others.values())
     for key, candidates in relatives.swap_candidates(far, others).items():
@@ -191,14 +197,17 @@ def _swap_jobs(
 
 
 def _rescaling_jobs(
-    failing: dict[str, Suspect], cases: Sequence[Case], request: Request
+    failing: dict[str, Case], cases: Sequence[Case], request: Request
 ) -> Iterator[Job[_Findings]]:
     """Only where a norm or the rows of a matrix fail, and so does something that may read them."""
     if len(failing) < 2 or any(case.pair.may_be_rescaled for case in cases):
         return
     findings = (finding for case in cases if case.pair.key in failing for finding in case.findings)
     if any(map(is_norm, failing)) or any(finding.kind == "block_scaled" for finding in findings):
-        tensors = [suspect.actual for suspect in failing.values()]
+        from tensordiff._explain import relatives
+        from tensordiff._pairing.rules.factors import architecture_of
+
+        tensors = [suspect.actual for suspect in _suspects(failing.values()).values()]
         known = _suspects(cases), set(failing), architecture_of(request)
         yield job_on(tensors, relatives.rescaled, *known)
 
@@ -212,6 +221,8 @@ def _tie_jobs(chosen: Sequence[Case], cases: Sequence[Case]) -> Iterator[Job[_Fi
     for side, lone in zip(SIDES, ("missing", "unexpected"), strict=True):
         orphans = _matrices([case for case in chosen if case.status == lone], side)
         if orphans:
+            from tensordiff._explain import relatives
+
             paired = _matrices([case for case in cases if len(case.pair.items) == 2], side)
             for kind in orphans.keys() & paired.keys():
                 tensors = orphans[kind].values()

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import compress
 from typing import TYPE_CHECKING, NamedTuple
 
 from tensordiff._base.errors import TensorDiffError
@@ -101,23 +103,31 @@ class Judge:
 
     def judge_each(self, pairs: Sequence[Pair], measurer: Measurer) -> Iterator[Judged]:
         """One case for each pair, with no account kept of it."""
-        subjects = list(map(self._subject, pairs))
+        subjects = deque(map(self._subject, pairs))
         to_read = [subject for subject in subjects if subject]
-        criteria = self._criteria.assign(to_read)
-        summed = self._estimates([s.pair for s in to_read if s.pair.has_fingerprint], measurer)
-        scanned = [
-            each for each in zip(to_read, criteria, strict=True) if not each[0].pair.has_fingerprint
-        ]
-        results = measurer.measure([s for s, _ in scanned], [self._task(*each) for each in scanned])
-        criterion_of_next = iter(criteria)
-        del scanned
-        for pair, subject in zip(pairs, subjects, strict=True):
-            if subject is None:
+        criteria = deque(self._criteria.assign(to_read))
+        summed = self._estimates([s.pair for s in to_read if s.has_fingerprint], measurer)
+        results = self._measurements(to_read, criteria, measurer)
+        del to_read  # each subject is let go once it is judged, since there may be very many
+        for pair in pairs:
+            if (subject := subjects.popleft()) is None:
                 yield Judged(by_structure(pair, self._options))
-            elif pair.has_fingerprint:
-                yield Judged(self._by_estimate(subject, next(criterion_of_next), next(summed)))
+            elif subject.has_fingerprint:
+                yield Judged(self._by_estimate(subject, criteria.popleft(), next(summed)))
             else:
-                yield self._by_scan(subject, next(criterion_of_next), next(results))
+                yield self._by_scan(subject, criteria.popleft(), next(results))
+
+    def _measurements(
+        self, subjects: Sequence[Subject], criteria: Iterable[Criterion], measurer: Measurer
+    ) -> Iterator[Measured | Fault]:
+        """Of the subjects that have values. Each task is made when its turn comes."""
+        has_values = [not subject.has_fingerprint for subject in subjects]
+        scanned = deque(compress(subjects, has_values))
+        tasks = (
+            self._task(scanned.popleft(), criterion)
+            for criterion in list(compress(criteria, has_values))
+        )
+        return measurer.measure(list(scanned), tasks)
 
     def _subject(self, pair: Pair) -> Subject | None:
         tensors = None if self._options.structure_only else pair.tensors

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import pickle
 import tempfile
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from tensordiff._activations.tokens import is_a_cache
 from tensordiff._model.dump import Fault
@@ -24,10 +24,11 @@ class Measurer:
         self.workers, self._progress = workers, progress
 
     def measure(
-        self, subjects: Sequence[Subject], tasks: Sequence[Task]
+        self, subjects: Sequence[Subject], tasks: Iterable[Task]
     ) -> Iterator[Measured | Fault]:
         """For each subject, in order, the result of its task."""
-        return scan(tasks, self.workers, self._progress)
+        total = sum([subject.expected.size for subject in subjects])
+        return scan(tasks, self.workers, self._progress, total)
 
     def close(self) -> None:
         return
@@ -43,7 +44,7 @@ class RememberingMeasurer(Measurer):
         self._offsets: dict[Hashable, int] = {}
 
     def measure(
-        self, subjects: Sequence[Subject], tasks: Sequence[Task]
+        self, subjects: Sequence[Subject], tasks: Iterable[Task]
     ) -> Iterator[Measured | Fault]:
         identities = list(map(_identity, subjects))
         new: dict[Hashable, Task] = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Self
 
 import numpy as np
@@ -12,29 +13,41 @@ from tensordiff._tensor.boxes import Shape
 from tensordiff._tensor.dtypes import Array
 
 from .evidence import Evidence
-from .suspect import LEAST_GAIN, USUAL_NOISE, Suspect, corner_of
+from .suspect import LEAST_GAIN, USUAL_NOISE, Suspect
+from .tilings import CORNER, cells, tilings_of
 
 _LEAST_ERROR, _LEAST_COSINE = 0.05, 0.05
-_FEWEST_IN_A_BLOCK, _MOST_BLOCKS = 16, 1 << 21
 _FEWEST_THAT_COUNT = 6  # values in a block, weighed by size; 16 normal ones count as 10
-_SAMPLE = 256
-_SIZES = (128, 64, 32, 16)
+
+
+def _products(e: Array, a: Array) -> Array:
+    """e², e·a and a², with 0 where they are not finite."""
+    products = np.empty((3, *e.shape))
+    for out, factors in zip(products, ((e, e), (e, a), (a, a)), strict=True):
+        np.multiply(*factors, out=out)
+    if not np.isfinite(products.sum()):
+        products[~np.isfinite(products)] = 0.0
+    return products
 
 
 def _block_sums(e: Array, a: Array, first: Shape, block: Shape) -> Array:
     """e², e·a and a², summed over each block that this part of the matrix touches."""
-    sums = np.nan_to_num(np.stack([e * e, e * a, a * a]), nan=0.0, posinf=0.0, neginf=0.0)
+    sums = _products(e, a)
     for axis in (1, 0):
         edges = np.arange(-(first[axis] % block[axis]), e.shape[axis], block[axis]).clip(0)
         sums = np.add.reduceat(sums, edges, axis + 1) if block[axis] > 1 else sums
     return sums
 
 
+def _shares_left(ee: Array, ea: Array, aa: Array) -> Array:
+    """Of each block's energy, after its best factor. All of it where there is no such factor."""
+    return np.asarray(np.maximum(np.fmin(1 - ea / ee * ea / aa, 1.0), 0.0))
+
+
 def _unexplained(sums: Array) -> tuple[float, float]:
     """The relative error that the best factors leave: in all blocks alike, and in the worst."""
-    ee, ea, aa = sums[:, (sums[0] > 0) | (sums[2] > 0)]
-    shares = np.nan_to_num(1 - ea / ee * ea / aa, nan=1.0).clip(0)
-    return (float(np.sqrt(shares.mean())), float(np.sqrt(shares.max()))) if len(ee) else (1.0, 1.0)
+    shares = _shares_left(*sums[:, (sums[0] > 0) | (sums[2] > 0)])
+    return (math.sqrt(shares.mean()), math.sqrt(shares.max())) if len(shares) else (1.0, 1.0)
 
 
 class _BlockSums(Evidence):
@@ -55,10 +68,6 @@ class _BlockSums(Evidence):
         self.pieces += later.pieces
 
 
-def _cells(shape: Shape, block: Shape) -> tuple[int, int]:
-    return -(-shape[0] // block[0]), -(-shape[1] // block[1])
-
-
 def block_scaled(suspect: Suspect) -> Finding | None:
     moments, shape = suspect.tally and suspect.tally.moments, suspect.expected.shape
     kinds = {suspect.expected.element_type.kind, suspect.actual.element_type.kind}
@@ -68,15 +77,15 @@ def block_scaled(suspect: Suspect) -> Finding | None:
         return None
     with np.errstate(all="ignore"):
         block = _likeliest_block(suspect)
-        if block is None or _would_fit_by_luck(suspect, block):
+        if block is None:
             return None
-        sums = np.zeros((3, *_cells(shape, block)))
-        for (row, column), piece in suspect.evidence(_BlockSums, block).pieces:
-            sums[:, row : row + piece.shape[1], column : column + piece.shape[2]] += piece
-        left, worst = _unexplained(sums)
-        by_one_factor, _ = _unexplained(sums.sum(axis=(1, 2)).reshape(3, 1, 1))
-    if left > _most_left(suspect) or worst > 4 * left + 0.02 or 1.3 * left > by_one_factor:
-        return None
+        # The cheaper test comes first. Of a small matrix, all has been read already.
+        if max(shape) <= CORNER:
+            sums = _block_sums(*suspect.corners(CORNER), (0, 0), block)
+            if not _explain_it(suspect, sums) or _would_fit_by_luck(suspect, block):
+                return None
+        elif _would_fit_by_luck(suspect, block) or not _explain_it(suspect, _read(suspect, block)):
+            return None
     if block == (1, shape[1]) or block == (shape[0], 1):
         return Finding(
             "block_scaled", f"each {'row' if block[0] == 1 else 'column'} has its own factor"
@@ -84,11 +93,26 @@ def block_scaled(suspect: Suspect) -> Finding | None:
     return Finding("block_scaled", f"each block of {block[0]} x {block[1]} has its own factor")
 
 
+def _read(suspect: Suspect, block: Shape) -> Array:
+    """The block sums of the whole matrix."""
+    sums = np.zeros((3, *cells(suspect.expected.shape, block)))
+    for (row, column), piece in suspect.evidence(_BlockSums, block).pieces:
+        sums[:, row : row + piece.shape[1], column : column + piece.shape[2]] += piece
+    return sums
+
+
+def _explain_it(suspect: Suspect, sums: Array) -> bool:
+    """Whether these blocks' factors leave little, leave it evenly, and beat one factor for all."""
+    left, worst = _unexplained(sums)
+    if left > _most_left(suspect) or worst > 4 * left + 0.02:
+        return False
+    by_one_factor, _ = _unexplained(sums.sum(axis=(1, 2)).reshape(3, 1, 1))
+    return 1.3 * left <= by_one_factor
+
+
 def _would_fit_by_luck(suspect: Suspect, block: Shape) -> bool:
     """A factor fits a block that one value dominates, and any of many blocks that are alike."""
-    rows, columns = suspect.expected.shape
-    extents = min(rows, _SAMPLE), min(columns, _SAMPLE)
-    e, a = corner_of(suspect.expected, extents), corner_of(suspect.actual, extents)
+    e, a = suspect.corners(CORNER)
     sizes = np.abs(e) / np.nanmax(np.abs(e))
     _, total, energy = _block_sums(np.ones_like(e), sizes, (0, 0), block)
     live = energy > 0
@@ -101,7 +125,7 @@ def _would_fit_by_luck(suspect: Suspect, block: Shape) -> bool:
     by_neighbours = min(
         _unexplained(_block_sums(np.roll(e, 1, axis), a, (0, 0), block))[0]
         for axis in (0, 1)
-        if extents[axis] > 1
+        if e.shape[axis] > 1
     )
     return by_neighbours < LEAST_GAIN / 2 * left or by_neighbours < _LEAST_ERROR
 
@@ -124,21 +148,13 @@ def _most_left(suspect: Suspect) -> float:
 
 def _likeliest_block(suspect: Suspect) -> Shape | None:
     """The largest that fits a corner of the matrix about as well as any."""
-    rows, columns = shape = suspect.expected.shape
-    blocks = [(1, columns), (rows, 1), *((size, size) for size in _SIZES)]
-    blocks += [block for size in _SIZES for block in ((1, size), (size, 1))]
-    extents = min(rows, _SAMPLE), min(columns, _SAMPLE)
-    e, a, left = corner_of(suspect.expected, extents), corner_of(suspect.actual, extents), {}
-    for block in ((min(height, rows), min(width, columns)) for height, width in blocks):
-        cells = _cells(shape, block)
-        if block[0] * block[1] >= _FEWEST_IN_A_BLOCK and 1 < cells[0] * cells[1] <= _MOST_BLOCKS:
-            # A factor fits one value of each block exactly, whatever it is.
-            seen = min(block[0], e.shape[0]) * min(block[1], e.shape[1])
-            left[block] = (
-                _unexplained(_block_sums(e, a, (0, 0), block))[0] * (seen / (seen - 1)) ** 0.5
-            )
-    best = min(left.values(), default=1.0)
-    fitting = [
-        block for block in left if left[block] <= min(1.05 * best + 1e-3, _most_left(suspect))
-    ]
-    return max(fitting, key=lambda block: block[0] * block[1], default=None)
+    if (tilings := tilings_of(suspect.expected.shape)) is None:
+        return None
+    ee, ea, aa = tilings.sums(_products(*suspect.corners(CORNER)))
+    is_live = ee + aa > 0
+    totals = np.bincount(tilings.owners, _shares_left(ee, ea, aa) * is_live)
+    means = np.fmin(totals / np.bincount(tilings.owners, is_live), 1.0)
+    left = np.sqrt(means * tilings.corrections).tolist()
+    most = min(1.05 * min(left) + 1e-3, _most_left(suspect))
+    fitting = [block for block, error in zip(tilings.blocks, left, strict=True) if error <= most]
+    return max(fitting, key=math.prod, default=None)

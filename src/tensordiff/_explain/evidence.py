@@ -28,6 +28,7 @@ LONGEST_MARKED_AXIS = 1 << 24
 FEW_POINTS = 8
 # To read a smaller tensor again costs less than to be ready for its diagnosis.
 _WORTH_GATHERING = 1 << 16
+_MANY_EDGES = 128  # between failing and sound columns; damaged heads or shards have far fewer
 
 
 def is_far(tally: Tally) -> bool:
@@ -135,6 +136,11 @@ class SlicePrints(Evidence):
         return turned
 
 
+def _are_scattered(rows: Array, columns: Array) -> bool:
+    """Failures in every row, and in columns all over, are seldom damage that stands out."""
+    return len(rows) > 1 and bool(rows.all()) and np.count_nonzero(np.diff(columns)) > _MANY_EDGES
+
+
 class FailingPlaces(Evidence):
     """The slices of each axis that hold a failing element; and while they are few, the elements."""
 
@@ -155,6 +161,9 @@ class FailingPlaces(Evidence):
         if chunk.box.size > CHUNK and leading and chunk.tally.mismatched < 0.6 * chunk.box.size:
             # Failures in nearly every line of a large chunk, without filling it.
             self.is_noise = min(rows.mean(), columns.mean()) > 0.95 and len(rows) > 1
+        if not (self._always or self.is_noise) and _are_scattered(rows, columns):
+            self.complete = False
+            return
         self._marks.add(len(leading), chunk.box.first[-1], columns)
         for axis in range(len(leading)):
             others = tuple(other for other in range(len(leading)) if other != axis)

@@ -11,7 +11,7 @@ from tensordiff._scan.chunk import Chunk
 from tensordiff._tensor.dtypes import Array
 
 from .evidence import Evidence
-from .suspect import LEAST_GAIN, Suspect, corner_of
+from .suspect import LEAST_GAIN, Suspect, corner_of, narrow_corner_of
 
 _SHORTEST_SIDE = 32
 _SCREEN, _MOST_ROWS, _MOST_READ = 96, 192, 1 << 21
@@ -39,11 +39,17 @@ class _Projected(Evidence):
         self.energy += later.energy
 
 
-def _gram(suspect: Suspect, extents: tuple[int, int]) -> tuple[Array, Array]:
-    """A corner of the difference at a scale near 1, and the products of its rows."""
-    difference = corner_of(suspect.actual, extents) - corner_of(suspect.expected, extents)
-    difference /= np.abs(difference).max() or 1.0
+def _gram(expected: Array, actual: Array) -> tuple[Array, Array]:
+    """The difference of two corners at a scale near 1, and the products of its rows."""
+    difference = np.subtract(actual, expected, dtype=np.float64)
+    difference /= max(difference.max(), -difference.min()) or 1.0
     return difference, difference @ difference.T
+
+
+def _rank_of(energies: Array, most: int) -> int:
+    """Where the last gap in these falling energies lies; 0 if there is none."""
+    gaps = np.flatnonzero(energies[:most] > _GAP**2 * energies[1 : most + 1])
+    return int(gaps[-1]) + 1 if len(gaps) else 0
 
 
 def _has_low_rank_by_nature(
@@ -85,21 +91,19 @@ def low_rank(suspect: Suspect) -> Finding | None:
     ):
         return None
     side = min(*shape, _SCREEN)
-    _, gram = _gram(suspect, (side, side))
+    _, gram = _gram(*(corner[:side, :side] for corner in suspect.corners(_SCREEN)))
     # The trace squared over the sum of squares counts the singular values that matter.
-    if not gram.any() or gram.trace() ** 2 / (gram**2).sum() > 0.39 * side:
+    if not (trace := gram.trace()) or trace**2 / np.vdot(gram, gram) > 0.39 * side:
         return None
     rows = min(shape[0], _MOST_ROWS, max(_MOST_READ // shape[1], 1))
-    difference, gram = _gram(suspect, (rows, shape[1]))
-    energies, vectors = (part[..., ::-1] for part in np.linalg.eigh(gram))
-    most = min(rows, shape[1]) // 3
+    sides = suspect.expected, suspect.actual
+    difference, gram = _gram(*(narrow_corner_of(each, (rows, shape[1])) for each in sides))
+    energies = np.linalg.eigvalsh(gram)[::-1]
     energies = energies.clip(energies[0] * 1e-14)
-    gaps = np.flatnonzero(energies[:most] > _GAP**2 * energies[1 : most + 1])
-    if not len(gaps):
+    rank = _rank_of(energies, most=min(rows, shape[1]) // 3)
+    if not rank or _has_low_rank_by_nature(suspect, difference, energies, rank):
         return None
-    rank = int(gaps[-1]) + 1
-    if _has_low_rank_by_nature(suspect, difference, energies, rank):
-        return None
+    vectors = np.linalg.eigh(gram)[1][:, ::-1]
     basis = vectors[:, :rank].T @ difference / np.sqrt(energies[:rank])[:, None]
     share = suspect.evidence(_Projected, basis).energy / (moments.error_rms**2 * moments.pairs)
     if LEAST_GAIN**2 * (1 - share) > 1:

@@ -32,12 +32,18 @@ def localized(suspect: Suspect) -> Finding | None:
     """The places are those of all the damage, also where it stays within the tolerance."""
     if suspect.is_quantized:  # nearly all its elements differ a little, and that is no failure
         return None
-    if not _where(suspect):
+    if not (suspect.tally and may_be_localized(suspect.tally)):
+        return None
+    # Where the scan gave up on the places, they take another read, and so are asked for last.
+    are_places_dear = FailingPlaces in suspect.was_given_up
+    if not (are_places_dear or _where(suspect)):
         return None
     samples = Samples.of(suspect.expected, suspect.actual)
     if not _is_new_nan(suspect):
         if not (_stands_out(suspect, samples) and _rest_agrees_beyond_chance(suspect, samples)):
             return None
+    if are_places_dear and not _where(suspect):
+        return None
     for bounds in _limits_of_damage(suspect, samples):
         if text := _where(_counted_by(suspect, bounds)):
             return Finding("localized", text)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from .evidence import LONGEST_PRINTED_AXIS, SlicePrints
 from .suspect import Fit, Suspect
 
 _MOST_BLOCKS = 64
+_BLOCKS_AT_ONCE = 8  # among 64 unrelated blocks, about so many find the same nearest one
 _MOST_VERIFIED = 4
 _MOST_LISTED = 16
 # Between a slice and its match, over that to the next slice. Unrelated ones have 1 or more.
@@ -45,9 +47,21 @@ def slices_name(axis: int, dimensions: int, plural: bool = True) -> str:
     return f"position{ending} of axis {axis}"
 
 
-def _divisors(number: int) -> list[int]:
+@lru_cache(maxsize=256)
+def _divisors(number: int) -> tuple[int, ...]:
     small = [d for d in range(1, math.isqrt(number) + 1) if number % d == 0]
-    return sorted({*small, *(number // d for d in small)})
+    return tuple(sorted({*small, *(number // d for d in small)}))
+
+
+def _nearest_blocks(expected: Array, actual: Array) -> list[int]:
+    """Actual's nearest row to each of expected's. It stops early where two have the same."""
+    blocks: list[int] = []
+    for start in range(0, len(expected), _BLOCKS_AT_ONCE):
+        gaps = expected[start : start + _BLOCKS_AT_ONCE, None] - actual
+        blocks += (gaps**2).sum(axis=2).argmin(axis=1).tolist()
+        if len(set(blocks)) < len(blocks):
+            break
+    return blocks
 
 
 def _block_orders(
@@ -59,7 +73,7 @@ def _block_orders(
             expected.reshape(count, -1)[:, :64],
             actual.reshape(count, -1)[:, :64],
         )
-        blocks = ((of_expected[:, None] - of_actual) ** 2).sum(axis=2).argmin(axis=1).tolist()
+        blocks = _nearest_blocks(of_expected, of_actual)
         if sorted(blocks) == list(range(count)) != blocks:
             hint = "fused QKV order" if count == 3 else "shard or fusion order"
             text = f"{count} blocks of {name} in another order, {blocks} (as in {hint})"

@@ -22,6 +22,7 @@ from .suspect import Fit, Suspect
 
 _SHIFTS = (1, -1, 2, -2, 3, -3)
 _FEWEST_LEFT = 4
+_SMALL = 1 << 14  # elements; to try a shift on all of them is quicker than to read a probe
 _EXACT_SLOPE = 1e-3  # the relative error that float32 logits may leave
 _FEWEST_UNDER_NOISE = 8  # spare large values; 64 normal logits have about 20
 _COUNTED = 4096  # values of a chunk
@@ -34,17 +35,29 @@ def shifted(suspect: Suspect) -> Finding | None:
     ):
         return None
     shape = suspect.expected.shape
+    are_floats = suspect.expected.element_type.kind == suspect.actual.element_type.kind == "float"
+    # A small pair is read once for all shifts, in place of a probe for each.
+    whole = suspect.corners(_SMALL) if are_floats and suspect.expected.size <= _SMALL else None
     for axis in range(len(shape))[:-4:-1]:
         for shift in _SHIFTS:
             length = shape[axis] - abs(shift)
             if length >= max(_FEWEST_LEFT, 3 * abs(shift)):
                 of_expected, of_actual = max(-shift, 0), max(shift, 0)
+                if whole and suspect.surely_differ(
+                    _stretch(whole[0], axis, of_expected, length),
+                    _stretch(whole[1], axis, of_actual, length),
+                ):
+                    continue
                 expected = views.narrow(suspect.expected, axis, of_expected, of_expected + length)
                 actual = views.narrow(suspect.actual, axis, of_actual, of_actual + length)
                 if fit := _fit_of_shift(suspect, actual, expected):
                     way = f"{counted(abs(shift), 'position')} {'later' if shift > 0 else 'earlier'}"
                     return suspect.found(fit, "shifted", f"the same values, {way} on axis {axis}")
     return None
+
+
+def _stretch(array: Array, axis: int, start: int, length: int) -> Array:
+    return array[(slice(None),) * axis + (slice(start, start + length),)]
 
 
 def _fit_of_shift(suspect: Suspect, actual: Tensor, expected: Tensor) -> Fit | None:

@@ -84,9 +84,11 @@ def flipped(suspect: Suspect) -> list[Finding]:
     long_axes = [axis for axis, extent in enumerate(suspect.expected.shape) if extent > 1]
     if len(long_axes) > _MOST_FLIPPED_AXES or suspect.expected.size < 3:
         return []
+    if not (turns := list(_turns(suspect))):
+        return []
     counts = range(1, len(long_axes) + 1)
     choices = [choice for count in counts for choice in itertools.combinations(long_axes, count)]
-    for (axes, turned), mirrored in itertools.product(_turns(suspect), choices):
+    for (axes, turned), mirrored in itertools.product(turns, choices):
         if fit := suspect.fit(views.flip(turned, mirrored)):
             text = f"mirrored along {'axis' if len(mirrored) == 1 else 'axes'} {list(mirrored)}"
             finding = suspect.found(fit, "flipped", text, f"flip = {list(mirrored)}")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -12,8 +13,9 @@ from tensordiff._kernel.error_shape import is_even
 from tensordiff._kernel.tally import Bounds, Moments, Tally
 from tensordiff._model.pair import RankMap
 from tensordiff._model.results import Finding
-from tensordiff._scan.task import Task, agree, probe_of
+from tensordiff._scan.task import Task, agree
 from tensordiff._tensor import dtypes
+from tensordiff._tensor.boxes import Shape
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.tensor import Tensor
 
@@ -28,10 +30,11 @@ USUAL_NOISE = 0.16
 # It must also account for most of the error that there was.
 LEAST_GAIN = 4.0
 _FEWEST_FOR_NOISE = 64
+_SQUARES_UNDERFLOW = 1e-140
 _SURELY_ENOUGH = 4096  # failing elements that a claim gets right; each is worth a bit or more
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Suspect:
     expected: Tensor
     actual: Tensor
@@ -41,6 +44,28 @@ class Suspect:
     gathered: tuple[Evidence, ...] = ()
     is_quantized: bool = False  # it is judged by its steps, so noise is no failure
     are_distributions: bool = False  # logits or log-probabilities, over the last axis
+    _corners: dict[Shape, tuple[Array, Array]] = field(default_factory=dict, init=False)
+
+    def corners(self, side: int) -> tuple[Array, Array]:
+        """Both sides' first `side` places on each axis. The diagnoses share these, unchanged."""
+        extents = tuple([min(extent, side) for extent in self.expected.shape])
+        if extents not in self._corners:
+            both = corner_of(self.expected, extents), corner_of(self.actual, extents)
+            self._corners[extents] = both
+        return self._corners[extents]
+
+    def surely_differ(self, expected: Array, actual: Array) -> bool:
+        """A quick no to a `match` of these values, by the size of their difference alone."""
+        with np.errstate(all="ignore"):
+            gaps = actual - expected
+            error, size = math.sqrt(np.vdot(gaps, gaps)), math.sqrt(np.vdot(expected, expected))
+        most = max(self.noise, self.bounds.rtol) * size + self.bounds.atol * math.sqrt(gaps.size)
+        return size > _SQUARES_UNDERFLOW and 1.01 * most < error < math.inf
+
+    @property
+    def was_given_up(self) -> set[type[Evidence]]:
+        """The kinds of evidence that the scan began to gather, and did not find worth it."""
+        return {type(found) for found in self.gathered if not found.complete}
 
     def evidence(self, kind: type[Kind], *args: Any, **keywords: Any) -> Kind:
         """From the scan if it is complete; or else from another, with an accumulator made so."""
@@ -71,13 +96,15 @@ class Suspect:
 
     def match(self, actual: Tensor, expected: Tensor) -> Fit | None:
         """As `fit`, but an exact match may be luck. If a probe matches, all is read."""
-        if agree(expected, actual, self.bounds):
-            return "exact"
-        if expected.shape != actual.shape or not self.noise:
+        if expected.shape != actual.shape:
             return None
+        if not self.noise:
+            return "exact" if agree(expected, actual, self.bounds) else None
         task = Task((expected, actual), self.bounds)
-        probe = task.measure_region(probe_of(expected.shape)).tally.moments
-        if probe is None or probe.rel_l2 > 2.5 * self.noise:
+        probe = task.probe()
+        if not probe.mismatched and task.passes(task.regions()):
+            return "exact"
+        if probe.moments is None or probe.moments.rel_l2 > 2.5 * self.noise:
             return None
         left = task.measure().tally
         is_noise = (
@@ -139,7 +166,7 @@ class Suspect:
             return Finding(kind, text, rule)
         return Finding(kind, f"{text}, to within noise")
 
-    @property
+    @cached_property
     def noise(self) -> float:
         """The largest relative error that a cause may leave."""
         are_floats = self.expected.element_type.inexact and self.actual.element_type.inexact
@@ -152,11 +179,11 @@ class Suspect:
     def eps(self) -> float:
         return dtypes.coarser(self.expected.element_type, self.actual.element_type).eps
 
-    @property
+    @cached_property
     def is_far(self) -> bool:
         return self.tally is not None and is_far(self.tally)
 
-    @property
+    @cached_property
     def may_be_rearranged(self) -> bool:
         """Its shapes agree, and actual may hold the expected values in other places."""
         return self.tally is not None and self.is_far and self.holds_values_of(self.tally)
@@ -173,6 +200,13 @@ class Suspect:
         return max(map(abs, gaps)) <= slack
 
 
-def corner_of(matrix: Tensor, extents: tuple[int, int]) -> Array:
-    """Its first rows and columns, in float64."""
-    return matrix.element_type.decode(matrix.read_box((0, 0), extents)).astype(np.float64)
+def corner_of(tensor: Tensor, extents: Shape) -> Array:
+    """Its first places on each axis, in float64."""
+    return narrow_corner_of(tensor, extents).astype(np.float64)
+
+
+def narrow_corner_of(tensor: Tensor, extents: Shape) -> Array:
+    """The same, in the narrowest type that NumPy can compute with."""
+    if extents[1:] == tensor.shape[1:]:
+        return tensor.values(0, math.prod(extents)).reshape(extents)
+    return tensor.element_type.decode(tensor.read_box((0,) * len(extents), extents))

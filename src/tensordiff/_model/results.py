@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from tensordiff._base.as_json import as_json
+from tensordiff._base.records import record
 
 Status = Literal["equal", "close", "different", "missing", "unexpected", "error"]
 STATUSES: tuple[Status, ...] = get_args(Status)
@@ -14,7 +14,7 @@ Index = tuple[int, ...]
 Basis = Literal["elements", "noise", "distributions", "steps", "norms", "bits"]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Side:
     """One side of an entry. A tensor has `dtype` and `shape`, a plain value has `value`."""
 
@@ -42,20 +42,20 @@ class Side:
         return fields
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Tolerance:
     rtol: float
     atol: float
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Element:
     index: Index
     expected: Any
     actual: Any
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Stats:
     """Error figures cover the pairs that are finite on both sides; None when there are none."""
 
@@ -83,7 +83,7 @@ class Stats:
     estimated: bool = False  # `rel_l2` and `cosine` come from a fingerprint's sketch
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Finding:
     """A verified cause. `rule` is the TOML of a [[rule]] that accepts it, less its `match`."""
 
@@ -92,14 +92,14 @@ class Finding:
     rule: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Token:
     id: int
     probability: float
     text: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Prediction:
     """The likeliest and least likely tokens at one position."""
 
@@ -115,7 +115,7 @@ class Prediction:
         return self.expected_top, self.actual_top, self.expected_bottom, self.actual_bottom
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Logits:
     positions: int
     top_k: int
@@ -127,7 +127,7 @@ class Logits:
     worst: Prediction
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class LogProbs:
     """Of actual - expected, and its exponential. `kl` estimates KL(expected || actual)."""
 
@@ -142,7 +142,7 @@ class LogProbs:
     kl_worst_sequence: float
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Drift:
     """An entry of a trace: relative L2 errors of its rows, and the limits they were held to."""
 
@@ -160,7 +160,7 @@ class Drift:
     column_limit: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Quantization:
     """Root mean square errors in the scheme's steps, and their limits. A plain cast has none."""
 
@@ -172,13 +172,13 @@ class Quantization:
     misrounded: float | None = None  # the share of the sampled codes that are not the nearest
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class NormLimits:
     max_rel_l2: float | None
     min_cosine: float | None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Histogram:
     """Equal bins from `low` to `high`, one series of counts for each tensor."""
 
@@ -187,14 +187,14 @@ class Histogram:
     counts: tuple[tuple[int, ...], ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Picture:
     values: Histogram
     errors: Histogram  # of log10 |actual - expected|, where that is not 0
     heat: tuple[tuple[float, ...], ...]  # the largest error in each cell of the tensor as a matrix
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Entry:
     """One key's result. `failed` is false for a one-sided key that is allowed."""
 
@@ -231,7 +231,7 @@ class Entry:
         return fields
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Divergence:
     """The first entry of a trace that fails. `module` is the one whose code produced it."""
 
@@ -246,7 +246,7 @@ class Divergence:
     findings: tuple[Finding, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class AddedError:
     """The part of a layer's median row error that its input did not have."""
 
@@ -254,7 +254,7 @@ class AddedError:
     error: float
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Trace:
     precision: str
     ordered: bool
@@ -268,7 +268,7 @@ class Trace:
         return self.precision != "float32"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Coverage:
     """The share of each side's tensor elements whose values were judged."""
 
@@ -276,7 +276,7 @@ class Coverage:
     actual: float = 0.0
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Change:
     """A value of a JSON file. `absent` names the side that lacks its key."""
 
@@ -288,7 +288,7 @@ class Change:
     _table: str | None = None  # the key of the long list or table that holds it
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class SideFile:
     """A file that holds no tensors. `more_changes` counts those that are not listed."""
 

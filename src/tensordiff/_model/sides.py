@@ -14,12 +14,4 @@ def side_of(item: Item, mean: float | None = None) -> Side:
     if not isinstance(leaf, Tensor):
         value = None if isinstance(leaf, Fault) else leaf
         return Side(item.key, item.file, value=value, transforms=transforms)
-    return Side(
-        item.key,
-        item.file,
-        dtype=leaf.dtype,
-        shape=leaf.shape,
-        encoding=leaf.encoding,
-        transforms=transforms,
-        mean=mean,
-    )
+    return Side(item.key, item.file, leaf.dtype, leaf.shape, None, leaf.encoding, transforms, mean)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from tensordiff._model.dump import Fault
@@ -13,6 +13,7 @@ from tensordiff._tensor.boxes import Box
 from tensordiff._tensor.source import SLOW_SEEK
 
 from .chunk import Measured
+from .copies import measured_copies
 from .jobs import Job, Workers, attempt
 from .task import Task
 
@@ -38,9 +39,18 @@ class _Sent(NamedTuple):
 
 
 def scan(
-    tasks: Sequence[Task], workers: Workers, progress: Progress = no_progress
+    tasks: Iterable[Task],
+    workers: Workers,
+    progress: Progress = no_progress,
+    total: int | None = None,
 ) -> Iterator[Outcome]:
-    """Each task's outcome, in order. Every byte is read once, unless `Task.settled` asks again."""
+    """Each task's outcome, in order. Every byte is read once, unless `Task.settled` asks again.
+
+    Given the `total` of their sizes, it takes the tasks only as it needs them.
+    """
+    if total is None:
+        tasks = list(tasks)
+        total = sum(task.size for task in tasks)
     sent: deque[_Sent] = deque()
 
     def jobs() -> Iterator[Job[list[Outcome]]]:
@@ -48,12 +58,15 @@ def scan(
             sent.append(about)
             yield job
 
-    done, total = 0, sum(task.size for task in tasks)
+    done = 0
     so_far: Outcome | None = None
     for result in workers.map(jobs()):
         size, ends_a_task, cut_from = sent.popleft()
         done += size
         progress(done, total)
+        if cut_from is None and not isinstance(result, Fault):
+            yield from result
+            continue
         for outcome in [result] if isinstance(result, Fault) else result:
             so_far = _merged(so_far, outcome)
             if ends_a_task:
@@ -74,7 +87,7 @@ def _merged(earlier: Outcome | None, later: Outcome) -> Outcome:
     return earlier if isinstance(earlier, Fault) else later
 
 
-def _jobs(tasks: Sequence[Task]) -> Iterator[tuple[Job[list[Outcome]], _Sent]]:
+def _jobs(tasks: Iterable[Task]) -> Iterator[tuple[Job[list[Outcome]], _Sent]]:
     for are_small, run in itertools.groupby(tasks, lambda task: task.is_one_chunk):
         if are_small:
             yield from ((job, _Sent(job.size, True, None)) for job in _batches(run))
@@ -89,8 +102,8 @@ def _jobs(tasks: Sequence[Task]) -> Iterator[tuple[Job[list[Outcome]], _Sent]]:
 
 def _batches(tasks: Iterator[Task]) -> Iterator[Job[list[Outcome]]]:
     while batch := _next_batch(tasks):
-        size = sum(task.size for task in batch)
-        is_slow = any(tensor.seek_cost >= SLOW_SEEK for task in batch for tensor in task.tensors)
+        size = sum([task.size for task in batch])
+        is_slow = max([each.seek_cost for task in batch for each in task.tensors]) >= SLOW_SEEK
         # Tiny tensors cost Python's time only, which another thread cannot share.
         is_light = not is_slow and size < len(batch) * 8 * _SHORT_READ
         yield Job(_measure_batch, (batch,), size, is_light)
@@ -118,4 +131,5 @@ def _measure_batch(tasks: list[Task]) -> list[Outcome]:
         if tensor.size < _SHORT_READ or tensor.seek_cost >= SLOW_SEEK
     )
     with read_together(extents):
-        return [attempt(task.measure_one_chunk) for task in tasks]
+        copies = measured_copies(tasks)
+        return [copies.get(at) or attempt(task.measure_one_chunk) for at, task in enumerate(tasks)]

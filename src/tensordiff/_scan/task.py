@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -131,6 +131,15 @@ class Task(NamedTuple):
         for accumulator in accumulators:
             accumulator.feed(chunk)
 
+    def probe(self) -> Tally:
+        """Of a small box of a pair. Its positions count from the start of that box."""
+        box = probe_of(self.tensors[0].shape)
+        expected, actual = (
+            Values(tensor.element_type, in_c_order(tensor.read_box(*box)))
+            for tensor in self.tensors
+        )
+        return tally_of(expected, actual, self.bounds or _NO_BOUNDS)
+
     def passes(self, regions: Iterable[Box]) -> bool:
         """Whether no element of a pair fails there. It stops at the first that does."""
         expected, actual = self.tensors
@@ -179,9 +188,10 @@ def agree(expected: Tensor, actual: Tensor, bounds: Bounds) -> bool:
     task = Task((expected, actual), bounds)
     if expected.size <= 4096:
         return not task.measure().tally.mismatched
-    return task.passes(itertools.chain([probe_of(expected.shape)], task.regions()))
+    return not task.probe().mismatched and task.passes(task.regions())
 
 
+@lru_cache(maxsize=256)
 def probe_of(shape: Shape) -> Box:
     """A small box a third of the way in: in the middle, a mirrored tensor is most like itself."""
     extents = next(tiles(shape, 256)).extents

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from abc import ABC, abstractmethod
+from abc import ABCMeta, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
@@ -44,7 +44,13 @@ def _shape_and_size(shape: Shape) -> tuple[Shape, int]:
     return shape, math.prod(shape)
 
 
-class Tensor(ABC):
+class _AbstractClass(ABCMeta):
+    """`isinstance` is asked many times for each key, and that of `ABCMeta` is slow."""
+
+    __instancecheck__ = type.__instancecheck__
+
+
+class Tensor(metaclass=_AbstractClass):
     """An array that is read on demand. Subclasses are picklable and implement `read`.
 
     Shape and dtype cost nothing. Every method reads the elements that it returns, and keeps none.

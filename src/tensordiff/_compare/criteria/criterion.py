@@ -48,6 +48,10 @@ class Subject(NamedTuple):
         None  # of an activation: the coarsest arithmetic that went into it
     )
 
+    @property
+    def has_fingerprint(self) -> bool:
+        return self.expected.is_fingerprint or self.actual.is_fingerprint
+
     def unpadded_share(self, tally: Tally) -> float:
         """Padding is left out only where the tensors differ."""
         return 1.0 if tally.equal or not self.padding else float(self.padding.aligned.mean())

@@ -9,8 +9,9 @@ from .criterion import Criterion, Ruling, Subject
 
 
 def _has_gates(subject: Subject) -> bool:
-    are_floats = subject.expected.element_type.inexact and subject.actual.element_type.inexact
-    return subject.pair.policy.has_norm_gates and are_floats
+    if not subject.pair.policy.has_norm_gates:
+        return False
+    return subject.expected.element_type.inexact and subject.actual.element_type.inexact
 
 
 class NormGates(Criterion):
@@ -40,7 +41,7 @@ class SameBits(Criterion):
     """A fingerprint has no elements to hold to a tolerance."""
 
     def takes(self, subject: Subject) -> bool:
-        return subject.pair.has_fingerprint and not _has_gates(subject)
+        return subject.has_fingerprint and not _has_gates(subject)
 
     def rule_on(self, subject: Subject, measured: Measured) -> Ruling:
         return Ruling(measured.tally.equal and measured.distance.nonfinite_agree, "bits")
