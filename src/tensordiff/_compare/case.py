@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tensordiff._kernel.spread import Spread
 from tensordiff._kernel.tally import Bounds, Tally, Witness
@@ -13,6 +14,9 @@ from tensordiff._model.sides import side_of
 from tensordiff._tensor.boxes import Shape, unravel
 
 from .criteria.criterion import Ruling
+
+if TYPE_CHECKING:
+    from .criteria.printed_pair import PrintedPair
 
 
 @dataclass(slots=True)
@@ -35,6 +39,7 @@ class Case:
     means: tuple[float | None, float | None] = (None, None)
     offers_tolerance: bool = False
     estimate: Stats | None = None  # in place of a tally, against a fingerprint
+    printed: PrintedPair | None = None
 
     @property
     def has_diverged(self) -> bool:

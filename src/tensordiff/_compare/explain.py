@@ -35,6 +35,7 @@ _Findings = dict[str, Finding]  # by key
 _GO_WITH_ANY_CAUSE = ("rank", "nonfinite")
 _LEFT_BY_TRAINING = ("low_rank", "localized")
 _NOT_SWAPPED = ("transposed", "permuted", "flipped", "packing", "unmerged")  # kinds of finding
+_SHOWN_BY_CORNERS = ("zeros", "scaled", "offset", "transposed", "flipped", "temperature")
 
 
 def _suspect(case: Case, evidence: tuple[Evidence, ...] = ()) -> Suspect | None:
@@ -43,6 +44,11 @@ def _suspect(case: Case, evidence: tuple[Evidence, ...] = ()) -> Suspect | None:
         return None
     expected, actual = tensors
     bounds = (case.ruling and case.ruling.cause_bounds) or _element_bounds(case, expected, actual)
+    if expected.is_printed or actual.is_printed:
+        from .criteria.printed_pair import with_rounding
+
+        bounds = with_rounding(bounds, expected, actual)
+        expected, actual = case.printed.shown if case.printed else tensors
     figures = case.ruling and case.ruling.quantization
     is_quantized = bool(figures and figures.error is not None)
     is_named_so = is_named_like_log_probs(pair.key) and len(expected.shape) > 0
@@ -60,7 +66,8 @@ def _suspect(case: Case, evidence: tuple[Evidence, ...] = ()) -> Suspect | None:
 
 def _element_bounds(case: Case, expected: Tensor, actual: Tensor) -> Bounds:
     """Those that would judge the pair, once a cause is undone."""
-    how = expected.element_type, actual.element_type, case.pair.policy
+    types = case.printed.types if case.printed else (expected.element_type, actual.element_type)
+    how = *types, case.pair.policy
     if not (scaled := scaled_bounds_for(*how)):
         return bounds_for(*how)
     if case.tally:
@@ -102,6 +109,8 @@ def diagnosed(
         case = waiting.popleft()
         if isinstance(findings, Fault):
             continue  # a finding never changes a verdict, and nor does the lack of one
+        if case.printed and case.printed.is_cut:
+            findings = [_of_corners(each) for each in findings if each.kind in _SHOWN_BY_CORNERS]
         transforms = (transform for item in case.pair.items for transform in item.transforms)
         if any(transform.changes_layout for transform in transforms):
             findings = [replace(finding, rule=None) for finding in findings]
@@ -140,6 +149,10 @@ def _training_leaves(finding: Finding, case: Case) -> bool:
     if finding.kind == "block_scaled":  # a row's moments count how often its token came
         return is_optimizer_state(case.pair.key)
     return finding.kind in _LEFT_BY_TRAINING and not has_new_nan
+
+
+def _of_corners(finding: Finding) -> Finding:
+    return Finding(finding.kind, f"{finding.text}, in the elements that were printed")
 
 
 def _is_a_cause(finding: Finding) -> bool:

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from tensordiff._fingerprint.estimate import Estimate
 
     from .criteria.noise import Noise
+    from .criteria.printed import PrintedCheck
 
 # These need each element, which a fingerprint does not hold.
 _NEED_VALUES = ("trace", "min_top1", "max_kl", "adapter")
@@ -65,6 +66,7 @@ class Judge:
         self.noise, self._criteria = noise, Criteria(setting, noise)
         self._merges, self.accounts = MergeCheck(), Accounts(request)
         self._joined_fingerprints, self._unsure_estimates = 0, list[str]()
+        self._printed_check: PrintedCheck | None = None
 
     def judge(self, pairs: Sequence[Pair], measurer: Measurer) -> Iterator[Judged]:
         """In order, each as soon as it is read. A pair with copies on ranks gets its worst."""
@@ -85,6 +87,8 @@ class Judge:
     def notices(self) -> list[Notice]:
         """Asked for after the last case."""
         notices = [*self.accounts.notices(), *self._criteria.notices(), *self._merges.notices()]
+        if self._printed_check:
+            notices += self._printed_check.notices()
         if self._joined_fingerprints:
             joined = counted(self._joined_fingerprints, "joined or turned tensor")
             text = f"{joined}: judged by the sketch and its exact sums, not by the digest"
@@ -132,23 +136,36 @@ class Judge:
             expected.element_type, actual.element_type, pair.policy, budget.rounding
         )
         subject = Subject(pair, expected, actual, budget, bounds, self._logits.treatment(pair))
+        if (expected.is_printed or actual.is_printed) and not pair.has_fingerprint:
+            subject = _with_printed_numbers(subject)
         if self._precisions is None:
             return subject
         padding = self._padding.of(pair, subject.treatment.as_log_probs) if self._padding else None
+        if subject.printed and subject.printed.is_cut:
+            padding = None  # it marks the rows of the whole tensor
         return subject._replace(padding=padding, precision=self._precisions.of(pair))
 
     def _task(self, subject: Subject, criterion: Criterion) -> Task:
         expected, actual = subject.expected, subject.actual
         makers = criterion.needs(subject) + self._logits.needs(subject)
+        if subject.printed:
+            makers += self._printed.needs(subject.printed, criterion.axes(subject))
         if axes := criterion.axes(subject):
             expected, actual = views.permute(expected, axes), views.permute(actual, axes)
-        elif self._options.explain and not self.noise:
+        elif self._options.explain and not (self.noise or subject.printed):
             # A trace explains one entry, and to other bounds than those of the tally.
             makers += evidence_for(expected, subject.pair.rank_maps)
         makers += self._merges.needs(subject, expected)
         if self._with_pictures and expected.element_type.numeric and actual.element_type.numeric:
             makers += (partial(Spreads, sides=2),)
         return Task((expected, actual), subject.bounds, makers, criterion.scaled_bounds(subject))
+
+    @property
+    def _printed(self) -> PrintedCheck:
+        from .criteria.printed import PrintedCheck
+
+        self._printed_check = self._printed_check or PrintedCheck()
+        return self._printed_check
 
     def _estimates(self, pairs: Sequence[Pair], measurer: Measurer) -> Iterator[Estimate | Fault]:
         if not pairs:
@@ -200,7 +217,10 @@ class Judge:
             ruling = self._merges.amend(ruling, subject, measured)
         if ruling.by_token is not None and not self._with_pictures:
             ruling = ruling._replace(by_token=None)
+        if subject.printed:
+            ruling, measured = self._printed.amend(subject, ruling, measured)
         case = self._case(subject, measured, ruling)
+        case.printed = subject.printed
         case.bounds, case.tally = measured.bounds, measured.tally
         if not measured.accumulators:
             return Judged(case)
@@ -213,8 +233,7 @@ class Judge:
         return Judged(case, tuple(a for a in measured.accumulators if isinstance(a, Evidence)))
 
     def _case(self, subject: Subject, measured: Measured, ruling: Ruling) -> Case:
-        pair = subject.pair
-        reasons = structural_reasons(pair, subject.expected, subject.actual, self._options)
+        pair, reasons = subject.pair, self._structural_reasons(subject)
         if not ruling.passes:
             reasons = ("values", *reasons)
         status: Status = "different" if reasons else "equal" if measured.tally.equal else "close"
@@ -227,10 +246,25 @@ class Judge:
             ruling=ruling,
         )
 
+    def _structural_reasons(self, subject: Subject) -> tuple[str, ...]:
+        tensors = subject.pair.tensors
+        assert tensors
+        return structural_reasons(subject.pair, *tensors, self._options)
+
     def _unreadable(self, subject: Subject, fault: Fault) -> Case:
-        pair = subject.pair
-        reasons = structural_reasons(pair, subject.expected, subject.actual, self._options)
+        pair, reasons = subject.pair, self._structural_reasons(subject)
         return Case(pair, "error", True, reasons, fault.cause, pair.notes)
+
+
+def _with_printed_numbers(subject: Subject) -> Subject:
+    from .criteria.printed_pair import PrintedPair
+
+    if not (subject.expected.element_type.numeric and subject.actual.element_type.numeric):
+        return subject
+    printed = PrintedPair(subject.expected, subject.actual)
+    bounds = bounds_for(*printed.types, subject.pair.policy, subject.budget.rounding)
+    expected, actual = printed.judged
+    return subject._replace(expected=expected, actual=actual, bounds=bounds, printed=printed)
 
 
 def _position_before(shape: Shape, axes: Shape, position: int) -> int:

@@ -8,7 +8,11 @@ from .interface import Contents, Reader, parse_json, read_header
 
 
 def _read(source: Source) -> Contents:
-    return Contents(parse_json(read_header(source, 0, source.size)))
+    from .text.parsed import Document
+    from .text.special import offered
+
+    value = parse_json(read_header(source, 0, source.size))
+    return offered(Document(source, value)) or Contents(value)
 
 
 READER = Reader("JSON", _read, (".json",))

@@ -102,6 +102,8 @@ class Code(StrEnum):
     LEFT_OVER = "left_over", Fate.UNDECIDED
     PRECISION_UNKNOWN = "precision_unknown", Fate.UNDECIDED
     NO_UNTOUCHED_RUN = "no_untouched_run", Fate.UNDECIDED
+    PARTLY_PRINTED = "partly_printed", Fate.UNDECIDED
+    TOO_FEW_DIGITS = "too_few_digits", Fate.UNDECIDED
 
     # Of a training run.
     ANOMALY = "anomaly", Fate.DIFFERS, Form.SILENT

@@ -56,6 +56,8 @@ class Tensor(ABC):
     grid: Grid | None = None
     # It is, or is made of, a fingerprint, and has no values to read.
     is_fingerprint = False
+    # It is, or is made of, numbers that were read from text; see `printed.py`.
+    is_printed = False
     # Reads cost more the further they are from a straight run of a file.
     scattered = False
     # The bytes that could be read in the time it takes to start a read.

@@ -41,7 +41,7 @@ class _Derived(Tensor):
         self.base = base
         self.encoding, self.seek_cost = base.encoding, base.seek_cost
         self.scattered, self.grid = base.scattered, base.grid
-        self.is_fingerprint = base.is_fingerprint
+        self.is_fingerprint, self.is_printed = base.is_fingerprint, base.is_printed
 
 
 class View(BoxedTensor, _Derived):
@@ -167,6 +167,7 @@ class Mosaic(BoxedTensor, _Derived):
         self.pieces = pieces
         self.scattered = any(piece.scattered for _, piece in pieces)
         self.is_fingerprint = any(piece.is_fingerprint for _, piece in pieces)
+        self.is_printed = any(piece.is_printed for _, piece in pieces)
         self.grid = _common_grid([piece for _, piece in pieces], self.shape)
 
     def read_box(self, first: Shape, extents: Shape) -> Array:

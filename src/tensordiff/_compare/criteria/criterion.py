@@ -16,7 +16,7 @@ from tensordiff._outcome.notices import Notice
 from tensordiff._scan.chunk import Maker, Measured
 from tensordiff._scan.masks import RowMask
 from tensordiff._tensor.boxes import Shape
-from tensordiff._tensor.dtypes import Array
+from tensordiff._tensor.dtypes import Array, DType
 from tensordiff._tensor.tensor import Tensor
 
 from .budget import Budget
@@ -24,6 +24,8 @@ from .budget import Budget
 if TYPE_CHECKING:
     from tensordiff._activations.padding import Padding
     from tensordiff._activations.precision import Precisions
+
+    from .printed_pair import PrintedPair
 
 
 class Treatment(NamedTuple):
@@ -47,6 +49,14 @@ class Subject(NamedTuple):
     precision: Precision | None = (
         None  # of an activation: the coarsest arithmetic that went into it
     )
+    printed: PrintedPair | None = None  # `expected` and `actual` are then its `judged` tensors
+
+    @property
+    def types(self) -> tuple[DType, DType]:
+        """Those that set the tolerance."""
+        if self.printed:
+            return self.printed.types
+        return self.expected.element_type, self.actual.element_type
 
     def unpadded_share(self, tally: Tally) -> float:
         """Padding is left out only where the tensors differ."""

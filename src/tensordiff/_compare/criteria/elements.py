@@ -34,8 +34,7 @@ class Elements(Criterion):
     def scaled_bounds(self, subject: Subject) -> ScaledBounds | None:
         if subject.budget.rounding is not None:
             return None
-        types = subject.expected.element_type, subject.actual.element_type
-        return scaled_bounds_for(*types, subject.pair.policy)
+        return scaled_bounds_for(*subject.types, subject.pair.policy)
 
     def needs(self, subject: Subject) -> tuple[Maker, ...]:
         return (Zeroed,) if subject.budget.is_cast else ()
@@ -84,7 +83,7 @@ def _below_atol(tally: Tally, bounds: Bounds) -> tuple[Finding, ...]:
 
 def _bias(subject: Subject, tally: Tally, bounds: Bounds) -> Finding | None:
     """A gain or an offset that is more than rounding and chance can give."""
-    moments, types = tally.moments, (subject.expected.element_type, subject.actual.element_type)
+    moments, types = tally.moments, subject.types
     if not (moments and moments.expected_rms and types[0].inexact and types[1].inexact):
         return None
     by_chance = (bounds.atol + bounds.rtol * tally.peak) / math.sqrt(moments.pairs)

@@ -49,7 +49,7 @@ class Standing(Enum):
 
 
 def coarser_type(subject: Subject) -> DType:
-    return dtypes.coarser(subject.expected.element_type, subject.actual.element_type)
+    return dtypes.coarser(*subject.types)
 
 
 def is_quantized(subject: Subject) -> bool:

@@ -1,0 +1,1 @@
+"""Numbers in text: tables, printed tensors, JSON and JSON Lines."""
