@@ -36,6 +36,10 @@ class LimitError(FormatError):
     """A file as a whole asks too much, so none of it is read."""
 
 
+class NoNumbersError(FormatError):
+    """A file that was tried as text is prose, or is no text at all."""
+
+
 class DetachedFileError(FormatError):
     """A file names another, but was handed over without its folder."""
 

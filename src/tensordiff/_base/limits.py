@@ -1,6 +1,8 @@
 """Bounds on what a file may ask of us. docs/safety.md lists them for users."""
 
 HEADER_BYTES = 100_000_000
+TEXT_BYTES = 100_000_000  # of JSON, of a log, or of one line; each is held in memory
+TABLE_BYTES = 16 << 30  # and of standard input
 PICKLE_BYTES = 2 << 30
 NESTING = 100
 ENTRIES = 5_000_000

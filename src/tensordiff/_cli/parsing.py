@@ -63,7 +63,7 @@ class Command(ExamplesFirst):
             elif arg == "--":
                 needed -= len(args) - at - 1
                 break
-            elif arg.startswith("-"):
+            elif arg.startswith("-") and arg != "-":
                 is_value, in_run = arg in valued, arg.partition("=")[0] == "--attributes"
             elif in_run:
                 following.append(at)

@@ -34,6 +34,7 @@ from tensordiff._storage.inputs import Inputs
 from tensordiff._storage.output import PendingFile, local_output, refuse_inside
 from tensordiff._tensor import dtypes, views
 from tensordiff._tensor.fingerprinted import Fingerprinted
+from tensordiff._tensor.printed import PrintedTensor
 from tensordiff._tensor.tensor import Tensor
 
 
@@ -99,6 +100,11 @@ class _Gathering:
         items, of_selection = readable_items(dump, self._options, with_attributes=True)
         if twice := [item.key for item in items if item.key in self.leaves]:
             raise TensorDiffError(f"{twice[0]} is given twice")
+        for item in items:
+            if isinstance(item.leaf, PrintedTensor) and item.leaf.is_partial:
+                raise TensorDiffError(
+                    f"{item.key} is only partly printed, so it has no fingerprint"
+                )
         self.leaves |= self._kept({item.key: item.leaf for item in items})
         self.notices += [*without_settled_doubts(dump.notices, self._request(dump)), *of_selection]
         original = self.original

@@ -16,6 +16,7 @@ from tensordiff._scan.profile import Bins, CodeCounts, Spreads
 from tensordiff._scan.scan import Outcome, Progress, scan
 from tensordiff._scan.task import Task
 from tensordiff._tensor.fingerprinted import Fingerprinted
+from tensordiff._tensor.printed import PrintedTensor
 from tensordiff._tensor.tensor import Tensor
 
 _SPARKLINE_BINS = 12
@@ -24,6 +25,7 @@ _SPARKLINE_BINS = 12
 def profiles_of(
     tensors: Sequence[Tensor], workers: Workers, progress: Progress
 ) -> list[Profile | Fault]:
+    tensors = [t.without_gaps() if isinstance(t, PrintedTensor) else t for t in tensors]
     read = iter(
         _read_profiles([t for t in tensors if not isinstance(t, Fingerprinted)], workers, progress)
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from tensordiff._kernel.spread import Spread
@@ -12,6 +12,7 @@ from tensordiff._model.pair import Pair
 from tensordiff._model.results import Element, Entry, Finding, Logits, LogProbs, Stats, Status
 from tensordiff._model.sides import side_of
 from tensordiff._tensor.boxes import Shape, unravel
+from tensordiff._tensor.printed import lacks_a_dtype
 
 from .criteria.criterion import Ruling
 
@@ -54,13 +55,19 @@ def entry_of(case: Case) -> Entry:
     expected = pair.expected and side_of(pair.expected, case.means[0])
     if case.tally and case.bounds and expected and expected.shape is not None:
         stats = _stats_of(case.tally, expected.shape, case.bounds)
+    actual = pair.actual and side_of(pair.actual, case.means[1])
+    if expected and actual and (tensors := pair.tensors) and "dtype" not in case.reasons:
+        if lacks_a_dtype(tensors[1]):  # it has been held to its partner's
+            actual = replace(actual, dtype=expected.dtype)
+        elif lacks_a_dtype(tensors[0]):
+            expected = replace(expected, dtype=actual.dtype)
     by_token = ruling and ruling.by_token
     return Entry(
         key=pair.key,
         status=case.status,
         failed=case.failed,
         expected=expected,
-        actual=pair.actual and side_of(pair.actual, case.means[1]),
+        actual=actual,
         reasons=case.reasons,
         tolerance=ruling and ruling.tolerance,
         stats=stats,

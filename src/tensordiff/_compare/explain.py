@@ -44,10 +44,14 @@ def _suspect(case: Case, evidence: tuple[Evidence, ...] = ()) -> Suspect | None:
         return None
     expected, actual = tensors
     bounds = (case.ruling and case.ruling.cause_bounds) or _element_bounds(case, expected, actual)
+    digits = Bounds(0.0, 0.0)
     if expected.is_printed or actual.is_printed:
-        from .criteria.printed_pair import with_rounding
+        from .criteria.printed_pair import widest_rounding
 
-        bounds = with_rounding(bounds, expected, actual)
+        digits = widest_rounding(expected, actual)
+        bounds = bounds._replace(rtol=bounds.rtol + digits.rtol, atol=bounds.atol + digits.atol)
+        if case.printed:
+            digits = digits._replace(rtol=digits.rtol + max(t.eps for t in case.printed.types))
         expected, actual = case.printed.shown if case.printed else tensors
     figures = case.ruling and case.ruling.quantization
     is_quantized = bool(figures and figures.error is not None)
@@ -61,6 +65,7 @@ def _suspect(case: Case, evidence: tuple[Evidence, ...] = ()) -> Suspect | None:
         evidence,
         is_quantized,
         are_distributions=case.logits is not None or (is_named_so and not case.log_probs),
+        digits=digits,
     )
 
 

@@ -261,8 +261,9 @@ def _with_printed_numbers(subject: Subject) -> Subject:
 
     if not (subject.expected.element_type.numeric and subject.actual.element_type.numeric):
         return subject
-    printed = PrintedPair(subject.expected, subject.actual)
-    bounds = bounds_for(*printed.types, subject.pair.policy, subject.budget.rounding)
+    policy = subject.pair.policy
+    printed = PrintedPair(subject.expected, subject.actual, policy.rtol == policy.atol == 0)
+    bounds = bounds_for(*printed.types, policy, subject.budget.rounding)
     expected, actual = printed.judged
     return subject._replace(expected=expected, actual=actual, bounds=bounds, printed=printed)
 

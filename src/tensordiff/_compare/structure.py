@@ -6,6 +6,7 @@ from tensordiff._model.dump import Fault
 from tensordiff._model.pair import Pair
 from tensordiff._model.results import Status
 from tensordiff._options.options import Options
+from tensordiff._tensor.printed import lacks_a_dtype
 from tensordiff._tensor.tensor import Tensor
 
 from .case import Case
@@ -34,12 +35,9 @@ def structural_reasons(
     reasons: tuple[str, ...] = () if expected.shape == actual.shape else ("shape",)
     if expected.dtype == actual.dtype or pair.policy.ignore_dtype:
         return reasons
-    if expected.is_printed or actual.is_printed:
-        from tensordiff._tensor.printed import lacks_a_dtype
-
-        are_numbers = expected.element_type.numeric and actual.element_type.numeric
-        if are_numbers and (lacks_a_dtype(expected) or lacks_a_dtype(actual)):
-            return reasons
+    are_numbers = expected.element_type.numeric and actual.element_type.numeric
+    if are_numbers and (lacks_a_dtype(expected) or lacks_a_dtype(actual)):
+        return reasons
     is_cast = (
         options.dequantize and expected.element_type.kind == actual.element_type.kind == "float"
     )

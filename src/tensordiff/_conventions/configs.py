@@ -32,6 +32,12 @@ FOR_LOADING = re.compile(
     r"|(special_tokens_map|modules|params|metadata|trainer_state|chat_template)\.json|"
     + "|".join(map(re.escape, OLDER_TOKENIZER_FILES))
 )
+# By these, a JSON file or an object within one is known to hold settings.
+NAME_OF_SETTINGS = re.compile(r"(.*config.*|(.*_)?(args|h?params|settings)|tokenizer)\.json")
+KEYS_OF_A_CONFIG = frozenset(
+    {"model_type", "architectures", "_class_name", "peft_type", "transformers_version"}
+    | {"image_processor_type", "feature_extractor_type", "rope_scaling", "rope_parameters"}
+)
 # Each of these is a model's weights as transformers loads them.
 TRANSFORMERS_WEIGHTS = re.compile(
     r"(pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?"

@@ -29,6 +29,7 @@ USUAL_NOISE = 0.16
 LEAST_GAIN = 4.0
 _FEWEST_FOR_NOISE = 64
 _SURELY_ENOUGH = 4096  # failing elements that a claim gets right; each is worth a bit or more
+_NOT_PRINTED = Bounds(0.0, 0.0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +42,7 @@ class Suspect:
     gathered: tuple[Evidence, ...] = ()
     is_quantized: bool = False  # it is judged by its steps, so noise is no failure
     are_distributions: bool = False  # logits or log-probabilities, over the last axis
+    digits: Bounds = _NOT_PRINTED  # how far printing may have moved an element
 
     def evidence(self, kind: type[Kind], *args: Any, **keywords: Any) -> Kind:
         """From the scan if it is complete; or else from another, with an accumulator made so."""
@@ -150,7 +152,8 @@ class Suspect:
 
     @property
     def eps(self) -> float:
-        return dtypes.coarser(self.expected.element_type, self.actual.element_type).eps
+        coarser = dtypes.coarser(self.expected.element_type, self.actual.element_type)
+        return max(coarser.eps, self.digits.rtol)
 
     @property
     def is_far(self) -> bool:

@@ -167,7 +167,7 @@ def offset(suspect: Suspect) -> Finding | None:
     if not (tally and (moments := tally.moments) and _can_be_affine(suspect)):
         return None
     shift = moments.actual_mean - moments.expected_mean
-    noise = max(suspect.eps, 1e-15) * (tally.peak + abs(shift))
+    noise = max(suspect.eps, 1e-15) * (tally.peak + abs(shift)) + suspect.digits.atol
     if not abs(shift) > 4 * noise or moments.max_abs - moments.min_abs > 2 * noise:
         return None
     shift = _tidy(shift, noise / 4)
@@ -210,10 +210,13 @@ def scaled(suspect: Suspect) -> Finding | None:
     factor = moments.cosine * moments.actual_rms / moments.expected_rms
     eps = max(suspect.eps, 1e-13)
     unexplained = math.sqrt(max(1 - moments.cosine**2, 0.0))
-    if unexplained > max(eps, 1e-6) or not abs(factor - 1) > max(eps, 2 * unexplained):
+    printing = suspect.digits.atol * max(1, abs(factor))
+    blur = eps + printing / moments.actual_rms
+    if unexplained > max(blur, 1e-6) or not abs(factor - 1) > max(eps, 2 * unexplained):
         return None
-    factor = _tidy(factor, abs(factor) * eps * max(0.1, 2 / math.sqrt(moments.pairs)))
+    factor = _tidy(factor, abs(factor) * blur * max(0.1, 2 / math.sqrt(moments.pairs)))
     subnormal = 2.0**-24 if "float16" in (suspect.expected.dtype, suspect.actual.dtype) else 0.0
     rounding = Bounds(2 * eps, subnormal * max(1, abs(factor)) + eps * moments.actual_rms / 100)
+    rounding = rounding._replace(atol=rounding.atol + 2 * printing)
     text = f"scaled by a constant: actual = expected * {factor:.9g}"
     return _verified(suspect, Finding("scaled", text), "scale", factor, rounding)

@@ -5,7 +5,13 @@ from __future__ import annotations
 import posixpath
 from dataclasses import replace
 
-from tensordiff._base.errors import FormatError, PartialFileError, TensorDiffError, cause_of
+from tensordiff._base.errors import (
+    FormatError,
+    NoNumbersError,
+    PartialFileError,
+    TensorDiffError,
+    cause_of,
+)
 from tensordiff._tensor.source import Source
 
 from .interface import Contents, Reader
@@ -55,7 +61,7 @@ def recognizes(reader: Reader, source: Source, head: bytes) -> bool:
 
 def _as_damage(error: Exception, reader: Reader, source: Source) -> Exception:
     if isinstance(error, FormatError):
-        kind = PartialFileError if isinstance(error, PartialFileError) else FormatError
+        kind = type(error) if isinstance(error, PartialFileError | NoNumbersError) else FormatError
         return kind(everyday_cause(source) or str(error))
     if isinstance(error, TensorDiffError | OSError):
         return error

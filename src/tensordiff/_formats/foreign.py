@@ -50,6 +50,8 @@ _COMPRESSIONS = {
     b"\x78\x9c": ("zlib", None),
     b"\x78\xda": ("zlib", None),
 }
+# Its format's version, then the length and name of a specification, such as `TransformerSpec`.
+_CTRANSLATE2 = re.compile(rb"[\x02-\x20]\0\0\0[\x05-\x7f]\0\w+Spec\0")
 _LEVELDB_TABLE = bytes.fromhex("57fb808b247547db")
 _NEVER_WEIGHTS = re.compile(
     r".*\.(md|rst|txt|log|out|err|jsonl?|ya?ml|toml|cfg|ini|csv|tsv|py|sh|html|xml|rels|css|js"
@@ -70,6 +72,8 @@ def foreign_kind(source: Source, was_refused: bool) -> str | None:
         return _BY_FLATBUFFER_MARK[head[4:8]]
     if kind := foreign_kind_by_name(name):
         return kind
+    if kind := _runtime_weights(source, name, head):
+        return kind
     if (
         name.endswith(".index")
         and source.size > 8
@@ -89,6 +93,19 @@ def foreign_kind(source: Source, was_refused: bool) -> str | None:
     return (
         None if was_refused and head.startswith(archive.MAGIC) else _packed_kind(source, name, head)
     )
+
+
+def _runtime_weights(source: Source, name: str, head: bytes) -> str | None:
+    """Two runtimes save theirs as `.bin`, as torch does."""
+    if not name.endswith(".bin") or head.startswith(archive.MAGIC):
+        return None
+    if _CTRANSLATE2.match(head):
+        return "a CTranslate2 model"
+    with suppress(FormatError, OSError):  # OpenVINO's are bare numbers, which its graph describes
+        graph = source.sibling(posixpath.basename(source.name)[: -len("bin")] + "xml")
+        if re.search(rb"<net\s[^>]*version=", head_of(graph)):
+            return "the weights of an OpenVINO model"
+    return None
 
 
 def foreign_kind_by_name(name: str) -> str | None:

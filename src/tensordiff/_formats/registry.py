@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cache, cached_property
 
 from tensordiff._base import keys
-from tensordiff._base.errors import FormatError, PartialFileError, cause_of
+from tensordiff._base.errors import FormatError, NoNumbersError, PartialFileError, cause_of
 from tensordiff._tensor.source import Source
 
 from . import (
@@ -15,23 +15,24 @@ from . import (
     gguf,
     hdf5,
     joblib,
-    json_values,
     numpy,
     oneflow,
     recording,
     safetensors,
+    sglang,
     shard_index,
     stores,
 )
 from .damage import explained, head_of, recognizes
 from .interface import Contents, FolderReader, Reader
 from .onnx import model as onnx
+from .text import readers as text
 from .torch import distributed
 from .torch import files as torch
 
 ENTRY_POINT_GROUP = "tensordiff.readers"
-_BUILT_IN_FOLDERS: tuple[FolderReader, ...] = stores.FOLDERS
-_ONLY_WHEN_GIVEN_DIRECTLY = (json_values.READER,)
+_BUILT_IN_FOLDERS: tuple[FolderReader, ...] = (*stores.FOLDERS, text.DEBUG_TREES)
+_ONLY_WHEN_GIVEN_DIRECTLY = text.READERS
 _BUILT_IN = (
     shard_index.READER,
     numpy.NPY,
@@ -69,6 +70,8 @@ class Registry:
 
     def by_marker(self, filename: str) -> FolderReader | None:
         """The format of a folder that holds a file of this name."""
+        if sglang.is_its_file(filename):
+            return sglang.READER
         if self.by_name(filename)[0]:
             return None
         plugins = (reader for reader in self._loaded if isinstance(reader, FolderReader))
@@ -95,6 +98,8 @@ class Registry:
         if promised is None or promised.named_by_folder:  # such a name promises little
             reader = self._by_content(source) or promised
             return explained(reader, source) if reader else None
+        if promised is text.TEXT and (reader := self._by_content(source)):
+            return explained(reader, source)
         try:
             return explained(promised, source)
         except PartialFileError:
@@ -104,6 +109,13 @@ class Registry:
             if other is None or other is promised:
                 raise
             return explained(other, source)
+
+    def read_if_text(self, source: Source) -> Contents | None:
+        """For a file that is given directly, and that no name and no other format claims."""
+        try:
+            return explained(text.TEXT, source)
+        except NoNumbersError:
+            return None
 
     def _by_content(self, source: Source) -> Reader | None:
         head = head_of(source)

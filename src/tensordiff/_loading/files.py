@@ -91,7 +91,7 @@ class FileReading:
     def _add_only_file(self, source: Source) -> None:
         filename, self._dump.only_file = posixpath.basename(source.name), source
         outcome = self._read(source, filename, self._registry.by_name_alone(filename))
-        if outcome is None:
+        if (outcome := outcome or self._registry.read_if_text(source)) is None:
             hint = "not in a known format; give headerless data with --raw"
             raise FormatError(everyday_cause(source) or hint)
         if isinstance(outcome, Contents):
@@ -213,6 +213,12 @@ class FileReading:
                 outcomes[file.found.relative] = outcome
                 if isinstance(outcome, Contents) and outcome.claims:
                     self._claim(file.folder, outcome.claims)
+        read = [each for each in outcomes.values() if not isinstance(each, Notice)]
+        are_arrays = all(isinstance(c, Contents) and isinstance(c.root, Tensor) for c in read)
+        if are_arrays and self._dump.side_files and not (self._claimed or self._depth):
+            from .text_files import read_text_dumps
+
+            outcomes |= read_text_dumps(self._dump, self._excluded, has_arrays=bool(read))
         for file in files:
             if file.found.relative in outcomes:
                 self._add_outcome(file, outcomes.pop(file.found.relative))

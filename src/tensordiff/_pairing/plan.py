@@ -10,7 +10,7 @@ from tensordiff._model.pair import Pair
 from tensordiff._outcome.notices import Notice, Staged
 from tensordiff._tensor.dtypes import Array
 
-from . import adapter, additions, by_design
+from . import adapter, additions, by_design, unshaped
 from .infer import auto, gguf, split
 from .known.stage import apply_known_layouts
 from .members import Inferred, Match, Sides, members_of
@@ -31,6 +31,7 @@ STAGES: tuple[Stage, ...] = (
     adapter.merge_adapter,
     ranks.gather_shards,
     rename.rename_keys,
+    unshaped.pair_lone_tensors,
     concat.concatenate,
     stack.stack_keys,
     additions.against_a_source,
@@ -72,6 +73,7 @@ def pair_by_name(request: Request) -> Staged[Plan]:
     matches, of_selection = select(_matched(sides, request), request)
     matches, of_stamps = without_harmless_values(matches, request)
     pairs, of_rules = apply_rules(blame_unreadable_files(matches), sides, request)
+    pairs, of_fitting = unshaped.fit_to_partners(pairs, request)
     pairs, of_rescaling = undo_rescaling(without_repeated_causes(pairs, request), request)
     plan = Plan(
         pairs,
@@ -79,7 +81,9 @@ def pair_by_name(request: Request) -> Staged[Plan]:
         unpaired=sides if any(map(_is_unwanted_leftover, pairs)) else None,
         inferred=sides.inferred,
     )
-    return Staged(plan, [*notices, *of_selection, *of_stamps, *of_rules, *of_rescaling])
+    return Staged(
+        plan, [*notices, *of_selection, *of_stamps, *of_rules, *of_fitting, *of_rescaling]
+    )
 
 
 def _matched(sides: Sides, request: Request) -> list[Match]:

@@ -10,6 +10,7 @@ class Inputs:
 
     def __init__(self) -> None:
         self._seen: set[tuple[int, int]] = set()
+        self.has_standard_input = False
 
     def add(self, status: os.stat_result) -> None:
         self._seen.add((status.st_dev, status.st_ino))

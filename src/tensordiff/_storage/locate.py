@@ -22,6 +22,10 @@ def local_input(location: str) -> str:
 
 
 def locate(location: str, inputs: Inputs) -> Located:
+    if location == "-":
+        from .standard_input import standard_input
+
+        return Located(standard_input(inputs))
     path = urls.local_path(location)
     if path is not None:
         try:

@@ -6,7 +6,8 @@ A reader makes a `PrintedTensor`, and does nothing more. `_compare/criteria/prin
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,13 +30,14 @@ class Digits(NamedTuple):
 
     decimals: int | None = None
     significant: int | None = None
+    is_shortest: bool = False  # its writer drops zeros at the end, so `0.5` may be all there is
 
     def rounding(self, values: Array) -> Array:
         """Half a unit of each number's last digit."""
         half = np.full(values.shape, 0.0 if self.decimals is None else 0.5 * 10.0**-self.decimals)
         if self.significant is not None:
             with np.errstate(all="ignore"):
-                first = np.floor(np.log10(np.abs(values, dtype=np.float64)))
+                first = np.floor(np.log10(np.abs(values) * 1.0))
                 half = np.fmax(half, 0.5 * 10.0 ** (first + 1 - self.significant))
         return np.where(np.isfinite(values), half, 0.0)
 
@@ -48,6 +50,7 @@ class Gap(NamedTuple):
 
     after: int  # so many entries were printed before it; the others are the axis's last
     extent: int | None = None  # of the whole axis, if the text says
+    is_a_guess: bool = False  # the extent is that of a partner which does not know its own
 
 
 class PrintedTensor(Tensor):
@@ -65,6 +68,7 @@ class PrintedTensor(Tensor):
     """
 
     is_printed = True
+    header: tuple[str, ...] = ()  # the names of a table's columns
 
     def __init__(
         self,
@@ -76,7 +80,7 @@ class PrintedTensor(Tensor):
         is_table: bool = False,
     ) -> None:
         self.gaps, self.blank, self.is_table = gaps or {}, blank, is_table
-        self.printed, self.digits = np.asarray(values, order="C"), digits
+        self.printed, self.digits = values, digits
         self.has_dtype = dtype is not None
         shape = list(values.shape)
         for axis, gap in self.gaps.items():
@@ -89,15 +93,27 @@ class PrintedTensor(Tensor):
     @property
     def open_axes(self) -> list[int]:
         """Those whose extent the text does not give."""
-        return [axis for axis, gap in self.gaps.items() if gap.extent is None]
+        return [axis for axis, gap in self.gaps.items() if gap.extent is None or gap.is_a_guess]
 
-    def with_extents(self, shape: Shape) -> PrintedTensor:
-        """With its open axes as long as they are in `shape`."""
-        gaps = self.gaps | {
-            axis: Gap(self.gaps[axis].after, shape[axis]) for axis in self.open_axes
-        }
+    def with_extents(self, shape: Shape, is_known: bool = True) -> PrintedTensor:
+        """With its open axes as long as they are in `shape`, where what was printed fits in."""
+        gaps = dict(self.gaps)
+        for axis in self.open_axes:
+            if shape[axis] > self.printed.shape[axis]:
+                gaps[axis] = Gap(gaps[axis].after, shape[axis], not is_known)
         dtype = self.element_type if self.has_dtype else None
         return PrintedTensor(self.printed, self.digits, dtype, gaps, self.blank, self.is_table)
+
+    @property
+    def is_partial(self) -> bool:
+        return bool(self.gaps) or self.blank is not None
+
+    def without_gaps(self) -> PrintedTensor:
+        """The elements that were printed, for figures that do not depend on their places."""
+        if not self.is_partial:
+            return self
+        shown = self.printed if self.blank is None else self.printed[~self.blank]
+        return PrintedTensor(shown, dtype=self.element_type)
 
     def shown_along(self, axis: int) -> Array:
         """The indices of that axis that were printed."""
@@ -112,12 +128,12 @@ class PrintedTensor(Tensor):
         formats = [self.digits] if isinstance(self.digits, Digits) else self.digits
         relative = [5 * 10.0**-d.significant for d in formats if d.significant is not None]
         absolute = [0.5 * 10.0**-d.decimals for d in formats if d.decimals is not None]
-        if not relative:
-            return 0.0, max(absolute, default=0.0)
-        # With fixed decimals, the count of digits is only that of the largest number.
-        largest = max(-self.printed.real.min(initial=0), self.printed.real.max(initial=0))
-        is_fixed = max(relative) * largest <= 10 * max(absolute, default=0.0)
-        return 0.0 if is_fixed else max(relative), max(absolute, default=0.0)
+        return max(relative, default=0.0), max(absolute, default=0.0)
+
+    @property
+    def may_be_exact(self) -> bool:
+        digits = self.digits
+        return isinstance(digits, Digits) and (digits.is_shortest or digits == EXACT)
 
     def read(self, start: int, stop: int) -> Array:
         return self._stored(*self._at(slice(start, stop))[:2])
@@ -130,7 +146,7 @@ class PrintedTensor(Tensor):
             values = np.where(is_absent, np.nan if self.element_type.inexact else 0, values)
         if self.element_type.kind == "float" and self.element_type != _FLOAT64:
             return dtypes.encoded(values, self.element_type)
-        return values.astype(self.element_type.storage, copy=False)
+        return np.ascontiguousarray(values, self.element_type.storage)
 
     def _at(self, where: slice | Array) -> tuple[Array, Array | None, slice | Array]:
         """The numbers at flat positions, which are absent, and where in `printed` they are."""
@@ -158,19 +174,43 @@ class PrintedTensor(Tensor):
             half = self._rounding(values, self.digits)
         else:
             half, columns = np.zeros(len(values)), _positions(among) % len(self.digits)
-            for digits in set(self.digits):
-                are_so = np.array([each == digits for each in self.digits])[columns]
+            for digits, has_them in self._columns_by_digits.items():
+                are_so = has_them[columns]
                 half[are_so] = self._rounding(values[are_so], digits)
         return half if is_absent is None else np.where(is_absent, np.inf, half)
 
+    @cached_property
+    def _is_all_zeros(self) -> bool:
+        return not self.printed.any()
+
+    @cached_property
+    def _columns_by_digits(self) -> dict[Any, Array]:
+        return {d: np.array([each == d for each in self.digits]) for d in set(self.digits)}
+
     def _rounding(self, values: Array, digits: Digits) -> Array:
         half = digits.rounding(values)
+        if values.dtype.kind == "i" and digits.is_shortest and self._is_all_zeros:
+            return half * 0  # a buffer that was never filled, far more likely than `%.0f`
         if self.has_dtype and self.element_type.kind == "float":
             # It reads as the nearest value of its dtype, which may lie further from the true one.
             with np.errstate(invalid="ignore"):
                 moved = np.abs(self.element_type.decode(self._stored(values, None)) - values)
             half = half + np.where(np.isfinite(moved), moved, 0.0)
         return half
+
+
+class ListedTensor(PrintedTensor):
+    """A list of numbers in JSON. Against a plain list, it is a plain list again.
+
+    as_written: the list itself, if it is short.
+    is_setting: it looks typed and not computed, as `"betas": [0.9, 0.999]` does.
+    """
+
+    def __init__(
+        self, values: Array, digits: Digits, as_written: list[Any] | None, is_setting: bool
+    ) -> None:
+        super().__init__(values, digits)
+        self.as_written, self.is_setting = as_written, is_setting
 
 
 def _positions(where: slice | Array) -> Array:

@@ -32,12 +32,13 @@ from tensordiff._tensor.strides import in_c_order
 from tensordiff._tensor.tensor import Tensor
 
 from .criterion import Ruling, Subject
-from .printed_pair import PrintedPair
+from .printed_pair import ALMOST_ALL, PrintedPair
 
 # A number says too little if its rounding is over this share of it: under about 2 digits.
 _COARSE = 0.01
 # Numbers that are the same to the last digit need only one digit: 1.5 may well be exactly that.
 _COARSE_WHEN_SAME = 0.25
+_FINER_THAN_FLOAT32 = 2.0**-24  # such digits name one value, as --exact needs
 
 
 class AsPrinted(Accumulator):
@@ -46,8 +47,10 @@ class AsPrinted(Accumulator):
     def __init__(self, expected: Tensor, actual: Tensor, rounding: Tensor) -> None:
         self._tensors = expected, actual, rounding
         self.tally = Tally()
-        self.nonzero = self.coarse = self.very_coarse = 0
+        self.nonzero = self.coarse = self.very_coarse = self.blurred = 0
         self.widest = 0.0  # of the roundings
+        # Two printed numbers can be a whole unit apart only if a rounding boundary lies between.
+        self.a_unit_apart, self.boundaries_by_chance = 0, 0.0
 
     def feed(self, chunk: Chunk) -> None:
         *stored, half = (in_c_order(tensor.read_box(*chunk.box)) for tensor in self._tensors)
@@ -63,27 +66,45 @@ class AsPrinted(Accumulator):
             self.nonzero += len(half)
             return
         self.widest = max(self.widest, widest)
-        size = np.fmax(*(np.abs(reference.widened(side.decoded())) for side in (expected, actual)))
+        e, a = (reference.widened(side.decoded()) for side in (expected, actual))
+        size = np.maximum(np.abs(e), np.abs(a))
+        tolerance = chunk.bounds.atol + chunk.bounds.rtol * size
         is_nonzero = np.isfinite(size) & (size > 0)
-        size, half = size[is_nonzero], half[is_nonzero]
-        matters = half > chunk.bounds.atol + chunk.bounds.rtol * size
-        self.nonzero += len(size)
+        self.nonzero += int(np.count_nonzero(is_nonzero))
+        if not (matters := is_nonzero & (half > tolerance)).any():
+            return
         self.coarse += int(np.count_nonzero(matters & (half > _COARSE * size)))
         self.very_coarse += int(np.count_nonzero(matters & (half > _COARSE_WHEN_SAME * size)))
+        self.blurred += int(np.count_nonzero(matters & (half > _FINER_THAN_FLOAT32 * size)))
+        if all(tensor.is_printed for tensor in self._tensors[:2]):
+            half, distance = half[matters], np.abs(a[matters] - e[matters])
+            self.a_unit_apart += int(np.count_nonzero(distance > ALMOST_ALL * half))
+            self.boundaries_by_chance += float((tolerance[matters] / half).sum())
 
     def merge(self, later: Self) -> None:
         self.tally = self.tally.merge(later.tally)
         self.nonzero += later.nonzero
         self.coarse += later.coarse
         self.very_coarse += later.very_coarse
+        self.blurred += later.blurred
         self.widest = max(self.widest, later.widest)
+        self.a_unit_apart += later.a_unit_apart
+        self.boundaries_by_chance += later.boundaries_by_chance
 
-    def has_too_few_digits(self, bounds: Bounds) -> bool:
-        if not self.nonzero:  # zeros on both sides, which hide whatever is below the last digit
-            return self.widest > bounds.atol
+    def has_too_few_digits(self, printed: PrintedPair, bounds: Bounds, by_elements: bool) -> bool:
         moments = self.tally.moments
         are_same = moments is None or moments.excess <= bounds.atol
-        return 2 * (self.very_coarse if are_same else self.coarse) > self.nonzero
+        if are_same and printed.may_be_exact:
+            return False
+        if not self.nonzero:  # zeros on both sides, which hide whatever is below the last digit
+            return self.widest > bounds.atol
+        if are_same:
+            return 2 * self.very_coarse > self.nonzero
+        if printed.is_exact:
+            return self.blurred > 0
+        chance = self.boundaries_by_chance
+        is_too_often = by_elements and self.a_unit_apart > chance + 3 * math.sqrt(chance)
+        return is_too_often or 2 * self.coarse > self.nonzero
 
 
 def _place_in(shape: Shape, box: Box, position: int, kept: np.ndarray | None = None) -> int:
@@ -123,7 +144,9 @@ class PrintedCheck:
         if ruling.passes:
             if tally.pairs < size:
                 self._partial[key] = _Partial(tally.pairs, size if printed.has_extents else None)
-            if tally.pairs and found.has_too_few_digits(bounds):
+            if tally.pairs and found.has_too_few_digits(
+                printed, bounds, ruling.basis == "elements"
+            ):
                 self._coarse[key] = found.widest
         share = ruling.share * tally.pairs / size if size else ruling.share
         return ruling._replace(share=share), measured._replace(tally=tally.moved(printed.place))
@@ -131,15 +154,15 @@ class PrintedCheck:
     def notices(self) -> Iterator[Notice]:
         if keys := tuple(self._partial):
             text = (
-                f"{_seen(list(self._partial.values()))} of {some(keys)} were printed. They agree,"
-                " which does not prove that the others do; save the whole tensor, or print all of"
-                " it (threshold=sys.maxsize in set_printoptions)"
+                f"the text shows {_seen(list(self._partial.values()))} of {some(keys)}. They agree,"
+                " which is no proof of the others; fill the gaps, as set_printoptions does with"
+                " threshold=sys.maxsize, or save the whole tensor"
             )
             label = f"{counted(len(keys), 'tensor')} only partly printed"
             yield Notice(Code.PARTLY_PRINTED, text, keys=keys, label=label)
         if keys := tuple(self._coarse):
             text = (
-                f"the digits of {some(keys)} are too few to show a difference, since a number may"
+                f"the digits of {some(keys)} are too few to decide, since a number may"
                 f" be off by {max(self._coarse.values()):.1g}; print more of them, as with %.9g"
             )
             label = f"{counted(len(keys), 'tensor')} printed with too few digits"
@@ -149,7 +172,7 @@ class PrintedCheck:
 def _seen(parts: list[_Partial]) -> str:
     shown, sizes = sum(part.shown for part in parts), [part.size for part in parts]
     if None in sizes:
-        return f"only {shown:,} of an unknown number of elements"
+        return f"only {shown:,} elements"
     size = sum(filter(None, sizes))
     percent = min(100 * shown / size, 99.0)
     return f"only {shown:,} of {size:,} elements ({percent:.2g}%)"

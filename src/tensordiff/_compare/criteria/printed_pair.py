@@ -15,6 +15,7 @@ from tensordiff._tensor.printed import PrintedTensor, lacks_a_dtype, printed_sou
 from tensordiff._tensor.tensor import Tensor, value_chunks
 
 _FLOAT32, _FLOAT64 = dtypes.named("float32"), dtypes.named("float64")
+ALMOST_ALL = 0.999  # of a rounding; two numbers that are a whole unit apart need more
 
 
 class PrintedPair:
@@ -25,10 +26,14 @@ class PrintedPair:
     judged: the same, with the printed side moved towards the other by up to that much.
     """
 
-    def __init__(self, expected: Tensor, actual: Tensor) -> None:
+    def __init__(self, expected: Tensor, actual: Tensor, is_exact: bool = False) -> None:
+        """`is_exact` says that the user allows no difference."""
+        self.is_exact = is_exact
         self.shape = expected.shape
         sources = [*printed_sources(expected), *printed_sources(actual)]
         self.has_extents = not any(source.open_axes for source in sources)
+        self.may_be_exact = all(source.may_be_exact for source in sources)
+        self.are_both_printed = expected.is_printed and actual.is_printed
         # Whole numbers are rounded floats only to a partner that holds floats.
         are_whole = not (expected.element_type.inexact or actual.element_type.inexact)
         roundings = rounding_of(expected), rounding_of(actual)
@@ -51,9 +56,12 @@ class PrintedPair:
     @cached_property
     def judged(self) -> tuple[Tensor, Tensor]:
         expected, actual = self.shown
+        rounding = self.rounding
+        if self.is_exact and self.are_both_printed:  # 0.12 and 0.13 are not the same number
+            rounding = views.recast(rounding, _FLOAT64, ALMOST_ALL)
         if self._is_actual_moved:
-            return expected, _moved(actual, expected, self.rounding)
-        return _moved(expected, actual, self.rounding), actual
+            return expected, _moved(actual, expected, rounding)
+        return _moved(expected, actual, rounding), actual
 
     @cached_property
     def types(self) -> tuple[DType, DType]:
@@ -76,13 +84,13 @@ class PrintedPair:
         return Witness(at, *(side.values(at, at + 1)[0].item() for side in self.shown))
 
 
-def with_rounding(bounds: Bounds, expected: Tensor, actual: Tensor) -> Bounds:
+def widest_rounding(expected: Tensor, actual: Tensor) -> Bounds:
     """Bounds that cover the digits of an element wherever it is moved to, as a cause needs."""
-    if expected.element_type.inexact or actual.element_type.inexact:
-        for source in (*printed_sources(expected), *printed_sources(actual)):
-            rtol, atol = source.widest_rounding
-            bounds = bounds._replace(rtol=bounds.rtol + rtol, atol=bounds.atol + atol)
-    return bounds
+    sources = [*printed_sources(expected), *printed_sources(actual)]
+    if not (expected.element_type.inexact or actual.element_type.inexact):
+        sources = []
+    each = [source.widest_rounding for source in sources]
+    return Bounds(sum(rtol for rtol, _ in each), sum(atol for _, atol in each))
 
 
 class _Picked(Tensor):
@@ -146,6 +154,8 @@ def _towards(
             moved = _clipped(goal.real, values.real, half)
             if result.kind == "complex":
                 moved = moved + 1j * _clipped(goal.imag, values.imag, half)
+            if other == _FLOAT32 and own == _FLOAT64:  # the shortest text that gives it back
+                moved = np.where(values.astype(np.float32) == goal, goal, moved)
         values = np.where(np.isfinite(values) & np.isfinite(goal), moved, values)
     return np.where(np.isinf(half), goal.astype(result.storage), values).astype(result.storage)
 

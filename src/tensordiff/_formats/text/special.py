@@ -11,12 +11,16 @@ from collections.abc import Callable
 
 from tensordiff._formats.interface import Contents
 
+from . import debug_tree, polygraphy
 from .parsed import Parsed
 
 SpecialReader = Callable[[Parsed], Contents | None]
 
 # The first that returns contents has the file. This module is imported only once text is read.
-SPECIAL_READERS: tuple[SpecialReader, ...] = ()
+SPECIAL_READERS: tuple[SpecialReader, ...] = (
+    polygraphy.read,
+    debug_tree.read,
+)
 
 
 def offered(parsed: Parsed) -> Contents | None:

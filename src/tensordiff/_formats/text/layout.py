@@ -1,0 +1,189 @@
+"""Works out from a table's first lines how it is laid out."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tensordiff._base.errors import FormatError, NoNumbersError
+
+SPACES = " "  # as a delimiter, any run of blanks
+COMMENT = "#"
+_DELIMITERS = ("\t", ";", ",", "|", SPACES)  # of two that fit as well, the first is taken
+_MOST_TITLE_ROWS = 10
+_CELLS_SAMPLED = 200  # of a row, to choose the delimiter
+_DIGITS = r"[-+]?(?:[0-9]+(?:[.,][0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?"
+_NUMBER = re.compile(rf"{_DIGITS}|[-+]?(?:nan|inf|infinity)", re.IGNORECASE)
+_NAN_OF_C = re.compile(r"[-+]?(nan\(\w*\)|1\.#(QNAN|SNAN|IND)0*)", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+")
+_SPLIT_NUMBER = re.compile(r"[-+]?[0-9]+,[0-9]+(e[-+]?[0-9]+)?", re.IGNORECASE)
+_NO_TWO_INTEGERS = re.compile(r"^-0,|,0[0-9]|e", re.IGNORECASE)
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    has_decimal_commas: bool
+    skipped: int  # lines before the first row of numbers
+    width: int  # cells in a row
+    numeric: list[int]  # the columns of numbers
+    textual: list[int]  # those of words; any other is empty, or is the index that pandas adds
+    has_index: bool
+    header: list[str] | None
+    notes: list[str]
+
+
+def cells_of(line: str, delimiter: str) -> list[str]:
+    if delimiter == SPACES:
+        return line.split()
+    if '"' not in line:
+        return [cell.strip() for cell in line.split(delimiter)]
+    try:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error as error:
+        raise FormatError(f"it is no valid table: {error}") from None
+    return [cell.strip() for cell in cells]
+
+
+def as_number(cell: str) -> str | None:
+    """The cell as NumPy reads it, but for a decimal comma. None if it is no number."""
+    cell = cell.replace("\N{MINUS SIGN}", "-")
+    if _NUMBER.fullmatch(cell) and cell.isascii():
+        return cell
+    if _NAN_OF_C.fullmatch(cell):
+        return "nan"
+    return cell.partition("1")[0] + "inf" if re.fullmatch(r"[-+]?1\.#INF0*", cell) else None
+
+
+def is_comment(line: str) -> bool:
+    return line.lstrip().startswith(COMMENT) and not line.lstrip().startswith("#N")  # Excel's #N/A
+
+
+def layout_of(lines: Sequence[str]) -> Layout:
+    numbered = [
+        (at, line) for at, line in enumerate(lines) if line.strip() and not is_comment(line)
+    ]
+    delimiter, notes = _delimiter_of([line for _, line in numbered])
+    rows = [(at, cells) for at, line in numbered if any(cells := cells_of(line, delimiter))]
+    with_numbers = [cells for _, cells in rows if any(map(as_number, cells))]
+    if not with_numbers:
+        raise NoNumbersError("it holds no table of numbers, and no printed tensor")
+    width = _commonest([len(cells) for cells in with_numbers])
+    body = [cells for cells in with_numbers if len(cells) == width]
+    body = body[len(body) > 2 :]  # the first may be a header of numbers
+    numeric = [column for column in range(width) if _is_numeric(body, column)]
+    first = next((n for n, (_, cells) in enumerate(rows) if _is_data(cells, numeric, width)), None)
+    if first is None or first > _MOST_TITLE_ROWS:
+        raise NoNumbersError("it holds no table of numbers, and no printed tensor")
+    _check_titles(rows[:first], width)
+    header = rows[first - 1][1] if first else _commented_header(lines[: rows[0][0]], delimiter)
+    if _is_header_of_pandas([cells for _, cells in rows[first : first + 2]]):
+        header, first = rows[first][1], first + 1
+        if header[0]:
+            notes.append(f"its first row, 0 to {width - 1}, was taken for a header")
+    data = [cells for _, cells in rows[first:] if len(cells) == width]
+    if not data:
+        raise NoNumbersError("it holds no table of numbers, and no printed tensor")
+    if header is not None and (len(header) > width + 1 or len(header) < numeric[-1] + 1):
+        header = None  # a title
+    textual = [c for c in range(width) if c not in numeric and any(cells[c] for cells in data)]
+    if header:  # a named column that is empty so far may have numbers further down
+        numeric = [
+            c for c, name in enumerate(header[:width]) if c not in textual and name
+        ] + numeric
+        numeric = sorted(set(numeric))
+    counts_rows = all(cells[0] == str(at) for at, cells in enumerate(data))
+    has_index = bool(header and not header[0] and counts_rows and numeric[1:])
+    numeric = numeric[has_index:]
+    commas = _has_decimal_commas([cells[column] for cells in data for column in numeric], delimiter)
+    return Layout(
+        delimiter, commas, rows[first][0], width, numeric, textual, has_index, header, notes
+    )
+
+
+def _commonest(widths: list[int]) -> int:
+    counts = Counter(widths)
+    return max(counts, key=lambda width: (counts[width], width))
+
+
+def _delimiter_of(lines: list[str]) -> tuple[str, list[str]]:
+    """The one under which most cells are numbers, and a note if that is a guess."""
+    lines = [line[: 40 * _CELLS_SAMPLED] for line in lines[-20:]]
+    if not lines:
+        return SPACES, []
+    with_digits = [line.strip() for line in lines if re.match(r"\s*[-+]?[0-9]", line)]
+    if with_digits and all(re.fullmatch(_DIGITS, line, re.IGNORECASE) for line in with_digits):
+        split = list(filter(_SPLIT_NUMBER.fullmatch, with_digits))
+        if split and (len(split) < len(with_digits) or any(map(_NO_TWO_INTEGERS.search, split))):
+            return ";", []  # one column, with decimal commas
+        if split and not any("," in line for line in lines if line.strip() not in split):
+            return ",", [
+                f"{split[0]} was read as two whole numbers; if the comma is a decimal one, end"
+                " each line with a semicolon"
+            ]
+    present = [each for each in _DELIMITERS if each == SPACES or any(each in ln for ln in lines)]
+    return max(present, key=lambda delimiter: _fit_of(lines, delimiter)), []
+
+
+def _fit_of(lines: list[str], delimiter: str) -> float:
+    """The share of numbers among the cells, in the median row. Titles then have no say."""
+    rows = [[c for c in cells_of(line, delimiter)[:_CELLS_SAMPLED] if c] for line in lines]
+    shares = sorted(sum(map(bool, map(as_number, row))) / len(row) for row in rows if row)
+    has_it = sum(delimiter in line for line in lines) * 2 >= len(lines) or delimiter == SPACES
+    if not (shares and has_it):
+        return 0.0
+    return shares[len(shares) // 2] + shares[-1] / 100
+
+
+def _is_numeric(body: list[list[str]], column: int) -> bool:
+    cells = [row[column] for row in body if row[column]]
+    return bool(cells) and 2 * sum(as_number(cell) is not None for cell in cells) >= len(cells)
+
+
+def _is_data(cells: list[str], numeric: list[int], width: int) -> bool:
+    if len(cells) != width:
+        return False
+    filled = [cells[column] for column in numeric if cells[column]]
+    numbers = [cell for cell in filled if as_number(cell)]
+    # A row with a fraction in it is data, however damaged: to skip it would lose numbers.
+    return 2 * len(numbers) > len(filled) or any("." in cell or "," in cell for cell in numbers)
+
+
+def _check_titles(rows: list[tuple[int, list[str]]], width: int) -> None:
+    for at, cells in rows:
+        filled = [cell for cell in cells if cell]
+        if 3 * sum(as_number(cell) is not None for cell in filled) > 2 * len(filled):
+            raise FormatError(
+                f"line {at + 1} has {len(cells)} cells, and the rows below it have {width};"
+                f" if it is no row of the table, begin it with {COMMENT}"
+            )
+
+
+def _commented_header(lines: Sequence[str], delimiter: str) -> list[str] | None:
+    """numpy.savetxt writes it as a comment. Between blanks, that could as well be a sentence."""
+    comments = [line.strip().lstrip(COMMENT) for line in lines if is_comment(line)]
+    has_cells = comments and delimiter != SPACES and delimiter in comments[-1]
+    return cells_of(comments[-1], delimiter) if has_cells else None
+
+
+def _is_header_of_pandas(rows: list[list[str]]) -> bool:
+    """A frame without names has the columns 0, 1, 2."""
+    if len(rows) < 2:
+        return False
+    has_index = not rows[0][0] and rows[1][0] == "0"
+    names, below = rows[0][has_index:], rows[1][has_index:]
+    if names != list(map(str, range(len(names)))):
+        return False
+    return has_index or (len(names) > 2 and all(re.search("[.,]", cell) for cell in below))
+
+
+def _has_decimal_commas(cells: list[str], delimiter: str) -> bool:
+    with_commas = [cell for cell in cells if "," in cell and as_number(cell)]
+    if with_commas and delimiter != ";" and all(map(_THOUSANDS.fullmatch, with_commas)):
+        raise FormatError(
+            f"the comma in {with_commas[0]} could mark thousands or decimals; save the numbers"
+            " with a decimal point, and with no mark between thousands"
+        )
+    return bool(with_commas)

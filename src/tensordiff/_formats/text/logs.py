@@ -1,0 +1,171 @@
+"""Finds the tensors that are printed in a log or a paste, and their labels."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tensordiff._base.errors import FormatError, NoNumbersError
+from tensordiff._formats.interface import Contents
+from tensordiff._model.dump import Fault
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice
+from tensordiff._tensor.printed import PrintedTensor
+
+from .printouts import NUMBER, parse_printout
+
+_FIRST = rf"(?:np\.\w+\(|(?i:{NUMBER})(?=[\s,\])]|$))"
+_START = re.compile(
+    rf"(?:\b(?:np|tf|torch)\.)?\b(?P<call>[Tt]ensor|[Aa]rray|matrix)\(\s*(?=\[|\.\.\.|{_FIRST})"
+    rf"|(?<![\w\])\[\x1b])(?<!Size\()(?=(?:\[\s*){{1,32}}{_FIRST})"
+)
+_BRACKET = re.compile(r"[\[\]]")
+_SCALAR = re.compile(r"[^,)]{0,100}")
+# The rest of a call: `, dtype=torch.float16, grad_fn=<MulBackward0>)`.
+_ATTRIBUTES = re.compile(r"(?:[^()\[\]]|\([^()]{0,200}\)){0,400}+\)")
+# Bare brackets that begin so are meant as a tensor, and not as `[3/10]` or `[12:00 INFO]`.
+_SURELY_A_TENSOR = re.compile(r"\[\s*\[|\[\s*[-+]?[0-9]*\.[0-9]*(e[-+]?[0-9]+)?[\s,]+[-+]?[0-9]")
+_ROW_OF_NUMBERS = re.compile(rf"^[ \t]*+{NUMBER}(?:[ \t,;]++{NUMBER})*+[ \t,;]*+$", re.MULTILINE)
+_FIGURE = re.compile(r"[A-Za-z][:= ]+(-?[0-9]++\.[0-9]++(?:e[-+]?[0-9]+)?)(?![.:])")
+_STATED_SHAPE = re.compile(
+    r"(?:shape\s*[=:]\s*)?torch\.Size\(\[([0-9, ]*)\]\)|shape=\(([0-9, ]*)\)"
+)
+_NO_LABEL = re.compile(
+    r"\x1b\[[0-9;]*m|Parameter containing:|\w*Dict\(|(?:dtype=)?torch\.\w+|^(?:>>>|Out\[\d+\]:)"
+)
+# What a logger puts first: times, levels, and anything in brackets. It differs from run to run.
+_PREFIX = re.compile(
+    r"(?:[\s|:-]++|\[[^\[\]]*+\]|\([^()]*pid=\d+\)|[0-9]++[-/:][0-9][-/:.,0-9TZ+]*+"
+    r"|(?:DEBUG|INFO|WARNING|ERROR)\b(?::[\w.]++:)?)*+"
+)
+_PUNCTUATION = " \t:=,;'\"(){}>-"
+_LONGEST_LABEL = 200
+
+
+class _Found(NamedTuple):
+    before: str  # the text since the last tensor
+    leaf: PrintedTensor | Fault
+
+
+def may_hold_tensors(text: str) -> bool:
+    return _START.search(text) is not None
+
+
+def tensors_in(text: str) -> Contents:
+    """Under their labels; or without labels, numbered as the items of a list are."""
+    rest: list[str] = []
+    found = list(_printouts(text, rest))
+    if not found:
+        raise NoNumbersError("it holds no table of numbers, and no printed tensor")
+    notices = _on_what_is_left("\n".join([*(each.before for each in found), *rest]))
+    root: dict[str, PrintedTensor | Fault] = {}
+    counts, label = Counter[str](), ""
+    for before, leaf in found:
+        label = _label_in(before) or ("" if "\n" in before else label)  # a tuple shares one
+        counts[label] += 1
+        key = label or str(counts[label] - 1)
+        while key in root:
+            key = f"{label}#{max(counts[label], 2)}"
+            counts[label] += key in root
+        root[key] = leaf
+    if list(root) == ["0"]:
+        if isinstance(root["0"], Fault):
+            raise FormatError(root["0"].cause)
+        return Contents(root["0"], ordered=True, _notices=notices)
+    return Contents(root, ordered=True, _notices=notices)
+
+
+def _on_what_is_left(text: str) -> list[Notice]:
+    if _ROW_OF_NUMBERS.search(text):
+        why = "it has rows of numbers beside its printed tensors, and only the tensors were read"
+        return [Notice(Code.PARTLY_READ, why, label="a file was only partly read")]
+    if figure := _FIGURE.search(text):
+        return [Notice(Code.NOTE, f"numbers outside its tensors are not read, such as {figure[1]}")]
+    return []
+
+
+def _printouts(text: str, rest: list[str]) -> Iterator[_Found]:
+    """`rest` gets what follows the last one."""
+    closers, done, position = _closers(text), 0, 0
+    line, counted_to = 1, 0
+    while start := _START.search(text, position):
+        call, first = start["call"], start.end()
+        end = closers.get(first) if text.startswith("[", first) else _scalar_end(text, first)
+        attributes = _ATTRIBUTES.match(text, end) if call and end else None
+        before = text[done : start.start()] if call or end or _is_sure(text, first) else ""
+        try:
+            if end is None or (call and not attributes):
+                raise FormatError("it is cut short")
+            if not call and _is_no_tensor(text, first, end):
+                position = end
+                continue
+            given, shape = attributes[0] if attributes else "", _shape_in(before)
+            leaf: PrintedTensor | Fault = parse_printout(
+                text[first:end], given, shape, is_of_torch=call == "tensor"
+            )
+        except FormatError as error:
+            if not (call or _is_sure(text, first)):
+                position = first + 1
+                continue
+            line, counted_to = line + text.count("\n", counted_to, first), first
+            leaf = Fault(f"the tensor in line {line:,} cannot be read: {error}")
+        yield _Found(before, leaf)
+        # Where a tensor is cut short, its rows cannot be told from what follows.
+        done = position = attributes.end() if attributes else end or len(text)
+    rest.append(text[done:])
+
+
+def _closers(text: str) -> dict[int, int]:
+    """For each `[` that is closed, the position after its `]`."""
+    closers, opened = {}, []
+    for bracket in _BRACKET.finditer(text):
+        if bracket[0] == "[":
+            opened.append(bracket.start())
+        elif opened:
+            closers[opened.pop()] = bracket.end()
+    return closers
+
+
+def _scalar_end(text: str, first: int) -> int:
+    return first + len(found[0]) if (found := _SCALAR.match(text, first)) else first
+
+
+def _is_sure(text: str, first: int) -> bool:
+    return _SURELY_A_TENSOR.match(text, first) is not None
+
+
+def _is_no_tensor(text: str, first: int, end: int) -> bool:
+    """One number in brackets with words after it is a time or a rank."""
+    is_one_number = re.fullmatch(r"\[\s*[^\s,\[]+\s*\]", text[first : min(end, first + 60)])
+    return bool(is_one_number and re.match(r"[ \t:]*[\w\[<]", text[end : end + 20]))
+
+
+def _last_lines(before: str) -> list[str]:
+    """The start of the tensor's own line, and the two lines above it, the nearest first."""
+    lines = before[-3 * _LONGEST_LABEL :].split("\n")
+    return [line[-_LONGEST_LABEL:] for line in lines[:-4:-1]]
+
+
+def _shape_in(before: str) -> list[int] | None:
+    if stated := next(filter(None, map(_STATED_SHAPE.search, _last_lines(before)[:2])), None):
+        return [int(extent) for extent in re.findall("[0-9]+", stated[1] or stated[2] or "")]
+    return None
+
+
+def _label_in(before: str) -> str:
+    """What stands before it on its line; or else above it, if that is a name or ends in a colon."""
+    for above, line in enumerate(_last_lines(before)):
+        if above and (not line.strip() or line.startswith((">>>", "In ["))):
+            break
+        plain = _NO_LABEL.sub("", _STATED_SHAPE.sub("", line))
+        prefix = _PREFIX.match(plain)
+        label = (
+            plain[prefix.end() if prefix else 0 :].strip(_PUNCTUATION + "[").rstrip(_PUNCTUATION)
+        )
+        label = label if "[" in label else label.strip(_PUNCTUATION + "]")
+        if label:
+            is_a_label = not above or " " not in label or line.rstrip().endswith((":", "="))
+            return " ".join(label.split()) if is_a_label else ""
+    return ""

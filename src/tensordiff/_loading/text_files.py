@@ -1,0 +1,93 @@
+"""Which of a folder's text files are dumps. All others stay side files, compared by their bytes.
+
+Beside a file of named tensors, as in a model's folder, none is: a vocabulary of digits or a table
+of metrics is no part of the weights. Nothing here is imported for such a folder.
+"""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from tensordiff._base import keys
+from tensordiff._base.errors import FormatError, NoNumbersError, cause_of
+from tensordiff._conventions import configs, harmless
+from tensordiff._formats.interface import Contents
+from tensordiff._formats.text.reading import read_beside_others
+from tensordiff._model.dump import Dump
+from tensordiff._model.nest import Simplifier, flatten
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice
+from tensordiff._tensor.printed import PrintedTensor
+from tensordiff._tensor.source import Source
+
+_TEXT = re.compile(r".*\.(txt|csv|tsv)")
+_LOG = re.compile(r".*\.log|logs?\.txt")
+_LONGEST_REMARK = 8  # numbers, such as a shape
+_JSON = re.compile(r".*\.(json|jsonl|ndjson)")
+
+
+def read_text_dumps(dump: Dump, excluded: Sequence[str], has_arrays: bool) -> dict[str, Contents]:
+    """By path. They are taken out of the dump's side files."""
+    files = {
+        path: source
+        for path, source in dump.side_files.items()
+        if source and not any(keys.matches(glob, path) for glob in excluded)
+    }
+    dumps = {}
+    for path, found in _text_dumps(files, has_arrays).items():
+        if isinstance(found, Contents):
+            name = posixpath.splitext(posixpath.basename(path))[0]
+            dumps[path] = replace(found, name=name, _source=dump.side_files.pop(path))
+        else:
+            text = f"{found}; so only its bytes are compared"
+            dump.notices.append(Notice(Code.NOTE, text, (files[path].name,)))
+    return dumps
+
+
+def _text_dumps(files: Mapping[str, Source], has_arrays: bool) -> dict[str, Contents | str]:
+    """By path: the contents, or why a file that looks like a dump cannot be read.
+
+    Logs and JSON are read only where the folder would otherwise have nothing to compare.
+    """
+    names = {path: posixpath.basename(path).lower() for path in files}
+    names = {path: name for path, name in names.items() if not configs.FOR_LOADING.fullmatch(name)}
+    logs = [path for path, name in names.items() if _LOG.fullmatch(name)]
+    tables = [path for path, name in names.items() if _TEXT.fullmatch(name)]
+    found = _read(files, [p for p in tables if not harmless.is_harmless_file(p)], has_arrays)
+    if has_arrays or any(isinstance(each, Contents) for each in found.values()):
+        return found
+    documents = [path for path, name in names.items() if _JSON.fullmatch(name)]
+    return found | _read(files, logs + documents, has_arrays)
+
+
+def _read(
+    files: Mapping[str, Source], paths: list[str], has_arrays: bool
+) -> dict[str, Contents | str]:
+    found: dict[str, Contents | str] = {}
+    for path in paths:
+        try:
+            contents = read_beside_others(files[path], bool(_JSON.fullmatch(path.lower())))
+            if _is_a_dump(contents, has_arrays):
+                found[path] = contents
+        except NoNumbersError:
+            continue
+        except (FormatError, OSError) as error:
+            found[path] = cause_of(error)
+    return found
+
+
+def _is_a_dump(contents: Contents, has_arrays: bool) -> bool:
+    """A table with words or with empty cells is a report, and a short list is a remark."""
+    if isinstance(root := contents.root, PrintedTensor) and root.is_table:
+        return root.blank is None and (root.size > 1 or not has_arrays)
+    items = [item for item, _ in flatten(Simplifier().simplify(root), "", None, {})]
+    if any(item.owner is not None for item in items):
+        return False
+    tensors = [item.leaf for item in items if isinstance(item.leaf, PrintedTensor)]
+    return any(
+        tensor.size > _LONGEST_REMARK or (tensor.element_type.inexact and not has_arrays)
+        for tensor in tensors
+    )
