@@ -54,6 +54,14 @@ def conversion(model):
     np.savez("converted.npz", **converted)
 
 
+def printed_numbers():
+    hidden = torch.randn(40, WIDTH, generator=torch.Generator().manual_seed(0))
+    np.save("hidden.npy", hidden.numpy())
+    Path("paste.txt").write_text(f"hidden: {hidden / 8!r}\n")
+    Path("fixed.txt").write_text(f"hidden: {hidden!r}\n")
+    np.savetxt("hidden.csv", hidden.numpy(), fmt="%.6g", delimiter=",")
+
+
 def quantization():
     shutil.copytree(QUANTIZED / "source", "source")
     for name in ("w4a16", "w4a16-broken"):
@@ -113,6 +121,7 @@ def write(folder):
     with contextlib.chdir(folder), torch.no_grad(), warnings.catch_warnings(action="ignore"):
         conversion(new_model())
         quantization()
+        printed_numbers()
         port(new_model())
         weight_sync(new_model())
         training("run", blow_up_at=28)
