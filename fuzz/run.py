@@ -11,6 +11,7 @@ import argparse
 import contextlib
 import gzip
 import hashlib
+import json
 import os
 import shutil
 import subprocess
@@ -43,6 +44,13 @@ TARGETS = {
     "deepspeed": ([], "dump/global_step2/mp_rank_00_model_states.pt"),
     "fsdp": ([], "dump/model_world_size_2_rank_1.pt"),
     "gptq": ([], "dump/model.safetensors"),
+    "table": ([], "dump.csv"),
+    "printout": ([], "dump.log"),
+    "json": ([], "dump.json"),
+    "jsonl": ([], "dump.jsonl"),
+    "polygraphy": ([], "dump.json"),
+    "debugger": ([], "dump.json"),
+    "sglang": ([], "dump/step=0___rank=0___dump_index=9___name=x.pt"),
 }
 RULES = """[defaults]\nrename = ["a=>a"]\nrtol = 0.5\n[[rule]]\nmatch = "*"\nside = "both"
 slice = ":2"\ntranspose = true\nreshape = [-1, 2]\nblocks = [1, 0]\naxis = 1\nscale = 2
@@ -58,6 +66,30 @@ FOLDERS = {
 }
 
 
+def text_seeds(target):
+    """None for a target that is no text."""
+    import numpy as np
+    import torch
+
+    small, large = torch.eye(2) / 3, torch.arange(2000.0).reshape(40, 50) / 7
+    described = {"shape": "torch.Size([40, 50])", "dtype": "torch.float32"}
+    described |= {"value": repr(large).splitlines()}
+    described |= dict.fromkeys(("mean", "std", "min", "max"), "tensor(1.0000e+00)")
+    child = {"module_path": "M.a", "inputs": {"args": [described]}, "outputs": ["None", described]}
+    seeds = {
+        "table": ["1.5,2e-3\n-0.25,nan\n", 'Title\n;a;b\n0;1,5;"x"\n1;;y\n', "# c\n1 2\n3 4\n"],
+        "printout": [
+            f"INFO x: {small.half()}\n{large.shape} {large}\n",
+            f"y =\n{large.numpy()!r}\n{np.array([1 + 2j])} {small > 0}",
+        ],
+        "json": [json.dumps({"a": small.tolist(), "ids": [[1], [2, 3]], "b": [0.9, None]})],
+        "jsonl": ['{"a": [1.5, 2]}\n{"a": [true]}\n', "[1, 2]\n[3, 4e0]\n"],
+        "polygraphy": [(TESTS / "text/polygraphy_onnxrt.json").read_text()],
+        "debugger": [json.dumps({"module_path": "M", "inputs": {}, "children": [child]})],
+    }
+    return [text.encode() for text in seeds[target]] if target in seeds else None
+
+
 def write_other_seed(target, path):
     import flax.serialization
     import joblib
@@ -69,6 +101,8 @@ def write_other_seed(target, path):
     np.save("a.npy", tree["a"])
     if target in FOLDERS:
         shutil.copytree(TESTS / FOLDERS[target][0], "dump")
+    elif target == "sglang":
+        shutil.copy(min(shutil.copytree(TESTS / "text/sglang", Path("dump")).iterdir()), path)
     elif target == "msgpack":
         path.write_bytes(flax.serialization.to_bytes(tree))
     elif target == "joblib":
@@ -92,7 +126,11 @@ def write_seeds(target):
 
     names, mutated = TARGETS[target]
     seeds = [RULES.encode()] if target == "config" else []
-    seeds += [] if names else [write_other_seed(target, Path(mutated))]
+    if texts := text_seeds(target):
+        seeds += texts
+        Path(mutated).write_bytes(texts[0])
+    elif not names:
+        seeds.append(write_other_seed(target, Path(mutated)))
     for name in names:
         save, types = FORMATS[name]
         for dtype in types[:: len(types) // 5]:
@@ -124,6 +162,7 @@ def fuzz(target, seconds, finds):
         from tensordiff import TensorDiffError
         from tensordiff._commands.compare import run_comparison
         from tensordiff._commands.peek import listing_of
+        from tensordiff._formats.text import reading  # noqa: F401 (or it would not be instrumented)
         from tensordiff._loading.load import load_dump
         from tensordiff._options.options import Options
     from tensordiff._reports import formats, terminal, tree

@@ -9,7 +9,7 @@ import zlib
 import numpy as np
 import pytest
 
-from . import conversions
+from . import conversions, texts
 from .inputs import KINDS
 
 ROUNDS_OF_ADVICE = 4
@@ -18,7 +18,7 @@ ROUNDS_OF_ADVICE = 4
 def trials(which):
     return [
         pytest.param(kind[0], change, id=f"{name}, {change.__name__}")
-        for name, kind in (KINDS | conversions.KINDS).items()
+        for name, kind in (KINDS | conversions.KINDS | texts.KINDS).items()
         for change in kind[which]
     ]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from dataclasses import replace
 
 from tensordiff._base.errors import (
@@ -17,6 +18,7 @@ from tensordiff._tensor.source import Source
 from .interface import Contents, Reader
 
 HEAD_BYTES = 512
+OPENVINO_GRAPH = re.compile(rb"\A\W*(xml[^>]*>\s*<)?net\s[^>]*version=")
 _UNFINISHED = (".incomplete", ".part", ".partial", ".crdownload")
 
 
@@ -32,6 +34,8 @@ def everyday_cause(source: Source) -> str | None:
         return "the file is empty"
     if text.startswith(b"version https://git-lfs"):
         return "a Git LFS pointer, not the data; run `git lfs pull`"
+    if OPENVINO_GRAPH.search(head):
+        return "the graph of an OpenVINO model, which cannot be read; convert it"
     if text.startswith((b"<!doctype html", b"<html", b"<head", b"<?xml")):
         return "an HTML or XML page, probably an error saved by a download; fetch the file again"
     if source.name.lower().endswith(_UNFINISHED) or (len(head) == HEAD_BYTES and not any(head)):

@@ -11,7 +11,7 @@ from tensordiff._base.errors import FormatError
 from tensordiff._storage import archive
 from tensordiff._tensor.source import Source
 
-from .damage import head_of
+from .damage import OPENVINO_GRAPH, head_of
 from .pickles.machine import starts_a_memo
 
 _BY_FLATBUFFER_MARK = {
@@ -51,7 +51,7 @@ _COMPRESSIONS = {
     b"\x78\xda": ("zlib", None),
 }
 # Its format's version, then the length and name of a specification, such as `TransformerSpec`.
-_CTRANSLATE2 = re.compile(rb"[\x02-\x20]\0\0\0[\x05-\x7f]\0\w+Spec\0")
+_CTRANSLATE2 = re.compile(rb"[\x02-\x20]\0\0\0[\x05-\x7f]\0\w*(Spec|Transformer)\w*\0")
 _LEVELDB_TABLE = bytes.fromhex("57fb808b247547db")
 _NEVER_WEIGHTS = re.compile(
     r".*\.(md|rst|txt|log|out|err|jsonl?|ya?ml|toml|cfg|ini|csv|tsv|py|sh|html|xml|rels|css|js"
@@ -103,7 +103,7 @@ def _runtime_weights(source: Source, name: str, head: bytes) -> str | None:
         return "a CTranslate2 model"
     with suppress(FormatError, OSError):  # OpenVINO's are bare numbers, which its graph describes
         graph = source.sibling(posixpath.basename(source.name)[: -len("bin")] + "xml")
-        if re.search(rb"<net\s[^>]*version=", head_of(graph)):
+        if OPENVINO_GRAPH.search(head_of(graph)):
             return "the weights of an OpenVINO model"
     return None
 

@@ -38,11 +38,16 @@ def pair_lone_tensors(sides: Sides, request: Request) -> Staged[Sides]:
     name = actual[0] if expected[0] == keys.BARE_KEY else expected[0]
     if any(name in side and keys.BARE_KEY in side for side in (sides.expected, sides.actual)):
         return Staged(sides)
-    renamed = (
-        {name if key == keys.BARE_KEY else key: member for key, member in side.items()}
-        for side in (sides.expected, sides.actual)
+    return Staged(
+        replace(sides, expected=_named(sides.expected, name), actual=_named(sides.actual, name))
     )
-    return Staged(replace(sides, expected=next(renamed), actual=next(renamed)))
+
+
+def _named(members: Members, name: str) -> Members:
+    if not isinstance(item := members.get(keys.BARE_KEY), Item):
+        return members
+    others = {key: member for key, member in members.items() if key != keys.BARE_KEY}
+    return {name: item._replace(key=name, made_from=item.origins), **others}
 
 
 def _only_item(members: Members) -> tuple[str, Item] | None:
@@ -61,6 +66,9 @@ def fit_to_partners(pairs: list[Pair], request: Request) -> Staged[list[Pair]]:
             continue
         expected, actual = _of_one_kind(expected, actual, request)
         if isinstance(expected.leaf, Tensor) and isinstance(actual.leaf, Tensor):
+            pair = pair._replace(
+                stands_for=pair.stands_for or (expected.leaf.size, actual.leaf.size)
+            )
             actual = _in_the_order_of(_shaped(actual, expected.leaf), expected.leaf)
             assert isinstance(actual.leaf, Tensor)
             expected = _shaped(expected, actual.leaf)

@@ -15,6 +15,7 @@ from tensordiff._tensor.printed import PrintedTensor, lacks_a_dtype, printed_sou
 from tensordiff._tensor.tensor import Tensor, value_chunks
 
 _FLOAT32, _FLOAT64 = dtypes.named("float32"), dtypes.named("float64")
+_TEN_DIGITS = 4e-10  # a rounding below this share has more digits than a float32 is printed with
 ALMOST_ALL = 0.999  # of a rounding; two numbers that are a whole unit apart need more
 
 
@@ -173,6 +174,7 @@ def _could_be_float32(tensor: Tensor) -> bool:
         rounding = rounding_of(whole)
     for values, half in zip(value_chunks(tensor), value_chunks(rounding), strict=True):
         with np.errstate(all="ignore"):
-            if (np.abs(values.astype(np.float32) - values) > half + np.spacing(abs(values))).any():
+            size, off = np.abs(values), np.abs(values.astype(np.float32) - values)
+            if ((off > half + np.spacing(size)) & (half < _TEN_DIGITS * size)).any():
                 return False
     return True

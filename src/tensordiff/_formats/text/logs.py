@@ -137,9 +137,13 @@ def _is_sure(text: str, first: int) -> bool:
 
 
 def _is_no_tensor(text: str, first: int, end: int) -> bool:
-    """One number in brackets with words after it is a time or a rank."""
+    """One number in brackets within a sentence is a time, a rank or a footnote."""
     is_one_number = re.fullmatch(r"\[\s*[^\s,\[]+\s*\]", text[first : min(end, first + 60)])
-    return bool(is_one_number and re.match(r"[ \t:]*[\w\[<]", text[end : end + 20]))
+    if not is_one_number:
+        return False
+    follows_a_word = re.search(r"\w +$", text[max(first - 20, 0) : first])
+    is_whole = "." not in is_one_number[0]
+    return bool((follows_a_word and is_whole) or re.match(r"[ \t:]*[\w\[<]", text[end : end + 20]))
 
 
 def _last_lines(before: str) -> list[str]:

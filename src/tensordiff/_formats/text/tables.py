@@ -138,7 +138,7 @@ class _Rows:
             if len(cells) < needed or any(strays):
                 raise FormatError(
                     f"line {number:,} has {sum(map(bool, cells)):,} filled cells, and the rows"
-                    f" above it have {len(layout.numeric) + len(layout.textual) + layout.has_index:,}"
+                    f" above it have {layout.width - len(unused):,}"
                 )
             if layout.has_index and cells[0] != str(row):
                 raise FormatError(f"line {number:,} has the index {cells[0]!r}, and is row {row:,}")
