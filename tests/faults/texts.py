@@ -12,7 +12,7 @@ from .inputs import both_ways
 
 def _table(generator, values, name):
     delimiter = pick(generator, [",", ";", "\t", " "])
-    form = pick(generator, ["%.18e", "%.9g", "%g", "%.3e"] + ["%.5f"] * (values.std() > 1e-3))
+    form = pick(generator, ["%.18e", "%.9g", "%g", "%.3e"] + ["%.5f"] * bool(values.std() > 1e-3))
     rows = [delimiter.join(form % value for value in row) for row in values]
     if delimiter == ";":
         rows = [row.replace(".", ",") for row in rows]

@@ -26,7 +26,8 @@ from .parsed import Table
 from .special import offered
 
 _BLOCK = 1 << 18  # characters; the arrays made from so many stay in the processor's cache
-_LINES_SAMPLED, _FEWEST_SAMPLED = 60, 14  # for the layout; fewer where the lines are long
+# Rows that show the layout: the fewest where they are longer together than so many characters.
+_MOST_SAMPLED, _FEWEST_SAMPLED, _SAMPLED_TEXT = 60, 14, 1 << 14
 _NOT_WHOLE = ".eEnN"  # a point, an exponent, nan or inf
 _ROUNDED_TO_WHOLE = Digits(0, is_shortest=True)
 
@@ -37,10 +38,8 @@ def read_table(source: Source, is_alone: bool) -> Contents:
             f"a table of {source.size:,} bytes, past the limit of {limits.TABLE_BYTES:,}"
         )
     with opened(source) as file:
-        blocks, head = _blocks_of(file), list[str]()
-        while len(head) < _FEWEST_SAMPLED and (block := next(blocks, None)):
-            head += block
-        sampled = _FEWEST_SAMPLED if max(map(len, head), default=0) > 4096 else _LINES_SAMPLED
+        blocks = _blocks_of(file)
+        head, sampled = _head_of(blocks)
         rows = _Rows(layout_of(head[:sampled]))
         for lines in itertools.chain([head[rows.layout.skipped :]], blocks):
             rows.add(lines)
@@ -59,6 +58,21 @@ def _blocks_of(file: io.TextIOWrapper) -> Iterator[list[str]]:
         if len(rest) == limits.TEXT_BYTES:
             raise LimitError(f"a line is longer than the limit of {limits.TEXT_BYTES:,} characters")
         yield (text + rest).removesuffix("\n").split("\n")
+
+
+def _head_of(blocks: Iterator[list[str]]) -> tuple[list[str], int]:
+    """The lines of the first blocks, and how many of them are enough to show the layout."""
+    head, rows, size = list[str](), 0, 0
+    for block in blocks:
+        head += block
+        for at in range(len(head) - len(block), len(head)):
+            if head[at].strip() and not is_comment(head[at]):
+                rows, size = rows + 1, size + len(head[at])
+                if rows >= _MOST_SAMPLED or (rows >= _FEWEST_SAMPLED and size > _SAMPLED_TEXT):
+                    return head, at + 1
+        if len(head) > _BLOCK:  # of comments and empty lines
+            break
+    return head, len(head)
 
 
 class _Rows:
