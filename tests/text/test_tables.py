@@ -53,6 +53,8 @@ FORMS = {
     "row labels": lines(rows=[[f"row {at}", *row] for at, row in enumerate(ROWS)]),
     "pandas": ",0,1,2,3,4\n" + lines(rows=[[str(at), *row] for at, row in enumerate(ROWS)]),
     "pandas without its index": "0,1,2,3,4\n" + lines(),
+    "from Markdown": f"```csv\n{lines()}```\n",
+    "long comments": "# note\n" * 99 + lines(),
     "typographic minus": lines().replace("-", "\N{MINUS SIGN}"),
 }
 
@@ -93,6 +95,10 @@ LONG = "1.5,2.5\n" * 50_000
         (LONG + "1.5,2.5,3.5\n", "line 50,001 has 3 filled cells"),
         (LONG.replace("\n", ",\n") + "1.5,2.5,3.5\n", "line 50,001 has 3 filled cells"),
         (LONG + "1.5,#DIV/0!\n", "line 50,001 has '#DIV/0!'"),
+        ("#DIV/0!,2.5\n" + LONG, "line 1 has '#DIV/0!'"),
+        ('0.5,"1,234.5"\n0.25,"2,345.5"\n', "no mark between thousands"),
+        ("0.5\t1\xa0234.5\n0.25\t2\xa0345.5\n", "no mark between thousands"),
+        ("17;1.234\n18;2.345\n", "could mark thousands or decimals"),
         ("oops,2.5\n" + LONG, "line 1 has 'oops'"),
         ("6 5\n" + lines(" "), "line 1 has 2 cells"),
         ("1,234\t5,678\n2,345\t17\n", "could mark thousands or decimals"),

@@ -15,7 +15,6 @@ from tensordiff._base import keys
 from tensordiff._base.errors import FormatError, NoNumbersError, cause_of
 from tensordiff._conventions import configs, harmless
 from tensordiff._formats.interface import Contents
-from tensordiff._formats.text.reading import read_beside_others
 from tensordiff._model.dump import Dump
 from tensordiff._model.nest import Simplifier, flatten
 from tensordiff._outcome.codes import Code
@@ -68,6 +67,8 @@ def _read(
 ) -> dict[str, Contents | str]:
     found: dict[str, Contents | str] = {}
     for path in paths:
+        from tensordiff._formats.text.reading import read_beside_others
+
         try:
             contents = read_beside_others(files[path], bool(_JSON.fullmatch(path.lower())))
             if _is_a_dump(contents, has_arrays):

@@ -52,6 +52,10 @@ class AsPrinted(Accumulator):
         # Two printed numbers can be a whole unit apart only if a rounding boundary lies between.
         self.a_unit_apart, self.boundaries_by_chance = 0, 0.0
 
+    def __getstate__(self) -> dict[str, object]:
+        """It is pickled once it has been fed, and a table may be large."""
+        return self.__dict__ | {"_tensors": ()}
+
     def feed(self, chunk: Chunk) -> None:
         *stored, half = (in_c_order(tensor.read_box(*chunk.box)) for tensor in self._tensors)
         place = partial(_place_in, chunk.shape, chunk.box)
@@ -68,8 +72,8 @@ class AsPrinted(Accumulator):
         self.widest = max(self.widest, widest)
         e, a = (reference.widened(side.decoded()) for side in (expected, actual))
         size = np.maximum(np.abs(e), np.abs(a))
-        tolerance = chunk.bounds.atol + chunk.bounds.rtol * size
-        is_nonzero = np.isfinite(size) & (size > 0)
+        size[~np.isfinite(size)] = 0
+        tolerance, is_nonzero = chunk.bounds.atol + chunk.bounds.rtol * size, size > 0
         self.nonzero += int(np.count_nonzero(is_nonzero))
         if not (matters := is_nonzero & (half > tolerance)).any():
             return

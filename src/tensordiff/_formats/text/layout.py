@@ -12,13 +12,18 @@ from tensordiff._base.errors import FormatError, NoNumbersError
 
 SPACES = " "  # as a delimiter, any run of blanks
 COMMENT = "#"
+NO_NUMBERS = "it holds no table of numbers, and no printed tensor"
 _DELIMITERS = ("\t", ";", ",", "|", SPACES)  # of two that fit as well, the first is taken
+# The fence of a paste from Markdown is one too. A spreadsheet's `#N/A` or `#DIV/0!` is none.
+_COMMENT = re.compile(r"\s*(```|#(?!N/A|[A-Z/0]+[!?]))")
 _MOST_TITLE_ROWS = 10
 _CELLS_SAMPLED = 200  # of a row, to choose the delimiter
 _DIGITS = r"[-+]?(?:[0-9]+(?:[.,][0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?"
 _NUMBER = re.compile(rf"{_DIGITS}|[-+]?(?:nan|inf|infinity)", re.IGNORECASE)
 _NAN_OF_C = re.compile(r"[-+]?(nan\(\w*\)|1\.#(QNAN|SNAN|IND)0*)", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+")
+_THOUSANDS_BY_POINTS = re.compile(r"[-+]?[1-9][0-9]{0,2}(\.[0-9]{3})+")
+_AS_DISPLAYED = re.compile(r"[-+(]?[0-9]{1,3}([.,\s'][0-9]{3})*([.,][0-9]+)?\s?[-)%]?")
 _SPLIT_NUMBER = re.compile(r"[-+]?[0-9]+,[0-9]+(e[-+]?[0-9]+)?", re.IGNORECASE)
 _NO_TWO_INTEGERS = re.compile(r"^-0,|,0[0-9]|e", re.IGNORECASE)
 
@@ -37,7 +42,7 @@ class Layout(NamedTuple):
 
 def cells_of(line: str, delimiter: str) -> list[str]:
     if delimiter == SPACES:
-        return line.split()
+        return re.findall(r"\S+", line, re.ASCII)  # a no-break space marks thousands
     if '"' not in line:
         return [cell.strip() for cell in line.split(delimiter)]
     try:
@@ -58,7 +63,7 @@ def as_number(cell: str) -> str | None:
 
 
 def is_comment(line: str) -> bool:
-    return line.lstrip().startswith(COMMENT) and not line.lstrip().startswith("#N")  # Excel's #N/A
+    return _COMMENT.match(line) is not None
 
 
 def layout_of(lines: Sequence[str]) -> Layout:
@@ -69,14 +74,14 @@ def layout_of(lines: Sequence[str]) -> Layout:
     rows = [(at, cells) for at, line in numbered if any(cells := cells_of(line, delimiter))]
     with_numbers = [cells for _, cells in rows if any(map(as_number, cells))]
     if not with_numbers:
-        raise NoNumbersError("it holds no table of numbers, and no printed tensor")
+        raise NoNumbersError(NO_NUMBERS)
     width = _commonest([len(cells) for cells in with_numbers])
     body = [cells for cells in with_numbers if len(cells) == width]
     body = body[len(body) > 2 :]  # the first may be a header of numbers
     numeric = [column for column in range(width) if _is_numeric(body, column)]
     first = next((n for n, (_, cells) in enumerate(rows) if _is_data(cells, numeric, width)), None)
     if first is None or first > _MOST_TITLE_ROWS:
-        raise NoNumbersError("it holds no table of numbers, and no printed tensor")
+        raise NoNumbersError(NO_NUMBERS)
     _check_titles(rows[:first], width)
     header = rows[first - 1][1] if first else _commented_header(lines[: rows[0][0]], delimiter)
     if _is_header_of_pandas([cells for _, cells in rows[first : first + 2]]):
@@ -85,7 +90,7 @@ def layout_of(lines: Sequence[str]) -> Layout:
             notes.append(f"its first row, 0 to {width - 1}, was taken for a header")
     data = [cells for _, cells in rows[first:] if len(cells) == width]
     if not data:
-        raise NoNumbersError("it holds no table of numbers, and no printed tensor")
+        raise NoNumbersError(NO_NUMBERS)
     if header is not None and (len(header) > width + 1 or len(header) < numeric[-1] + 1):
         header = None  # a title
     textual = [c for c in range(width) if c not in numeric and any(cells[c] for cells in data)]
@@ -98,6 +103,7 @@ def layout_of(lines: Sequence[str]) -> Layout:
     has_index = bool(header and not header[0] and counts_rows and numeric[1:])
     numeric = numeric[has_index:]
     commas = _has_decimal_commas([cells[column] for cells in data for column in numeric], delimiter)
+    _check_words([cells[column] for cells in data for column in textual])
     return Layout(
         delimiter, commas, rows[first][0], width, numeric, textual, has_index, header, notes
     )
@@ -161,9 +167,18 @@ def _check_titles(rows: list[tuple[int, list[str]]], width: int) -> None:
             )
 
 
+def _check_words(cells: list[str]) -> None:
+    """Numbers that were saved as a spreadsheet displays them must not be taken for words."""
+    for cell in cells:
+        if _AS_DISPLAYED.fullmatch(cell) and not as_number(cell):
+            raise FormatError(
+                f"it has {cell!r}; save plain numbers, with no mark between thousands and no unit"
+            )
+
+
 def _commented_header(lines: Sequence[str], delimiter: str) -> list[str] | None:
     """numpy.savetxt writes it as a comment. Between blanks, that could as well be a sentence."""
-    comments = [line.strip().lstrip(COMMENT) for line in lines if is_comment(line)]
+    comments = [line.strip().lstrip(COMMENT) for line in lines if COMMENT in line]
     has_cells = comments and delimiter != SPACES and delimiter in comments[-1]
     return cells_of(comments[-1], delimiter) if has_cells else None
 
@@ -186,4 +201,11 @@ def _has_decimal_commas(cells: list[str], delimiter: str) -> bool:
             f"the comma in {with_commas[0]} could mark thousands or decimals; save the numbers"
             " with a decimal point, and with no mark between thousands"
         )
+    with_points = [cell for cell in cells if "." in cell]
+    if delimiter == ";" and 0 < len(with_points) < sum(map(bool, cells)) and not with_commas:
+        if all(map(_THOUSANDS_BY_POINTS.fullmatch, with_points)):
+            raise FormatError(
+                f"the point in {with_points[0]} could mark thousands or decimals; save the numbers"
+                " with no mark between thousands, or with commas between the cells"
+            )
     return bool(with_commas)

@@ -14,6 +14,7 @@ from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
 from tensordiff._tensor.printed import PrintedTensor
 
+from .layout import NO_NUMBERS
 from .printouts import NUMBER, parse_printout
 
 _FIRST = rf"(?:np\.\w+\(|(?i:{NUMBER})(?=[\s,\])]|$))"
@@ -58,7 +59,7 @@ def tensors_in(text: str) -> Contents:
     rest: list[str] = []
     found = list(_printouts(text, rest))
     if not found:
-        raise NoNumbersError("it holds no table of numbers, and no printed tensor")
+        raise NoNumbersError(NO_NUMBERS)
     notices = _on_what_is_left("\n".join([*(each.before for each in found), *rest]))
     root: dict[str, PrintedTensor | Fault] = {}
     counts, label = Counter[str](), ""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -17,23 +18,36 @@ from .parsed import Document, Log
 from .special import offered
 
 _HEAD = 1 << 16  # characters that show which kind it is
-_BEGINS_AS_JSON = re.compile(r'\s*(\[\s*)*(\{\s*["}]|")|\s*(\[\s*)+[-+.\w]+\s*[,\]]')
+_FENCE = re.compile(r"\s*```\w*(?=\n)")  # of a paste from Markdown
+_BEGINS_AS_JSON = re.compile(
+    rf'(?:{_FENCE.pattern})?\s*+(?:\{{\s*["}}]|(?:\[\s*+)++(?:\{{|"|[-+.\w]++\s*+[,\]]))'
+)
+_Parser = Callable[[Source, str], Document]
 
 
 def read_json(source: Source) -> Contents:
-    text = whole_text(source, "JSON")
-    try:
-        document = Document(source, parse_json(text))
-    except FormatError as error:
-        try:  # JSON Lines are often named .json
-            document = _lines_of(source, text)
-        except FormatError:
-            raise error from None
-    return _contents_of(document)
+    return _contents_of(_document_in(source, _whole, _lines_of))
 
 
 def read_json_lines(source: Source) -> Contents:
-    return _contents_of(_lines_of(source, whole_text(source, "JSON Lines")))
+    return _contents_of(_document_in(source, _lines_of, _whole))
+
+
+def _document_in(source: Source, as_named: _Parser, otherwise: _Parser) -> Document:
+    """JSON and JSON Lines are often saved under each other's suffix."""
+    text = whole_text(source, "JSON")
+    if fence := _FENCE.match(text):
+        text = text[fence.end() :].rstrip().removesuffix("```")
+    try:
+        return as_named(source, text)
+    except FormatError as error:
+        with suppress(FormatError):
+            return otherwise(source, text)
+        raise error
+
+
+def _whole(source: Source, text: str) -> Document:
+    return Document(source, parse_json(text))
 
 
 def _lines_of(source: Source, text: str) -> Document:
@@ -63,11 +77,12 @@ def read_text(source: Source, is_alone: bool = True) -> Contents:
         head = file.read(_HEAD)
     if "\0" in head:
         raise NoNumbersError("not text; give headerless data with --raw")
-    if _BEGINS_AS_JSON.match(head) and head.lstrip().startswith(("[", "{")) and is_alone:
+    if _BEGINS_AS_JSON.match(head) and is_alone:
         try:
             return read_json(source)
         except FormatError:
-            if not logs.may_hold_tensors(head):
+            is_an_object = head.lstrip().startswith("{") and "tensor(" not in head
+            if is_an_object:  # as a log, damaged JSON would lose all but its lists
                 raise
     if logs.may_hold_tensors(head):
         with suppress(NoNumbersError):
@@ -93,7 +108,6 @@ def read_beside_others(source: Source, is_json: bool) -> Contents:
     """For a file in a folder."""
     if is_json:
         is_lines = not source.name.lower().endswith(".json")
-        text = whole_text(source, "JSON")
-        document = _lines_of(source, text) if is_lines else Document(source, parse_json(text))
+        document = _document_in(source, *((_lines_of, _whole) if is_lines else (_whole, _lines_of)))
         return Contents(with_tensors(document), _format="JSON")
     return replace(read_text(source, is_alone=False), _format="text")
