@@ -63,7 +63,7 @@ FORMS = {
 def test_each_form_gives_the_clean_result(form, cli):
     np.testing.assert_array_equal(read(FORMS[form]), WRITTEN)
     np.save("x.npy", X)
-    np.save("off.npy", X + np.float32(1e-4) * (X == X.min()))
+    np.save("off.npy", X + np.float32(1e-4) * (X.min() == X))
     assert (cli("compare", "x.npy", "t.csv").code, cli("compare", "t.csv", "off.npy").code) == (
         0,
         1,

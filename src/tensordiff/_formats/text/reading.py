@@ -81,8 +81,8 @@ def read_text(source: Source, is_alone: bool = True) -> Contents:
         try:
             return read_json(source)
         except FormatError:
-            is_an_object = head.lstrip().startswith("{") and "tensor(" not in head
-            if is_an_object:  # as a log, damaged JSON would lose all but its lists
+            # As a log, damaged JSON would lose all but its lists.
+            if re.match(r'[\s\[]*\{\s*"', head) and "tensor(" not in head:
                 raise
     if logs.may_hold_tensors(head):
         with suppress(NoNumbersError):
