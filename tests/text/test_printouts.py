@@ -129,6 +129,12 @@ def test_a_damaged_printout_is_an_error(printer):
 
 def test_rows_beside_the_tensors_are_not_lost_in_silence():
     assert against(SMALL, f"{SMALL}\n1.5 2.5\n").verdict == "undecided"
+    assert against(SMALL, f"{SMALL}\ny: 1.5 -2.5 0.5\n").verdict == "undecided"
+
+
+def test_corners_are_no_distribution():
+    report = against(LARGE, repr(LARGE * 1.1), logits=["tensor"], max_kl=1e-9)
+    assert (report.verdict, report.entries[0].logits) == ("undecided", None)
 
 
 @pytest.mark.parametrize("form", ["printed", "table", "JSON", "npy"])

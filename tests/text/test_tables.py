@@ -99,6 +99,7 @@ LONG = "1.5,2.5\n" * 50_000
         ('0.5,"1,234.5"\n0.25,"2,345.5"\n', "no mark between thousands"),
         ("0.5\t1\xa0234.5\n0.25\t2\xa0345.5\n", "no mark between thousands"),
         ("17;1.234\n18;2.345\n", "could mark thousands or decimals"),
+        ("x: 0.15 0.25 0.35 ...\n", "put its numbers in brackets"),
         ("oops,2.5\n" + LONG, "line 1 has 'oops'"),
         ("6 5\n" + lines(" "), "line 1 has 2 cells"),
         ("1,234\t5,678\n2,345\t17\n", "could mark thousands or decimals"),
@@ -127,6 +128,24 @@ def test_an_empty_cell_is_a_gap(cli):
     shown = cli("compare", "x.npy", "t.csv")
     assert shown.code == 3 and "29 of 30 elements" in shown.words
     assert cli("compare", "off.npy", "t.csv").code == 1
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [[*row[:2], "...", row[4]] for row in ROWS],
+        [[*row[:3], "…"] for row in ROWS],
+        [ROWS[0], ["..."], ROWS[5]],
+    ],
+)
+def test_dots_in_a_table_are_a_gap(cli, rows):
+    read(lines(" ", rows))
+    np.save("x.npy", X), np.save("off.npy", X + 1)
+    assert [cli("compare", each, "t.csv").code for each in ("x.npy", "t.csv", "off.npy")] == [
+        3,
+        3,
+        1,
+    ]
 
 
 def test_named_columns_go_by_their_names(cli):

@@ -35,7 +35,7 @@ _Findings = dict[str, Finding]  # by key
 _GO_WITH_ANY_CAUSE = ("rank", "nonfinite")
 _LEFT_BY_TRAINING = ("low_rank", "localized")
 _NOT_SWAPPED = ("transposed", "permuted", "flipped", "packing", "unmerged")  # kinds of finding
-_SHOWN_BY_CORNERS = ("zeros", "scaled", "offset", "transposed", "flipped", "temperature")
+_SHOWN_BY_CORNERS = ("zeros", "scaled", "offset", "transposed", "flipped")
 
 
 def _suspect(case: Case, evidence: tuple[Evidence, ...] = ()) -> Suspect | None:

@@ -26,7 +26,7 @@ from tensordiff._tensor.boxes import Shape, ravel, unravel
 from .accounts import Accounts
 from .case import Case
 from .criteria.budget import bounds_for, budget_of
-from .criteria.criterion import Criterion, Ruling, Setting, Subject
+from .criteria.criterion import Criterion, Ruling, Setting, Subject, Treatment
 from .criteria.table import Criteria
 from .logits import LogitsFinder
 from .measure import Measurer
@@ -224,7 +224,7 @@ class Judge:
         case.bounds, case.tally = measured.bounds, measured.tally
         if not measured.accumulators:
             return Judged(case)
-        if subject.treatment.as_logits:
+        if subject.treatment.as_logits and not (subject.printed and subject.printed.is_cut):
             case.logits = self._logits.figures(measured)
         elif subject.treatment.as_log_probs:
             case.log_probs = measured.needed(LogProbSums).figures
@@ -265,6 +265,8 @@ def _with_printed_numbers(subject: Subject) -> Subject:
     printed = PrintedPair(subject.expected, subject.actual, policy.rtol == policy.atol == 0)
     bounds = bounds_for(*printed.types, policy, subject.budget.rounding)
     expected, actual = printed.judged
+    if printed.is_cut and not subject.treatment.is_gated:  # corners are no distribution
+        subject = subject._replace(treatment=Treatment())
     return subject._replace(expected=expected, actual=actual, bounds=bounds, printed=printed)
 
 

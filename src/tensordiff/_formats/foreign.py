@@ -51,7 +51,7 @@ _COMPRESSIONS = {
     b"\x78\xda": ("zlib", None),
 }
 # Its format's version, then the length and name of a specification, such as `TransformerSpec`.
-_CTRANSLATE2 = re.compile(rb"[\x02-\x20]\0\0\0[\x05-\x7f]\0\w*(Spec|Transformer)\w*\0")
+_CTRANSLATE2 = re.compile(rb"[\x02-\x20]\0\0\0[\x05-\x7f]\0[A-Za-z]\w{3,}\0")
 _LEVELDB_TABLE = bytes.fromhex("57fb808b247547db")
 _NEVER_WEIGHTS = re.compile(
     r".*\.(md|rst|txt|log|out|err|jsonl?|ya?ml|toml|cfg|ini|csv|tsv|py|sh|html|xml|rels|css|js"

@@ -145,6 +145,8 @@ class PrintedCheck:
         if moments and judged.moments:  # a tolerance has to cover only what the digits do not
             moments = moments._replace(excess=judged.moments.excess)
         tally = tally._replace(mismatched=judged.mismatched, first_mismatch=first, moments=moments)
+        if printed.is_cut and subject.treatment.as_logits:  # a gate needs whole distributions
+            ruling = ruling._replace(passes=not tally.nonfinite.mismatched)
         if ruling.passes:
             if tally.pairs < size:
                 self._partial[key] = _Partial(tally.pairs, size if printed.has_extents else None)

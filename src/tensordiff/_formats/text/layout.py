@@ -12,6 +12,7 @@ from tensordiff._base.errors import FormatError, NoNumbersError
 
 SPACES = " "  # as a delimiter, any run of blanks
 COMMENT = "#"
+ELLIPSES = ("...", "…")
 NO_NUMBERS = "it holds no table of numbers, and no printed tensor"
 _DELIMITERS = ("\t", ";", ",", "|", SPACES)  # of two that fit as well, the first is taken
 # The fence of a paste from Markdown is one too. A spreadsheet's `#N/A` or `#DIV/0!` is none.
@@ -170,6 +171,10 @@ def _check_titles(rows: list[tuple[int, list[str]]], width: int) -> None:
 def _check_words(cells: list[str]) -> None:
     """Numbers that were saved as a spreadsheet displays them must not be taken for words."""
     for cell in cells:
+        if cell.endswith(ELLIPSES) and (cell in ELLIPSES or as_number(cell.rstrip(".…"))):
+            raise FormatError(
+                f"it has {cell!r} in a row; put its numbers in brackets, as NumPy does"
+            )
         if _AS_DISPLAYED.fullmatch(cell) and not as_number(cell):
             raise FormatError(
                 f"it has {cell!r}; save plain numbers, with no mark between thousands and no unit"

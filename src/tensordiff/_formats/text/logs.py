@@ -20,7 +20,7 @@ from .printouts import NUMBER, parse_printout
 _FIRST = rf"(?:np\.\w+\(|(?i:{NUMBER})(?=[\s,\])]|$))"
 _START = re.compile(
     rf"(?:\b(?:np|tf|torch)\.)?\b(?P<call>[Tt]ensor|[Aa]rray|matrix)\(\s*(?=\[|\.\.\.|{_FIRST})"
-    rf"|(?<![\w\])\[\x1b])(?<!Size\()(?=(?:\[\s*){{1,32}}{_FIRST})"
+    rf"|(?<![\w\])\[\x1b])(?<!Size\()(?=(?:\[\s*){{1,32}}(?:\.\.\.[\s,]*)?{_FIRST})"
 )
 _BRACKET = re.compile(r"[\[\]]")
 _SCALAR = re.compile(r"[^,)]{0,100}")
@@ -29,6 +29,7 @@ _ATTRIBUTES = re.compile(r"(?:[^()\[\]]|\([^()]{0,200}\)){0,400}+\)")
 # Bare brackets that begin so are meant as a tensor, and not as `[3/10]` or `[12:00 INFO]`.
 _SURELY_A_TENSOR = re.compile(r"\[\s*\[|\[\s*[-+]?[0-9]*\.[0-9]*(e[-+]?[0-9]+)?[\s,]+[-+]?[0-9]")
 _ROW_OF_NUMBERS = re.compile(rf"^[ \t]*+{NUMBER}(?:[ \t,;]++{NUMBER})*+[ \t,;]*+$", re.MULTILINE)
+_RUN_OF_FLOATS = re.compile(r"(?<![\w.])(?:[0-9]++\.[0-9]++(?:e[-+]?[0-9]++)?[ \t,;]++-?){2}[0-9]")
 _FIGURE = re.compile(r"[A-Za-z][:= ]+(-?[0-9]++\.[0-9]++(?:e[-+]?[0-9]+)?)(?![.:])")
 _STATED_SHAPE = re.compile(
     r"(?:shape\s*[=:]\s*)?torch\.Size\(\[([0-9, ]*)\]\)|shape=\(([0-9, ]*)\)"
@@ -79,7 +80,7 @@ def tensors_in(text: str) -> Contents:
 
 
 def _on_what_is_left(text: str) -> list[Notice]:
-    if _ROW_OF_NUMBERS.search(text):
+    if _ROW_OF_NUMBERS.search(text) or _RUN_OF_FLOATS.search(text):
         why = "it has rows of numbers beside its printed tensors, and only the tensors were read"
         return [Notice(Code.PARTLY_READ, why, label="a file was only partly read")]
     if figure := _FIGURE.search(text):

@@ -17,6 +17,7 @@ from tensordiff._tensor.dtypes import Array, DType
 from tensordiff._tensor.printed import EXACT, Digits, Gap, PrintedTensor
 
 from .digits import digits_of
+from .layout import ELLIPSES
 
 _GAP = "..."
 _SIZE = r"(?:(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)(?:e[-+]?[0-9]++)?|nan|inf(?:inity)?)"
@@ -46,6 +47,18 @@ def parse_printout(
     dtype = _dtype_of(attributes, values)
     by_axis = {axis: Gap(at, shape[axis] if shape else None) for axis, at in gaps.items()}
     return PrintedTensor(values.reshape(extents), digits, dtype, by_axis)
+
+
+def parse_abridged_rows(lines: Sequence[str]) -> PrintedTensor | None:
+    """Rows of numbers with a `...` and no brackets. None if the lines are anything else."""
+    rows = [
+        _GAP if set(line.split()) <= set(ELLIPSES) else f"[{line}]"
+        for line in lines
+        if line.strip()
+    ]
+    with suppress(FormatError):
+        return parse_printout(rows[0] if len(rows) == 1 else f"[{' '.join(rows)}]")
+    return None
 
 
 def _nest_of(body: str) -> Any:

@@ -14,7 +14,9 @@ from tensordiff._tensor.source import Source
 from . import logs, tables
 from .decoding import opened, whole_text
 from .documents import with_tensors
+from .layout import ELLIPSES, is_comment
 from .parsed import Document, Log
+from .printouts import parse_abridged_rows
 from .special import offered
 
 _HEAD = 1 << 16  # characters that show which kind it is
@@ -88,6 +90,9 @@ def read_text(source: Source, is_alone: bool = True) -> Contents:
         with suppress(NoNumbersError):
             return _read_log(source, is_alone)
         return tables.read_table(source, is_alone)
+    if len(head) < _HEAD and any(each in head for each in ELLIPSES):
+        if tensor := parse_abridged_rows([ln for ln in head.split("\n") if not is_comment(ln)]):
+            return Contents(tensor)
     try:
         return tables.read_table(source, is_alone)
     except LimitError:
