@@ -94,12 +94,11 @@ def layout_of(lines: Sequence[str]) -> Layout:
         raise NoNumbersError(NO_NUMBERS)
     if header is not None and (len(header) > width + 1 or len(header) < numeric[-1] + 1):
         header = None  # a title
-    textual = [c for c in range(width) if c not in numeric and any(cells[c] for cells in data)]
+    others = set(range(width)).difference(numeric)
+    textual = [column for column in sorted(others) if any(cells[column] for cells in data)]
     if header:  # a named column that is empty so far may have numbers further down
-        numeric = [
-            c for c, name in enumerate(header[:width]) if c not in textual and name
-        ] + numeric
-        numeric = sorted(set(numeric))
+        named = {column for column, name in enumerate(header[:width]) if name}
+        numeric = sorted(named.difference(textual).union(numeric))
     counts_rows = all(cells[0] == str(at) for at, cells in enumerate(data))
     has_index = bool(header and not header[0] and counts_rows and numeric[1:])
     numeric = numeric[has_index:]

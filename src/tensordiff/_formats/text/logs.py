@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tensordiff._base.errors import FormatError, NoNumbersError
+from tensordiff._base.errors import FormatError, LimitError, NoNumbersError
 from tensordiff._formats.interface import Contents
 from tensordiff._model.dump import Fault
 from tensordiff._outcome.codes import Code
@@ -43,7 +43,9 @@ _PREFIX = re.compile(
     r"|(?:DEBUG|INFO|WARNING|ERROR)\b(?::[\w.]++:)?)*+"
 )
 _PUNCTUATION = " \t:=,;'\"(){}>-"
+_MOST_TRIES = 10  # brackets within brackets are each tried, and deep ones would take long
 _LONGEST_LABEL = 200
+_NEARBY = 3 * _LONGEST_LABEL  # characters before a tensor that may say its label or its shape
 
 
 class _Found(NamedTuple):
@@ -92,28 +94,31 @@ def _printouts(text: str, rest: list[str]) -> Iterator[_Found]:
     """`rest` gets what follows the last one."""
     closers, done, position = _closers(text), 0, 0
     line, counted_to = 1, 0
+    tried = 0  # characters in brackets that turned out to be no tensor
     while start := _START.search(text, position):
         call, first = start["call"], start.end()
         end = closers.get(first) if text.startswith("[", first) else _scalar_end(text, first)
         attributes = _ATTRIBUTES.match(text, end) if call and end else None
-        before = text[done : start.start()] if call or end or _is_sure(text, first) else ""
         try:
             if end is None or (call and not attributes):
                 raise FormatError("it is cut short")
             if not call and _is_no_tensor(text, first, end):
                 position = end
                 continue
-            given, shape = attributes[0] if attributes else "", _shape_in(before)
+            given = attributes[0] if attributes else ""
+            shape = _shape_in(text[max(done, start.start() - _NEARBY) : start.start()])
             leaf: PrintedTensor | Fault = parse_printout(
                 text[first:end], given, shape, is_of_torch=call == "tensor"
             )
         except FormatError as error:
             if not (call or _is_sure(text, first)):
-                position = first + 1
+                tried, position = tried + (end or first) - first, first + 1
+                if tried > _MOST_TRIES * len(text):
+                    raise LimitError("its brackets are nested past the limit") from None
                 continue
             line, counted_to = line + text.count("\n", counted_to, first), first
             leaf = Fault(f"the tensor in line {line:,} cannot be read: {error}")
-        yield _Found(before, leaf)
+        yield _Found(text[done : start.start()], leaf)
         # Where a tensor is cut short, its rows cannot be told from what follows.
         done = position = attributes.end() if attributes else end or len(text)
     rest.append(text[done:])
@@ -150,7 +155,7 @@ def _is_no_tensor(text: str, first: int, end: int) -> bool:
 
 def _last_lines(before: str) -> list[str]:
     """The start of the tensor's own line, and the two lines above it, the nearest first."""
-    lines = before[-3 * _LONGEST_LABEL :].split("\n")
+    lines = before[-_NEARBY:].split("\n")
     return [line[-_LONGEST_LABEL:] for line in lines[:-4:-1]]
 
 

@@ -22,7 +22,7 @@ from .layout import ELLIPSES
 _GAP = "..."
 _SIZE = r"(?:(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)(?:e[-+]?[0-9]++)?|nan|inf(?:inity)?)"
 NUMBER = rf"(?:[-+]?{_SIZE}(?: *+[-+] *+{_SIZE}j|j)?|true|false)"
-_ELEMENT = re.compile(rf"(\.\.\.|{NUMBER})(?=[\s,\]]|$)", re.IGNORECASE)
+_ELEMENT = re.compile(rf"(?<![0-9])(\.\.\.|{NUMBER})(?=[\s,\]]|$)", re.IGNORECASE)
 _SCALAR_OF_NUMPY = re.compile(r"np\.\w+\(([^()]*)\)")  # as a list of them prints
 _SHAPE = re.compile(r"(?:shape|size)=\(([0-9, ]*)\)")
 _DTYPE = re.compile(r"dtype=(?:\w+\.)*(\w+)")

@@ -199,7 +199,7 @@ def _names_of(layout: Layout) -> list[str]:
     for column in range(layout.width):
         name = (given[column] if column < len(given) else "") or f"column {column + 1}"
         while name in names:
-            name += "#"
+            name += f"#{column + 1}"
         names[name] = None
     return list(names)
 
