@@ -7,6 +7,8 @@ import re
 # Files of these names hold the model itself, so they add nothing to their keys.
 MODEL_FILES = ("model", "pytorch_model", "diffusion_pytorch_model")
 MODEL_FILES_IN_ARCHIVES = ("model.weights", "model_weights")  # of Keras and NeMo
+# The endings of the two files that transformers' model debugger writes.
+WHOLE_DEBUG_TREE, DEBUG_TREE_SUMMARY = "_debug_tree_FULL_TENSORS.json", "_debug_tree_SUMMARY.json"
 
 RANK_WORD = re.compile(r"rank|shard|(\b|_)(tp|mp|pp)(\b|_|\d)|consolidated")
 ZERO_RANK = "zero_pp_rank_"

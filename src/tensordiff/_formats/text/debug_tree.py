@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from tensordiff._base.errors import FormatError
+from tensordiff._conventions.files import DEBUG_TREE_SUMMARY, WHOLE_DEBUG_TREE
 from tensordiff._formats import safetensors
 from tensordiff._formats.interface import Contents, Folder, parse_json
 from tensordiff._model.dump import Fault
@@ -26,7 +27,6 @@ from tensordiff._tensor.source import Source
 from . import logs
 from .decoding import whole_text
 from .parsed import Document, Parsed
-from .readers import DEBUG_TREE_SUMMARY, WHOLE_DEBUG_TREE
 
 _FIGURES = ("mean", "std", "min", "max")
 _SCIENTIFIC = Digits(significant=5)  # it sets sci_mode, and leaves the precision at 4

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensordiff._conventions.files import WHOLE_DEBUG_TREE
 from tensordiff._formats.interface import Contents, Folder, FolderReader, Reader
 from tensordiff._tensor.source import Source
 
@@ -36,5 +37,4 @@ TEXT = Reader("text", _read_text, (".txt", ".csv", ".tsv", ".log"))
 # In a folder these names promise nothing; `_loading/text_files.py` says which are read there.
 READERS = (JSON, JSON_LINES, TEXT)
 
-WHOLE_DEBUG_TREE, DEBUG_TREE_SUMMARY = "_debug_tree_FULL_TENSORS.json", "_debug_tree_SUMMARY.json"
 DEBUG_TREES = FolderReader("model debugger", _read_debug_trees, (f"*{WHOLE_DEBUG_TREE}",))
