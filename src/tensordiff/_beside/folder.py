@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import posixpath
+from contextlib import suppress
 from typing import Any
 
 from tensordiff._base import keys
 from tensordiff._conventions import configs
 from tensordiff._loading.documents import document_in
 from tensordiff._model.dump import Dump
+from tensordiff._tensor.source import Source
 
 from .spelling import standardized
+from .tokenizers import read_tokenizers
 
 
 class SideFolder:
@@ -47,6 +50,18 @@ class SideFolder:
         return [
             each for each in paths if each not in other.files and self.document(each) is not None
         ]
+
+    def documents_against(self, path: str, other: SideFolder, others_path: str) -> tuple[Any, Any]:
+        """This side's document and the other's, ready to be compared."""
+        sources = self.files.get(path), other.files.get(others_path)
+        are_files = all(isinstance(source, Source) for source in sources)
+        if are_files and posixpath.basename(path) == configs.TOKENIZER:
+            with suppress(RecursionError):
+                return read_tokenizers(*sources)
+        return (
+            self.with_moved_values(path, other, others_path),
+            other.with_moved_values(others_path, self, path),
+        )
 
     def with_moved_values(self, path: str, other: SideFolder, others_path: str) -> Any:
         """The document, with what the other side keeps in it and this side in another file."""

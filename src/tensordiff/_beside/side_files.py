@@ -165,8 +165,7 @@ class _SideFiles:
     def _changes(self, in_expected: str, in_actual: str) -> list[Change] | None:
         """Those that the user has not accepted. None unless both files can be read for meaning."""
         expected, actual, name = self._expected, self._actual, posixpath.basename(in_expected)
-        before = expected.with_moved_values(in_expected, actual, in_actual)
-        after = actual.with_moved_values(in_actual, expected, in_expected)
+        before, after = expected.documents_against(in_expected, actual, in_actual)
         if before is None or after is None or self._is_harmless(name):
             return None
         if in_expected in expected.dump.file_prints or in_actual in actual.dump.file_prints:

@@ -24,11 +24,14 @@ def standardized(name: str, document: Any) -> Any:
     return document
 
 
+def as_pairs(merges: list[Any]) -> list[Any]:
+    return [each.split(" ", 1) if isinstance(each, str) else each for each in merges]
+
+
 def _tokenizer(document: dict[str, Any]) -> dict[str, Any]:
     model = document.get("model")
     if isinstance(model, dict) and isinstance(model.get("merges"), list):
-        merges = [each.split(" ", 1) if isinstance(each, str) else each for each in model["merges"]]
-        document = document | {"model": model | {"merges": merges}}
+        document = document | {"model": model | {"merges": as_pairs(model["merges"])}}
     adds_nothing = document.get("post_processor") == configs.IDLE_POST_PROCESSOR
     return document | {"post_processor": None} if adds_nothing else document
 

@@ -32,6 +32,7 @@ LEAST_GAIN = 4.0
 _FEWEST_FOR_NOISE = 64
 _SQUARES_UNDERFLOW = 1e-140
 _SURELY_ENOUGH = 4096  # failing elements that a claim gets right; each is worth a bit or more
+_NOT_PRINTED = Bounds(0.0, 0.0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +45,7 @@ class Suspect:
     gathered: tuple[Evidence, ...] = ()
     is_quantized: bool = False  # it is judged by its steps, so noise is no failure
     are_distributions: bool = False  # logits or log-probabilities, over the last axis
+    digits: Bounds = _NOT_PRINTED  # how far printing may have moved an element
     _corners: dict[Shape, tuple[Array, Array]] = field(default_factory=dict, init=False)
 
     def corners(self, side: int) -> tuple[Array, Array]:
@@ -177,7 +179,8 @@ class Suspect:
 
     @property
     def eps(self) -> float:
-        return dtypes.coarser(self.expected.element_type, self.actual.element_type).eps
+        coarser = dtypes.coarser(self.expected.element_type, self.actual.element_type)
+        return max(coarser.eps, self.digits.rtol)
 
     @cached_property
     def is_far(self) -> bool:

@@ -6,17 +6,32 @@ import posixpath
 import re
 
 from tensordiff._base.errors import FormatError
-from tensordiff._formats.damage import head_of
+from tensordiff._formats import built_in
+from tensordiff._formats.damage import explained, head_of
 from tensordiff._formats.foreign import is_tar
+from tensordiff._formats.interface import Contents, Reader
 from tensordiff._storage import archive, packed
+from tensordiff._storage.deferred import deferred
 from tensordiff._storage.spool import Spool
 from tensordiff._tensor.source import Source
 
 _PACKING = re.compile(r"(\.tar)?\.(gz|xz|lzma|bz2|zstd?|z)$|\.(tar|tgz|nemo|keras)$", re.IGNORECASE)
+_CHECKING_THEIR_SIZE = (built_in.NPY, built_in.SAFETENSORS)
 
 
 def plain_name(name: str) -> str:
     return _PACKING.sub("", name)
+
+
+def with_data_left_packed(source: Source, reader: Reader | None, spool: Spool) -> Contents | None:
+    """From the header of a gzip file alone, if that accounts for its stated size to the byte."""
+    if reader not in _CHECKING_THEIR_SIZE or not (plain := deferred(source, spool)):
+        return None
+    assert reader
+    try:
+        return explained(reader, plain)
+    except FormatError:
+        return None  # unpacking it will show whether it is damaged
 
 
 def unpacked(source: Source, spool: Spool) -> Source | dict[str, Source] | None:

@@ -12,6 +12,8 @@ STATUSES: tuple[Status, ...] = get_args(Status)
 Index = tuple[int, ...]
 # By which figures an entry's values were judged.
 Basis = Literal["elements", "noise", "distributions", "steps", "norms", "bits"]
+# Items that the JSON gives of a list that both sides share, such as a vocabulary.
+_LONGEST_EQUAL_LIST = 1000
 
 
 @record
@@ -27,10 +29,12 @@ class Side:
     transforms: tuple[str, ...] = ()
     mean: float | None = None  # only where the shapes differ, so that there are no stats
 
-    def to_dict(self, unreadable: bool = False) -> dict[str, Any]:
+    def to_dict(self, unreadable: bool = False, _is_equal: bool = False) -> dict[str, Any]:
         fields: dict[str, Any] = {"key": self.key, "file": self.file}
         if self.shape is not None:
             fields |= {"dtype": self.dtype, "shape": list(self.shape)}
+        elif _is_equal and isinstance(self.value, list) and len(self.value) > _LONGEST_EQUAL_LIST:
+            fields |= {"value": as_json(self.value[:_LONGEST_EQUAL_LIST]), "length": len(self.value)}
         elif not unreadable:
             fields["value"] = as_json(self.value)
         if self.encoding:
@@ -222,7 +226,7 @@ class Entry:
     def _to_dict(self) -> dict[str, Any]:
         fields: dict[str, Any] = {"key": self.key, "status": self.status, "failed": self.failed}
         for name, side in (("expected", self.expected), ("actual", self.actual)):
-            fields[name] = side and side.to_dict(unreadable=self.error is not None)
+            fields[name] = side and side.to_dict(self.error is not None, self.status == "equal")
         for name in ("reasons", "tolerance", "stats", "logits", "trace", "findings", "error"):
             fields[name] = as_json(getattr(self, name))
         for name in ("quantization", "norm_limits", "log_probs", "parameter"):

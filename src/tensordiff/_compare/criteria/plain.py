@@ -10,6 +10,7 @@ from tensordiff._model.results import Status
 from tensordiff._options.options import Policy
 
 _NUMBERS = {bool, int, float, complex}
+_SIMPLE = {*_NUMBERS, str}
 
 
 def judge_plain(expected: Any, actual: Any, policy: Policy) -> tuple[Status, tuple[str, ...]]:
@@ -29,7 +30,7 @@ def _compare_plain(expected: Any, actual: Any, policy: Policy, reasons: set[str]
             reasons.add("values")
         for wanted, found in zip(expected, actual, strict=False):
             # The usual case is settled here, since a list can hold millions of numbers.
-            if type(wanted) is not type(found) or type(wanted) not in _NUMBERS or wanted != found:
+            if type(wanted) is not type(found) or type(wanted) not in _SIMPLE or wanted != found:
                 if not (type(wanted) is type(found) is float and "values" in reasons):
                     _compare_plain(wanted, found, policy, reasons)
     elif kinds <= _NUMBERS:
