@@ -28,7 +28,7 @@ from tensordiff._history.reading import Reader
 from tensordiff._history.roles import Role
 from tensordiff._history.steps import steps_of
 from tensordiff._options.options import Options
-from tensordiff._scan.scan import no_progress
+from tensordiff._base.progress import no_progress
 from tensordiff._storage.inputs import Inputs
 
 STEPS = 600

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
+from tensordiff._base.records import NamedTuple
 from tensordiff._conventions.modules import PARAMETER_OR_ITS_GRADIENT
 from tensordiff._conventions.tokens import CACHE, ONE_FOR_EACH_TOKEN
 from tensordiff._model.pair import Pair

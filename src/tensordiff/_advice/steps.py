@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 from tensordiff._base import keys
 from tensordiff._base.errors import TensorDiffError
+from tensordiff._base.records import NamedTuple
 from tensordiff._conventions.checkpoints import STATE_OF_A_RUN, TRAINER_STATE
 from tensordiff._conventions.files import PART_OF_A_QUANTIZED_WEIGHT
 from tensordiff._model.dump import Dump, Item

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from tensordiff._base.records import NamedTuple
 
 
 class Precision(NamedTuple):

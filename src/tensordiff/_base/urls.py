@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+
+from tensordiff._base.patterns import regex
+from tensordiff._base.records import NamedTuple
 
 _NAME = r"[a-zA-Z][a-zA-Z0-9+.-]{1,40}"  # one letter would be a drive
-_SCHEME = re.compile(rf"{_NAME}://")
+_SCHEME = regex(rf"{_NAME}://")
 # pathlib makes `s3:/bucket` of `s3://bucket`.
-_START = re.compile(rf"(?<![a-zA-Z]){_NAME}://|(?<![\w/.+-]){_NAME}:/")
-_IN_TEXT = re.compile(
+_START = regex(rf"(?<![a-zA-Z]){_NAME}://|(?<![\w/.+-]){_NAME}:/")
+_IN_TEXT = regex(
     rf"""
     (?<=(['"])) (?:{_START.pattern}) (?:\\.|[^\\\n])*? (?=\1(?!\w))  # quoted, as by repr
     | (?:{_START.pattern})
@@ -25,8 +27,8 @@ _IN_TEXT = re.compile(
 )
 # Beginnings that are no `user:password`, so that an `@` further on is part of the path or query.
 _ADDRESS = r"(localhost|\d+\.\d+\.\d+\.\d+|\[[0-9a-fA-F:]+\])(:\d+)?"
-_WEB_HOST = re.compile(rf"({_ADDRESS}|[\w-]+(\.[\w-]+)+)(/|$)")
-_BUCKET = re.compile(rf"({_ADDRESS}|[\w.-]*)(/|$)")
+_WEB_HOST = regex(rf"({_ADDRESS}|[\w-]+(\.[\w-]+)+)(/|$)")
+_BUCKET = regex(rf"({_ADDRESS}|[\w.-]*)(/|$)")
 _HIDDEN = "***"
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from tensordiff._base import keys
+from tensordiff._base.records import NamedTuple
 from tensordiff._conventions import configs, harmless
 from tensordiff._conventions.configs import Config
 from tensordiff._model.results import Change

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from contextlib import suppress
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any
 
+from tensordiff._base.records import NamedTuple
 from tensordiff._conventions import configs
 from tensordiff._conventions.configs import Config
 

@@ -7,8 +7,9 @@ parts that differ become objects again.
 from __future__ import annotations
 
 import json
-from typing import Any, NamedTuple
+from typing import Any
 
+from tensordiff._base.records import NamedTuple
 from tensordiff._conventions import configs
 from tensordiff._loading.documents import document_in
 from tensordiff._model.dump import SideSource

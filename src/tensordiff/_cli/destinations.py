@@ -6,12 +6,11 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensordiff._base import urls
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._model.comparison import Comparison
-from tensordiff._model.history import History
 from tensordiff._options.checks import did_you_mean
 from tensordiff._outcome.verdict import trouble
 from tensordiff._reports import formats
@@ -19,6 +18,9 @@ from tensordiff._storage.inputs import Inputs
 from tensordiff._storage.output import PendingFile, local_output, refuse_inside
 
 from . import console
+
+if TYPE_CHECKING:
+    from tensordiff._model.history import History
 
 
 class Destinations:

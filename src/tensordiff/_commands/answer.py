@@ -15,6 +15,7 @@ from tensordiff._advice import steps
 from tensordiff._advice.accepting import not_accepted
 from tensordiff._advice.steps import JOIN_THE_RANKS, Step
 from tensordiff._base.errors import TensorDiffError
+from tensordiff._base.progress import Progress, no_progress
 from tensordiff._model.comparison import Comparison
 from tensordiff._options.checks import checked_options
 from tensordiff._options.config import with_arguments
@@ -23,7 +24,6 @@ from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice, has_code, suggestions_in
 from tensordiff._pairing.plan import Plan
 from tensordiff._pairing.request import Request
-from tensordiff._scan.scan import Progress, no_progress
 from tensordiff._storage.inputs import Inputs
 
 from .compare import Comparing, Examination, comparing

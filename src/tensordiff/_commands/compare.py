@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from tensordiff._advice.next_steps import next_steps
@@ -15,17 +15,17 @@ from tensordiff._advice.tolerance import mark_tolerance_offers
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.phrases import some
 from tensordiff._base.precisions import PRECISIONS
+from tensordiff._base.progress import Progress, no_progress
+from tensordiff._base.records import record
 from tensordiff._beside.everything import judge_beside
 from tensordiff._compare import explain
 from tensordiff._compare.accounts import trouble_in
-from tensordiff._compare.added_errors import added_errors
 from tensordiff._compare.case import Case, entry_of
 from tensordiff._compare.foreign import settle_foreign_weights
 from tensordiff._compare.judge import Judged
 from tensordiff._compare.modes.choice import mode_for
 from tensordiff._compare.modes.weights import Means, Mode
 from tensordiff._compare.nonfinite import NonFinitePairs, shares_nan
-from tensordiff._compare.pictures import pictures
 from tensordiff._loading.load import decoded, load_dump, read_dump
 from tensordiff._model.comparison import Comparison
 from tensordiff._model.dump import Dump
@@ -40,12 +40,11 @@ from tensordiff._pairing.members import Inferred
 from tensordiff._pairing.plan import Plan
 from tensordiff._pairing.request import Request
 from tensordiff._scan.jobs import Workers
-from tensordiff._scan.scan import Progress, no_progress
 from tensordiff._scan.workers import workers_for
 from tensordiff._storage.inputs import Inputs
 
 
-@dataclass(frozen=True)
+@record
 class Examination:
     """All that was found in two inputs. The verdict is still to be drawn from it."""
 
@@ -239,13 +238,17 @@ def _examined(
     cases = _explained(judged, mode, plan, notices, workers)  # the tensors are read here
     notices += judge.notices()
     trace, divergences = mode.described(plan), mode.divergences(cases, plan)
-    drawn = (
-        pictures(cases, {each.key for each in divergences}, workers) if means.with_pictures else {}
-    )
+    drawn: Mapping[str, Picture] = {}
+    if means.with_pictures:
+        from tensordiff._compare.pictures import pictures
+
+        drawn = pictures(cases, {each.key for each in divergences}, workers)
     if not options.fail_fast:
         mark_tolerance_offers(cases)
 
     if trace and PRECISIONS[trace.precision].is_quantized:
+        from tensordiff._compare.added_errors import added_errors
+
         trace = replace(trace, added_errors=added_errors(cases))
     coarser = _coarser_precisions(cases, trace, options)
     nonfinite = NonFinitePairs()

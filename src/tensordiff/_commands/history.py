@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from tensordiff._base.errors import TensorDiffError
+from tensordiff._base.progress import Progress, no_progress
 from tensordiff._history.families import Family
 from tensordiff._history.finding import find_families
 from tensordiff._history.gate import check_gate, refuse_idle_globs
@@ -18,7 +19,6 @@ from tensordiff._options.options import Options
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
 from tensordiff._outcome.verdict import decide
-from tensordiff._scan.scan import Progress, no_progress
 from tensordiff._scan.workers import workers_for
 from tensordiff._storage.inputs import Inputs
 

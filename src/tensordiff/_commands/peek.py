@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tensordiff._base.errors import TensorDiffError
+from tensordiff._base.progress import Progress, no_progress
 from tensordiff._model.dump import Dump, Fault, Item
 from tensordiff._model.listing import Listed, Listing, Profile
 from tensordiff._model.sides import side_of
@@ -13,11 +14,7 @@ from tensordiff._outcome.notices import (
     warning_texts,
 )
 from tensordiff._pairing.select import select_items
-from tensordiff._scan.scan import Progress, no_progress
-from tensordiff._scan.workers import workers_for
 from tensordiff._tensor.tensor import Tensor
-
-from .profiles import profiles_of
 
 
 def listing_of(
@@ -50,6 +47,10 @@ def listing_of(
 def _profiles(
     dump: Dump, items: list[Item], options: Options, progress: Progress
 ) -> dict[str, Profile | Fault]:
+    from tensordiff._scan.workers import workers_for
+
+    from .profiles import profiles_of
+
     tensors = {
         item.key: item.leaf
         for item in items

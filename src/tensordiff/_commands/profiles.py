@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from tensordiff._base.progress import Progress
 from tensordiff._formats.raw import RawTensor
 from tensordiff._kernel.spread import Spread, weighted_bins, weighted_spread
 from tensordiff._model.dump import Fault
@@ -13,7 +14,7 @@ from tensordiff._model.listing import Profile
 from tensordiff._scan.chunk import Maker
 from tensordiff._scan.jobs import Workers, attempt
 from tensordiff._scan.profile import Bins, CodeCounts, Spreads
-from tensordiff._scan.scan import Outcome, Progress, scan
+from tensordiff._scan.scan import Outcome, scan
 from tensordiff._scan.task import Task
 from tensordiff._tensor.fingerprinted import Fingerprinted
 from tensordiff._tensor.printed import PrintedTensor

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from tensordiff._activations.tokens import is_of_a_parameter
-from tensordiff._conventions.smoothing import is_norm
 from tensordiff._conventions.training import is_optimizer_state
 from tensordiff._explain.evidence import Evidence, is_far
-from tensordiff._explain.suspect import Suspect
 from tensordiff._kernel.native import Values
 from tensordiff._kernel.scale import ScaledBounds
 from tensordiff._kernel.tally import Bounds
@@ -29,6 +28,9 @@ from .case import Case
 from .criteria.budget import bounds_for, scaled_bounds_for
 from .judge import Judged
 
+if TYPE_CHECKING:
+    from tensordiff._explain.suspect import Suspect
+
 _Findings = dict[str, Finding]  # by key
 _GO_WITH_ANY_CAUSE = ("rank", "nonfinite")
 _LEFT_BY_TRAINING = ("low_rank", "localized")
@@ -40,6 +42,8 @@ def _suspect(case: Case, evidence: tuple[Evidence, ...] = ()) -> Suspect | None:
     pair = case.pair
     if (tensors := pair.tensors) is None or case.error or pair.has_fingerprint:
         return None
+    from tensordiff._explain.suspect import Suspect
+
     expected, actual = tensors
     bounds = (case.ruling and case.ruling.cause_bounds) or _element_bounds(case, expected, actual)
     digits = Bounds(0.0, 0.0)
@@ -220,6 +224,8 @@ def _rescaling_jobs(
     """Only where a norm or the rows of a matrix fail, and so does something that may read them."""
     if len(failing) < 2 or any(case.pair.may_be_rescaled for case in cases):
         return
+    from tensordiff._conventions.smoothing import is_norm
+
     findings = (finding for case in cases if case.pair.key in failing for finding in case.findings)
     if any(map(is_norm, failing)) or any(finding.kind == "block_scaled" for finding in findings):
         from tensordiff._explain import relatives

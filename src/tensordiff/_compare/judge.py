@@ -6,10 +6,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import compress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.phrases import counted, some
+from tensordiff._base.records import NamedTuple
 from tensordiff._explain.evidence import Evidence, evidence_for
 from tensordiff._model.dump import Fault
 from tensordiff._model.pair import Pair
@@ -32,7 +33,6 @@ from .criteria.criterion import Criterion, Ruling, Setting, Subject, Treatment
 from .criteria.table import Criteria
 from .logits import LogitsFinder
 from .measure import Measurer
-from .merge import MergeCheck
 from .structure import by_structure, structural_reasons
 
 if TYPE_CHECKING:
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 
     from .criteria.noise import Noise
     from .criteria.printed import PrintedCheck
+    from .merge import MergeCheck
 
 # These need each element, which a fingerprint does not hold.
 _NEED_VALUES = ("trace", "min_top1", "max_kl", "adapter")
@@ -66,7 +67,7 @@ class Judge:
         self._options, self._logits, self._with_pictures = setting.options, logits, with_pictures
         self._padding, self._precisions = setting.padding, setting.precisions
         self.noise, self._criteria = noise, Criteria(setting, noise)
-        self._merges, self.accounts = MergeCheck(), Accounts(request)
+        self._merges, self.accounts = _merge_check(setting), Accounts(request)
         self._joined_fingerprints, self._unsure_estimates = 0, list[str]()
         self._printed_check: PrintedCheck | None = None
 
@@ -88,7 +89,8 @@ class Judge:
 
     def notices(self) -> list[Notice]:
         """Asked for after the last case."""
-        notices = [*self.accounts.notices(), *self._criteria.notices(), *self._merges.notices()]
+        notices = [*self.accounts.notices(), *self._criteria.notices()]
+        notices += self._merges.notices() if self._merges else []
         if self._printed_check:
             notices += self._printed_check.notices()
         if self._joined_fingerprints:
@@ -165,7 +167,8 @@ class Judge:
         elif self._options.explain and not (self.noise or subject.printed):
             # A trace explains one entry, and to other bounds than those of the tally.
             makers += evidence_for(expected, subject.pair.rank_maps)
-        makers += self._merges.needs(subject, expected)
+        if self._merges:
+            makers += self._merges.needs(subject, expected)
         if self._with_pictures and expected.element_type.numeric and actual.element_type.numeric:
             makers += (partial(Spreads, sides=2),)
         return Task((expected, actual), subject.bounds, makers, criterion.scaled_bounds(subject))
@@ -223,7 +226,7 @@ class Judge:
             back = partial(_position_before, subject.expected.shape, axes)
             measured = measured._replace(tally=measured.tally.moved(back))
         ruling = criterion.rule_on(subject, measured)
-        if measured.accumulators:
+        if self._merges and measured.accumulators:
             ruling = self._merges.amend(ruling, subject, measured)
         if ruling.by_token is not None and not self._with_pictures:
             ruling = ruling._replace(by_token=None)
@@ -278,6 +281,14 @@ def _with_printed_numbers(subject: Subject) -> Subject:
     if printed.is_cut and not subject.treatment.is_gated:  # corners are no distribution
         subject = subject._replace(treatment=Treatment())
     return subject._replace(expected=expected, actual=actual, bounds=bounds, printed=printed)
+
+
+def _merge_check(setting: Setting) -> MergeCheck | None:
+    if not setting.options.adapter:
+        return None
+    from .merge import MergeCheck
+
+    return MergeCheck()
 
 
 def _position_before(shape: Shape, axes: Shape, position: int) -> int:

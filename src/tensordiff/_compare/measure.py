@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 import pickle
-import tempfile
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from tensordiff._activations.tokens import is_a_cache
+from tensordiff._base.progress import Progress
 from tensordiff._model.dump import Fault
 from tensordiff._scan.chunk import Measured
 from tensordiff._scan.jobs import Workers
-from tensordiff._scan.scan import Progress, scan
+from tensordiff._scan.scan import scan
 from tensordiff._scan.task import Task
 
 from .criteria.criterion import Subject
@@ -39,6 +39,8 @@ class RememberingMeasurer(Measurer):
 
     def __init__(self, workers: Workers, progress: Progress) -> None:
         super().__init__(workers, progress)
+        import tempfile
+
         # It has no name, so it holds nothing but what was written here.
         self._kept = tempfile.SpooledTemporaryFile(_KEPT_IN_MEMORY)  # noqa: SIM115
         self._offsets: dict[Hashable, int] = {}

@@ -7,7 +7,10 @@ import re
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+
+from tensordiff._base.patterns import regex
+from tensordiff._base.records import NamedTuple
 
 CONFIG = "config.json"
 GENERATION_CONFIG = "generation_config.json"
@@ -18,7 +21,7 @@ CHAT_TEMPLATE = "chat_template.jinja"
 ADDED_TOKENS = "added_tokens.json"
 ADAPTER_CONFIG = "adapter_config.json"
 # Later releases leave out of these what the class or tokenizer.json says too.
-PRUNED_BY_LATER_RELEASES = re.compile(r"(tokenizer|\w*processor)_config\.json")
+PRUNED_BY_LATER_RELEASES = regex(r"(tokenizer|\w*processor)_config\.json")
 # peft writes these from sets, in any order.
 UNORDERED = ("target_modules", "exclude_modules", "modules_to_save", "target_parameters")
 # What a tokenizer.json holds too, so that transformers 5 no longer saves it.
@@ -27,21 +30,19 @@ OLDER_TOKENIZER_FILES = (
     *("tokenizer.model", "spiece.model", "sentencepiece.bpe.model"),
 )
 # The files with which one framework loads a model. An export for another has no use for them.
-FOR_LOADING = re.compile(
+FOR_LOADING = regex(
     r".*config\.(json|ya?ml)|config_.*\.json|tokenizer.*|.*\.(jinja|py|tiktoken)|latest"
     r"|(special_tokens_map|modules|params|metadata|trainer_state|chat_template)\.json|"
     + "|".join(map(re.escape, OLDER_TOKENIZER_FILES))
 )
 # By these, a JSON file or an object within one is known to hold settings.
-NAME_OF_SETTINGS = re.compile(r"(.*config.*|(.*_)?(args|h?params|settings)|tokenizer)\.json")
+NAME_OF_SETTINGS = regex(r"(.*config.*|(.*_)?(args|h?params|settings)|tokenizer)\.json")
 KEYS_OF_A_CONFIG = frozenset(
     {"model_type", "architectures", "_class_name", "peft_type", "transformers_version"}
     | {"image_processor_type", "feature_extractor_type", "rope_scaling", "rope_parameters"}
 )
 # Each of these is a model's weights as transformers loads them.
-TRANSFORMERS_WEIGHTS = re.compile(
-    r"(pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?"
-)
+TRANSFORMERS_WEIGHTS = regex(r"(pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?")
 
 RELEASE_STAMPS = ("transformers_version", "_diffusers_version", "peft_version")
 # Older names, with today's.

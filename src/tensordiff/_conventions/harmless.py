@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import re
 
+from tensordiff._base.patterns import regex
+
 FOLDERS = (".git", ".cache", "__pycache__")  # they are not entered
-_FILE = re.compile(
+_FILE = regex(
     r"(readme|licen[cs]e|notice|copying)([_-][\w-]+)?(\.(txt|rst|pdf))?"
     r"|(readme|licen[cs]e|notice|change|history|contribut|code_of|use_policy|.*card|doc).*\.md"
     r"|.*\.log(\.\d+)?(\.gz)?|logs?\.txt|nohup\.out|slurm-[\d_]+\.out|events\.out\.tfevents\..*"
@@ -18,20 +20,20 @@ _FILE = re.compile(
 
 # These match the last part of a key.
 _LIBRARIES = "transformers|diffusers|peft|torch|pytorch|pytorch-lightning|ds|keras|sklearn"
-_STAMP = re.compile(rf"_?({_LIBRARIES})_version|_?commit_hash|date(_saved)?")
-_TIME = re.compile(r"timestamp|created_at")
+_STAMP = regex(rf"_?({_LIBRARIES})_version|_?commit_hash|date(_saved)?")
+_TIME = regex(r"timestamp|created_at")
 _SINCE_2001 = 1e9  # seconds; a smaller number under such a name may be a token's id
-_VERSION = re.compile(r"(.*[_.-])?version_*")
-_RELEASE = re.compile(r"v?\d+\.\d+.*")  # `4.57.0`, and not a choice such as `gemm` or `v2`
-_PATH = re.compile(
+_VERSION = regex(r"(.*[_.-])?version_*")
+_RELEASE = regex(r"v?\d+\.\d+.*")  # `4.57.0`, and not a choice such as `gemm` or `v2`
+_PATH = regex(
     r"(.*_)?(dir|dirpath|folder)|_?name_or_path|best_model_checkpoint|resume_from_checkpoint"
 )
 # These may also name a choice, such as which module or which base model.
-_MAY_BE_A_PATH = re.compile(r"(.*_)?(path|file)")
-_LIKE_A_PATH = re.compile(r".*[/\\.].*|")
-_HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
-_RUN_NAME = re.compile(r"(run|trial|exp|experiment)_(name|id)|hub_model_id")
-_TIMING = re.compile(r"(train|eval|test|predict)_(\w+_)?(runtime|per_second)")
+_MAY_BE_A_PATH = regex(r"(.*_)?(path|file)")
+_LIKE_A_PATH = regex(r".*[/\\.].*|")
+_HUB_NAME = regex(r"\w[\w.-]*/[\w.-]+")
+_RUN_NAME = regex(r"(run|trial|exp|experiment)_(name|id)|hub_model_id")
+_TIMING = regex(r"(train|eval|test|predict)_(\w+_)?(runtime|per_second)")
 _SPEED_ONLY = ("use_cache", "gradient_checkpointing")
 # What transformers and torch note on a module or a tensor as they load, run or compile it.
 _BOOKKEEPING = (
@@ -40,7 +42,7 @@ _BOOKKEEPING = (
 )
 INPUT_GUARDS = "_guards_fn"  # the child of an exported module that only checks its inputs
 # A live model's config repeats what its weights and its class show, in spellings that vary.
-OF_A_LIVE_CONFIG = re.compile(r".*config/(dtype|torch_dtype|model_type|architectures)")
+OF_A_LIVE_CONFIG = regex(r".*config/(dtype|torch_dtype|model_type|architectures)")
 OBSERVING_HOOKS = "transformers.utils.output_capturing"  # its hooks change no value
 
 # The safetensors metadata in which a framework signs its name.
@@ -92,7 +94,7 @@ QUANTIZER_FILES = (
 )
 # In its metadata, torchao lists its tensors and says how each is encoded. ONNX Runtime's quantizer
 # marks the steps that it has taken.
-QUANTIZER_METADATA = re.compile(
+QUANTIZER_METADATA = regex(
     r'tensor_names=.*|[^=]*=\{"_type": "\w+".*|onnx\.[\w.]+=onnxruntime\.quant', re.DOTALL
 )
 OF_DTYPE = ("dtype", "torch_dtype")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from tensordiff._base.patterns import regex
+
 # The query, key and value projections, in the order in which a fused tensor holds them.
 QKV = (
     ("q_proj", "k_proj", "v_proj"),
@@ -44,9 +46,9 @@ ROLE_OF_WORD = {
     **dict.fromkeys(("dec", "decoder"), "decoder"),
 }
 # Tables that are looked up by row, whatever a framework does to the weights that it multiplies by.
-LOOKED_UP = re.compile(r"emb|wte|wpe|shared|token|position|relative_attention_bias", re.IGNORECASE)
+LOOKED_UP = regex(r"emb|wte|wpe|shared|token|position|relative_attention_bias", re.IGNORECASE)
 # Modules that choose among experts or codes.
-CHOOSER = re.compile(r"moe|expert|router|quantiz|codebook|(^|[._])r?vq", re.IGNORECASE)
+CHOOSER = regex(r"moe|expert|router|quantiz|codebook|(^|[._])r?vq", re.IGNORECASE)
 SCRIPTED_CLASS = "__torch__."  # how the name of a TorchScript class starts
 
 # Meta's and Mixtral's names, with those of transformers.
@@ -59,14 +61,14 @@ SAME_MODULE = {
 }
 # TensorFlow's and Flax's names, with those of torch.
 SAME_PARAMETER = {"gamma": "weight", "kernel": "weight", "scale": "weight", "beta": "bias"}
-PARAMETER_OR_ITS_GRADIENT = re.compile(r"(weight|bias|kernel)(\.grad)?$")
-_DERIVED_BUFFER = re.compile(
+PARAMETER_OR_ITS_GRADIENT = regex(r"(weight|bias|kernel)(\.grad)?$")
+_DERIVED_BUFFER = regex(
     r"(^|[./])(inv_freq|cos_cached|sin_cached|masked_bias|position_ids|token_type_ids"
     r"|num_batches_tracked)$"
 )
 # Weights that models tie. Two experts or two networks that are equal for now are not.
-USUALLY_TIED = re.compile(r"emb|head|shared|wte|output|proj_out|decoder\.(weight|bias)|projector")
-_CAUSAL_MASK = re.compile(r"att(entio)?n\.(bias|causal_mask)$")
+USUALLY_TIED = regex(r"emb|head|shared|wte|output|proj_out|decoder\.(weight|bias)|projector")
+_CAUSAL_MASK = regex(r"att(entio)?n\.(bias|causal_mask)$")
 # torch's own modules that compute in float32 and round their result once.
 ROUND_ONCE = ("LayerNorm", "GELU", "SiLU", "ReLU", "Tanh", "Sigmoid")
 

@@ -6,16 +6,18 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
+from tensordiff._base.patterns import regex
+
 from .modules import FUSED_GATE_AND_UP, FUSED_QKV, GATE_AND_UP, QKV, QUERIES
 
 Block = Literal["attention", "mlp"]
 
-_NORM = re.compile(r"norm|(^|_)ln(_|\d|$)", re.IGNORECASE)
-_ATTENTION = re.compile(r"att(n|ention)|(^|\.)(to_|w)?[qkv]+(_proj)?(\.|$)", re.IGNORECASE)
-_MLP = re.compile(
+_NORM = regex(r"norm|(^|_)ln(_|\d|$)", re.IGNORECASE)
+_ATTENTION = regex(r"att(n|ention)|(^|\.)(to_|w)?[qkv]+(_proj)?(\.|$)", re.IGNORECASE)
+_MLP = regex(
     r"mlp|ffn|intermediate|feed_forward|moe|expert|router" r"|(^|\.)(fc\d|gate|up|w[13])(_|\.|$)"
 )
-_EMBEDDING = re.compile(r"embed(?!_out)|^w[tp]e$|token_embd")
+_EMBEDDING = regex(r"embed(?!_out)|^w[tp]e$|token_embd")
 
 _BLOCK_OF_NORM: dict[str, Block] = {
     **dict.fromkeys(("input_layernorm", "attention_norm", "attn_norm", "ln_attn"), "attention"),
@@ -26,8 +28,8 @@ _BLOCK_OF_NORM: dict[str, Block] = {
 }
 # Models give these names to norms before their blocks, and to norms after them.
 _BEFORE_OR_AFTER = ("self_attn_layer_norm", "encoder_attn_layer_norm", "final_layer_norm")
-_NORMS_COME_FIRST = re.compile(r"opt|whisper|mbart|m2m_100|pegasus.*|xglm|biogpt|blenderbot")
-_CROSS_ATTENTION = re.compile(r"encoder_attn|cross_?att")
+_NORMS_COME_FIRST = regex(r"opt|whisper|mbart|m2m_100|pegasus.*|xglm|biogpt|blenderbot")
+_CROSS_ATTENTION = regex(r"encoder_attn|cross_?att")
 # What these give goes into the residual stream or the attention's scores, where no factor cancels.
 _NORMS_WITHOUT_READERS = ("post_feedforward_layernorm", "q_norm", "k_norm", "LayerNorm")
 _ATTENTION_OUTPUTS = ("o_proj", "out_proj", "wo", "o", "dense", "proj", "c_proj", "attn_output")
@@ -39,10 +41,10 @@ _UPS = ("up", *(up for _, up in GATE_AND_UP))
 _ENDS_WITH_VALUES = tuple(name for name in FUSED_QKV if name != "query_key_value")  # by head
 
 # Model types whose norms multiply by 1 + weight. Those of their vision towers do not.
-ADDS_1_TO_NORMS = re.compile(
+ADDS_1_TO_NORMS = regex(
     r"gemma[23]?(_text)?|(recurrent_|vault|t5|pali)gemma.*|qwen3_(next|5).*|nemotron"
 )
-VISION_TOWER = re.compile(r"vision|visual")
+VISION_TOWER = regex(r"vision|visual")
 
 
 def module_of(key: str) -> tuple[str, str]:

@@ -8,10 +8,10 @@ an unrelated tensor of such values would fit too. benchmarks/causes.py measures 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
+from tensordiff._base.records import NamedTuple
 from tensordiff._pairing.infer.content import sample
 from tensordiff._tensor import dtypes
 from tensordiff._tensor.dtypes import Array

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
+from tensordiff._base.records import NamedTuple
 from tensordiff._model.results import Finding
 from tensordiff._scan.chunk import Accumulator, Chunk
 from tensordiff._scan.task import Task

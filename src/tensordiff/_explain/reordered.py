@@ -10,10 +10,10 @@ import itertools
 import math
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
+from tensordiff._base.records import NamedTuple
 from tensordiff._kernel.tally import Bounds
 from tensordiff._model.results import Finding
 from tensordiff._scan.task import agree

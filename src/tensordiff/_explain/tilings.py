@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 import math
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
+from tensordiff._base.records import NamedTuple
 from tensordiff._tensor.boxes import Shape
 from tensordiff._tensor.dtypes import Array
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import posixpath
-import re
 from dataclasses import replace
 
 from tensordiff._base.errors import (
@@ -13,12 +12,13 @@ from tensordiff._base.errors import (
     TensorDiffError,
     cause_of,
 )
+from tensordiff._base.patterns import regex
 from tensordiff._tensor.source import Source
 
 from .interface import Contents, Reader
 
 HEAD_BYTES = 512
-OPENVINO_GRAPH = re.compile(rb"\A\W*(xml[^>]*>\s*<)?net\s[^>]*version=")
+OPENVINO_GRAPH = regex(rb"\A\W*(xml[^>]*>\s*<)?net\s[^>]*version=")
 _UNFINISHED = (".incomplete", ".part", ".partial", ".crdownload")
 
 

@@ -30,11 +30,12 @@ from tensordiff._tensor.fingerprinted import (
 from tensordiff._tensor.source import Source
 from tensordiff._tensor.tensor import checked_shape
 
-from .interface import Contents, Reader, parse_json, read_header
+from .built_in import FINGERPRINT_MAGIC
+from .interface import Contents, parse_json, read_header
 from .recording import decode_value, encode_value
 
 VERSION = 2
-_MAGIC, _START, _SEAL = b"TDFP\r\n\0\0", 16, 32
+_START, _SEAL = 16, 32
 _SKETCHES = {
     1: np.dtype([("pairs", "<c16", FREQUENCIES**2), ("smooth", "<c8", 2 * SMOOTH)]),
     2: np.dtype([("sketch", "<c8", FREQUENCIES**2 + 2 * SMOOTH), ("signed", "<f8", SIGNS**2)]),
@@ -77,7 +78,9 @@ def encoded(
         "formats": sorted(original.packaging.formats) if metadata else [],
     }
     header = json.dumps(document, separators=(",", ":")).encode()
-    body = b"".join([_MAGIC, len(header).to_bytes(8, "little"), header, *sketches, *of_bands])
+    body = b"".join(
+        [FINGERPRINT_MAGIC, len(header).to_bytes(8, "little"), header, *sketches, *of_bands]
+    )
     return body + hashlib.sha256(body).digest()
 
 
@@ -168,13 +171,13 @@ def _tensor(entry: dict[str, Any], stored: Any, of_bands: list[Any], version: in
     return Fingerprinted(shape, element, marks)
 
 
-def _read(source: Source) -> Contents:
-    if source.size > _LARGEST or source.read(0, len(_MAGIC)) != _MAGIC:
+def read(source: Source) -> Contents:
+    if source.size > _LARGEST or source.read(0, len(FINGERPRINT_MAGIC)) != FINGERPRINT_MAGIC:
         raise FormatError("not a fingerprint")
     body = source.read(0, max(source.size - _SEAL, _START))
     if hashlib.sha256(body).digest() != source.read(len(body), _SEAL):
         raise FormatError("cut short or damaged: its checksum does not match")
-    length = int.from_bytes(body[len(_MAGIC) : _START], "little")
+    length = int.from_bytes(body[len(FINGERPRINT_MAGIC) : _START], "little")
     header = parse_json(read_header(source, _START, length))
     if (version := header["version"]) not in _SKETCHES:
         raise FormatError(f"a fingerprint of version {version}; upgrade tensordiff")
@@ -232,6 +235,3 @@ def _doubt(stored: dict[str, Any]) -> Notice:
     keys = tuple(map(str, stored["keys"]))
     code = next(known, Code.PARTLY_READ) if keys else Code.PARTLY_READ
     return Notice(code, str(stored["text"]), keys=keys, label=str(stored["label"]))
-
-
-READER = Reader("fingerprint", _read, (".tdfp",), lambda source, head: head.startswith(_MAGIC))

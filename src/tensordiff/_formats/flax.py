@@ -11,7 +11,7 @@ from tensordiff._tensor import views
 from tensordiff._tensor.source import Source
 from tensordiff._tensor.tensor import StoredTensor
 
-from .interface import Contents, Reader
+from .interface import Contents
 
 _CONSTANTS = {0xC0: None, 0xC2: False, 0xC3: True}
 _NUMBERS = dict(zip(range(0xCA, 0xD4), "fdBHIQbhiq", strict=True))
@@ -99,12 +99,9 @@ def _unchunked(parts: dict[str, Any]) -> Any:
     return whole
 
 
-def _read(source: Source) -> Contents:
+def read(source: Source) -> Contents:
     with source.open() as file:
         root = _Walk(source, file).value()
         if file.tell() != source.size or not isinstance(root, dict | list | StoredTensor):
             raise FormatError("it is not one tree in msgpack")
     return Contents(root, name="" if source.name.endswith("flax_model.msgpack") else None)
-
-
-READER = Reader("Flax msgpack", _read, (".msgpack",))

@@ -8,11 +8,11 @@ import re
 from contextlib import suppress
 
 from tensordiff._base.errors import FormatError
+from tensordiff._base.patterns import regex
 from tensordiff._storage import archive
 from tensordiff._tensor.source import Source
 
 from .damage import OPENVINO_GRAPH, head_of
-from .pickles.machine import starts_a_memo
 
 _BY_FLATBUFFER_MARK = {
     b"TFL3": "a TFLite model",
@@ -51,9 +51,9 @@ _COMPRESSIONS = {
     b"\x78\xda": ("zlib", None),
 }
 # Its format's version, then the length and name of a specification, such as `TransformerSpec`.
-_CTRANSLATE2 = re.compile(rb"[\x02-\x20]\0\0\0[\x05-\x7f]\0[A-Za-z]\w{3,}\0")
+_CTRANSLATE2 = regex(rb"[\x02-\x20]\0\0\0[\x05-\x7f]\0[A-Za-z]\w{3,}\0")
 _LEVELDB_TABLE = bytes.fromhex("57fb808b247547db")
-_NEVER_WEIGHTS = re.compile(
+_NEVER_WEIGHTS = regex(
     r".*\.(md|rst|txt|log|out|err|jsonl?|ya?ml|toml|cfg|ini|csv|tsv|py|sh|html|xml|rels|css|js"
     r"|png|jpe?g|svg|pdf)(\.\d+)?"
 )
@@ -143,6 +143,8 @@ def _packed_kind(source: Source, name: str, head: bytes) -> str | None:
             inner = _decompressed_head(source, module) if module else b""
             if is_tar(inner):
                 return f"a tar archive in {compression}"
+            from .pickles.machine import starts_a_memo
+
             is_notes = _is_text(inner) and not starts_a_memo(inner)
             return None if is_notes else f"{compression} data"
     return None

@@ -17,10 +17,10 @@ from tensordiff._model.dump import Fault
 from tensordiff._tensor.source import Source
 from tensordiff._tensor.tensor import StoredTensor, Tensor
 
+from .built_in import GGUF_MAGIC
 from .gguf_blocks import Quantized
-from .interface import Contents, Reader
+from .interface import Contents
 
-_MAGIC = b"GGUF"
 _SCALAR_CODES = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING, _ARRAY = 8, 9
 _PLAIN_TYPES = {"BF16": "bfloat16"} | {
@@ -96,7 +96,7 @@ def _read_file(source: Source, earlier_keys: Iterable[str]) -> list[tuple[str, A
     """Of a file in parts, only the first has the model's fields."""
     with source.open() as file:
         header = _Header(file, source.size)
-        if header.take(4) != _MAGIC:
+        if header.take(4) != GGUF_MAGIC:
             raise FormatError("not a GGUF file")
         version = header.take(4)
         header.order = "<" if version[0] else ">"
@@ -127,7 +127,7 @@ def _read_file(source: Source, earlier_keys: Iterable[str]) -> list[tuple[str, A
     ]
 
 
-def _read(source: Source) -> Contents:
+def read(source: Source) -> Contents:
     split = _SPLIT_NAME.fullmatch(posixpath.basename(source.name))
     numbers = range(1, int(split[3]) + 1) if split else ()
     parts = [f"{split[1]}-{number:05d}-of-{split[3]}{split[4]}" for number in numbers if split]
@@ -149,8 +149,3 @@ def _read(source: Source) -> Contents:
             if not key.startswith("split."):  # how the file is cut is no part of the model
                 root[key] = value
     return Contents(root, claims=parts, name=split[1] if split else None)
-
-
-READER = Reader(
-    "GGUF", _read, (".gguf",), lambda source, head: head.startswith(_MAGIC), gathers=True
-)

@@ -19,10 +19,9 @@ from tensordiff._tensor.source import Source
 from tensordiff._tensor.tensor import StoredTensor, Tensor
 from tensordiff._tensor.views import BoxedTensor
 
-from .interface import Contents, Reader
+from .interface import Contents
 from .raw import with_type
 
-_MAGIC = b"\x89HDF\r\n\x1a\n"
 _NESTING = 100
 _CHUNK_BYTES = 1 << 30
 _WHOLE_BYTES = 64 << 20
@@ -180,13 +179,6 @@ def _or_fault(read: Callable[[], Any]) -> Any:
         return Fault(f"h5py cannot read it: {cause_of(error)}")
 
 
-def _read(source: Source) -> Contents:
+def read(source: Source) -> Contents:
     with _opened(source) as root:
         return Contents(_Walk(source, root).group(root))
-
-
-def _sniff(source: Source, head: bytes) -> bool:
-    return head.startswith(_MAGIC) or (source.size >= 520 and source.read(512, 8) == _MAGIC)
-
-
-READER = Reader("HDF5", _read, (".h5", ".hdf5"), _sniff)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from tensordiff._base import limits
 from tensordiff._base.errors import FormatError
+from tensordiff._base.records import record
 from tensordiff._model.calls import Call
 from tensordiff._model.dump import Node, Program, Replay
 from tensordiff._model.original import Original
@@ -17,7 +18,7 @@ from tensordiff._outcome.notices import Notice
 from tensordiff._tensor.source import Source
 
 
-@dataclass(frozen=True)
+@record
 class Contents:
     """What a reader found in a file.
 
@@ -62,7 +63,7 @@ class Contents:
         ]
 
 
-@dataclass(frozen=True)
+@record
 class Reader:
     """A file format.
 
@@ -85,7 +86,7 @@ class Reader:
     named_by_folder: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class Folder:
     """Every file below one folder, by its path from there."""
 
@@ -93,7 +94,7 @@ class Folder:
     files: Mapping[str, Source]
 
 
-@dataclass(frozen=True)
+@record
 class FolderReader:
     """A format that is a whole folder.
 

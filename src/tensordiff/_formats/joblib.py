@@ -7,8 +7,8 @@ from typing import Any
 from tensordiff._base.errors import FormatError
 from tensordiff._tensor.source import Source
 
-from .interface import Contents, Reader
-from .numpy import NPY
+from .built_in import NPY
+from .interface import Contents
 from .pickles.interpreter import Interpreter
 from .pickles.machine import Call
 from .pickles.reading import BUILDERS, read_pickles
@@ -30,6 +30,3 @@ def read(source: Source) -> Contents:
 
 def _refuse(pickle: Interpreter, call: Call) -> Any:
     raise FormatError("joblib before 0.10 compressed this array; load it, and save it again")
-
-
-READER = Reader("joblib", read, (".joblib",))

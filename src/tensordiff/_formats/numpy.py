@@ -17,11 +17,10 @@ from tensordiff._tensor.boxes import Shape
 from tensordiff._tensor.source import Source, Window
 from tensordiff._tensor.tensor import StoredTensor, checked_shape
 
-from .interface import Contents, Reader
-from .pickles.reading import read_pickles
+from .built_in import NPY_MAGIC
+from .interface import Contents
 from .raw import RawTensor
 
-_MAGIC = b"\x93NUMPY"
 _HEADER_BYTES = 1 << 20  # far below the general limit, since Python's parser reads it
 _USUAL_HEADER_BYTES = 128
 
@@ -42,7 +41,7 @@ def _parse_header(text: bytes, version: int) -> tuple[np.dtype[Any], bool, Shape
 
 def _read_array(source: Source, memory: archive.MemoryBudget) -> Any:
     head = source.read(0, max(12, min(source.size, _USUAL_HEADER_BYTES)))
-    if not head.startswith(_MAGIC):
+    if not head.startswith(NPY_MAGIC):
         raise FormatError("not a .npy file; give headerless data with --raw, or --exclude it")
     start = 10 if head[6] == 1 else 12
     end = start + int.from_bytes(head[8:start], "little")
@@ -51,6 +50,8 @@ def _read_array(source: Source, memory: archive.MemoryBudget) -> Any:
     text = head[start:end] if end <= len(head) else source.read(start, end - start)
     dtype, fortran, shape = _parse_header(text, head[6])
     if dtype.hasobject:
+        from .pickles.reading import read_pickles
+
         memory.spend(source)
         return read_pickles(Window(source, end, source.size - end)).root
     tensor = _stored(source, end, shape[::-1] if fortran else shape, dtype)
@@ -74,11 +75,11 @@ def _to_native(records: dtypes.Array) -> dtypes.Array:
     return records.astype(records.dtype.newbyteorder("="))
 
 
-def _read_npy(source: Source) -> Contents:
+def read_npy(source: Source) -> Contents:
     return Contents(_read_array(source, archive.MemoryBudget()), ordered=True)
 
 
-def _read_npz(source: Source) -> Contents:
+def read_npz(source: Source) -> Contents:
     members = archive.members(source)
     if members and not any(name.endswith(".npy") for name in members):
         raise FormatError("a zip archive that holds no .npy file")
@@ -96,13 +97,5 @@ def _read_npz(source: Source) -> Contents:
     return Contents(arrays, ordered=True)
 
 
-def _is_npy(source: Source, head: bytes) -> bool:
-    return head.startswith(_MAGIC)
-
-
-def _is_npz(source: Source, head: bytes) -> bool:
+def is_npz(source: Source, head: bytes) -> bool:
     return archive.holds(source, head, (".npy",))
-
-
-NPY = Reader("npy", _read_npy, (".npy",), _is_npy, untyped_arrays=True)
-NPZ = Reader("npz", _read_npz, (".npz",), _is_npz, untyped_arrays=True)

@@ -10,13 +10,13 @@ from tensordiff._outcome.notices import Notice
 from tensordiff._tensor.source import Source
 from tensordiff._tensor.tensor import StoredTensor
 
-from .interface import Contents, Reader, read_header
+from .interface import Contents, read_header
 from .raw import RawTensor
 
 _TYPES = {"Float": "float32", "Double": "float64", "Char": "int8"}
 
 
-def _read(source: Source) -> Contents:
+def read(source: Source) -> Contents:
     try:
         meta = source.sibling("meta")
     except FormatError:
@@ -36,6 +36,3 @@ def _read(source: Source) -> Contents:
     if tensor.nbytes != source.size:
         raise FormatError(f"{source.size:,} bytes do not fit {tensor.dtype} {shape} from its meta")
     return Contents(tensor, claims=["meta"], name="")
-
-
-READER = Reader("OneFlow", _read, filenames=("out",), gathers=True, named_by_folder=True)

@@ -11,17 +11,18 @@ from typing import Any, NamedTuple, get_args
 
 from tensordiff._base.errors import FormatError, cause_of
 from tensordiff._base.phrases import some
+from tensordiff._conventions import files
 from tensordiff._model.calls import Call, Role
 from tensordiff._model.dump import Fault, Link, Replay, Symbol
 from tensordiff._outcome.codes import Code, Fate
 from tensordiff._outcome.notices import Notice, sentences
 from tensordiff._tensor.source import Source
 
-from . import numpy, safetensors
+from .built_in import NPY, SAFETENSORS
 from .damage import explained
-from .interface import Contents, Reader, parse_json, read_header
+from .interface import Contents, parse_json, read_header
 
-MANIFEST = "tensordiff.jsonl"
+MANIFEST = files.MANIFEST
 FORMAT = "tensordiff-recording"
 VERSION = 3
 # The names that the writer gives.
@@ -100,7 +101,7 @@ def _by_rank(source: Source, first: Manifest) -> dict[int, Manifest]:
     return found and dict(sorted({**found, first.header["rank"]: first}.items()))
 
 
-def _read(source: Source) -> Contents:
+def read(source: Source) -> Contents:
     first = read_manifest(source)
     ranks = _by_rank(source, first)
     manifests = {f"rank{rank}/": manifest for rank, manifest in ranks.items()} or {"": first}
@@ -234,13 +235,10 @@ def decode_value(event: dict[str, Any]) -> Any:
 def _tensor(manifest: Source, file: str) -> Any:
     try:
         if file.endswith(".npy"):
-            return explained(numpy.NPY, manifest.sibling(file)).root
-        tensors = explained(safetensors.READER, manifest.sibling(file)).root
+            return explained(NPY, manifest.sibling(file)).root
+        tensors = explained(SAFETENSORS, manifest.sibling(file)).root
         if len(tensors) != 1:
             raise FormatError("it should hold one tensor")
         return next(iter(tensors.values()))
     except (FormatError, OSError) as error:
         return Fault(f"{file}: {cause_of(error)}")
-
-
-READER = Reader("recording", _read, filenames=(MANIFEST,), gathers=True)

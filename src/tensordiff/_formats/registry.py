@@ -9,48 +9,15 @@ from tensordiff._base import keys
 from tensordiff._base.errors import FormatError, NoNumbersError, PartialFileError, cause_of
 from tensordiff._tensor.source import Source
 
-from . import (
-    fingerprint,
-    flax,
-    gguf,
-    hdf5,
-    joblib,
-    numpy,
-    oneflow,
-    recording,
-    safetensors,
-    sglang,
-    shard_index,
-    stores,
-)
+from . import built_in, sglang
 from .damage import explained, head_of, recognizes
 from .interface import Contents, FolderReader, Reader
-from .onnx import model as onnx
 from .text import readers as text
-from .torch import distributed
-from .torch import files as torch
 
 ENTRY_POINT_GROUP = "tensordiff.readers"
-_BUILT_IN_FOLDERS: tuple[FolderReader, ...] = (*stores.FOLDERS, text.DEBUG_TREES)
+_BUILT_IN_FOLDERS: tuple[FolderReader, ...] = (*built_in.FOLDER_READERS, text.DEBUG_TREES)
 _ONLY_WHEN_GIVEN_DIRECTLY = text.READERS
-_BUILT_IN = (
-    shard_index.READER,
-    numpy.NPY,
-    safetensors.READER,
-    torch.READER,
-    numpy.NPZ,
-    onnx.MODEL,
-    onnx.TENSOR,
-    oneflow.READER,
-    recording.READER,
-    distributed.READER,
-    distributed.STRAY_SHARD,
-    gguf.READER,
-    hdf5.READER,
-    fingerprint.READER,
-    flax.READER,
-    joblib.READER,
-)
+_BUILT_IN = built_in.READERS
 
 
 class Registry:

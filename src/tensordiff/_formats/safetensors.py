@@ -9,7 +9,7 @@ from tensordiff._model.dump import Fault
 from tensordiff._tensor.source import Source
 from tensordiff._tensor.tensor import StoredTensor
 
-from .interface import Contents, Reader, parse_json, read_header
+from .interface import Contents, parse_json, read_header
 
 _DTYPES = {
     "BOOL": "bool",
@@ -27,10 +27,6 @@ _DTYPES = {
     **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
-
-
-def sniff(source: Source, head: bytes) -> bool:
-    return head[4:8] == bytes(4) and head[8:].lstrip().startswith(b"{")
 
 
 def read(source: Source) -> Contents:
@@ -66,6 +62,3 @@ def _tensor(source: Source, start: int, name: str, fields: Any) -> StoredTensor 
     if tensor.size * tensor.element_type.bits != 8 * (last - first):
         raise FormatError(f"{name} has {last - first:,} bytes, which its shape does not fit")
     return tensor
-
-
-READER = Reader("safetensors", read, (".safetensors",), sniff)

@@ -14,9 +14,9 @@ from tensordiff._base.errors import FormatError
 from tensordiff._model.dump import Fault
 from tensordiff._outcome.notices import Notice
 
+from .built_in import TORCH
 from .damage import explained
 from .interface import Contents, Folder, FolderReader
-from .torch import files as torch
 
 MARK = "___dump_index="
 _NAME = (
@@ -50,7 +50,7 @@ def _read(folder: Folder) -> Contents:
 def _value_in(folder: Folder, name: str, notices: list[Notice]) -> Any:
     """Its `meta` repeats the tags, and says how the job was laid out."""
     try:
-        contents = explained(torch.READER, folder.files[name])
+        contents = explained(TORCH, folder.files[name])
     except FormatError as error:
         return Fault(f"{name}: {error}")
     notices += contents._all_notices

@@ -11,13 +11,12 @@ from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
 from tensordiff._tensor.source import Source
 
-from . import safetensors
+from .built_in import SAFETENSORS, TORCH, is_safetensors
 from .damage import explained
-from .interface import Contents, Reader, parse_json, read_header
-from .torch import files as torch
+from .interface import Contents, parse_json, read_header
 
 
-def _read(source: Source) -> Contents:
+def read(source: Source) -> Contents:
     index = parse_json(read_header(source, 0, source.size))
     weight_map = index.get("weight_map") if isinstance(index, dict) else None
     if not isinstance(weight_map, dict) or not all(isinstance(f, str) for f in weight_map.values()):
@@ -57,14 +56,10 @@ def _read_shard(index: Source, file: str) -> Contents | Fault:
         return Fault(cause_of(error))
     try:
         head = source.read(0, min(source.size, 64))
-        is_torch = head.startswith((b"PK", b"\x80")) and not safetensors.sniff(source, head)
-        shard = explained(torch.READER if is_torch else safetensors.READER, source)
+        is_torch = head.startswith((b"PK", b"\x80")) and not is_safetensors(source, head)
+        shard = explained(TORCH if is_torch else SAFETENSORS, source)
         if not isinstance(shard.root, dict):
             raise FormatError("it is not a dict of tensors")
     except (FormatError, OSError) as error:
         return Fault(f"its shard {file}: {cause_of(error)}")
     return shard
-
-
-_SUFFIXES = tuple(f".{kind}.index.json" for kind in ("safetensors", "bin", "pt", "pth"))
-READER = Reader("shard index", _read, _SUFFIXES, gathers=True)

@@ -7,7 +7,7 @@ import math
 import os
 import posixpath
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,10 +20,10 @@ from tensordiff._tensor.boxes import Box, Shape
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.views import BoxedTensor
 
-from .interface import Contents, Folder, FolderReader, parse_json, read_header
+from .built_in import ORBAX_ABOUT, ORBAX_TREE
+from .interface import Contents, Folder, parse_json, read_header
 
 _CHUNK_BYTES = 4 << 30
-_TREE, _ABOUT = "_METADATA", "_CHECKPOINT_METADATA"
 _EMPTY: dict[str, Any] = {"None": None, "Dict": {}, "List": [], "Tuple": [], "NamedTuple": []}
 
 
@@ -106,14 +106,16 @@ def _read_zarr(folder: Folder) -> Contents:
 
 
 def _read_orbax(folder: Folder) -> Contents:
-    inner = "" if _TREE in folder.files else "default/"
-    if inner + _TREE not in folder.files:
-        if _ABOUT in folder.files and any(name.endswith(f"/{_TREE}") for name in folder.files):
+    inner = "" if ORBAX_TREE in folder.files else "default/"
+    if inner + ORBAX_TREE not in folder.files:
+        if ORBAX_ABOUT in folder.files and any(
+            name.endswith(f"/{ORBAX_TREE}") for name in folder.files
+        ):
             return Contents(
-                {}, claims=[_ABOUT, "commit_success.txt"]
+                {}, claims=[ORBAX_ABOUT, "commit_success.txt"]
             )  # each item is read by itself
-        raise FormatError(f"it has no {_TREE}")
-    about, place = _json(folder, inner + _TREE), _place(folder, inner + _TREE)
+        raise FormatError(f"it has no {ORBAX_TREE}")
+    about, place = _json(folder, inner + ORBAX_TREE), _place(folder, inner + ORBAX_TREE)
     texts = (
         _json(folder, f"{inner}_strings.json") if f"{inner}_strings.json" in folder.files else {}
     )
@@ -149,15 +151,9 @@ def _or_foreign(kind: str, read: Callable[[Folder], Contents], folder: Folder) -
         raise ForeignFormatError(f"{kind} ({error})") from None
 
 
-FOLDERS = (
-    FolderReader(
-        "Orbax",
-        partial(_or_foreign, "an Orbax checkpoint", _read_orbax),
-        (_TREE, _ABOUT, "manifest.ocdbt"),
-    ),
-    FolderReader(
-        "Zarr",
-        partial(_or_foreign, "a Zarr store", _read_zarr),
-        (".zarray", ".zgroup", "zarr.json"),
-    ),
-)
+def read_orbax(folder: Folder) -> Contents:
+    return _or_foreign("an Orbax checkpoint", _read_orbax, folder)
+
+
+def read_zarr(folder: Folder) -> Contents:
+    return _or_foreign("a Zarr store", _read_zarr, folder)

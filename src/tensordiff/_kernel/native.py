@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
 from tensordiff._base.compiled import extension
+from tensordiff._base.records import NamedTuple
 from tensordiff._tensor.dtypes import Array, DType
 
 from .tally import Bounds

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
+from tensordiff._base.records import NamedTuple
 from tensordiff._tensor.dtypes import Array
 
 from . import native

@@ -7,9 +7,10 @@ in the rare case that the guess was wrong and it matters.
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import numpy as np
+
+from tensordiff._base.records import NamedTuple
 
 from .native import Values
 from .tally import Bounds, Tally

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
+from tensordiff._base.records import NamedTuple
 from tensordiff._tensor.dtypes import Array
 
 from . import native

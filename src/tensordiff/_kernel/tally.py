@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
+
+from tensordiff._base.records import NamedTuple
 
 RELATIVE_FLOOR = 1e-6
 

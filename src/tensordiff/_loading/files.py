@@ -5,13 +5,13 @@ from __future__ import annotations
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from tensordiff._base import keys
 from tensordiff._base.errors import ForeignFormatError, FormatError, TensorDiffError, cause_of
 from tensordiff._base.phrases import shell_word
+from tensordiff._base.records import NamedTuple
 from tensordiff._conventions.files import MODEL_FILES, MODEL_FILES_IN_ARCHIVES
-from tensordiff._formats import recording
+from tensordiff._formats.built_in import RECORDING
 from tensordiff._formats.damage import everyday_cause, head_of, is_apple_double
 from tensordiff._formats.foreign import (
     foreign_kind,
@@ -209,8 +209,10 @@ class FileReading:
         for file in sorted(files, key=lambda file: not (file.reader and file.reader.gathers)):
             if file.found.relative not in self._claimed:
                 outcome = self._outcome(file.found, file.reader)
-                if isinstance(outcome, Contents) and file.reader is recording.READER:
-                    outcome = recording.with_leftovers(outcome, names_by_folder[file.folder])
+                if isinstance(outcome, Contents) and file.reader is RECORDING:
+                    from tensordiff._formats.recording import with_leftovers
+
+                    outcome = with_leftovers(outcome, names_by_folder[file.folder])
                 outcomes[file.found.relative] = outcome
                 if isinstance(outcome, Contents) and outcome.claims:
                     self._claim(file.folder, outcome.claims)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from typing import Any
 
@@ -27,6 +26,8 @@ def abridged(value: Any) -> Any:
 
 
 def _digest(value: Any) -> Symbol:
+    import hashlib
+
     text = json.dumps(value, sort_keys=True, default=repr)
     return Symbol(f"<{len(value):,} long, SHA-256 {hashlib.sha256(text.encode()).hexdigest()}>")
 

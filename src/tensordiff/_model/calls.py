@@ -7,18 +7,20 @@ the module and its repeat, the role, and the place in a nest. Only this file par
 from __future__ import annotations
 
 import re
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from tensordiff._base import keys
+from tensordiff._base.patterns import regex
+from tensordiff._base.records import NamedTuple
 
 # An `inner` value is made somewhere within the module: the result of a node of a graph.
 Role = Literal["input", "output", "inner", "parameter"]
 GRADIENT = ".grad"
-RANK_FOLDER = re.compile(r"rank[_-]?\d+")
+RANK_FOLDER = regex(r"rank[_-]?\d+")
 
 _PREFIX = rf"(?P<scope>{RANK_FOLDER.pattern}/)?(?:(?P<step>\d{{1,18}})/)?"
-_PARTS = re.compile(_PREFIX + "(?P<rest>.*)", re.DOTALL)
-_CALL = re.compile(
+_PARTS = regex(_PREFIX + "(?P<rest>.*)", re.DOTALL)
+_CALL = regex(
     _PREFIX + r"(?:(?P<module>.*?)[./])??(?P<role>input|output)(?:\.grad)?(?:/.*)?", re.DOTALL
 )
 

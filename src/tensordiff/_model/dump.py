@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
+from tensordiff._base.records import NamedTuple, record
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.inventory import Inventory, Kind, Things
 from tensordiff._outcome.notices import Notice
@@ -98,7 +99,7 @@ class Item(NamedTuple):
         return self._replace(leaf=leaf, transforms=(*self.transforms, transform))
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class UnreadableFile:
     """A file of a folder that should hold tensors. Nobody knows their keys."""
 

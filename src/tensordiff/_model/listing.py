@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Set
-from dataclasses import dataclass
 from typing import Any
 
 from tensordiff._base.as_json import as_json
+from tensordiff._base.records import record
 from tensordiff._outcome.notices import Skipped
 
 from .comparison import SCHEMA_VERSION
 from .results import Side
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Profile:
     """One tensor's values. Range, mean and std cover the finite ones."""
 
@@ -28,7 +28,7 @@ class Profile:
     crc32: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Listed:
     side: Side
     nbytes: int | None = None
@@ -41,7 +41,7 @@ class Listed:
         return fields | {name: value for name, value in extras.items() if value is not None}
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Listing:
     name: str
     entries: tuple[Listed, ...]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from tensordiff._base.records import NamedTuple
 from tensordiff._options.options import Policy
 from tensordiff._outcome.codes import Code
 from tensordiff._tensor.tensor import Tensor

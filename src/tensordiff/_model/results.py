@@ -34,7 +34,10 @@ class Side:
         if self.shape is not None:
             fields |= {"dtype": self.dtype, "shape": list(self.shape)}
         elif _is_equal and isinstance(self.value, list) and len(self.value) > _LONGEST_EQUAL_LIST:
-            fields |= {"value": as_json(self.value[:_LONGEST_EQUAL_LIST]), "length": len(self.value)}
+            fields |= {
+                "value": as_json(self.value[:_LONGEST_EQUAL_LIST]),
+                "length": len(self.value),
+            }
         elif not unreadable:
             fields["value"] = as_json(self.value)
         if self.encoding:

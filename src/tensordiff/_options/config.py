@@ -7,10 +7,11 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from tensordiff._base import keys, urls
 from tensordiff._base.errors import TensorDiffError
+from tensordiff._base.records import NamedTuple
 from tensordiff._storage.inputs import Inputs
 from tensordiff._storage.locate import local_input
 from tensordiff._storage.text_files import read_text

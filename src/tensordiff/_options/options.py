@@ -9,10 +9,11 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.precisions import PRECISIONS
+from tensordiff._base.records import NamedTuple
 
 Texts = tuple[str, ...]
 SIDES = ("expected", "actual")
@@ -75,7 +76,7 @@ class Policy(NamedTuple):
         return self._replace(**changes)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Selecting:
     attributes: Texts = _texts("A/B ...", "Only these keys and all below them.")
     include: Texts = _texts("GLOB", "Only keys that match; * is any text.")
@@ -88,7 +89,7 @@ class Selecting:
     dequantize: bool = _switch("Decode quantized weights, and judge them by their scheme's steps.")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Judging:
     rtol: float | None = _one("number", "X", "Relative tolerance; by default, that of the dtype.")
     atol: float | None = _one("number", "X", "Absolute tolerance; by default, that of the dtype.")
@@ -109,7 +110,7 @@ class Judging:
     config: str | None = _one("path", "FILE", "A TOML file of defaults and per-key rules.")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Pairing:
     rename: Texts = _texts("'REGEX=>TEXT'", "Rewrite the keys of ACTUAL; repeatable, in order.")
     rename_expected: Texts = _texts("'REGEX=>TEXT'", "The same for EXPECTED.")
@@ -122,7 +123,7 @@ class Pairing:
     shards: Texts = _texts("GLOB", "Path parts that are ranks, such as 'mp_rank_*'.")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Tracing:
     trace: bool = _switch("Judge activations against rounding noise; name the first to diverge.")
     align: bool = _switch("--trace for runs whose names, axes or token layouts differ.")
@@ -135,7 +136,7 @@ class Tracing:
     )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class ReadingLogits:
     min_top1: float | None = _one(
         "number", "SHARE", "Judge logits by the share of positions whose top token agrees.", high=1
@@ -152,7 +153,7 @@ class ReadingLogits:
         return self.min_top1 is not None or self.max_kl is not None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Running:
     explain: bool = _switch("Do not look for causes.", default=True)
     jobs: int | None = _one(

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from enum import Enum
-from typing import NamedTuple
+
+from tensordiff._base.records import NamedTuple
 
 
 class Kind(Enum):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import StrEnum
 
 from tensordiff._base.phrases import counted, some
+from tensordiff._base.records import record
 
 from .codes import Code, Fate
 from .inventory import Inventory, Kind
@@ -26,7 +27,7 @@ _EXIT_CODES = {Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.ERROR: 2, Verdict.UNDEC
 _MOST_KEYS = 1000  # that a report lists for one notice
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Undecided:
     """Something that matters and could not be judged. The text says what would decide it."""
 
@@ -35,7 +36,7 @@ class Undecided:
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Outcome:
     """Only `decide` makes one."""
 

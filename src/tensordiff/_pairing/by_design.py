@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
+from tensordiff._base.records import NamedTuple
 from tensordiff._conventions import llama_cpp
 from tensordiff._conventions.modules import SCRIPTED_CLASS
 from tensordiff._conventions.training import WORKING_COPIES

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import field
 
+from tensordiff._base.records import NamedTuple, record
 from tensordiff._model.dump import Dump, Item, Leaf, UnreadableFile, origins_of
 from tensordiff._model.results import Finding
 
 
-@dataclass(frozen=True)
+@record
 class Pieces:
     """One key's item on each of several ranks."""
 
@@ -21,7 +21,7 @@ class Pieces:
     repeats: tuple[int, int] | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Fused:
     """Members to concatenate, once any shards of them are joined."""
 
@@ -71,7 +71,7 @@ class Inferred(NamedTuple):
     unpaired: Sequence[str] = ()  # the other keys of actual that expected lacks
 
 
-@dataclass(frozen=True)
+@record
 class Sides:
     """Both dumps' members under the names that they have so far."""
 

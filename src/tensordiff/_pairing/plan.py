@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from tensordiff._base import keys
+from tensordiff._base.records import NamedTuple
 from tensordiff._model.pair import Pair
 from tensordiff._outcome.notices import Notice, Staged
 from tensordiff._tensor.dtypes import Array
 
-from . import adapter, additions, by_design, unshaped
-from .infer import auto, gguf, split
+from . import adapter, additions, by_design, on_request, unshaped
+from .infer import gguf
 from .known.stage import apply_known_layouts
 from .members import Inferred, Match, Sides, members_of
 from .pairs import apply_rules
 from .request import Request
-from .rules import concat, rename, stack
+from .rules import rename
 from .rules.rescaled import undo_rescaling
 from .select import select
-from .shards import consolidated, ranks
 from .stamps import without_harmless_values
 from .unreadable import blame_unreadable_files, without_repeated_causes
 
@@ -27,21 +26,20 @@ from .unreadable import blame_unreadable_files, without_repeated_causes
 Stage = Callable[[Sides, Request], Staged[Sides]]
 STAGES: tuple[Stage, ...] = (
     by_design.leaving_out(by_design.training_state),
-    consolidated.check_replicas,
+    on_request.check_replicas,
     adapter.merge_adapter,
-    ranks.gather_shards,
+    on_request.gather_shards,
     rename.rename_keys,
     unshaped.pair_lone_tensors,
-    concat.concatenate,
-    stack.stack_keys,
+    on_request.join_keys,
     additions.against_a_source,
     gguf.pair_gguf,
     by_design.leaving_out(by_design.gguf_extras),
     apply_known_layouts,
-    split.split_wholes,
+    on_request.split_wholes,
     rename.apply_saved_pairs,
-    auto.auto_pair,
-    split.split_wholes,  # again, for keys that the inferred renames have brought together
+    on_request.auto_pair,
+    on_request.split_wholes,  # again, for keys that the inferred renames have brought together
     additions.without_a_partner,
     by_design.leaving_out(by_design.onnx_constants),
     by_design.leaving_out(by_design.input_gradients),

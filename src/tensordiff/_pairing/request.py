@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from tensordiff._base.records import NamedTuple
 from tensordiff._base.urls import redacted
 from tensordiff._model.dump import Dump
 from tensordiff._options.config import Rule

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
 
 from tensordiff._base.phrases import counted, some
+from tensordiff._base.records import NamedTuple
 from tensordiff._model.comparison import Comparison
 from tensordiff._model.results import Entry, Finding, Stats
 

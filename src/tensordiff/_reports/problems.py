@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
-from typing import NamedTuple
 
 from tensordiff._base.phrases import counted
+from tensordiff._base.records import NamedTuple
 from tensordiff._model.comparison import Comparison
 from tensordiff._model.results import STATUSES, Entry
 from tensordiff._outcome.codes import Code, Fate

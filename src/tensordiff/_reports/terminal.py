@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from tensordiff._base import keys
 from tensordiff._base.phrases import counted, some
+from tensordiff._base.records import record
 from tensordiff._model.comparison import Comparison
 from tensordiff._model.results import Entry
 from tensordiff._outcome.codes import Code, Fate
@@ -31,7 +31,7 @@ _LISTED = 6
 _RANKED = 20
 
 
-@dataclass(frozen=True)
+@record
 class View:
     everything: bool = False
     sort: str | None = None

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from tensordiff._base.phrases import shell_word
+from tensordiff._base.records import NamedTuple
 
 if TYPE_CHECKING:  # the command line imports this before NumPy may be
     from tensordiff._model.results import Side

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple, Self, TypeVar
+from typing import Self, TypeVar
 
+from tensordiff._base.records import NamedTuple
 from tensordiff._kernel.native import Values
 from tensordiff._kernel.tally import Bounds, Distance, Tally
 from tensordiff._tensor.boxes import Box, Shape, ravel

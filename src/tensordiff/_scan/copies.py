@@ -42,7 +42,9 @@ def measured_copies(tasks: Sequence[Task]) -> dict[int, Measured]:
 
 def _tallies(tasks: Sequence[Task], element: DType, size: int) -> dict[int, Tally]:
     def rows_of(tasks: Sequence[Task], side: int) -> np.ndarray:
-        return np.concatenate([task.tensors[side].read(0, size) for task in tasks]).reshape(-1, size)
+        return np.concatenate([task.tensors[side].read(0, size) for task in tasks]).reshape(
+            -1, size
+        )
 
     # Where the first pair differs, most do, and to look at all would only add to their time.
     if rows_of(tasks[:1], 0).tobytes() != rows_of(tasks[:1], 1).tobytes():

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
+from tensordiff._base.records import NamedTuple
 from tensordiff._kernel.reference import mismatches
 from tensordiff._kernel.softmax import kl_divergence, log_softmax, row_figures, top_mask
 from tensordiff._model.results import Logits, Prediction, Token

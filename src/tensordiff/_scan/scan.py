@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
 
+from tensordiff._base.progress import Progress, no_progress
+from tensordiff._base.records import NamedTuple
 from tensordiff._model.dump import Fault
 from tensordiff._storage.together import read_together
 from tensordiff._tensor.boxes import Box
@@ -17,17 +18,12 @@ from .copies import measured_copies
 from .jobs import Job, Workers, attempt
 from .task import Task
 
-Progress = Callable[[int, int], None]  # elements done, and in all
 Outcome = Measured | Fault
 
 _BATCH_TASKS = 256
 _BATCH_ELEMENTS = 1 << 20
 # Below this, a read of a local file costs more to start than to do.
 _SHORT_READ = 1 << 12
-
-
-def no_progress(done: int, total: int) -> None:
-    pass
 
 
 class _Sent(NamedTuple):

@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial, reduce
-from typing import NamedTuple
 
 import numpy as np
 
+from tensordiff._base.records import NamedTuple
 from tensordiff._kernel.native import Values
 from tensordiff._kernel.pairs import tally_of
 from tensordiff._kernel.scale import ScaledBounds, recounted

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,14 +15,31 @@ from tensordiff._storage import system
 
 from .jobs import Job, Result, Workers
 
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
+
 # More threads only add buffers: this many already outrun any disk.
 _MOST_THREADS = 8
 _THREADS_FOR_LATENCY = 8
 
 
 class Threads:
-    def __init__(self, pool: ThreadPoolExecutor, count: int) -> None:
-        self._pool, self._count = pool, count
+    """They start with the first job that is worth a thread."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._pool: ThreadPoolExecutor | None = None
+
+    def _submit(self, job: Job[Result]) -> Future[Result | Fault]:
+        if self._pool is None:
+            from concurrent.futures import ThreadPoolExecutor
+
+            self._pool = ThreadPoolExecutor(self._count, "tensordiff")
+        return self._pool.submit(job.run)
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown(wait=False, cancel_futures=True)
 
     def map(self, jobs: Iterable[Job[Result]]) -> Iterator[Result | Fault]:
         window: deque[Job[Result] | Future[Result | Fault]] = deque()
@@ -32,7 +49,7 @@ class Threads:
             return oldest.run() if isinstance(oldest, Job) else oldest.result()
 
         for job in jobs:
-            window.append(job if self._count == 1 or job.is_light else self._pool.submit(job.run))
+            window.append(job if self._count == 1 or job.is_light else self._submit(job))
             if len(window) > 4 * self._count:
                 yield take()
         while window:
@@ -51,9 +68,5 @@ def workers_for(options: Running, remote: bool) -> Iterator[Workers]:
             yield cluster
         return
     usual = _THREADS_FOR_LATENCY if remote else min(system.processors(), _MOST_THREADS)
-    count = options.jobs or usual
-    pool = ThreadPoolExecutor(count, "tensordiff")
-    try:
-        yield Threads(pool, count)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    with closing(Threads(options.jobs or usual)) as threads:
+        yield threads

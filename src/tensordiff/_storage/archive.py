@@ -8,10 +8,11 @@ import threading
 import zlib
 from collections import OrderedDict
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any
 
 from tensordiff._base import limits
 from tensordiff._base.errors import FormatError, LimitError
+from tensordiff._base.records import NamedTuple
 from tensordiff._tensor.source import Extent, Fill, Source, Window
 
 MAGIC = b"PK\x03\x04"

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
 
+from tensordiff._base.records import NamedTuple
 from tensordiff._outcome.codes import Code
 from tensordiff._tensor.source import Source
 

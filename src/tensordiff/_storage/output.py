@@ -12,14 +12,15 @@ from typing import Any, BinaryIO
 
 from tensordiff._base import urls
 from tensordiff._base.errors import TensorDiffError, cause_of
+from tensordiff._base.patterns import regex
 
 from . import system, temporary
 from .inputs import Inputs
 
 # Not `file://HOST/PATH`, and with no query. pathlib leaves one slash of the three.
-_FILE_URL = re.compile(r"file:(?://(?:localhost)?|(?!//))(/[^?]*)", re.IGNORECASE)
+_FILE_URL = regex(r"file:(?://(?:localhost)?|(?!//))(/[^?]*)", re.IGNORECASE)
 # These may lead to a regular file, such as a log, which the user did not name.
-_OPEN_STREAM = re.compile(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+")
+_OPEN_STREAM = regex(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+")
 
 
 def local_output(location: str | os.PathLike[str]) -> str:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+
+from tensordiff._base.records import NamedTuple
 
 Shape = tuple[int, ...]
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-_NAME = re.compile(r"(u?int|float)(\d)(?:_e(\d)m(\d)(?:b(\d+))?(\w*))?")
+from tensordiff._base.patterns import regex
+
+_NAME = regex(r"(u?int|float)(\d)(?:_e(\d)m(\d)(?:b(\d+))?(\w*))?")
 
 
 @cache

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
 from tensordiff._base import limits
 from tensordiff._base.errors import FormatError
+from tensordiff._base.records import NamedTuple
 
 from .codes import code_table
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from tensordiff._base.errors import FormatError
+from tensordiff._base.records import NamedTuple
 
 from .dtypes import AnyType, Array
 from .tensor import Tensor

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tensordiff._base.errors import FormatError
+from tensordiff._base.records import NamedTuple
 
 from . import dtypes, lineage, views
 from .boxes import Shape

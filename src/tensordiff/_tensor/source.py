@@ -8,9 +8,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from tensordiff._base.errors import DetachedFileError, FormatError
+from tensordiff._base.records import NamedTuple
 
 from .dtypes import Array
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from tensordiff._base.compiled import MOVES
+from tensordiff._base.records import NamedTuple
 
 from .boxes import Shape, c_strides, ravel
 from .dtypes import Array, DType

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tensordiff._base.errors import TensorDiffError
-from tensordiff._formats import fingerprint
+from tensordiff._formats.built_in import FINGERPRINT
 from tensordiff._formats.damage import head_of, recognizes
 from tensordiff._formats.recording import FORMAT, MANIFEST, RANK_MANIFEST, TENSOR_FILE
 from tensordiff._loading.load import load_dump
@@ -52,7 +52,7 @@ def check_golden_fingerprint(path: Path) -> None:
     """The user did not choose this path, so only a fingerprint is replaced there."""
     if path.exists():
         file = FileSource(str(path))
-        if not recognizes(fingerprint.READER, file, head_of(file)):
+        if not recognizes(FINGERPRINT, file, head_of(file)):
             raise TensorDiffError(f"{path}: not a fingerprint, so it is not replaced")
 
 

@@ -7,10 +7,11 @@ A step is something that the user has declared: a merge by --adapter, or a cast 
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tensordiff._base.records import NamedTuple
 from tensordiff._kernel.scale import ScaledBounds
 from tensordiff._kernel.tally import Bounds
 from tensordiff._options.options import Options, Policy
@@ -18,7 +19,9 @@ from tensordiff._tensor import dtypes, lineage
 from tensordiff._tensor.dtypes import DType
 from tensordiff._tensor.grid import Grid
 from tensordiff._tensor.tensor import Tensor
-from tensordiff._training.merged import Merged
+
+if TYPE_CHECKING:
+    from tensordiff._training.merged import Merged
 
 # (rtol, atol) by the float's eps, which a complex type shares with its parts. They are those of
 # torch.testing.assert_close.
@@ -69,6 +72,8 @@ def budget_of(expected: Tensor, actual: Tensor, policy: Policy, options: Options
 
 def merges_in(tensor: Tensor) -> dict[Merged, float]:
     """The merged weights that it is made of, each with the factor that a transform gives it."""
+    from tensordiff._training.merged import Merged
+
     sources = lineage.sources_of(tensor)
     return {source: gain for source, gain in sources if isinstance(source, Merged)}
 

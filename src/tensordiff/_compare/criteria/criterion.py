@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from tensordiff._base.precisions import Precision
+from tensordiff._base.records import NamedTuple
 from tensordiff._kernel.scale import ScaledBounds
 from tensordiff._kernel.tally import Bounds, Tally
 from tensordiff._model.pair import Pair
@@ -14,7 +15,6 @@ from tensordiff._model.results import Basis, Drift, Finding, NormLimits, Quantiz
 from tensordiff._options.options import Options
 from tensordiff._outcome.notices import Notice
 from tensordiff._scan.chunk import Maker, Measured
-from tensordiff._scan.masks import RowMask
 from tensordiff._tensor.boxes import Shape
 from tensordiff._tensor.dtypes import Array, DType
 from tensordiff._tensor.tensor import Tensor
@@ -24,6 +24,7 @@ from .budget import Budget
 if TYPE_CHECKING:
     from tensordiff._activations.padding import Padding
     from tensordiff._activations.precision import Precisions
+    from tensordiff._scan.masks import RowMask
 
     from .printed_pair import PrintedPair
 

@@ -10,9 +10,8 @@ from .criterion import Criterion, Setting, Subject
 from .elements import Elements, OwnTolerance
 from .logits import LogitsGates
 from .norms import NormGates, OwnNormGates, SameBits
-from .quantized.criterion import Steps
 
-# The first that takes a pair judges it. A mode's own criterion comes between these two.
+# The first that takes a pair judges it. A mode's own criterion comes after these.
 ASKED_FOR: tuple[type[Criterion], ...] = (
     SameBits,
     OwnNormGates,
@@ -20,7 +19,14 @@ ASKED_FOR: tuple[type[Criterion], ...] = (
     LogitsGates,
     NormGates,
 )
-BY_DEFAULT: tuple[type[Criterion], ...] = (Steps, Elements)
+
+
+def _by_default(setting: Setting) -> list[Criterion]:
+    if not setting.options.dequantize:  # only then has a pair a quantized budget
+        return [Elements(setting)]
+    from .quantized.criterion import Steps
+
+    return [Steps(setting), Elements(setting)]
 
 
 class Criteria:
@@ -28,7 +34,7 @@ class Criteria:
         self._all = [
             *(kind(setting) for kind in ASKED_FOR),
             *([of_the_mode] if of_the_mode else []),
-            *(kind(setting) for kind in BY_DEFAULT),
+            *_by_default(setting),
         ]
 
     def assign(self, subjects: Sequence[Subject]) -> list[Criterion]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
+from tensordiff._base.progress import Progress, no_progress
+from tensordiff._base.records import NamedTuple
 from tensordiff._compare.case import Case
 from tensordiff._compare.criteria.criterion import Setting
 from tensordiff._compare.judge import Judge
@@ -16,7 +18,6 @@ from tensordiff._outcome.notices import Staged
 from tensordiff._pairing.plan import Plan, pair_by_name
 from tensordiff._pairing.request import Request
 from tensordiff._scan.jobs import Workers
-from tensordiff._scan.scan import Progress, no_progress
 from tensordiff._storage.inputs import Inputs
 
 if TYPE_CHECKING:

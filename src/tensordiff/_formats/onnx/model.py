@@ -10,7 +10,7 @@ import numpy as np
 
 from tensordiff._base import limits
 from tensordiff._base.errors import FormatError
-from tensordiff._formats.interface import Contents, Reader
+from tensordiff._formats.interface import Contents
 from tensordiff._model.dump import Annotated, Node, Program, Symbol
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
@@ -119,7 +119,7 @@ class _Model:
         return values.reshape(()) if number in (schema.FLOAT, schema.INT, schema.TEXT) else values
 
 
-def _read_model(source: Source) -> Contents:
+def read_model(source: Source) -> Contents:
     wire = Wire(source)
     fields, model = wire.grouped(wire.whole), _Model(wire)
     if schema.MODEL_GRAPH not in fields or schema.MODEL_OPSETS not in fields:
@@ -149,18 +149,14 @@ def _read_model(source: Source) -> Contents:
     )
 
 
-def _read_tensor_file(source: Source) -> Contents:
+def read_tensor_file(source: Source) -> Contents:
     wire, claims = Wire(source), list[str]()
     fields = wire.grouped(wire.whole)
     # Tensors and sequences have their element type where a model has its producer's name.
     typed = DATA_TYPE in fields and fields[DATA_TYPE][0].wire_type == VARINT
     if not typed and schema.MODEL_GRAPH in fields:
-        return _read_model(source)
+        return read_model(source)
     if typed and max(fields) == schema.SEQUENCE_TENSORS:
         tensors = [read_tensor(wire, field, claims)[1] for field in fields[schema.SEQUENCE_TENSORS]]
         return Contents(tensors, claims=claims)
     return Contents(read_tensor(wire, wire.whole, claims)[1], claims=claims)
-
-
-MODEL = Reader("ONNX model", _read_model, (".onnx",), gathers=True)
-TENSOR = Reader("ONNX tensor", _read_tensor_file, (".tensorproto", ".pb"), gathers=True)

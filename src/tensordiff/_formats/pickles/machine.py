@@ -14,11 +14,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 from warnings import catch_warnings
 
 from tensordiff._base import limits
 from tensordiff._base.errors import FormatError
+from tensordiff._base.patterns import regex
+from tensordiff._base.records import NamedTuple
 from tensordiff._tensor.source import Source
 
 
@@ -47,10 +49,10 @@ _NUMBERS = ("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "LONG4", "FL
 _LITERALS = frozenset(_TEXT + _BYTES + _NUMBERS)
 _KEY_NODES = 256
 # BINFLOAT, BININT1, BININT2 and BININT, each with its bytes.
-_RUN_OF_NUMBERS = re.compile(rb"(?:G.{8}|K.|M..|J....)+", re.DOTALL)
+_RUN_OF_NUMBERS = regex(rb"(?:G.{8}|K.|M..|J....)+", re.DOTALL)
 _LIKELY_A_RUN = 8
 # TorchScript tells classes of one name apart by a counter of the process.
-_MANGLING = re.compile(r"___torch_mangle_\d+\.")
+_MANGLING = regex(r"___torch_mangle_\d+\.")
 
 
 def load(

@@ -8,6 +8,7 @@ from typing import Any
 
 from tensordiff._base import limits
 from tensordiff._base.errors import FormatError
+from tensordiff._base.patterns import regex
 from tensordiff._formats.interface import Contents
 from tensordiff._model.nest import flatten
 from tensordiff._tensor.source import Source
@@ -18,7 +19,7 @@ from .interpreter import Builder, Interpreter
 
 BUILDERS = numpy_arrays.BUILDERS | torch_tensors.BUILDERS
 # Unmistakable, so that even a pickle that is cut short is known.
-_USUAL_START = re.compile(
+_USUAL_START = regex(
     rb"\x80[\x04\x05]\x95....\0\0\0\0|\x80[\x02\x03](?:[}\]]q[\0\1]|c[\w.]+\n)", re.DOTALL
 )
 

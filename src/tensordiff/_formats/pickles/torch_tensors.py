@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tensordiff._base.errors import FormatError
+from tensordiff._base.records import NamedTuple
 from tensordiff._model.dump import Annotated
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice

@@ -121,7 +121,7 @@ class _Walk:
     def saved(self, name: str) -> Any:
         self.files.add(posixpath.normpath(name))
         try:
-            tensors = safetensors.READER.read(self._sibling(name)).root
+            tensors = safetensors.read(self._sibling(name)).root
         except FormatError as error:
             return Fault(str(error))
         return tensors["data"] if list(tensors) == ["data"] else tensors

@@ -6,16 +6,15 @@ import base64
 from typing import Any
 
 from tensordiff._base.errors import FormatError, cause_of
-from tensordiff._formats import numpy
+from tensordiff._formats.built_in import NPY, TORCH
 from tensordiff._formats.interface import Contents
-from tensordiff._formats.torch import files as torch
 from tensordiff._model.dump import Fault
 from tensordiff._tensor.source import BytesSource
 
 from .parsed import Document, Parsed
 
 _CLASS = "polygraphy_class"
-_ENCODED = {"ndarray": ("array", numpy.NPY), "Tensor": ("tensor", torch.READER)}
+_ENCODED = {"ndarray": ("array", NPY), "Tensor": ("tensor", TORCH)}
 
 
 def read(parsed: Parsed) -> Contents | None:

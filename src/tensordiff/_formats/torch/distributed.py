@@ -13,7 +13,7 @@ import numpy as np
 
 from tensordiff._base.errors import FormatError, PartialFileError, cause_of
 from tensordiff._formats import safetensors
-from tensordiff._formats.interface import Contents, Reader
+from tensordiff._formats.interface import Contents
 from tensordiff._formats.pickles import machine, torch_types
 from tensordiff._formats.pickles.machine import fields_of
 from tensordiff._model.dump import Fault
@@ -121,7 +121,7 @@ def _metadata_files(source: Source) -> dict[str, Source]:
     return found
 
 
-def _read(source: Source) -> Contents:
+def read(source: Source) -> Contents:
     described: dict[str, list[tuple[_Checkpoint, dict[str, Any]]]] = {}
     files, paths = _metadata_files(source), dict[str, Any]()
     claims = set(files)
@@ -147,15 +147,9 @@ def _read(source: Source) -> Contents:
     return Contents(root, claims=list(claims), name="", _notices=notices)
 
 
-def _read_stray_shard(source: Source) -> Contents:
+def read_stray_shard(source: Source) -> Contents:
     if not source.size:
         return Contents({})  # a rank with nothing to save still makes its file
     raise PartialFileError(
         "a distributed checkpoint's shard, which needs the .metadata of its folder"
     )
-
-
-READER = Reader(
-    "distributed checkpoint", _read, filenames=(".metadata", "__0.metadata"), gathers=True
-)
-STRAY_SHARD = Reader("distributed checkpoint", _read_stray_shard, (".distcp",))

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 import posixpath
-import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from tensordiff._base.errors import FormatError
+from tensordiff._base.patterns import regex
 from tensordiff._formats.interface import Contents, parse_json, read_header
 from tensordiff._formats.pickles.torch_tensors import Storage
 from tensordiff._formats.raw import RawTensor
@@ -47,16 +47,16 @@ _TYPES = {
     35: "uint64",
 }
 _STRIDED = 7
-_CONFIG = re.compile(r"data/(?:weights|constants)/(.*)_(?:weights|constants)_config\.json")
+_CONFIG = regex(r"data/(?:weights|constants)/(.*)_(?:weights|constants)_config\.json")
 # Earlier versions of torch save each of these as one file of `torch.save`.
-_SAVED_WHOLE = re.compile(
+_SAVED_WHOLE = regex(
     r"data/(?:weights|constants)/(.*)\.pt|serialized_(?:state_dict|constants)\.\w+"
 )
-_HOLDS_NO_WEIGHTS = re.compile(
+_HOLDS_NO_WEIGHTS = regex(
     r"archive_format|archive_version|byteorder|version|\.data/.*|models/.*\.json"
     r"|data/sample_inputs/.*|serialized_exported_program\.json|serialized_example_inputs\.pt"
 )
-_GRAPH = re.compile(r"models/.*\.json|serialized_exported_program\.json")
+_GRAPH = regex(r"models/.*\.json|serialized_exported_program\.json")
 _NOTES = ("metadata", "torch_version", "schema_version")
 
 ReadSaved = Callable[[Source], Contents]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensordiff._base.errors import FormatError
 from tensordiff._formats import joblib
-from tensordiff._formats.interface import Contents, Reader
+from tensordiff._formats.interface import Contents
 from tensordiff._formats.pickles.reading import contents_of, looks_like_a_pickle
 from tensordiff._formats.pickles.torch_tensors import read_legacy
 from tensordiff._storage import archive
@@ -19,7 +19,7 @@ def _is_legacy(head: bytes) -> bool:
     return head.startswith(b"\x80") and _LEGACY_MAGIC in head[:24]
 
 
-def _sniff(source: Source, head: bytes) -> bool:
+def sniff(source: Source, head: bytes) -> bool:
     if _is_legacy(head) or looks_like_a_pickle(source, head):
         return True
     markers = archives.PICKLE, archives.PACKAGE_MARKER, *exported.MARKERS
@@ -41,6 +41,3 @@ def read(source: Source) -> Contents:
     if not (head.startswith(b"\x80") or is_named_so or looks_like_a_pickle(source, head)):
         raise FormatError("not a torch file; give headerless data with --raw, or --exclude it")
     return joblib.read(source)
-
-
-READER = Reader("torch", read, (".pt", ".pth", ".ckpt", ".bin", ".pkl", ".pickle", ".pt2"), _sniff)

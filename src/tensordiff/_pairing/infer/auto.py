@@ -31,8 +31,6 @@ _MOST_LISTED = 3  # renames
 
 def auto_pair(sides: Sides, request: Request) -> Staged[Sides]:
     """By inferred renames, then by content."""
-    if not request.options.auto_pair or sides.has_fixed_names:
-        return Staged(sides)
     expected, may_read = sides.expected, not request.options.structure_only
     renames, gained = infer_renames(expected, sides.actual, may_read)
     renaming, texts = Renaming(renames), []

@@ -7,11 +7,12 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tensordiff._base.errors import FormatError
+from tensordiff._base.records import NamedTuple
 from tensordiff._model.dump import Item
 from tensordiff._pairing.members import Member, Members, Pieces
 from tensordiff._tensor import views

@@ -46,8 +46,6 @@ def _words(key: str) -> Words:
 
 
 def split_wholes(sides: Sides, request: Request) -> Staged[Sides]:
-    if not request.options.uses_known_layouts or sides.has_fixed_names:
-        return Staged(sides)
     expected, actual, notices = dict(sides.expected), dict(sides.actual), []
     for side, own, other in (("actual", actual, expected), ("expected", expected, actual)):
         examples: dict[str, _Whole] = {}

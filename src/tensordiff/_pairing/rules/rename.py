@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from tensordiff._base import keys
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.glob_index import GlobIndex
+from tensordiff._base.records import NamedTuple
 from tensordiff._model.dump import UnreadableFile
 from tensordiff._options.config import Rule
 from tensordiff._outcome.notices import Staged

@@ -5,10 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from tensordiff._base.records import NamedTuple
 from tensordiff._model.dump import Fault, Item, Transform, origins_of
 from tensordiff._model.pair import Pair, RankMap
 from tensordiff._model.results import Finding

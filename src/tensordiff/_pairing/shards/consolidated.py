@@ -18,8 +18,6 @@ from tensordiff._tensor.tensor import Tensor
 
 
 def check_replicas(sides: Sides, request: Request) -> Staged[Sides]:
-    if not (request.expected.replicas or request.actual.replicas):
-        return Staged(sides)
     if request.options.structure_only:
         unread = tuple(dump.inventory.all_of(Kind.REPLICAS) for dump in request.dumps)
         return Staged(sides, [Notice(Code.ALLOWED, settles=unread)])

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 
 from tensordiff._base import keys
+from tensordiff._base.patterns import regex
 from tensordiff._tensor.boxes import Shape
 
-_LAYER = re.compile(r"(?<![^./])[0-9]+(?![^./])")
+_LAYER = regex(r"(?<![^./])[0-9]+(?![^./])")
 # Such as layers.3.o_proj.weight. In net.0.weight, the number may say what a layer does.
-_NAMED_IN_A_LAYER = re.compile(r"[0-9][./](.*[./])?[^./0-9][^./]*[./][^./]+$")
+_NAMED_IN_A_LAYER = regex(r"[0-9][./](.*[./])?[^./0-9][^./]*[./][^./]+$")
 
 
 def on_another_axis(joins: Mapping[str, tuple[Shape, int]]) -> Iterator[tuple[str, int]]:

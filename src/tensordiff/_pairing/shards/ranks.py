@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tensordiff._base import keys
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.phrases import some
-from tensordiff._formats.recording import MANIFEST
+from tensordiff._conventions.files import MANIFEST
 from tensordiff._model.calls import split_key
 from tensordiff._model.dump import Item, Transform, UnreadableFile
 from tensordiff._outcome.codes import Code
@@ -22,8 +22,6 @@ from tensordiff._pairing.request import Request
 
 def gather_shards(sides: Sides, request: Request) -> Staged[Sides]:
     globs = request.options.shards
-    if not globs:
-        return Staged(sides)
     expected = _gather(request.expected.name, sides.expected, globs)
     actual = _gather(request.actual.name, sides.actual, globs)
     for glob in globs:
