@@ -1,5 +1,6 @@
 """The process around the command line. It imports little until Ctrl-C is in hand."""
 
+import gc
 import os
 import sys
 
@@ -7,6 +8,8 @@ INTERRUPTED = 130
 
 
 def run() -> None:
+    # Nearly all objects live to the end, so frequent collections only cost time.
+    gc.set_threshold(100_000, 50, 50)
     try:
         from ._cli.main import run
 

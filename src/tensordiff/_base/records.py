@@ -10,6 +10,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
 
@@ -40,13 +41,17 @@ def _compiled(cls: type, name: str, fields: Sequence[str], body: str, **scope: A
 
 
 def _shown(self: Any) -> str:
-    fields = (f"{name}={getattr(self, name)!r}" for name in self.__match_args__)
+    names = self._fields if isinstance(self, _Fields) else _names(type(self), "repr")
+    fields = (f"{name}={getattr(self, name)!r}" for name in names)
     return f"{type(self).__qualname__}({', '.join(fields)})"
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 def record(cls: Class) -> Class:
-    """As `dataclass(frozen=True, slots=True)`, for a class with no base and no `__post_init__`."""
+    """As `dataclass(frozen=True, slots=True)`, for a class that inherits no fields.
+
+    Every field is an argument, and `__post_init__` is not called.
+    """
     own_doc, cls.__doc__ = cls.__doc__, cls.__doc__ or cls.__name__  # or one would be derived
     made: Any = dataclasses.dataclass(init=False, repr=False, eq=False, slots=True)(cls)
     made.__doc__ = own_doc
@@ -77,8 +82,14 @@ def _init_of(cls: Any) -> Any:
     return function
 
 
-def _values(self: Any) -> tuple[Any, ...]:
-    return tuple([getattr(self, name) for name in self.__match_args__])
+@cache
+def _names(cls: Any, use: str) -> tuple[str, ...]:
+    """Of the fields that take part in `init`, `compare` or `repr`."""
+    return tuple(field.name for field in dataclasses.fields(cls) if getattr(field, use))
+
+
+def _values(self: Any, use: str = "compare") -> tuple[Any, ...]:
+    return tuple([getattr(self, name) for name in _names(self.__class__, use)])
 
 
 def _equals(self: Any, other: Any) -> Any:
@@ -95,7 +106,7 @@ _OF_RECORDS: dict[str, Callable[..., Any]] = {
     "__repr__": _shown,
     "__setattr__": _refuse,
     "__delattr__": _refuse,
-    "__reduce__": lambda self: (type(self), _values(self)),
+    "__reduce__": lambda self: (type(self), _values(self, "init")),
 }
 
 

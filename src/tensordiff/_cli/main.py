@@ -106,8 +106,6 @@ def run() -> NoReturn:
         cli.main(prog_name="tensordiff")
     # Nothing here uses BLAS's threads, and starting them takes longer than a small comparison.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Nearly all objects live to the end, so frequent collections only cost time.
-    gc.set_threshold(100_000, 50, 50)
     _stand_in_for_closed_streams()
     signals: list[int] = []
 

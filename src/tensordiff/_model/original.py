@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from .dump import FilePrint, Leaf, Packaging, Program
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Original:
     """Its fields are those of a Dump."""
 

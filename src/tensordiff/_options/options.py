@@ -78,6 +78,8 @@ class Policy(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class Selecting:
+    """Which entries are looked at."""
+
     attributes: Texts = _texts("A/B ...", "Only these keys and all below them.")
     include: Texts = _texts("GLOB", "Only keys that match; * is any text.")
     exclude: Texts = _texts("GLOB", "Leave out keys that match.")
@@ -91,6 +93,8 @@ class Selecting:
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class Judging:
+    """How closely values must agree."""
+
     rtol: float | None = _one("number", "X", "Relative tolerance; by default, that of the dtype.")
     atol: float | None = _one("number", "X", "Absolute tolerance; by default, that of the dtype.")
     exact: bool = _switch("Set both tolerances to 0.")
@@ -112,6 +116,8 @@ class Judging:
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class Pairing:
+    """How keys find their partners."""
+
     rename: Texts = _texts("'REGEX=>TEXT'", "Rewrite the keys of ACTUAL; repeatable, in order.")
     rename_expected: Texts = _texts("'REGEX=>TEXT'", "The same for EXPECTED.")
     auto_pair: bool = _switch("Pair leftover keys by known layouts, names and content.")
@@ -125,6 +131,8 @@ class Pairing:
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class Tracing:
+    """How activations are judged."""
+
     trace: bool = _switch("Judge activations against rounding noise; name the first to diverge.")
     align: bool = _switch("--trace for runs whose names, axes or token layouts differ.")
     trace_threshold: float | None = _one("number", "X", "A fixed limit on the median row error.")
@@ -138,6 +146,8 @@ class Tracing:
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class ReadingLogits:
+    """How logits are judged and shown."""
+
     min_top1: float | None = _one(
         "number", "SHARE", "Judge logits by the share of positions whose top token agrees.", high=1
     )
@@ -155,6 +165,8 @@ class ReadingLogits:
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class Running:
+    """Where the work is done."""
+
     explain: bool = _switch("Do not look for causes.", default=True)
     jobs: int | None = _one(
         "whole", "N", "Threads; by default one a core, up to 8.", low=1, high=1024, short="-j"
@@ -164,6 +176,8 @@ class Running:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Options(Running, ReadingLogits, Tracing, Pairing, Judging, Selecting):
+    """All the groups together. Only this class is ever made."""
+
     # A config's [pairs]: globs for keys of actual, each with its name in expected.
     pairs: tuple[tuple[str, str], ...] = ()
 

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Generic, NamedTuple, TypeVar
 
 from tensordiff._base.phrases import some
+from tensordiff._base.records import record
 
 from .codes import Code, Form
 from .inventory import Things
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Notice:
     """Its code says what it means for the verdict. Its text is for people alone."""
 
@@ -38,7 +39,7 @@ class Staged(NamedTuple, Generic[Result]):
     notices: Sequence[Notice] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Skipped:
     """A file in which no tensors were found."""
 
@@ -46,7 +47,7 @@ class Skipped:
     why: str
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Suggestion:
     """Arguments to add to the command."""
 

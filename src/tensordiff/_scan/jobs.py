@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
 from tensordiff._base.errors import TensorDiffError, cause_of
+from tensordiff._base.records import record
 from tensordiff._model.dump import Fault
 from tensordiff._tensor.source import SLOW_SEEK
 from tensordiff._tensor.tensor import Tensor
@@ -24,7 +24,7 @@ def attempt(function: Callable[..., Result], *args: Any) -> Result | Fault:
         return Fault(cause_of(error))
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Job(Generic[Result]):
     """A picklable call that reads `size` elements."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -13,7 +13,9 @@ from tensordiff._tensor.boxes import row_length
 from tensordiff._tensor.tensor import Tensor
 
 from .chunk import Accumulator, Chunk
-from .masks import RowMask
+
+if TYPE_CHECKING:
+    from .masks import RowMask
 
 _ROWS_PROBED, _MOST_PROBED = 8, 1 << 19
 _PADDING = (0.0, 1.0)  # where both sides hold it

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -16,7 +16,9 @@ from tensordiff._tensor.boxes import Shape, unravel
 from tensordiff._tensor.dtypes import Array
 
 from .chunk import Accumulator, Chunk
-from .masks import RowMask
+
+if TYPE_CHECKING:
+    from .masks import RowMask
 
 LARGEST_VOCABULARY = 1 << 22
 
