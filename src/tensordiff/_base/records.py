@@ -41,7 +41,7 @@ def _compiled(cls: type, name: str, fields: Sequence[str], body: str, **scope: A
 
 
 def _shown(self: Any) -> str:
-    names = self._fields if isinstance(self, _Fields) else _names(type(self), "repr")
+    names = self._fields if isinstance(self, _Fields) else _names(self.__class__, "repr")
     fields = (f"{name}={getattr(self, name)!r}" for name in names)
     return f"{type(self).__qualname__}({', '.join(fields)})"
 
@@ -60,7 +60,7 @@ def record(cls: Class) -> Class:
     for name, method in _OF_RECORDS.items():
         if name not in vars(made):
             setattr(made, name, method)
-    return made  # type: ignore[no-any-return]
+    return made
 
 
 def _init_of(cls: Any) -> Any:
@@ -150,7 +150,8 @@ class _NamedTupleType(type):
         if not bases:
             return super().__new__(cls, name, bases, body)
         made: Any = type(name, (_Fields,), {**body, "__slots__": ()})
-        made._fields = made.__match_args__ = tuple(made.__annotations__)
+        for listing in ("_fields", "__match_args__"):
+            setattr(made, listing, tuple(made.__annotations__))
         made._field_defaults = {field: body[field] for field in made._fields if field in body}
         for place, field in enumerate(made._fields):
             setattr(made, field, _getter(place))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +17,11 @@ _AS_ASCII = str.maketrans("├└│░█▁▂▃▄▅▆▇", "|`|.#.:-=+*%"
 
 
 def width() -> int:
-    return min(max(shutil.get_terminal_size().columns, 60), 120) if sys.stdout.isatty() else 80
+    if not sys.stdout.isatty():
+        return 80
+    import shutil
+
+    return min(max(shutil.get_terminal_size().columns, 60), 120)
 
 
 def complain(text: str) -> None:

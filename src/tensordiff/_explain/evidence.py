@@ -138,7 +138,7 @@ class SlicePrints(Evidence):
 
 def _are_scattered(rows: Array, columns: Array) -> bool:
     """Failures in every row, and in columns all over, are seldom damage that stands out."""
-    return len(rows) > 1 and bool(rows.all()) and np.count_nonzero(np.diff(columns)) > _MANY_EDGES
+    return bool(len(rows) > 1 and rows.all() and np.count_nonzero(np.diff(columns)) > _MANY_EDGES)
 
 
 class FailingPlaces(Evidence):

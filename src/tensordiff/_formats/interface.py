@@ -115,17 +115,20 @@ def read_header(source: Source, offset: int, length: int) -> bytes:
     return source.read(offset, length)
 
 
-def parse_json(text: bytes | str) -> Any:
-    """JSON with or without a BOM. A repeated key would hide an entry, so it is refused."""
+def parse_json(text: bytes | str, object_of: Callable[[list[Any]], Any] | None = None) -> Any:
+    """JSON with or without a BOM. A repeated key would hide an entry, so it is refused.
+
+    `object_of` takes the place of `without_repeats`, and must refuse them too.
+    """
     try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
+        return json.loads(text, object_pairs_hook=object_of or without_repeats)
     except RecursionError:
         raise FormatError("its JSON is nested too deeply") from None
     except ValueError as error:
         raise FormatError(f"its JSON is not valid: {error}") from None
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping = dict(pairs)
     if len(mapping) < len(pairs):
         seen = set()

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import sys
+from operator import itemgetter
 from typing import Any
 
 from tensordiff._base.errors import FormatError
+from tensordiff._base.records import NamedTuple
 from tensordiff._model.dump import Fault
 from tensordiff._tensor.source import Source
 from tensordiff._tensor.tensor import StoredTensor
 
-from .interface import Contents, parse_json, read_header
+from .interface import Contents, parse_json, read_header, without_repeats
 
 _DTYPES = {
     "BOOL": "bool",
@@ -29,16 +32,34 @@ _DTYPES = {
 }
 
 
+class _Entry(NamedTuple):
+    """A tensor's part of the header, in less than half the memory of its JSON objects."""
+
+    dtype: str
+    shape: tuple[Any, ...]
+    first: int
+    last: int
+
+
+def _object_of(pairs: list[tuple[str, Any]]) -> _Entry | dict[str, Any]:
+    fields = without_repeats(pairs)
+    dtype, shape, offsets = fields.get("dtype"), fields.get("shape"), fields.get("data_offsets")
+    if type(dtype) is str and type(shape) is type(offsets) is list and len(offsets) == 2:
+        if type(offsets[0]) is type(offsets[1]) is int:
+            return _Entry(sys.intern(dtype), tuple(shape), *offsets)
+    return fields
+
+
 def read(source: Source) -> Contents:
     length = int.from_bytes(source.read(0, 8), "little")
-    header = parse_json(read_header(source, 8, length))
+    header = parse_json(read_header(source, 8, length), _object_of)
     if not isinstance(header, dict):
         raise FormatError("its header is not a JSON object")
     metadata = header.pop("__metadata__", None) or {}
     start = 8 + length
-    tensors = {name: _tensor(source, start, name, fields) for name, fields in header.items()}
+    tensors = {name: _tensor(source, start, name, entry) for name, entry in header.items()}
     end = 0
-    for first, last in sorted(fields["data_offsets"] for fields in header.values()):
+    for _, _, first, last in sorted(header.values(), key=itemgetter(2, 3)):
         if first != end:
             raise FormatError(f"its tensors overlap or leave a gap at byte {start + end:,}")
         end = last
@@ -48,14 +69,10 @@ def read(source: Source) -> Contents:
     return Contents(tensors, metadata=texts, arbitrary_order=True)
 
 
-def _tensor(source: Source, start: int, name: str, fields: Any) -> StoredTensor | Fault:
-    try:
-        dtype, shape, (first, last) = fields["dtype"], fields["shape"], fields["data_offsets"]
-        is_valid = type(dtype) is str and type(shape) is list and type(first) is type(last) is int
-    except (KeyError, TypeError, ValueError):
-        is_valid = False
-    if not is_valid:
+def _tensor(source: Source, start: int, name: str, entry: Any) -> StoredTensor | Fault:
+    if type(entry) is not _Entry:
         raise FormatError(f"the header entry of {name} is not valid")
+    dtype, shape, first, last = entry
     if dtype not in _DTYPES:
         return Fault(f"{name} has the unknown dtype {dtype!r}")
     tensor = StoredTensor(source, start + first, shape, _DTYPES[dtype])

@@ -116,6 +116,7 @@ class DumpBuilder:
         dump.items = {item.key: item for item, _ in self._leaves}
         if len(dump.items) < len(self._leaves) or not dump.items.keys().isdisjoint(dump.unreadable):
             self._separate_clashes()
+        self._leaves = []  # their memory goes to the inventory
         self._list_contents()
         dump.packaging = _packaging_of(dump, self._packagings)
         return dump

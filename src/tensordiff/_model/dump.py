@@ -210,8 +210,10 @@ class Replay(NamedTuple):
     digest: str | None  # of the other run, where `fed` stands in for it
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Dump:
+    """One input: its items by key, and all that lies beside them."""
+
     name: str
     items: dict[str, Item] = field(default_factory=dict)
     unreadable: dict[str, UnreadableFile] = field(default_factory=dict)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import shutil
 import stat
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
@@ -133,6 +132,8 @@ class PendingFile:
             with failures_of_writing(self._path), open(self._temporary, "wb") as file:
                 if self.replaces_a_file:  # a private file stays private
                     with contextlib.suppress(OSError):  # some file systems have no modes
+                        import shutil
+
                         shutil.copymode(self._target, self._temporary)
                 file.write(data)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import signal
 import threading
 from collections.abc import Iterator
@@ -74,6 +73,8 @@ def remove_all() -> None:
 
 def _remove(process: int, path: str) -> None:
     if process == os.getpid():
+        import shutil
+
         shutil.rmtree(path, ignore_errors=True)
         with suppress(OSError):
             os.unlink(path)
