@@ -21,6 +21,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 from torch import nn
 
+from tensordiff._base.progress import no_progress
 from tensordiff._commands.history import history_of, measured
 from tensordiff._history import damage, jumps, limits
 from tensordiff._history.finding import find_families
@@ -28,7 +29,6 @@ from tensordiff._history.reading import Reader
 from tensordiff._history.roles import Role
 from tensordiff._history.steps import steps_of
 from tensordiff._options.options import Options
-from tensordiff._base.progress import no_progress
 from tensordiff._storage.inputs import Inputs
 
 STEPS = 600
