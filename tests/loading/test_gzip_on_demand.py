@@ -10,6 +10,7 @@ import pytest
 import safetensors.numpy
 from helpers import compare, random, statuses
 
+from tensordiff import TensorDiffError
 from tensordiff._loading.load import load_dump
 from tensordiff._storage.spool import Spool
 
@@ -65,10 +66,12 @@ def test_damage_is_an_error(unpacked, damage):
         "doubled": data * 2,
     }
     Path("packed/b.npy.gz").write_bytes(changed[damage])
-    report = compare("plain", "packed")
-    assert report.verdict == "error" and statuses(report)["a"] == "equal"
+    with pytest.raises(TensorDiffError, match=r"b\.npy\.gz") as raised:
+        compare("plain", "packed")
+    assert statuses(raised.value.report)["a"] == "equal"
     if damage == "cut":
-        assert not compare("plain", "packed", structure_only=True).ok
+        with pytest.raises(TensorDiffError, match=r"b\.npy\.gz"):
+            compare("plain", "packed", structure_only=True)
 
 
 def test_another_process_gets_every_file(unpacked):

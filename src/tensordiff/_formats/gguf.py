@@ -56,7 +56,8 @@ class _Header:
         return self.numbers(code, 1)[0]
 
     def text(self) -> str:
-        return self.take(self.number("Q")).decode(errors="surrogateescape")
+        length = int.from_bytes(self.take(8), "little" if self.order == "<" else "big")
+        return self.take(length).decode(errors="surrogateescape")
 
     def value(self, kind: int, depth: int = 0) -> Any:
         if kind in _SCALAR_CODES:
@@ -68,6 +69,8 @@ class _Header:
         kind, count = self.number("I"), self.number("Q")
         if kind in _SCALAR_CODES:
             return self.numbers(_SCALAR_CODES[kind], count)
+        if kind == _STRING:  # a vocabulary has very many
+            return [self.text() for _ in range(count)]
         return [self.value(kind, depth + 1) for _ in range(count)]
 
 
