@@ -23,7 +23,9 @@ def files(tmp_path_factory):
 def gist(text):
     """The last digits of a float, and so the charts and line breaks, depend on the processor."""
     lines = (
-        line for line in text.splitlines() if not re.search("[░█▁]|first divergence|[+]--", line)
+        line
+        for line in text.splitlines()
+        if not re.search("[░█▁]|first divergence|[+]--|^.{9} [|]", line)
     )
     return re.sub(r"-?\d[\d,]*(\.\d+)?(e-?\d+)?", "0", " ".join(lines)).split()
 
@@ -44,7 +46,7 @@ def test_a_guide_is_true(page, files, cli, request):
         return f"```console\n$ {first_line}\n{outcome.out}```"
 
     text, count = BLOCK.subn(run, path.read_text())
-    assert count
+    assert count or page == "kernels.md"  # which has no command, and a test of its own
     assert f"docs/guides/{page}" in (ROOT / "README.md").read_text()
     for target in re.findall(r"\]\(([^)#]+)", text):
         assert (path.parent / target).exists()

@@ -19,6 +19,7 @@ class JudgedValue(NamedTuple):
 
     pair: Pair
     result: Literal["good", "bad", "unpaired"]
+    is_ruined: bool = False  # both runs have NaN or an overflow in it
 
 
 class Blame:
@@ -48,24 +49,38 @@ class Blame:
                 without_step_and_repeat(module) if call and call.step else module.partition("#")[0]
             )
         actual_call = pair.actual and pair.actual.call
+        ruined_input = self._ruined_input(at)
         return Divergence(
             key=pair.key,
             module=module,
-            input_ok=None if unexposed else self._had_good_input(call),
+            input_ok=None if unexposed else self._had_good_input(call, ruined_input),
             last_good=self._values[last_good].pair.key if last_good >= 0 else None,
             downstream=downstream,
             actual_key=pair.actual and pair.actual.key,
             actual_module=actual_call.name if actual_call else None,
             unexposed=tuple(self._values[i].pair.key for i in unexposed),
+            _is_compiled=any(item.call and item.call.is_compiled for item in pair.items),
+            _ruined_input=ruined_input,
         )
 
-    def _had_good_input(self, call: Call | None) -> bool | None:
-        """None where the recording does not tell."""
+    def _ruined_input(self, at: int) -> str | None:
+        """The value itself if it is an input, or else one that its module was given."""
+        own = self._calls[at]
+        if own is None or own.is_gradient:
+            return None
+        for place in [at] if own.role == "input" else range(at):
+            call, value = self._calls[place], self._values[place]
+            if value.is_ruined and call and call.role == "input" and call.name == own.name:
+                return value.pair.key
+        return None
+
+    def _had_good_input(self, call: Call | None, ruined_input: str | None) -> bool | None:
+        """None where the recording does not tell, or the input agrees and is not finite."""
         if call is None or call.is_gradient or call.role == "inner":
             return None
         if call.role == "input":
             return False
-        return True if call.name in self._with_good_input else None
+        return True if call.name in self._with_good_input and not ruined_input else None
 
     def _is_a_common_start(self, at: int) -> bool:
         """Whether what follows it starts from the same value on both sides."""
@@ -73,7 +88,7 @@ class Blame:
         return result == "good" or (result == "bad" and not self._errors_travel)
 
     def _is_unexposed(self, at: int) -> bool:
-        pair, result = self._values[at]
+        pair, result, _ = self._values[at]
         leaf, call = pair.expected and pair.expected.leaf, self._calls[at]
         if result != "unpaired" or not isinstance(leaf, Tensor) or not leaf.element_type.inexact:
             return False

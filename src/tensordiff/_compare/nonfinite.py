@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 
+from tensordiff._activations.overflow import Counted, Ruin
 from tensordiff._base.phrases import counted, some
 from tensordiff._model.results import Entry
 from tensordiff._outcome.codes import Code
@@ -30,6 +31,29 @@ def has_no_finite_pair(case: Case, entry: Entry) -> bool:
     value = entry.expected.value
     parts = value if isinstance(value, list) else [value]
     return bool(parts) and all(part != part for part in parts) and case.pair.items[0].owner is None
+
+
+def ruined_in_both(cases: Sequence[Case]) -> set[str]:
+    """The keys of the values of two runs in which both have NaN, or infinities that are no mask."""
+    values = []
+    for case in cases:
+        if case.tally and case.pair.tensors:
+            found = case.tally.nonfinite
+            nan = min(found.expected_nan, found.actual_nan)
+            inf = min(found.expected_inf, found.actual_inf)
+            values.append(Counted(case.pair.key, case.pair.call, case.pair.tensors[1], nan, inf))
+    ruin = Ruin(values)
+    return {value.key for value in values if ruin.is_ruined(value)}
+
+
+def fail_from_the_overflow(cases: Sequence[Case], ruined: Collection[str]) -> None:
+    """Under --no-equal-nan, NaN that follows from an earlier infinity is a fault from there on."""
+    at, first = next((at, case) for at, case in enumerate(cases) if case.has_diverged)
+    if first.pair.policy.equal_nan or first.pair.key not in ruined:
+        return
+    for case in cases[:at]:
+        if case.pair.key in ruined and not case.pair.policy.equal_nan:
+            case.status, case.failed, case.reasons = "different", True, ("values",)
 
 
 class NonFinitePairs:

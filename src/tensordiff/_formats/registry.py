@@ -12,12 +12,17 @@ from tensordiff._tensor.source import Source
 from . import built_in, sglang
 from .damage import explained, head_of, recognizes
 from .interface import Contents, FolderReader, Reader
+from .logged import readers as logged
 from .text import readers as text
 
 ENTRY_POINT_GROUP = "tensordiff.readers"
-_BUILT_IN_FOLDERS: tuple[FolderReader, ...] = (*built_in.FOLDER_READERS, text.DEBUG_TREES)
+_BUILT_IN_FOLDERS: tuple[FolderReader, ...] = (
+    *built_in.FOLDER_READERS,
+    text.DEBUG_TREES,
+    logged.LLAMA_DEBUG_FOLDER,
+)
 _ONLY_WHEN_GIVEN_DIRECTLY = text.READERS
-_BUILT_IN = built_in.READERS
+_BUILT_IN = (*built_in.READERS, logged.LLAMA_DEBUG_FILE)
 
 
 class Registry:
@@ -56,6 +61,8 @@ class Registry:
 
     def by_name_alone(self, filename: str) -> Reader | None:
         """The same for a file that is given directly."""
+        if logged.is_event_file(filename):
+            return logged.EVENTS
         reader, _ = self.by_name(filename)
         found = None if reader else _first_named(_ONLY_WHEN_GIVEN_DIRECTLY, filename.lower())
         return found[0] if found else reader

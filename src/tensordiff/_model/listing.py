@@ -42,6 +42,29 @@ class Listed:
 
 
 @record
+class Peak:
+    """The largest finite magnitude in a tensor, and the largest that its dtype holds."""
+
+    key: str
+    largest: float
+    dtype: str
+    limit: float
+
+
+@record
+class FirstNonfinite:
+    """The first value of a recording with NaN or infinity that is no mask."""
+
+    key: str
+    module: str | None  # whose own code made it; None if it came from outside the model
+    nan: int
+    inf: int
+    nearest_overflow: tuple[Peak, ...]  # of the values before it, the nearest first
+    _is_an_input: bool = False
+    _has_read_all: bool = True  # that came before it
+
+
+@record
 class Listing:
     name: str
     entries: tuple[Listed, ...]
@@ -51,9 +74,12 @@ class Listing:
     skipped: tuple[Skipped, ...]
     warnings: tuple[str, ...]
     left_out: Mapping[str, int]
+    has_stats: bool = False
+    first_nonfinite: FirstNonfinite | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        names = ("skipped", "warnings", "left_out", "metadata")
+        names = ["skipped", "warnings", "left_out", "metadata"]
+        names += ["first_nonfinite"] if self.has_stats else []
         return {
             "schema_version": SCHEMA_VERSION,
             "entries": [entry.to_dict() for entry in self.entries],

@@ -7,6 +7,8 @@ from typing import Any, Literal, get_args
 from tensordiff._base.as_json import as_json
 from tensordiff._base.records import record
 
+from .partings import Candidates, Curve
+
 Status = Literal["equal", "close", "different", "missing", "unexpected", "error"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 Index = tuple[int, ...]
@@ -224,6 +226,8 @@ class Entry:
     parameter: str | None = None  # whose optimizer state this is
     _by_token: tuple[tuple[int, float], ...] = ()  # the error from each position to the next
     _basis: Basis = "elements"
+    curve: Curve | None = None
+    candidates: Candidates | None = None
     _expected_rms: float | None = None  # of a pair of floats whose values were read
 
     def _to_dict(self) -> dict[str, Any]:
@@ -232,10 +236,27 @@ class Entry:
             fields[name] = side and side.to_dict(self.error is not None, self.status == "equal")
         for name in ("reasons", "tolerance", "stats", "logits", "trace", "findings", "error"):
             fields[name] = as_json(getattr(self, name))
-        for name in ("quantization", "norm_limits", "log_probs", "parameter"):
+        for name in (
+            "quantization",
+            "norm_limits",
+            "log_probs",
+            "parameter",
+            "curve",
+            "candidates",
+        ):
             if value := getattr(self, name):
                 fields[name] = as_json(value)
         return fields
+
+
+@record
+class Source:
+    """A line of a model's code, and the operation of torch on it that matters."""
+
+    file: str
+    line: int
+    code: str  # empty if Python has no source for it
+    operation: str
 
 
 @record
@@ -251,6 +272,10 @@ class Divergence:
     actual_module: str | None = None
     unexposed: tuple[str, ...] = ()  # what only expected has, between `last_good` and `key`
     findings: tuple[Finding, ...] = ()
+    source: Source | None = None  # the line at fault, in actual
+    expected_source: Source | None = None  # its counterpart; if alone, a line that actual lacks
+    _is_compiled: bool = False  # compiled code made the value
+    _ruined_input: str | None = None  # the key of an input with NaN or infinity in both runs
 
 
 @record
@@ -269,6 +294,7 @@ class Trace:
     replayed: bool = False  # each module was judged alone
     upcast: bool = False  # and once more, with actual in float32
     added_errors: tuple[AddedError, ...] = ()  # of a quantized run, the largest first
+    _of_functions: bool = False  # plain functions were compared, which have no modules
 
     @property
     def is_half_precision(self) -> bool:

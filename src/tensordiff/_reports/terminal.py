@@ -9,16 +9,17 @@ from tensordiff._base import keys
 from tensordiff._base.phrases import counted, some
 from tensordiff._base.records import record
 from tensordiff._model.comparison import Comparison
-from tensordiff._model.results import Entry
+from tensordiff._model.results import Divergence, Entry
 from tensordiff._outcome.codes import Code, Fate
 from tensordiff._outcome.notices import sentences
 
-from . import describe, summary, terminal_figures
+from . import curves, describe, summary, terminal_figures
 from .folding import fold
 from .groups import SORTS, Group, grouped, headline, ranked, rule_for
 from .problems import Problem, Topic, problems
 from .schemes import scheme_texts
 from .side_files import first_exclusion
+from .sources import quotes
 from .text import VERDICT_STYLES, Line, number, prose, shell
 
 _STYLES = {"equal": "green", "close": "green", "different": "red", "error": "bold red"}
@@ -29,6 +30,7 @@ _WHOLE_CAUSES = (
 )
 _LISTED = 6
 _RANKED = 20
+_CURVES = 4
 
 
 @record
@@ -78,11 +80,14 @@ class _Page:
             yield self._ranking(str(view.sort))
         elif view.everything:
             yield self._everything()
-        if report.trace and not report.trace.replayed:
+        if report.trace and not (report.trace.replayed or report.trace._of_functions):
             yield terminal_figures.depth_chart(report, view.width)
         yield _titled("Layers that add or amplify the most error", self._added_errors())
+        yield from curves.terminal_charts(report, view.width, view.everything)
         yield from self._logits()
-        passing = (e for e in report.entries if e.log_probs and e.status == "close")
+        passing = (
+            e for e in report.entries if (e.log_probs or e.candidates) and e.status == "close"
+        )
         for entry in () if view.everything else itertools.islice(passing, 2):
             yield self._entry(entry, 0, lead="Within their limits: ")
         schemes = scheme_texts(report, most_hurt=10 if view.everything else 1)
@@ -161,7 +166,7 @@ class _Page:
         rule = rule_for(group, self._report)
         # Once the cause accounts for every value, the figures add nothing.
         is_clear = any(f.rule or f.kind in _WHOLE_CAUSES for f in group.findings)
-        is_clear &= not worst.log_probs
+        is_clear &= not (worst.log_probs or worst.candidates)
         if len(group.entries) == 1:
             cause = "" if _only_repeats_the_worst_index(worst) else group.cause
             lines = self._entry(worst, 2, figures=not is_clear, cause=cause)
@@ -182,7 +187,16 @@ class _Page:
         lines = [Line(f"      {text}", "cyan") for text in rule]
         return _titled("    if that is intended, accept it in a --config file:", lines, "")
 
+    def _curves(self, entries: Sequence[Entry]) -> list[Line]:
+        lines = []
+        for entry in curves.by_importance(entries)[:_CURVES]:
+            lines += self._entry(entry, 2, figures=not entry.findings)
+            lines += self.prose("; ".join(found.text for found in entry.findings), 4, "yellow")
+        return lines + _more(len(entries) - _CURVES)
+
     def _groups(self, entries: Sequence[Entry]) -> list[Line]:
+        if entries and all(entry.curve for entry in entries):
+            return self._curves(entries)
         groups, lines, opened = grouped(entries), list[Line](), 0
         for group in groups:
             crowded = len(groups) > 3 and opened and not group.findings
@@ -224,7 +238,7 @@ class _Page:
         return lines + _more(len(entries) - shown)
 
     def _divergence(self, problem: Problem) -> list[Line]:
-        (entry,), lines = problem.entries, []
+        (entry,), lines = problem.entries, self._quotes(self._report.divergences[0], 2)
         for text in (describe.types_text(entry), *describe.details(entry, with_advice=False)):
             lines += self.prose(text, 2)
         lines += self.prose("; ".join(finding.text for finding in entry.findings), 2, "yellow")
@@ -237,6 +251,7 @@ class _Page:
         for each, entry in zip(found[:shown], entries, strict=False):
             lines += self.prose(summary.module_name(each), 2, "red")
             lines += self.prose("; ".join(finding.text for finding in each.findings), 4, "yellow")
+            lines += self._quotes(each, 4)
             figures = (
                 describe.drift_text(entry.trace)
                 if entry.trace
@@ -245,11 +260,17 @@ class _Page:
             for text in (
                 f"{entry.key}  {describe.types_text(entry)}",
                 figures,
-                summary.replayed_text(each),
+                "" if each.source else summary.replayed_text(each),
             ):
                 lines += self.prose(text, 4)
         if rest := list(fold(map(summary.module_name, found[shown:]))):
             lines += self.prose(f"and {some(rest, 6)}", 2, "red")
+        return lines
+
+    def _quotes(self, found: Divergence, indent: int) -> list[Line]:
+        lines = []
+        for heading, code in quotes(found):
+            lines += self.prose(heading, indent, "yellow") + self.prose(code, indent + 2, "bold", 4)
         return lines
 
     def _ranking(self, sort: str) -> list[Line]:

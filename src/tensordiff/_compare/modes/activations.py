@@ -31,6 +31,7 @@ from tensordiff._compare.criteria.criterion import Setting
 from tensordiff._compare.criteria.noise import Noise
 from tensordiff._compare.criteria.traced import Traced
 from tensordiff._compare.measure import RememberingMeasurer
+from tensordiff._compare.nonfinite import fail_from_the_overflow, ruined_in_both
 from tensordiff._conventions.tokens import CACHE
 from tensordiff._explain.places import rank_finding
 from tensordiff._model.pair import Pair, Reason
@@ -144,10 +145,13 @@ class Traces(Mode):
 
     def divergences(self, cases: Sequence[Case], plan: Plan) -> tuple[Divergence, ...]:
         """The first; or where no error has travelled, the first of each module."""
-        diverged = [at for at, case in enumerate(cases) if case.has_diverged]
-        if not (diverged and plan.ordered):
+        if not (plan.ordered and any(case.has_diverged for case in cases)):
             return ()
-        values = [_as_judged_value(case) for case in cases]
+        ruined = ruined_in_both(cases)
+        if self.errors_travel:
+            fail_from_the_overflow(cases, ruined)
+        diverged = [at for at, case in enumerate(cases) if case.has_diverged]
+        values = [as_judged_value(case, case.pair.key in ruined) for case in cases]
         blame = Blame(values, callers_in(plan.pairs), self.errors_travel)
         blamed, downstream = (
             (diverged[:1], len(diverged) - 1) if self.errors_travel else (diverged, 0)
@@ -213,10 +217,10 @@ def _parts_off(case: Case, run: OneRun) -> Iterator[Finding]:
                 yield rank_finding(off, len(origin.names), f" of {side}", origin.noun)
 
 
-def _as_judged_value(case: Case) -> JudgedValue:
+def as_judged_value(case: Case, is_ruined: bool = False) -> JudgedValue:
     if case.status in ("equal", "close"):
-        return JudgedValue(case.pair, "good")
-    return JudgedValue(case.pair, "unpaired" if case.status == "missing" else "bad")
+        return JudgedValue(case.pair, "good", is_ruined)
+    return JudgedValue(case.pair, "unpaired" if case.status == "missing" else "bad", is_ruined)
 
 
 def _set_aside(pairs: Sequence[Pair], reasons: Mapping[str, Reason]) -> list[Pair]:
