@@ -82,7 +82,7 @@ class Destinations:
             if self.on_stdout:
                 console.write(formats.render(self.on_stdout, report, sort).encode())
         except TensorDiffError as error:
-            if isinstance(report, History):
+            if not isinstance(report, Comparison):
                 report = Comparison(report.checkpoints[0], report.checkpoints[-1], report.outcome)
             spoiled = replace(report, _outcome=report._outcome.with_trouble(str(error)))
             self._write_what_can_be(spoiled, sort, failed=current)

@@ -126,10 +126,13 @@ def _fit_by_sorting(
     """Sorting brings any two draws of one distribution close, so closeness is not enough."""
     of_expected, of_restored = prints[0], prints[1][order]
     moved = order != np.arange(len(order))
-    spacings = np.diff(np.unique(of_expected))
+    # By hand, since NumPy's `unique` and `median` first import its masked arrays.
+    spacings = np.diff(np.sort(of_expected))
+    spacings = np.sort(spacings[spacings > 0])
     if not (moved.any() and len(spacings)):
         return None
-    gaps, most = np.abs(of_expected - of_restored)[moved], _MOST_GAP * np.median(spacings)
+    median = (spacings[(len(spacings) - 1) // 2] + spacings[len(spacings) // 2]) / 2
+    gaps, most = np.abs(of_expected - of_restored)[moved], _MOST_GAP * median
     if len(order) < suspect.expected.size:
         bits = bits_to_choose_an_order(int(moved.sum()))
         return suspect.fit(restored, bits_to_choose=bits) if gaps.mean() <= most else None
