@@ -136,7 +136,7 @@ def _was_trained_further(cases: Sequence[Case]) -> bool:
     vectors = [
         case
         for case in cases
-        if case.tally and case.tally.pairs > 1 and _is_of_training(case) and _is_a_vector(case)
+        if case.tally and case.tally.pairs > 1 and _is_a_vector(case) and _is_of_training(case)
     ]
     moved = sum("values" in case.reasons and not case.findings for case in vectors)
     return moved >= max(2, len(vectors) / 4)

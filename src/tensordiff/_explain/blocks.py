@@ -23,9 +23,9 @@ _FEWEST_THAT_COUNT = 6  # values in a block, weighed by size; 16 normal ones cou
 def _products(e: Array, a: Array) -> Array:
     """e², e·a and a², with 0 where they are not finite."""
     products = np.empty((3, *e.shape))
-    for out, factors in zip(products, ((e, e), (e, a), (a, a)), strict=True):
-        np.multiply(*factors, out=out)
-    if not np.isfinite(products.sum()):
+    for at, factors in enumerate(((e, e), (e, a), (a, a))):
+        np.multiply(*factors, out=products[at])
+    if not math.isfinite(np.vdot(e, e) + np.vdot(a, a)):
         products[~np.isfinite(products)] = 0.0
     return products
 

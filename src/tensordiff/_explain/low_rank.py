@@ -90,8 +90,8 @@ def low_rank(suspect: Suspect) -> Finding | None:
         or not 0 < moments.max_abs < 1e100
     ):
         return None
-    side = min(*shape, _SCREEN)
-    _, gram = _gram(*(corner[:side, :side] for corner in suspect.corners(_SCREEN)))
+    side, (expected, actual) = min(*shape, _SCREEN), suspect.corners(_SCREEN)
+    _, gram = _gram(expected[:side, :side], actual[:side, :side])
     # The trace squared over the sum of squares counts the singular values that matter.
     if not (trace := gram.trace()) or trace**2 / np.vdot(gram, gram) > 0.39 * side:
         return None
