@@ -26,6 +26,7 @@ from tensordiff._tensor.tensor import Tensor, chunk_length
 
 from .case import Case
 from .criteria.budget import bounds_for, scaled_bounds_for
+from .diagnosing import findings_of
 from .judge import Judged
 
 if TYPE_CHECKING:
@@ -96,7 +97,7 @@ def diagnosed(
     waiting: deque[Case] = deque()
     diagnosed_here: list[Case] = []
 
-    def jobs() -> Iterator[Job[list[Finding]]]:
+    def suspects() -> Iterator[Suspect]:
         is_downstream = False  # and so only an echo of the first divergence
         for case, evidence in judged:
             cases.append(case)
@@ -107,12 +108,10 @@ def diagnosed(
             # Its criterion or its plan may have said why.
             has_a_cause = (case.ruling and case.ruling.findings) or case.pair.is_explained
             if not has_a_cause and (suspect := _suspect(case, evidence)):
-                from tensordiff._explain.diagnose import diagnose
-
                 waiting.append(case)
-                yield job_on((suspect.expected, suspect.actual), diagnose, suspect)
+                yield suspect
 
-    for findings in workers.map(jobs()):
+    for findings in findings_of(suspects(), workers):
         case = waiting.popleft()
         if isinstance(findings, Fault):
             continue  # a finding never changes a verdict, and nor does the lack of one

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+from tensordiff._model.dump import Fault
 from tensordiff._model.results import Finding
+from tensordiff._scan.jobs import attempt
+from tensordiff._storage.together import read_together
 
 from . import blocks, codes, low_rank, packing, places, reordered, sequences, shapes, values
 from .suspect import Suspect
@@ -41,3 +44,10 @@ def diagnose(suspect: Suspect) -> list[Finding]:
     cause = next(filter(None, (diagnosis(suspect) for diagnosis in DIAGNOSES)), list[Finding]())
     steps = [cause] if isinstance(cause, Finding) else cause
     return [*filter(None, [nonfinite]), *steps, *places.failing_ranks(suspect)]
+
+
+def diagnose_each(suspects: Sequence[Suspect]) -> list[list[Finding] | Fault]:
+    """One pair, or several small ones, whose neighbouring tensors are then read as one."""
+    tensors = [tensor for each in suspects for tensor in (each.expected, each.actual)]
+    with read_together(tensor.extent() for tensor in tensors if len(suspects) > 1):
+        return [attempt(diagnose, suspect) for suspect in suspects]

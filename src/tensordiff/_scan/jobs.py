@@ -40,9 +40,11 @@ class Job(Generic[Result]):
 def job_on(tensors: Iterable[Tensor], function: Callable[..., Result], *args: Any) -> Job[Result]:
     """A job that reads those tensors."""
     tensors = list(tensors)
-    size = max(tensor.size for tensor in tensors)
-    is_light = size < _LIGHT and all(tensor.seek_cost < SLOW_SEEK for tensor in tensors)
-    return Job(function, args, size, is_light)
+    return Job(function, args, max(tensor.size for tensor in tensors), are_light(tensors))
+
+
+def are_light(tensors: Iterable[Tensor]) -> bool:
+    return all(tensor.size < _LIGHT and tensor.seek_cost < SLOW_SEEK for tensor in tensors)
 
 
 class Workers(Protocol):
