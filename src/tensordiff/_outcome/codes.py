@@ -104,11 +104,15 @@ class Code(StrEnum):
     PRECISION_UNKNOWN = "precision_unknown", Fate.UNDECIDED
     NO_UNTOUCHED_RUN = "no_untouched_run", Fate.UNDECIDED
     PARTLY_PRINTED = "partly_printed", Fate.UNDECIDED
+    TEXT_DIFFERS = "text_differs", Fate.UNDECIDED
     TOO_FEW_DIGITS = "too_few_digits", Fate.UNDECIDED
     CURVES_DRIFT = "curves_drift", Fate.UNDECIDED
     SAMPLED = "sampled", Fate.UNDECIDED
     EARLY_TIE = "early_tie", Fate.UNDECIDED
     UNKNOWN_TOKENS = "unknown_tokens", Fate.UNDECIDED
+    ROWS_UNKNOWN = "rows_unknown", Fate.UNDECIDED
+    ANSWER_NOT_JUDGED = "answer_not_judged", Fate.UNDECIDED
+    MAY_BE_A_TIME = "may_be_a_time", Fate.UNDECIDED
     COMPILED_NOT_JUDGED = "compiled_not_judged", Fate.UNDECIDED
     GRADIENT_NOT_JUDGED = "gradient_not_judged", Fate.UNDECIDED
 
