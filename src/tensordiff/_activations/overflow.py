@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
+from tensordiff._base.records import NamedTuple
 from tensordiff._conventions.tokens import ANY_MASK
 from tensordiff._model.calls import Call
 from tensordiff._tensor.tensor import Tensor, value_chunks

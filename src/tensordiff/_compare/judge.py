@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from itertools import compress
+from typing import TYPE_CHECKING
 
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.phrases import counted, some
+from tensordiff._base.records import NamedTuple
 from tensordiff._explain.evidence import Evidence, evidence_for
 from tensordiff._model.dump import Fault
 from tensordiff._model.pair import Pair
@@ -30,7 +33,6 @@ from .criteria.criterion import Criterion, Ruling, Setting, Subject, Treatment
 from .criteria.table import Criteria
 from .logits import LogitsFinder
 from .measure import Measurer
-from .merge import MergeCheck
 from .structure import by_structure, structural_reasons
 
 if TYPE_CHECKING:
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
 
     from .criteria.noise import Noise
     from .criteria.printed import PrintedCheck
+    from .merge import MergeCheck
 
 # These need each element, which a fingerprint does not hold.
 _NEED_VALUES = ("trace", "min_top1", "max_kl", "adapter")
@@ -65,7 +68,7 @@ class Judge:
         self._options, self._logits, self._with_pictures = setting.options, logits, with_pictures
         self._padding, self._precisions = setting.padding, setting.precisions
         self.noise, self._criteria = noise, Criteria(setting, noise or own)
-        self._merges, self.accounts = MergeCheck(), Accounts(request)
+        self._merges, self.accounts = _merge_check(setting), Accounts(request)
         self._joined_fingerprints, self._unsure_estimates = 0, list[str]()
         self._printed_check: PrintedCheck | None = None
 
@@ -87,7 +90,8 @@ class Judge:
 
     def notices(self) -> list[Notice]:
         """Asked for after the last case."""
-        notices = [*self.accounts.notices(), *self._criteria.notices(), *self._merges.notices()]
+        notices = [*self.accounts.notices(), *self._criteria.notices()]
+        notices += self._merges.notices() if self._merges else []
         if self._printed_check:
             notices += self._printed_check.notices()
         if self._joined_fingerprints:
@@ -106,23 +110,31 @@ class Judge:
 
     def judge_each(self, pairs: Sequence[Pair], measurer: Measurer) -> Iterator[Judged]:
         """One case for each pair, with no account kept of it."""
-        subjects = list(map(self._subject, pairs))
+        subjects = deque(map(self._subject, pairs))
         to_read = [subject for subject in subjects if subject]
-        criteria = self._criteria.assign(to_read)
-        summed = self._estimates([s.pair for s in to_read if s.pair.has_fingerprint], measurer)
-        scanned = [
-            each for each in zip(to_read, criteria, strict=True) if not each[0].pair.has_fingerprint
-        ]
-        results = measurer.measure([s for s, _ in scanned], [self._task(*each) for each in scanned])
-        criterion_of_next = iter(criteria)
-        del scanned
-        for pair, subject in zip(pairs, subjects, strict=True):
-            if subject is None:
+        criteria = deque(self._criteria.assign(to_read))
+        summed = self._estimates([s.pair for s in to_read if s.has_fingerprint], measurer)
+        results = self._measurements(to_read, criteria, measurer)
+        del to_read  # each subject is let go once it is judged, since there may be very many
+        for pair in pairs:
+            if (subject := subjects.popleft()) is None:
                 yield Judged(by_structure(pair, self._options))
-            elif pair.has_fingerprint:
-                yield Judged(self._by_estimate(subject, next(criterion_of_next), next(summed)))
+            elif subject.has_fingerprint:
+                yield Judged(self._by_estimate(subject, criteria.popleft(), next(summed)))
             else:
-                yield self._by_scan(subject, next(criterion_of_next), next(results))
+                yield self._by_scan(subject, criteria.popleft(), next(results))
+
+    def _measurements(
+        self, subjects: Sequence[Subject], criteria: Iterable[Criterion], measurer: Measurer
+    ) -> Iterator[Measured | Fault]:
+        """Of the subjects that have values. Each task is made when its turn comes."""
+        has_values = [not subject.has_fingerprint for subject in subjects]
+        scanned = deque(compress(subjects, has_values))
+        tasks = (
+            self._task(scanned.popleft(), criterion)
+            for criterion in list(compress(criteria, has_values))
+        )
+        return measurer.measure(list(scanned), tasks)
 
     def _subject(self, pair: Pair) -> Subject | None:
         tensors = None if self._options.structure_only else pair.tensors
@@ -156,7 +168,8 @@ class Judge:
         elif self._options.explain and not (self.noise or subject.printed):
             # A trace explains one entry, and to other bounds than those of the tally.
             makers += evidence_for(expected, subject.pair.rank_maps)
-        makers += self._merges.needs(subject, expected)
+        if self._merges:
+            makers += self._merges.needs(subject, expected)
         if self._with_pictures and expected.element_type.numeric and actual.element_type.numeric:
             makers += (partial(Spreads, sides=2),)
         return Task((expected, actual), subject.bounds, makers, criterion.scaled_bounds(subject))
@@ -214,7 +227,7 @@ class Judge:
             back = partial(_position_before, subject.expected.shape, axes)
             measured = measured._replace(tally=measured.tally.moved(back))
         ruling = criterion.rule_on(subject, measured)
-        if measured.accumulators:
+        if self._merges and measured.accumulators:
             ruling = self._merges.amend(ruling, subject, measured)
         if ruling.by_token is not None and not self._with_pictures:
             ruling = ruling._replace(by_token=None)
@@ -269,6 +282,14 @@ def _with_printed_numbers(subject: Subject) -> Subject:
     if printed.is_cut and not subject.treatment.is_gated:  # corners are no distribution
         subject = subject._replace(treatment=Treatment())
     return subject._replace(expected=expected, actual=actual, bounds=bounds, printed=printed)
+
+
+def _merge_check(setting: Setting) -> MergeCheck | None:
+    if not setting.options.adapter:
+        return None
+    from .merge import MergeCheck
+
+    return MergeCheck()
 
 
 def _position_before(shape: Shape, axes: Shape, position: int) -> int:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 
-from tensordiff._activations.overflow import Counted, Ruin
 from tensordiff._base.phrases import counted, some
 from tensordiff._model.results import Entry
 from tensordiff._outcome.codes import Code
@@ -35,6 +34,8 @@ def has_no_finite_pair(case: Case, entry: Entry) -> bool:
 
 def ruined_in_both(cases: Sequence[Case]) -> set[str]:
     """The keys of the values of two runs in which both have NaN, or infinities that are no mask."""
+    from tensordiff._activations.overflow import Counted, Ruin
+
     values = []
     for case in cases:
         if case.tally and case.pair.tensors:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 
+from tensordiff._base.patterns import regex
+
 ARCHITECTURE = "general.architecture"
-NOT_SAVED = re.compile(
+NOT_SAVED = regex(
     r"\.((attn|attention)\.(masked_)?bias|rotary_emb\.inv_freq)$|(^|\.)embeddings\.position_ids$"
 )
-ABOUT_THE_QUANTIZATION = re.compile(r"(^|/)(general\.(file_type|quantization_version)$|quantize\.)")
+ABOUT_THE_QUANTIZATION = regex(r"(^|/)(general\.(file_type|quantization_version)$|quantize\.)")
 # How the buffers of the key-value cache, and of a recurrent state, are named at run time.
 CACHE_PREFIX = "cache_"
 
@@ -16,8 +18,8 @@ CACHE_PREFIX = "cache_"
 LOGGED_IDS = "input_ids"
 MATRIX_PRODUCT, ADDITION, ROTATION, SORTING = "MUL_MAT", "ADD", "ROPE", "ARGSORT"
 ONLY_MOVES = ("RESHAPE", "VIEW", "PERMUTE", "TRANSPOSE", "CONT", "CPY", "DUP", "GET_ROWS")
-PARAMETER = re.compile(r".*\.(weight|bias)")
-UNNAMED_NODE = re.compile(r"(node|leaf)_\d+.*| ?\(.*")
+PARAMETER = regex(r".*\.(weight|bias)")
+UNNAMED_NODE = regex(r"(node|leaf)_\d+.*| ?\(.*")
 # They are as long as the context, whatever the prompt.
-OF_THE_CONTEXT = re.compile(rf"{CACHE_PREFIX}.*|.*kq_mask.*", re.IGNORECASE)
+OF_THE_CONTEXT = regex(rf"{CACHE_PREFIX}.*|.*kq_mask.*", re.IGNORECASE)
 RESULT_PREFIX = "result_"  # of the last nodes of every graph

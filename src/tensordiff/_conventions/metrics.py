@@ -4,43 +4,45 @@ from __future__ import annotations
 
 import re
 
+from tensordiff._base.patterns import regex
+
 # In lower case, the best first. Weights & Biases counts its own `_step` beside the trainer's.
 STEP_COLUMNS = (
     *("step", "global_step", "train/global_step", "trainer/global_step", "steps", "current_steps"),
     *("iteration", "iter", "iter_num", "_step", "epoch"),
 )
-EVENT_FILE = re.compile(r"(.*[./])?tfevents(\.[^/]*)?")
+EVENT_FILE = regex(r"(.*[./])?tfevents(\.[^/]*)?")
 LINES_WITHOUT_A_STEP = "lines without a step"
 
 # These match a name's words, in lower case and with spaces between them.
-_SPEED = re.compile(
+_SPEED = regex(
     r"\b(wall)?(time|timings?|timers?|timestamp|runtime|duration|elapsed|latency|date|datetime)\b"
     r"|\b(throughput|speed|t?flops|flos|mfu|[fistw]ps|mem|memory|vram|wall|dt)\b"
     r"|^(eta|ts|created at|gpu util(ization)?)$"
 )
-_UNIT_OF_SPEED = re.compile(
+_UNIT_OF_SPEED = regex(
     r"\b(per|it|iter|tok|tokens|samples|steps) (s|sec|second)\b|\b(ms|secs|seconds|[gm]i?b)$"
     r"|^(timing s|timers?) "
 )
 # What a logger times or weighs. Any other word may name a task, as in `memory_recall`.
-_AROUND_A_SPEED = re.compile(
+_AROUND_A_SPEED = regex(
     r"\b(train|training|eval|val|valid|validation|test|predict|perf|system|global|step|iter"
     r"|iteration|epoch|batch|data|load|loading|forward|backward|fwd|bwd|optimizer|update|grad|sync"
     r"|save|checkpoint|model|preparation|gpu|cpu|cuda|device|tokens?|samples?|total|remaining"
     r"|relative|clock|start|end|avg|mean|min|max|peak|allocated|reserved|active|used|usage|per"
     r"|s|sec|run|log|current|utc|unix)\b"
 )
-_QUALITY = re.compile(r"\b(loss|acc|accuracy|score|error|reward|norm|ppl|mse|mae)\b")
+_QUALITY = regex(r"\b(loss|acc|accuracy|score|error|reward|norm|ppl|mse|mae)\b")
 # A line of text under such a name is more than a remark.
-TROUBLE = re.compile(r".*(error|exception|traceback).*", re.IGNORECASE)
+TROUBLE = regex(r".*(error|exception|traceback).*", re.IGNORECASE)
 # Where a run was, and how a Trainer laid it out and saved it. The curves show what came of that.
-_OF_THE_TRAINER = re.compile(
+_OF_THE_TRAINER = regex(
     r"run_(name|id)|host(name)?|pid|"
     r"train_batch_size|save_steps|is_(local|world)_process_zero|stateful_callbacks/TrainerControl/.*"
 )
 # A schedule is computed and not measured, so no noise moves it.
-SCHEDULE = re.compile(r"(.*[/_-])?(lr|learning[_ -]?rate|epoch)([/_-].*)?", re.IGNORECASE)
-LOSS = re.compile(r"(train[/_])?loss", re.IGNORECASE)
+SCHEDULE = regex(r"(.*[/_-])?(lr|learning[_ -]?rate|epoch)([/_-].*)?", re.IGNORECASE)
+LOSS = regex(r"(train[/_])?loss", re.IGNORECASE)
 TRAINER_BEST_METRIC = "best_metric"
 
 

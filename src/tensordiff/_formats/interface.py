@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from tensordiff._base import limits
 from tensordiff._base.errors import FormatError
+from tensordiff._base.records import record
 from tensordiff._model.calls import Call
 from tensordiff._model.dump import Holds, Node, Program, Remarks, Replay
 from tensordiff._model.original import Original
@@ -17,7 +18,7 @@ from tensordiff._outcome.notices import Notice
 from tensordiff._tensor.source import Source
 
 
-@dataclass(frozen=True)
+@record
 class Contents:
     """What a reader found in a file.
 
@@ -64,7 +65,7 @@ class Contents:
         ]
 
 
-@dataclass(frozen=True)
+@record
 class Reader:
     """A file format.
 
@@ -87,7 +88,7 @@ class Reader:
     named_by_folder: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class Folder:
     """Every file below one folder, by its path from there."""
 
@@ -95,7 +96,7 @@ class Folder:
     files: Mapping[str, Source]
 
 
-@dataclass(frozen=True)
+@record
 class FolderReader:
     """A format that is a whole folder.
 
@@ -116,17 +117,20 @@ def read_header(source: Source, offset: int, length: int) -> bytes:
     return source.read(offset, length)
 
 
-def parse_json(text: bytes | str) -> Any:
-    """JSON with or without a BOM. A repeated key would hide an entry, so it is refused."""
+def parse_json(text: bytes | str, object_of: Callable[[list[Any]], Any] | None = None) -> Any:
+    """JSON with or without a BOM. A repeated key would hide an entry, so it is refused.
+
+    `object_of` takes the place of `without_repeats`, and must refuse them too.
+    """
     try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
+        return json.loads(text, object_pairs_hook=object_of or without_repeats)
     except RecursionError:
         raise FormatError("its JSON is nested too deeply") from None
     except ValueError as error:
         raise FormatError(f"its JSON is not valid: {error}") from None
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping = dict(pairs)
     if len(mapping) < len(pairs):
         seen = set()

@@ -5,13 +5,13 @@ from __future__ import annotations
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from tensordiff._base import keys
 from tensordiff._base.errors import ForeignFormatError, FormatError, TensorDiffError, cause_of
 from tensordiff._base.phrases import shell_word
+from tensordiff._base.records import NamedTuple
 from tensordiff._conventions.files import MODEL_FILES, MODEL_FILES_IN_ARCHIVES
-from tensordiff._formats import recording
+from tensordiff._formats.built_in import RECORDING
 from tensordiff._formats.damage import everyday_cause, head_of, is_apple_double
 from tensordiff._formats.foreign import (
     foreign_kind,
@@ -110,14 +110,15 @@ class FileReading:
         """Adds what it holds. Where that cannot be done, it stays foreign and is returned."""
         if self._depth >= _DEEPEST or any(keys.matches(glob, relative) for glob in self._excluded):
             return file
-        from .unpack import plain_name, unpacked
+        from .unpack import plain_name, unpacked, with_data_left_packed
 
+        name = plain_name(relative or posixpath.basename(file.source.name))
+        reader, stem = self._registry.by_name(posixpath.basename(name))
         try:
-            inner = unpacked(file.source, self._allowance.spool)
+            contents = with_data_left_packed(file.source, reader, self._allowance.spool)
+            inner = contents._source if contents else unpacked(file.source, self._allowance.spool)
             if isinstance(inner, Source):
-                name = plain_name(relative or posixpath.basename(inner.name))
-                reader, stem = self._registry.by_name(posixpath.basename(name))
-                if (contents := self._registry.read(inner, reader)) is None:
+                if (contents := contents or self._registry.read(inner, reader)) is None:
                     return file
                 own = _File(Found(relative, inner), posixpath.dirname(relative), stem, reader)
                 self._add_contents(
@@ -225,8 +226,10 @@ class FileReading:
         for file in sorted(files, key=lambda file: not (file.reader and file.reader.gathers)):
             if file.found.relative not in self._claimed:
                 outcome = self._outcome(file.found, file.reader)
-                if isinstance(outcome, Contents) and file.reader is recording.READER:
-                    outcome = recording.with_leftovers(outcome, names_by_folder[file.folder])
+                if isinstance(outcome, Contents) and file.reader is RECORDING:
+                    from tensordiff._formats.recording import with_leftovers
+
+                    outcome = with_leftovers(outcome, names_by_folder[file.folder])
                 outcomes[file.found.relative] = outcome
                 if isinstance(outcome, Contents) and outcome.claims:
                     self._claim(file.folder, outcome.claims)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from tensordiff._base.records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Curve:
     """Two series, over the steps that both have."""
 
@@ -17,7 +17,7 @@ class Curve:
     _points: tuple[tuple[float, float, float], ...] = ()  # to draw: step, expected and actual
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Candidates:
     """Two completions, up to where their texts part. Differences are of log-probabilities."""
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from tensordiff._base.as_json import as_json
+from tensordiff._base.records import record
 
 from .partings import Candidates, Curve
 
@@ -14,9 +14,11 @@ STATUSES: tuple[Status, ...] = get_args(Status)
 Index = tuple[int, ...]
 # By which figures an entry's values were judged.
 Basis = Literal["elements", "noise", "distributions", "steps", "norms", "bits"]
+# Items that the JSON gives of a list that both sides share, such as a vocabulary.
+_LONGEST_EQUAL_LIST = 1000
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Side:
     """One side of an entry. A tensor has `dtype` and `shape`, a plain value has `value`."""
 
@@ -29,10 +31,15 @@ class Side:
     transforms: tuple[str, ...] = ()
     mean: float | None = None  # only where the shapes differ, so that there are no stats
 
-    def to_dict(self, unreadable: bool = False) -> dict[str, Any]:
+    def to_dict(self, unreadable: bool = False, _is_equal: bool = False) -> dict[str, Any]:
         fields: dict[str, Any] = {"key": self.key, "file": self.file}
         if self.shape is not None:
             fields |= {"dtype": self.dtype, "shape": list(self.shape)}
+        elif _is_equal and isinstance(self.value, list) and len(self.value) > _LONGEST_EQUAL_LIST:
+            fields |= {
+                "value": as_json(self.value[:_LONGEST_EQUAL_LIST]),
+                "length": len(self.value),
+            }
         elif not unreadable:
             fields["value"] = as_json(self.value)
         if self.encoding:
@@ -44,20 +51,20 @@ class Side:
         return fields
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Tolerance:
     rtol: float
     atol: float
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Element:
     index: Index
     expected: Any
     actual: Any
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Stats:
     """Error figures cover the pairs that are finite on both sides; None when there are none."""
 
@@ -85,7 +92,7 @@ class Stats:
     estimated: bool = False  # `rel_l2` and `cosine` come from a fingerprint's sketch
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Finding:
     """A verified cause. `rule` is the TOML of a [[rule]] that accepts it, less its `match`."""
 
@@ -94,14 +101,14 @@ class Finding:
     rule: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Token:
     id: int
     probability: float
     text: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Prediction:
     """The likeliest and least likely tokens at one position."""
 
@@ -117,7 +124,7 @@ class Prediction:
         return self.expected_top, self.actual_top, self.expected_bottom, self.actual_bottom
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Logits:
     positions: int
     top_k: int
@@ -129,7 +136,7 @@ class Logits:
     worst: Prediction
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class LogProbs:
     """Of actual - expected, and its exponential. `kl` estimates KL(expected || actual)."""
 
@@ -144,7 +151,7 @@ class LogProbs:
     kl_worst_sequence: float
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Drift:
     """An entry of a trace: relative L2 errors of its rows, and the limits they were held to."""
 
@@ -162,7 +169,7 @@ class Drift:
     column_limit: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Quantization:
     """Root mean square errors in the scheme's steps, and their limits. A plain cast has none."""
 
@@ -174,13 +181,13 @@ class Quantization:
     misrounded: float | None = None  # the share of the sampled codes that are not the nearest
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class NormLimits:
     max_rel_l2: float | None
     min_cosine: float | None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Histogram:
     """Equal bins from `low` to `high`, one series of counts for each tensor."""
 
@@ -189,14 +196,14 @@ class Histogram:
     counts: tuple[tuple[int, ...], ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Picture:
     values: Histogram
     errors: Histogram  # of log10 |actual - expected|, where that is not 0
     heat: tuple[tuple[float, ...], ...]  # the largest error in each cell of the tensor as a matrix
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Entry:
     """One key's result. `failed` is false for a one-sided key that is allowed."""
 
@@ -226,7 +233,7 @@ class Entry:
     def _to_dict(self) -> dict[str, Any]:
         fields: dict[str, Any] = {"key": self.key, "status": self.status, "failed": self.failed}
         for name, side in (("expected", self.expected), ("actual", self.actual)):
-            fields[name] = side and side.to_dict(unreadable=self.error is not None)
+            fields[name] = side and side.to_dict(self.error is not None, self.status == "equal")
         for name in ("reasons", "tolerance", "stats", "logits", "trace", "findings", "error"):
             fields[name] = as_json(getattr(self, name))
         for name in (
@@ -242,7 +249,7 @@ class Entry:
         return fields
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Source:
     """A line of a model's code, and the operation of torch on it that matters."""
 
@@ -252,7 +259,7 @@ class Source:
     operation: str
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Divergence:
     """The first entry of a trace that fails. `module` is the one whose code produced it."""
 
@@ -271,7 +278,7 @@ class Divergence:
     _ruined_input: str | None = None  # the key of an input with NaN or infinity in both runs
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class AddedError:
     """The part of a layer's median row error that its input did not have."""
 
@@ -279,7 +286,7 @@ class AddedError:
     error: float
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Trace:
     precision: str
     ordered: bool
@@ -294,7 +301,7 @@ class Trace:
         return self.precision != "float32"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Coverage:
     """The share of each side's tensor elements whose values were judged."""
 
@@ -303,7 +310,7 @@ class Coverage:
     _is_known: bool = True  # an abridged tensor whose shape neither side gives counts as unjudged
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Change:
     """A value of a JSON file. `absent` names the side that lacks its key."""
 
@@ -315,7 +322,7 @@ class Change:
     _table: str | None = None  # the key of the long list or table that holds it
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class SideFile:
     """A file that holds no tensors. `more_changes` counts those that are not listed."""
 

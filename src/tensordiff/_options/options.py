@@ -9,10 +9,11 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.precisions import PRECISIONS
+from tensordiff._base.records import NamedTuple
 
 Texts = tuple[str, ...]
 SIDES = ("expected", "actual")
@@ -75,8 +76,10 @@ class Policy(NamedTuple):
         return self._replace(**changes)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Selecting:
+    """Which entries are looked at."""
+
     attributes: Texts = _texts("A/B ...", "Only these keys and all below them.")
     include: Texts = _texts("GLOB", "Only keys that match; * is any text.")
     exclude: Texts = _texts("GLOB", "Leave out keys that match.")
@@ -88,8 +91,10 @@ class Selecting:
     dequantize: bool = _switch("Decode quantized weights, and judge them by their scheme's steps.")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Judging:
+    """How closely values must agree."""
+
     rtol: float | None = _one("number", "X", "Relative tolerance; by default, that of the dtype.")
     atol: float | None = _one("number", "X", "Absolute tolerance; by default, that of the dtype.")
     exact: bool = _switch("Set both tolerances to 0.")
@@ -109,8 +114,10 @@ class Judging:
     config: str | None = _one("path", "FILE", "A TOML file of defaults and per-key rules.")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Pairing:
+    """How keys find their partners."""
+
     rename: Texts = _texts("'REGEX=>TEXT'", "Rewrite the keys of ACTUAL; repeatable, in order.")
     rename_expected: Texts = _texts("'REGEX=>TEXT'", "The same for EXPECTED.")
     auto_pair: bool = _switch("Pair leftover keys by known layouts, names and content.")
@@ -122,8 +129,10 @@ class Pairing:
     shards: Texts = _texts("GLOB", "Path parts that are ranks, such as 'mp_rank_*'.")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Tracing:
+    """How activations are judged."""
+
     trace: bool = _switch("Judge activations against rounding noise; name the first to diverge.")
     align: bool = _switch("--trace for runs whose names, axes or token layouts differ.")
     trace_threshold: float | None = _one("number", "X", "A fixed limit on the median row error.")
@@ -135,8 +144,10 @@ class Tracing:
     )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class ReadingLogits:
+    """How logits are judged and shown."""
+
     min_top1: float | None = _one(
         "number", "SHARE", "Judge logits by the share of positions whose top token agrees.", high=1
     )
@@ -152,8 +163,10 @@ class ReadingLogits:
         return self.min_top1 is not None or self.max_kl is not None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Running:
+    """Where the work is done."""
+
     explain: bool = _switch("Do not look for causes.", default=True)
     jobs: int | None = _one(
         "whole", "N", "Threads; by default one a core, up to 8.", low=1, high=1024, short="-j"
@@ -163,6 +176,8 @@ class Running:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Options(Running, ReadingLogits, Tracing, Pairing, Judging, Selecting):
+    """All the groups together. Only this class is ever made."""
+
     # A config's [pairs]: globs for keys of actual, each with its name in expected.
     pairs: tuple[tuple[str, str], ...] = ()
 

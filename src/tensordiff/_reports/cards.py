@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from tensordiff._base.phrases import counted
+from tensordiff._base.records import NamedTuple
 from tensordiff._model.comparison import Comparison
 from tensordiff._model.results import Entry
 from tensordiff._outcome.codes import Fate

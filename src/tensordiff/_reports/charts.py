@@ -8,8 +8,8 @@ import struct
 import zlib
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
+from tensordiff._base.records import NamedTuple
 from tensordiff._model.comparison import Comparison
 from tensordiff._model.results import Entry, Histogram
 

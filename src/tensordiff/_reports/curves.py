@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
+from tensordiff._base.records import NamedTuple
 from tensordiff._conventions.metrics import LOSS
 from tensordiff._model.comparison import Comparison
 from tensordiff._model.partings import Curve

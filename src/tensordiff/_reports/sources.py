@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
-from typing import NamedTuple
-
+from tensordiff._base.patterns import regex
+from tensordiff._base.records import NamedTuple
 from tensordiff._model.results import Divergence, Source
 
-_INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
+_INSTALLED = regex(r".*[/\\](?:site|dist)-packages[/\\]")
 _CHARACTERS = 200  # of a statement that goes on over many lines
 
 

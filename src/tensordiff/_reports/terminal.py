@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from tensordiff._base import keys
 from tensordiff._base.phrases import counted, some
+from tensordiff._base.records import record
 from tensordiff._model.comparison import Comparison
 from tensordiff._model.results import Divergence, Entry
 from tensordiff._outcome.codes import Code, Fate
@@ -33,7 +33,7 @@ _RANKED = 20
 _CURVES = 4
 
 
-@dataclass(frozen=True)
+@record
 class View:
     everything: bool = False
     sort: str | None = None

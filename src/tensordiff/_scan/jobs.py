@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
 from tensordiff._base.errors import TensorDiffError, cause_of
+from tensordiff._base.records import record
 from tensordiff._model.dump import Fault
 from tensordiff._tensor.source import SLOW_SEEK
 from tensordiff._tensor.tensor import Tensor
@@ -24,7 +24,7 @@ def attempt(function: Callable[..., Result], *args: Any) -> Result | Fault:
         return Fault(cause_of(error))
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Job(Generic[Result]):
     """A picklable call that reads `size` elements."""
 
@@ -40,9 +40,11 @@ class Job(Generic[Result]):
 def job_on(tensors: Iterable[Tensor], function: Callable[..., Result], *args: Any) -> Job[Result]:
     """A job that reads those tensors."""
     tensors = list(tensors)
-    size = max(tensor.size for tensor in tensors)
-    is_light = size < _LIGHT and all(tensor.seek_cost < SLOW_SEEK for tensor in tensors)
-    return Job(function, args, size, is_light)
+    return Job(function, args, max(tensor.size for tensor in tensors), are_light(tensors))
+
+
+def are_light(tensors: Iterable[Tensor]) -> bool:
+    return all(tensor.size < _LIGHT and tensor.seek_cost < SLOW_SEEK for tensor in tensors)
 
 
 class Workers(Protocol):

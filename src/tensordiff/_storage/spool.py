@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from typing import Any
 
@@ -33,6 +33,8 @@ class Spool(Source):
         self._file: io.FileIO | None = None
         self._copy: FileSource | None = None
         self._lock = threading.Lock()
+        self.adding = threading.RLock()  # held by a thread that unpacks a file
+        self._awaited: list[weakref.WeakMethod[Callable[[], Source]]] = []
         self._cleanup = ExitStack()
         weakref.finalize(self, self._cleanup.close)
 
@@ -69,6 +71,14 @@ class Spool(Source):
                 system.write_all(self._file, piece)
         self.size += len(piece)
 
+    def await_from(self, unpack: Callable[[], Source]) -> None:
+        """That method adds a file once it is read. Another process cannot wait for that."""
+        self._awaited.append(weakref.WeakMethod(unpack))
+
+    @property
+    def is_parsing(self) -> bool:
+        return self._parsed is not None
+
     def end_of_parsing(self) -> None:
         """What is read before this may be held in memory, and so has a far lower limit."""
         self._parsed = None
@@ -91,6 +101,9 @@ class Spool(Source):
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process, such as a Dask worker, needs a file with a name."""
         if self._copy is None:
+            for unpack in filter(None, (method() for method in self._awaited)):
+                with suppress(FormatError):  # its reads will say so
+                    unpack()
             path = temporary.name_in(self._cleanup.enter_context(temporary.folder()))
             with temporary.failures(), open(path, "xb") as file:
                 for start in range(0, self.size, STEP):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from tensordiff._base.precisions import Precision
+from tensordiff._base.records import NamedTuple
 from tensordiff._kernel.scale import ScaledBounds
 from tensordiff._kernel.tally import Bounds, Tally
 from tensordiff._model.pair import Pair
@@ -15,7 +16,6 @@ from tensordiff._model.results import Basis, Drift, Finding, NormLimits, Quantiz
 from tensordiff._options.options import Options
 from tensordiff._outcome.notices import Notice
 from tensordiff._scan.chunk import Maker, Measured
-from tensordiff._scan.masks import RowMask
 from tensordiff._tensor.boxes import Shape
 from tensordiff._tensor.dtypes import Array, DType
 from tensordiff._tensor.tensor import Tensor
@@ -25,6 +25,7 @@ from .budget import Budget
 if TYPE_CHECKING:
     from tensordiff._activations.padding import Padding
     from tensordiff._activations.precision import Precisions
+    from tensordiff._scan.masks import RowMask
 
     from .printed_pair import PrintedPair
 
@@ -58,6 +59,10 @@ class Subject(NamedTuple):
         if self.printed:
             return self.printed.types
         return self.expected.element_type, self.actual.element_type
+
+    @property
+    def has_fingerprint(self) -> bool:
+        return self.expected.is_fingerprint or self.actual.is_fingerprint
 
     def unpadded_share(self, tally: Tally) -> float:
         """Padding is left out only where the tensors differ."""

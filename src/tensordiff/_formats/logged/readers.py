@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
-
 from tensordiff._base.errors import FormatError
+from tensordiff._base.patterns import regex
 from tensordiff._conventions.metrics import EVENT_FILE
 from tensordiff._formats.interface import Contents, Folder, FolderReader, Reader
 from tensordiff._tensor.source import Source
 
-_SAVED_LOGITS = re.compile(r"(?:.*/)?((?:llamacpp|pytorch)-[^/]+)\.bin")
+_SAVED_LOGITS = regex(r"(?:.*/)?((?:llamacpp|pytorch)-[^/]+)\.bin")
 
 
 def _read_events(source: Source) -> Contents:
