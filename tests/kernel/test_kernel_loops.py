@@ -140,6 +140,31 @@ def test_multiply(name, rows, width, outputs):
     np.testing.assert_allclose(by_column, 1 + wide.reshape(rows, -1).sum(axis=0), atol=1e-10)
 
 
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz"])
+def test_every_8_bit_pattern_in_a_whole_block(name):
+    """Each among ones, so that a NaN or an infinity does not send the others to the slow loop."""
+    kind, ones = getattr(ml_dtypes, name), as_values(np.ones(1024), "float32")
+    for value in np.arange(256, dtype=np.uint8).view(kind).astype(np.float32):
+        block = np.ones(1024, np.float32)
+        block[100] = value
+        coded = as_values(block, name)
+        assert not tally_of(coded, as_values(block, "float32"), Bounds(0.0, 0.0)).mismatched
+        assert tally_of(coded, ones, Bounds(0.0, 0.0)).mismatched == (value != 1)
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float16", "float32"])
+@pytest.mark.parametrize("width", [8, 64, 2056])
+def test_a_row_has_the_same_projection_wherever_it_lies(name, width):
+    values, _, wide, _ = noisy_pair((name, name), 7 * width, (np.nan, np.inf))
+    matrix, generator = np.nan_to_num(wide, posinf=0).reshape(7, width), np.random.default_rng(0)
+    down, across = generator.standard_normal(7), generator.standard_normal(width)
+    by_row, by_column = projections.project(values, down, across)
+    np.testing.assert_allclose(by_row, matrix @ across, atol=1e-10)
+    np.testing.assert_allclose(by_column, down @ matrix, atol=1e-10)
+    mirrored = values._replace(stored=values.stored.reshape(7, width)[::-1].reshape(-1))
+    np.testing.assert_allclose(projections.project(mirrored, down, across)[0], by_row[::-1])
+
+
 def test_every_half_precision_pattern_and_long_integers():
     for name in ("float16", "bfloat16"):
         values = np.arange(65536, dtype=np.uint16).view(getattr(ml_dtypes, name, name))

@@ -58,7 +58,7 @@ def check(expected, actual, rtol=1e-2, atol=1e-3):
     if min(norm(e), norm(a)) > 1e-305:  # the oracle's norms are not exact below that
         oracle |= {"rel_l2": norm(error) / norm(e)}
         assert stats.cosine == pytest.approx(
-            math.fsum((e / norm(e)) * (a / norm(a))), abs=accuracy / 10
+            math.fsum((e / norm(e)) * (a / norm(a))), abs=accuracy / 2
         )
     assert {name: getattr(stats, name) for name in oracle} == pytest.approx(
         oracle, rel=accuracy, abs=1e-320

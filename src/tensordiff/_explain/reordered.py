@@ -95,6 +95,12 @@ def _regroupings(length: int, name: str) -> Iterator[tuple[str, list[int]]]:
                 yield text, [1, parts, count, -1]
 
 
+def _ranking(prints: Array) -> Array:
+    """Equal slices keep their order. The sort that does so is slow, and most have no equals."""
+    order = np.argsort(prints)
+    return order if np.diff(prints[order]).all() else np.argsort(prints, kind="stable")
+
+
 def _candidates(expected: Array, actual: Array, name: str) -> Iterator[Candidate]:
     """Orders of `actual` that might give `expected`, the simplest first."""
     length = len(expected)
@@ -103,7 +109,7 @@ def _candidates(expected: Array, actual: Array, name: str) -> Iterator[Candidate
         yield Candidate(views.regrouping(length, groups), text, f"regroup = {groups}")
     yield from _block_orders(expected, actual, name, 5, _MOST_BLOCKS)
     order = np.empty(length, np.intp)
-    order[np.argsort(expected, kind="stable")] = np.argsort(actual, kind="stable")
+    order[_ranking(expected)] = _ranking(actual)
     moved = np.flatnonzero(order != np.arange(length))
     text = (
         f"{name} {moved[0]} and {moved[1]} are swapped"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial, reduce
 
@@ -24,8 +23,8 @@ from .chunk import Accumulator, Chunk, Maker, Measured
 
 # In units of `chunk_length`. A region is one job; a chunk is what is in memory at once.
 _REGION, _CHUNK = 32, 4
-# A scattered region is read whole, so it is smaller.
-_SCATTERED_REGION = 16
+# Where reads are slow, many threads each hold a whole region, so it is smaller.
+_SLOW_REGION = 16
 _NO_BOUNDS, _NO_TALLY = Bounds(0.0, 0.0), Tally()
 
 
@@ -52,11 +51,12 @@ class Task(NamedTuple):
             return iter([whole(shape)])
         accumulators = [make() for make in self.makers]
         order: Sequence[int] | None = range(len(shape))
-        if not any(tensor.scattered or tensor.seek_cost >= SLOW_SEEK for tensor in self.tensors):
-            return tiles(shape, _at_least_a_row(_REGION * unit, shape, accumulators), order)
-        if not any(accumulator.in_order for accumulator in accumulators):
-            order = _cheapest_order(self.tensors)
-        return tiles(shape, _at_least_a_row(_SCATTERED_REGION * unit, shape, accumulators), order)
+        is_slow = any(tensor.seek_cost >= SLOW_SEEK for tensor in self.tensors)
+        if is_slow or any(tensor.scattered for tensor in self.tensors):
+            if not any(accumulator.in_order for accumulator in accumulators):
+                order = _cheapest_order(self.tensors)
+        most = (_SLOW_REGION if is_slow else _REGION) * unit
+        return tiles(shape, _at_least_a_row(most, shape, accumulators), order)
 
     def measure(self) -> Measured:
         """All of it, on this thread."""
@@ -105,13 +105,12 @@ class Task(NamedTuple):
     ) -> Iterator[tuple[Box, Sequence[Values]]]:
         shape = self.tensors[0].shape
         most = _at_least_a_row(_CHUNK * chunk_length(*self.tensors), shape, accumulators)
-        boxes = [box.within(region) for box in tiles(region.extents, most, range(len(shape)))]
-        lengths = [box.size for box in boxes]
+        parts = list(tiles(region.extents, most, range(len(shape))))
         sides = [
-            map(partial(Values, tensor.element_type), _pieces(tensor, region, lengths))
+            map(partial(Values, tensor.element_type), _pieces(tensor, region, parts))
             for tensor in self.tensors
         ]
-        return zip(boxes, zip(*sides, strict=True), strict=True)
+        return zip((part.within(region) for part in parts), zip(*sides, strict=True), strict=True)
 
     def _tally(self, box: Box, sides: Sequence[Values], bounds: Bounds) -> Tally:
         shape = self.tensors[0].shape
@@ -164,11 +163,14 @@ def _at_least_a_row(most: int, shape: Shape, accumulators: Iterable[Accumulator]
     return max(most, row_length(shape)) if any(a.whole_rows for a in accumulators) else most
 
 
-def _pieces(tensor: Tensor, region: Box, lengths: list[int]) -> Iterator[Array]:
+def _pieces(tensor: Tensor, region: Box, parts: list[Box]) -> Iterator[Array]:
+    """Each part is put in order just before it is used, so that it is still in the cache."""
     if region.is_one_run(tensor.shape):
-        return tensor.read_pieces(ravel(region.first, tensor.shape), lengths)
-    block = in_c_order(tensor.read_box(*region))
-    return iter(np.split(block, list(itertools.accumulate(lengths[:-1]))))
+        return tensor.read_pieces(ravel(region.first, tensor.shape), [part.size for part in parts])
+    if tensor.scattered or tensor.seek_cost >= SLOW_SEEK:
+        block = tensor.read_box(*region)
+        return (in_c_order(block[part.slices]) for part in parts)
+    return (in_c_order(tensor.read_box(*part.within(region))) for part in parts)
 
 
 def _cheapest_order(tensors: Sequence[Tensor]) -> Sequence[int] | None:

@@ -43,7 +43,10 @@ static Values values_of(Call *call, PyObject *operand, size_t *count) {
     values.data = borrow(call, data, PyBUF_SIMPLE, count);
     if (values.type == CODED) { /* 256 values in float64, and then the same in float32 */
         values.table = eight_byte_items(call, table, PyBUF_SIMPLE, 256 + 128);
-        values.single_table = call->failed ? NULL : (const float *)(values.table + 256);
+        if (call->failed) return values;
+        values.single_table = (const float *)(values.table + 256);
+        if (is_table_of(values.table, half_of_e4m3, E4M3_OVER_HALF)) values.codes = E4M3;
+        if (is_table_of(values.table, half_of_e5m2, 1)) values.codes = E5M2;
     }
     *count /= WIDTHS[values.type];
     return values;

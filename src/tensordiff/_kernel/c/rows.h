@@ -159,13 +159,52 @@ TARGET static void NAME(project_block)(
     }
 }
 
+#define USUAL_OR_ZERO(x) KEEP(ABS(x) < 1e100, x)
+#define BAND 4 /* rows that share each load of the columns' weights and sums */
+
+/* Whole rows, read where they lie. Each row's sum is the same in a band of any height. */
+TARGET INLINE void NAME(project_band)(
+    const char *data, const int type, size_t row, const int height, const Projection *p
+) {
+    const size_t width = p->width;
+    const double *column_weights = p->column_weights;
+    double *by_column = p->by_column;
+    Vector across[BAND] = {{0}}, weights[BAND];
+    for (int r = 0; r < height; r++) weights[r] = SPLAT(p->row_weights[row + r]);
+    for (size_t column = 0; column < width; column += LANES) {
+        Vector down = AT(by_column + column);
+#pragma GCC unroll 4
+        for (int r = 0; r < height; r++) {
+            Vector value = LOAD(data, type, (row + r) * width + column);
+            value = USUAL_OR_ZERO(value);
+            across[r] = MULTIPLY_ADD(value, AT(column_weights + column), across[r]);
+            down = MULTIPLY_ADD(value, weights[r], down);
+        }
+        AT(by_column + column) = down;
+    }
+    for (int r = 0; r < height; r++) p->by_row[row + r] += SUM_OF(across[r]);
+}
+
+TARGET INLINE void NAME(project_rows)(const char *data, const int type, size_t rows, const Projection *p) {
+    size_t row = 0;
+    for (; row + BAND <= rows; row += BAND) NAME(project_band)(data, type, row, BAND, p);
+    for (; row < rows; row++) NAME(project_band)(data, type, row, 1, p);
+}
+
 /* Values that are huge or not finite count as 0. */
 TARGET static void NAME(project)(const Values *values, size_t total, const Projection *p) {
+#ifdef LOAD_FLOAT32
+    if (p->width % LANES == 0) switch (values->type) {
+        case BFLOAT16: NAME(project_rows)(values->data, BFLOAT16, total / p->width, p); return;
+        case FLOAT16: NAME(project_rows)(values->data, FLOAT16, total / p->width, p); return;
+        case FLOAT32: NAME(project_rows)(values->data, FLOAT32, total / p->width, p); return;
+    }
+#endif
     SCRATCH(x);
     for (size_t start = 0; start < total; start += BLOCK) {
         size_t count = smaller(BLOCK, total - start);
         DECODE(values, start, count, 0, x);
-        for (size_t i = 0; i < count; i += LANES) AT(x + i) = KEEP(ABS(AT(x + i)) < 1e100, AT(x + i));
+        for (size_t i = 0; i < count; i += LANES) AT(x + i) = USUAL_OR_ZERO(AT(x + i));
         NAME(project_block)(x, start, count, p);
     }
 }

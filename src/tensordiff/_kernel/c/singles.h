@@ -75,6 +75,16 @@ TARGET static void NAME(decode_singles)(
     if (values->type == FLOAT16)
         for (; i + SINGLE_LANES <= count; i += SINGLE_LANES)
             SINGLES_AT(out + i) = SINGLES_OF_FLOAT16(data + 2 * i);
+    if (values->codes != OTHER_CODES && count == BLOCK) {
+        uint16_t halves[BLOCK];
+        const float factor = values->codes == E4M3 ? E4M3_OVER_HALF : 1;
+        if (values->codes == E4M3)
+            for (size_t at = 0; at < BLOCK; at++) halves[at] = half_of_e4m3(data[at]);
+        else
+            for (size_t at = 0; at < BLOCK; at++) halves[at] = half_of_e5m2(data[at]);
+        for (; i < BLOCK; i += SINGLE_LANES)
+            SINGLES_AT(out + i) = factor * (Singles)SINGLES_OF_FLOAT16((const char *)(halves + i));
+    }
 #endif
     if (values->type == CODED)
 #pragma GCC unroll 8

@@ -25,6 +25,7 @@ typedef struct {
     const char *data;
     const double *table;
     const float *single_table;
+    enum { OTHER_CODES, E4M3, E5M2 } codes; /* these two are float16 in fewer bits, and need no table */
     unsigned type;
 } Values;
 
@@ -116,6 +117,23 @@ INLINE double from_half(uint16_t half) {
                    : size > 0x7c00 ? NAN
                                    : INFINITY;
     return half & 0x8000 ? -value : value;
+}
+
+INLINE uint16_t half_of_e5m2(uint8_t code) { return code << 8; }
+
+/* Its value is E4M3_OVER_HALF times that of this float16, whose exponent has another bias. */
+#define E4M3_OVER_HALF 256
+INLINE uint16_t half_of_e4m3(uint8_t code) {
+    const uint16_t half = (uint16_t)((int8_t)code * 128) & 0xbfff;
+    return (code & 0x7f) == 0x7f ? 0x7e00 : half;
+}
+
+INLINE int is_table_of(const double *table, uint16_t (*half_of)(uint8_t), double factor) {
+    for (int code = 0; code < 256; code++) {
+        const double value = factor * from_half(half_of(code));
+        if (value != table[code] && !(isnan(value) && isnan(table[code]))) return 0;
+    }
+    return 1;
 }
 
 INLINE int fails(const Pair *pair, double e, double a) {
