@@ -126,6 +126,7 @@ def against(weights, quantized=False):
             "quant_method": "compressed-tensors",
             "format": "int-quantized",
             "config_groups": {"group_0": {"targets": ["Linear", "Embedding"], "weights": scheme}},
+            "ignore": [] if any("lm_head" in key for key in weights) else ["lm_head"],
         }
         settings = json.loads(Path("merged/config.json").read_text())
         settings["quantization_config"] = declared

@@ -42,8 +42,8 @@ ACCEPTABLE = {
         "3 fused parts",
     ),
     "shard order": (W, np.roll(W, 10, axis=1), "permuted", "4 blocks of columns"),
-    "padded": (W, np.pad(W, ((0, 32), (0, 0))), "padded", "zeros at the end"),
-    "cut": (W, W[6:], "padded", "expected has 6"),
+    "padded": (W, np.pad(W, ((0, 32), (0, 0))), "padded", "at the end (zeros)"),
+    "cut": (W, W[6:], "padded", "expected is padded with 6"),
     "scaled": (W, W * np.float32(0.125), "scaled", "* 0.125"),
     "negated": (W, -W, "scaled", "* -1"),
     "scaled bfloat16": (

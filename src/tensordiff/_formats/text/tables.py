@@ -51,10 +51,8 @@ def read_table(source: Source, is_alone: bool) -> Contents:
     words = {rows.names[column]: cells for column, cells in rows.words.items()}
     root = Annotated(tensor, words, "table") if words else tensor
     is_named = not all(name.isdigit() for name in tensor.header)  # pandas counts unnamed columns
-    header = (
-        (*tensor.header, *(name for name in words if name in layout.header)) if is_named else ()
-    )
-    remarks = Remarks("\n".join(rows.comments), True, header)
+    header = (*tensor.header, *(name for name in words if name in (layout.header or ())))
+    remarks = Remarks("\n".join(rows.comments), True, header if is_named else ())
     return Contents(root, _notices=notices, _remarks=remarks)
 
 
