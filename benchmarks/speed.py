@@ -51,17 +51,16 @@ def weights(dtype, count):
 def against_cmp(folder):
     for dtype, count in ((torch.bfloat16, 32), (torch.float32, 16)):
         clean, noisy = weights(dtype, count)
-        for suffix in ("safetensors", "pt"):
+        for suffix in ("safetensors", "pt") if dtype is torch.bfloat16 else ("safetensors",):
             name = f"1 GiB {str(dtype)[6:]} .{suffix}"
             a, b = saved(folder, suffix, a=clean, b=noisy)
             twin = shutil.copy(a, folder / f"twin.{suffix}")
             os.sync()
             cmp, differing = Run(["cmp", a, twin]), compare(a, b, expect=1)
-            row(f"{name}, identical", compare(a, twin), cmp, "cmp", 9)
-            row(f"{name}, 1% noise", differing, cmp, "cmp", 9)
+            row(f"{name}, 1% noise", differing, cmp, "cmp", 5)
             if (dtype, suffix) == (torch.bfloat16, "safetensors"):
                 loop = python(ALLCLOSE_LOOP, a, b)
-                row("the same, by a `torch.allclose` loop", loop, differing, "tensordiff", 5)
+                row("the same, by a `torch.allclose` loop", loop, differing, "tensordiff")
                 for kernel in reversed(KERNELS[:-1]):
                     slower = differing._replace(kernel=kernel)
                     row(f"the same, {kernel} kernel", slower, cmp, "cmp")
@@ -70,17 +69,6 @@ def against_cmp(folder):
             if (dtype, suffix) == (torch.bfloat16, "pt"):
                 imports = python("import numpy, click, rich.console"), "imports", 15
                 row(f"`peek` of {name}", Run([*TENSORDIFF, "peek", a]), *imports)
-                row("`--structure-only` of the same", compare(a, b, "--structure-only"), *imports)
-
-
-def fingerprints(folder):
-    (path,) = saved(folder, "safetensors", a=weights(torch.bfloat16, 32)[0])
-    twin, out = shutil.copy(path, folder / "twin.safetensors"), folder / "a.tdfp"
-    os.sync()
-    writing = Run([*TENSORDIFF, "fingerprint", path, "--out", out])
-    row("`fingerprint` of 1 GiB bfloat16", writing, Run(["cmp", path, twin]), "cmp", 5)
-    row("the same", writing, Run(["sha256sum", path]), "sha256sum")
-    row("a fingerprint against that file", compare(out, path), Run(["cmp", path, twin]), "cmp")
 
 
 def repeated(path, block, times, one_tensor):
@@ -116,10 +104,9 @@ def large(folder):
 
 def layouts(folder):
     torch.manual_seed(0)
-    for rows in (16384, 32768):
-        matrix = torch.randn(rows, rows // 2).bfloat16()
-        paths = saved(folder, "pt", a={"w": matrix.T.contiguous()}, b={"w": matrix.T})
-        row(f"a transposed view, {matrix.nbytes / 2**30:g} GiB", compare(*paths))
+    matrix = torch.randn(32768, 16384).bfloat16()
+    paths = saved(folder, "pt", a={"w": matrix.T.contiguous()}, b={"w": matrix.T})
+    row("a transposed view, 1 GiB", compare(*paths))
     arrays = {key: value.numpy() for key, value in weights(torch.float32, 16)[0].items()}
     np.savez_compressed(folder / "a.npz", **arrays)
     row("1 GiB deflated `.npz`", compare(folder / "a.npz", folder / "a.npz"))
@@ -167,7 +154,6 @@ def main():
         quantized,
         scaling,
         against_cmp,
-        fingerprints,
         large,
         layouts,
         many,
