@@ -13,6 +13,7 @@ from tensordiff._model.results import Finding
 from tensordiff._scan.chunk import Accumulator, Chunk
 from tensordiff._scan.task import Task
 from tensordiff._tensor import views
+from tensordiff._tensor.boxes import tiles
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.tensor import Tensor
 
@@ -22,6 +23,7 @@ from .suspect import Fit, Suspect
 
 _SHIFTS = (1, -1, 2, -2, 3, -3)
 _FEWEST_LEFT = 4
+_LEAST_CHANGE = 0.005  # of a temperature
 _SMALL = 1 << 14  # elements; to try a shift on all of them is quicker than to read a probe
 _EXACT_SLOPE = 1e-3  # the relative error that float32 logits may leave
 _FEWEST_UNDER_NOISE = 8  # spare large values; 64 normal logits have about 20
@@ -113,6 +115,15 @@ class _Slopes(Accumulator):
         self.spare_large_values += float(np.nansum((by_size - 2).clip(0)))
 
 
+def _first_rows_rule_it_out(task: Task, noise: float) -> bool:
+    """Every row must be near one slope, which is not 1. That saves most pairs a second read."""
+    shape = task.tensors[0].shape
+    rows = next(tiles(shape, max(shape[-1], _SMALL), range(len(shape))))
+    slopes = task.measure_region(rows).needed(_Slopes)
+    reaches_one = slopes.low < 1 + _LEAST_CHANGE / 2 and slopes.high > 1 - _LEAST_CHANGE / 2
+    return reaches_one or slopes.unexplained > max(noise, _EXACT_SLOPE)
+
+
 def temperature(suspect: Suspect) -> list[Finding] | None:
     moments, shape = suspect.tally and suspect.tally.moments, suspect.expected.shape
     if not (
@@ -122,17 +133,16 @@ def temperature(suspect: Suspect) -> list[Finding] | None:
         and shape[-1] >= 4
     ):
         return None
-    slopes = (
-        Task((suspect.expected, suspect.actual), suspect.bounds, (_Slopes,))
-        .measure()
-        .needed(_Slopes)
-    )
+    task = Task((suspect.expected, suspect.actual), suspect.bounds, (_Slopes,))
+    if not task.is_one_chunk and _first_rows_rule_it_out(task, suspect.noise):
+        return None
+    slopes = task.measure().needed(_Slopes)
     slope = float(slopes.low) / 2 + float(slopes.high) / 2
     if not 0 < slope < math.inf:
         return None
     left = max(slopes.unexplained, (slopes.high - slopes.low) / slope)
     if not (left <= suspect.noise or left < _EXACT_SLOPE) or abs(math.log(slope)) < max(
-        2 * left, 0.005
+        2 * left, _LEAST_CHANGE
     ):
         return None
     if left > _EXACT_SLOPE and slopes.spare_large_values < _FEWEST_UNDER_NOISE:
