@@ -22,23 +22,34 @@ static PyObject *read_runs(PyObject *module, PyObject *args) {
     return PyBool_FromLong(whole);
 }
 
-/* A square goes through a small buffer, so that both matrices are touched by whole cache lines.
- * Riffling its halves five times transposes it, and compilers do that with vector instructions. */
+/* A square goes through small buffers, so that both matrices are touched by whole cache lines.
+ * There it is transposed in tiles that are one vector wide. */
 #define SIDE 32
-#define HALF (SIDE * SIDE / 2)
-#define TRANSPOSE(type)                                                                        \
-    for (Py_ssize_t row = 0; row < rows; row += SIDE)                                          \
-        for (Py_ssize_t column = 0; column < columns; column += SIDE) {                        \
-            type even[2 * HALF], odd[2 * HALF];                                                \
-            const size_t line = SIDE * sizeof(type);                                           \
-            for (int i = 0; i < SIDE; i++)                                                     \
-                memcpy(even + i * SIDE, from + (column + i) * from_step + row * sizeof(type), line); \
-            RIFFLE(even, odd) RIFFLE(odd, even) RIFFLE(even, odd) RIFFLE(odd, even) RIFFLE(even, odd) \
-            for (int i = 0; i < SIDE; i++)                                                     \
-                memcpy(to + (row + i) * to_step + column * sizeof(type), odd + i * SIDE, line); \
+#define VECTOR_BYTES 16
+#define TRANSPOSE(type)                                                                         \
+    for (Py_ssize_t column = 0; column < columns; column += SIDE)                               \
+        for (Py_ssize_t row = 0; row < rows; row += SIDE) {                                     \
+            type square[SIDE][SIDE], turned[SIDE][SIDE];                                        \
+            for (int i = 0; i < SIDE; i++)                                                      \
+                memcpy(square[i], from + (column + i) * from_step + row * sizeof(type), sizeof *square); \
+            TRANSPOSE_TILES(type)                                                               \
+            for (int i = 0; i < SIDE; i++)                                                      \
+                memcpy(to + (row + i) * to_step + column * sizeof(type), turned[i], sizeof *turned); \
         }
-#define RIFFLE(in, out) \
-    for (size_t i = 0; i < HALF; i++) out[2 * i] = in[i], out[2 * i + 1] = in[HALF + i];
+
+/* Riffling a tile's halves log2(TILE) times transposes it. Compilers do that with vector instructions. */
+#define TRANSPOSE_TILES(type)                                                                   \
+    enum { TILE = VECTOR_BYTES / sizeof(type), HALF = TILE * TILE / 2 };                        \
+    for (int left = 0; left < SIDE; left += TILE)                                               \
+        for (int top = 0; top < SIDE; top += TILE) {                                            \
+            type tile[2 * HALF], riffled[2 * HALF];                                             \
+            for (int i = 0; i < TILE; i++) memcpy(tile + i * TILE, square[top + i] + left, VECTOR_BYTES); \
+            for (int done = 1; done < TILE; done *= 2) {                                        \
+                for (int i = 0; i < HALF; i++) riffled[2 * i] = tile[i], riffled[2 * i + 1] = tile[HALF + i]; \
+                memcpy(tile, riffled, sizeof tile);                                             \
+            }                                                                                   \
+            for (int i = 0; i < TILE; i++) memcpy(turned[left + i] + top, tile + i * TILE, VECTOR_BYTES); \
+        }
 
 /* Copies a matrix whose columns are runs of memory into one whose rows are.
  * Both sizes must be multiples of SIDE. */

@@ -10,6 +10,23 @@
     }                                                \
     break
 
+/* From element `i` on, into `out` of float64 or of float32. */
+#define DECODE_THE_REST(type)                                            \
+    switch (type) {                                                      \
+    case BFLOAT16: ONE_BY_ONE(uint16_t, from_bits((uint32_t)x << 16));   \
+    case FLOAT16: ONE_BY_ONE(uint16_t, from_half(x));                    \
+    case FLOAT32: ONE_BY_ONE(float, x);                                  \
+    case FLOAT64: ONE_BY_ONE(double, x);                                 \
+    case INT8: ONE_BY_ONE(int8_t, x);                                    \
+    case UINT8: ONE_BY_ONE(uint8_t, x);                                  \
+    case INT16: ONE_BY_ONE(int16_t, x);                                  \
+    case UINT16: ONE_BY_ONE(uint16_t, x);                                \
+    case INT32: ONE_BY_ONE(int32_t, x);                                  \
+    case UINT32: ONE_BY_ONE(uint32_t, x);                                \
+    case INT64: ONE_BY_ONE(int64_t, x);                                  \
+    case UINT64: ONE_BY_ONE(uint64_t, x);                                \
+    }
+
 /* The last vector is completed with `padding`. */
 TARGET static void DECODE(
     const Values *values, size_t start, size_t count, double padding, double *restrict out
@@ -26,20 +43,7 @@ TARGET static void DECODE(
     if (values->type == CODED)
 #pragma GCC unroll 8
         for (; i < count; i++) out[i] = table[(uint8_t)data[i]];
-    switch (values->type) {
-    case BFLOAT16: ONE_BY_ONE(uint16_t, from_bits((uint32_t)x << 16));
-    case FLOAT16: ONE_BY_ONE(uint16_t, from_half(x));
-    case FLOAT32: ONE_BY_ONE(float, x);
-    case FLOAT64: ONE_BY_ONE(double, x);
-    case INT8: ONE_BY_ONE(int8_t, x);
-    case UINT8: ONE_BY_ONE(uint8_t, x);
-    case INT16: ONE_BY_ONE(int16_t, x);
-    case UINT16: ONE_BY_ONE(uint16_t, x);
-    case INT32: ONE_BY_ONE(int32_t, x);
-    case UINT32: ONE_BY_ONE(uint32_t, x);
-    case INT64: ONE_BY_ONE(int64_t, x);
-    case UINT64: ONE_BY_ONE(uint64_t, x);
-    }
+    DECODE_THE_REST(values->type)
     for (i = count; i % LANES; i++) out[i] = padding;
 }
 

@@ -84,7 +84,7 @@ TARGET INLINE size_t NAME(find_top_of_halves)(
     Singles to_beat = SPLAT_SINGLE(NAN);
     size_t i = 0;
     for (; i + SINGLE_LANES <= l->width; i += SINGLE_LANES) {
-        Singles x = LOAD_SINGLES(row, type, i);
+        Singles x = LOAD_SINGLES(row, type, i, 0);
         if (__builtin_expect(!ANY_SINGLE(~(SingleMask)(x <= to_beat)), 1)) continue;
         for (int lane = 0; lane < SINGLE_LANES; lane++) NAME(offer)(x[lane], i + lane, l->k, held, top);
         if (*held == l->k) to_beat = SPLAT_SINGLE(top->values[*held - 1]);

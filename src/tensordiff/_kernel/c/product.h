@@ -56,6 +56,13 @@ TARGET static void NAME(multiply_strip)(
     }
 }
 
+/* The processor does not foresee the jump from row to row. */
+TARGET INLINE void NAME(prefetch)(const Values *values, size_t start, size_t count) {
+    const size_t width = WIDTHS[values->type];
+    for (size_t byte = 0; byte < count * width; byte += 64)
+        __builtin_prefetch(values->data + start * width + byte, 0, 2);
+}
+
 /* `by_row` has room for a multiple of STRIP_ROWS rows. All values are finite. */
 TARGET static void NAME(multiply)(const Values *values, size_t count, const Product *p) {
     double strip[STRIP_ROWS * STRIP_STRIDE] __attribute__((aligned(64)));
@@ -65,6 +72,8 @@ TARGET static void NAME(multiply)(const Values *values, size_t count, const Prod
         for (size_t top = 0; top < height; top += STRIP_ROWS) {
             for (size_t row = 0; row < STRIP_ROWS; row++) {
                 double *line = strip + row * STRIP_STRIDE;
+                if (top + row + STRIP_ROWS < height)
+                    NAME(prefetch)(values, (top + row + STRIP_ROWS) * p->width + left, columns);
                 if (top + row < height)
                     DECODE(values, (top + row) * p->width + left, columns, 0, line);
                 else

@@ -32,9 +32,10 @@ TARGET INLINE void NAME(quick_values)(
 ) {
     Singles sum_e = {0}, sum_d = {0}, squares_e = {0}, squares_d = {0}, product = {0};
     Singles peak = {0}, sum_abs = {0}, max_abs = {0}, min_abs = SPLAT_SINGLE(INFINITY);
-    for (size_t i = 0; i < BLOCK; i += SINGLE_LANES) {
-        Singles e = LOAD_SINGLES(block.expected, e_type, i);
-        Singles d = LOAD_SINGLES(block.actual, a_type, i) - e;
+    for (size_t step = 0; step < BLOCK; step += STEP) FOR_BOTH_HALVES {
+        const size_t i = step + half * SINGLE_LANES;
+        Singles e = LOAD_SINGLES(block.expected, e_type, step, half);
+        Singles d = LOAD_SINGLES(block.actual, a_type, step, half) - e;
         Singles size = ABS_SINGLES(e), error = ABS_SINGLES(d);
         SINGLES_AT(sizes + i) = size, SINGLES_AT(errors + i) = error;
         sum_e += e, sum_d += d, sum_abs += error;
@@ -56,19 +57,19 @@ TARGET INLINE void NAME(quick_identical)(
     NAME(Block) block, const int type, const int same_type, NAME(Quick) *q
 ) {
     Singles sum[2] = {{0}}, squares[2] = {{0}}, peak = {0}; /* so that neither waits for the other */
-    for (size_t i = 0; i < BLOCK;)
-        for (int half = 0; half < 2; half++, i += SINGLE_LANES) {
-            Singles e = LOAD_SINGLES(block.expected, type, i);
-            sum[half] += e;
-            squares[half] = MULTIPLY_ADD_SINGLES(e, e, squares[half]);
-            peak = MAX_SINGLES(peak, ABS_SINGLES(e));
-        }
+    for (size_t step = 0; step < BLOCK; step += STEP) FOR_BOTH_HALVES {
+        Singles e = LOAD_SINGLES(block.expected, type, step, half);
+        sum[half] += e;
+        squares[half] = MULTIPLY_ADD_SINGLES(e, e, squares[half]);
+        peak = MAX_SINGLES(peak, ABS_SINGLES(e));
+    }
     q->sum_e = SUM_OF_SINGLES(sum[0] + sum[1]);
     q->squares_e = SUM_OF_SINGLES(squares[0] + squares[1]);
     q->peak = MAX_OF_SINGLES(peak);
 }
 
-/* Holds each error against a limit a little above the true one, and against one a little below. */
+/* Holds each error against a limit a little above the true one, and against one a little below.
+ * A float and one that is not negative compare as their bits do, which is quicker. */
 TARGET INLINE void NAME(quick_errors)(
     const Pair *pair, const float *sizes, const float *errors, NAME(Quick) *q
 ) {
@@ -78,12 +79,13 @@ TARGET INLINE void NAME(quick_errors)(
     const Singles more_atol = SPLAT_SINGLE(pair->atol * (1 + MARGIN));
     Singles sum_rel = {0}, max_rel = {0}, excess = {0};
     SingleMask failing = {0}, maybe_failing = {0};
+#pragma GCC unroll 2
     for (size_t i = 0; i < BLOCK; i += SINGLE_LANES) {
         Singles size = SINGLES_AT(sizes + i), error = SINGLES_AT(errors + i);
         Singles relative = error / (size + (float)RELATIVE_FLOOR);
         Singles at_most = MULTIPLY_ADD_SINGLES(less_rtol, size, error);
-        maybe_failing += (SingleMask)(at_most > less_atol);
-        failing += (SingleMask)(MULTIPLY_ADD_SINGLES(more_rtol, size, error) > more_atol);
+        maybe_failing += (SingleMask)at_most > (SingleMask)less_atol;
+        failing += (SingleMask)MULTIPLY_ADD_SINGLES(more_rtol, size, error) > (SingleMask)more_atol;
         excess = MAX_SINGLES(excess, at_most);
         sum_rel += relative, max_rel = MAX_SINGLES(max_rel, relative);
     }
@@ -110,8 +112,10 @@ TARGET INLINE void NAME(copy_singles)(
     size_t *count
 ) {
     size_t found = 0;
-    for (size_t i = 0; i < BLOCK; i += SINGLE_LANES) {
-        Singles x = LOAD_SINGLES(block.expected, e_type, i), y = LOAD_SINGLES(block.actual, a_type, i);
+    for (size_t step = 0; step < BLOCK; step += STEP) FOR_BOTH_HALVES {
+        const size_t i = step + half * SINGLE_LANES;
+        Singles x = LOAD_SINGLES(block.expected, e_type, step, half);
+        Singles y = LOAD_SINGLES(block.actual, a_type, step, half);
         SINGLES_AT(e + i) = x, SINGLES_AT(a + i) = y;
         places[found] = i;
         found += !!ANY_SINGLE((SingleMask)((SingleMask)ABS_SINGLES(y - x) > 0x7f7fffff));

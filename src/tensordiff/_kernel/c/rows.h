@@ -53,22 +53,24 @@ TARGET INLINE void NAME(add_singles_to_row)(
     NAME(Block) block, const int e_type, const int a_type, size_t start, size_t stop, double *row,
     int *is_added
 ) {
-    Singles energy = {0}, error = {0}, product = {0}, total = {0}, peak = {0};
-    for (size_t i = start; i < stop; i += SINGLE_LANES) {
-        Singles e = LOAD_SINGLES(block.expected, e_type, i), a = LOAD_SINGLES(block.actual, a_type, i);
-        energy = MULTIPLY_ADD_SINGLES(e, e, energy);
-        error = MULTIPLY_ADD_SINGLES(a - e, a - e, error);
-        product = MULTIPLY_ADD_SINGLES(e, a, product);
-        total += e, peak = MAX_SINGLES(ABS_SINGLES(e), peak);
+    Singles energy[2] = {{0}}, error[2] = {{0}}, product[2] = {{0}}, total[2] = {{0}}, peak = {0};
+    for (size_t step = start; step < stop; step += STEP) FOR_BOTH_HALVES {
+        Singles e = LOAD_SINGLES(block.expected, e_type, step, half);
+        Singles a = LOAD_SINGLES(block.actual, a_type, step, half);
+        energy[half] = MULTIPLY_ADD_SINGLES(e, e, energy[half]);
+        error[half] = MULTIPLY_ADD_SINGLES(a - e, a - e, error[half]);
+        product[half] = MULTIPLY_ADD_SINGLES(e, a, product[half]);
+        total[half] += e, peak = MAX_SINGLES(ABS_SINGLES(e), peak);
     }
-    const double largest = MAX_OF_SINGLES(peak), errors = SUM_OF_SINGLES(error);
+    const double largest = MAX_OF_SINGLES(peak), errors = SUM_OF_SINGLES(error[0] + error[1]);
     *is_added = largest > 1e3 * SMALLEST_SINGLE && largest < LARGEST_SINGLE && isfinite(errors);
     if (!*is_added) return;
-    row[0] += SUM_OF_SINGLES(energy), row[1] += errors, row[2] += SUM_OF_SINGLES(product);
-    row[4] += SUM_OF_SINGLES(total), row[5] = larger(row[5], largest);
+    row[0] += SUM_OF_SINGLES(energy[0] + energy[1]), row[1] += errors;
+    row[2] += SUM_OF_SINGLES(product[0] + product[1]);
+    row[4] += SUM_OF_SINGLES(total[0] + total[1]), row[5] = larger(row[5], largest);
 }
 
-/* `row_sums` for finite values in rows of whole vectors. */
+/* `row_sums` for finite values in rows of whole steps. */
 TARGET static void NAME(row_sums_of_singles)(const Pair *pair, size_t length, size_t phase, double *row) {
     SINGLE_SCRATCH(e);
     SINGLE_SCRATCH(a);
@@ -101,7 +103,7 @@ TARGET static Fills NAME(row_sums)(
     SCRATCH(a);
     SCRATCH(unmatched);
     Fills fills = {0};
-    const int has_long_rows = length >= 64 && (length | phase | pair->count) % SINGLE_LANES == 0;
+    const int has_long_rows = length >= 64 && (length | phase | pair->count) % STEP == 0;
     if (!levels && has_long_rows && NAME(suits_singles)(pair)) {
         NAME(row_sums_of_singles)(pair, length, phase, row);
         return fills;

@@ -7,6 +7,7 @@
 #define SINGLE_LANES (2 * LANES)
 typedef float NAME(Singles) __attribute__((vector_size(8 * LANES), aligned(1), may_alias));
 typedef int32_t NAME(SingleMask) __attribute__((vector_size(8 * LANES)));
+typedef uint32_t NAME(Words) __attribute__((vector_size(8 * LANES)));
 #define Singles NAME(Singles)
 #define SingleMask NAME(SingleMask)
 
@@ -37,13 +38,23 @@ TARGET INLINE double SUM_OF_SINGLES(Singles x) {
     return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
+typedef int32_t NAME(QuadMask) __attribute__((vector_size(16)));
+
+TARGET INLINE NAME(Quad) NAME(max_quads)(NAME(Quad) x, NAME(Quad) y) {
+#ifdef __SSE2__
+    return _mm_max_ps(x, y);
+#else
+    const NAME(QuadMask) is_larger = x > y;
+    return (NAME(Quad))((is_larger & (NAME(QuadMask))x) | (~is_larger & (NAME(QuadMask))y));
+#endif
+}
+
 TARGET INLINE double MAX_OF_SINGLES(Singles x) {
-    float lanes[SINGLE_LANES];
-    for (int lane = 0; lane < SINGLE_LANES; lane++) lanes[lane] = x[lane];
-    for (int half = LANES; half; half /= 2)
-        for (int lane = 0; lane < half; lane++)
-            lanes[lane] = lanes[lane + half] > lanes[lane] ? lanes[lane + half] : lanes[lane];
-    return lanes[0];
+    const NAME(Quads) parts = {x};
+    NAME(Quad) most = parts.quads[0];
+    for (int quad = 1; quad < SINGLE_LANES / 4; quad++) most = NAME(max_quads)(most, parts.quads[quad]);
+    most = NAME(max_quads)(most, (NAME(Quad)){most[2], most[3], most[2], most[3]});
+    return NAME(max_quads)(most, (NAME(Quad)){most[1], most[1], most[1], most[1]})[0];
 }
 
 TARGET INLINE int NAME(is_usual_size)(double size) {
@@ -57,7 +68,20 @@ TARGET INLINE int NAME(suits_singles)(const Pair *pair) {
            (WIDTHS[second] <= 2 || second == FLOAT32);
 }
 
-TARGET INLINE Singles LOAD_SINGLES(const char *data, const int type, size_t i) {
+/* Elements are loaded a STEP at a time, as two vectors. */
+#define STEP (2 * SINGLE_LANES)
+#define FOR_BOTH_HALVES _Pragma("GCC unroll 2") for (int half = 0; half < 2; half++)
+
+/* A bfloat16 is the upper half of a float32. So the quickest way to load a step is as the elements
+ * at even places, and those at odd places. That is for loops to which the order is of no account. */
+#define SHUFFLED_BFLOAT16 TYPES
+
+TARGET INLINE Singles LOAD_SINGLES(const char *data, const int type, size_t step, const int half) {
+    const size_t i = step + half * SINGLE_LANES;
+    if (type == SHUFFLED_BFLOAT16) {
+        const NAME(Words) words = (NAME(Words))SINGLES_AT(data + 2 * step);
+        return (Singles)(half ? words & 0xffff0000u : words << 16);
+    }
 #ifdef SINGLES_OF_FLOAT16
     if (type == BFLOAT16) return SINGLES_OF_BFLOAT16(data + 2 * i);
     if (type == FLOAT16) return SINGLES_OF_FLOAT16(data + 2 * i);
@@ -89,31 +113,25 @@ TARGET static void NAME(decode_singles)(
     if (values->type == CODED)
 #pragma GCC unroll 8
         for (; i < count; i++) out[i] = table[(uint8_t)data[i]];
-    switch (values->type) {
-    case BFLOAT16: ONE_BY_ONE(uint16_t, from_bits((uint32_t)x << 16));
-    case FLOAT16: ONE_BY_ONE(uint16_t, from_half(x));
-    case FLOAT32: ONE_BY_ONE(float, x);
-    case INT8: ONE_BY_ONE(int8_t, x);
-    case UINT8: ONE_BY_ONE(uint8_t, x);
-    case INT16: ONE_BY_ONE(int16_t, x);
-    case UINT16: ONE_BY_ONE(uint16_t, x);
-    }
+    DECODE_THE_REST(values->type)
 }
 
 /* As `block`, for LOAD_SINGLES. The scratch holds float32. */
 TARGET INLINE NAME(Block) NAME(single_block)(
     const Pair *pair, size_t start, size_t count, float *e, float *a
 ) {
-#ifdef SINGLES_OF_FLOAT16
     const unsigned first = pair->expected.type, second = pair->actual.type;
-    if (first <= FLOAT32 && second <= FLOAT32 &&
-        (first == second || first == FLOAT32 || second == FLOAT32))
+    int is_loadable = first == BFLOAT16 && second == BFLOAT16;
+#ifdef SINGLES_OF_FLOAT16
+    is_loadable = first <= FLOAT32 && second <= FLOAT32 &&
+                  (first == second || first == FLOAT32 || second == FLOAT32);
+#endif
+    if (is_loadable)
         return (NAME(Block)){
             pair->expected.data + start * WIDTHS[first],
             pair->actual.data + start * WIDTHS[second],
             BOTH(first, second),
         };
-#endif
     NAME(decode_singles)(&pair->expected, start, count, e);
     NAME(decode_singles)(&pair->actual, start, count, a);
     return (NAME(Block)){(const char *)e, (const char *)a, BOTH(FLOAT32, FLOAT32)};
@@ -121,7 +139,9 @@ TARGET INLINE NAME(Block) NAME(single_block)(
 
 #define FOR_ITS_SINGLES(block, function, ...)                                                 \
     switch (block.types) {                                                                    \
-    case BOTH(BFLOAT16, BFLOAT16): function(block, BFLOAT16, BFLOAT16, __VA_ARGS__); break;   \
+    case BOTH(BFLOAT16, BFLOAT16):                                                            \
+        function(block, SHUFFLED_BFLOAT16, SHUFFLED_BFLOAT16, __VA_ARGS__);                   \
+        break;                                                                                \
     case BOTH(FLOAT16, FLOAT16): function(block, FLOAT16, FLOAT16, __VA_ARGS__); break;       \
     case BOTH(FLOAT32, BFLOAT16): function(block, FLOAT32, BFLOAT16, __VA_ARGS__); break;     \
     case BOTH(FLOAT32, FLOAT16): function(block, FLOAT32, FLOAT16, __VA_ARGS__); break;       \

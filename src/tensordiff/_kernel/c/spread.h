@@ -5,8 +5,8 @@ TARGET INLINE int NAME(add_halves_to_spread)(const char *data, const int type, S
     const Singles shift = SPLAT_SINGLE(s->shift);
     Singles sum = {0}, squares = {0}, least = shift, most = shift;
     SingleMask zeros = {0};
-    for (size_t i = 0; i < BLOCK; i += SINGLE_LANES) {
-        Singles value = LOAD_SINGLES(data, type, i), centred = value - shift;
+    for (size_t step = 0; step < BLOCK; step += STEP) FOR_BOTH_HALVES {
+        Singles value = LOAD_SINGLES(data, type, step, half), centred = value - shift;
         zeros += (SingleMask)(value == 0.0f);
         least = MIN_SINGLES(least, value), most = MAX_SINGLES(most, value);
         sum += centred, squares = MULTIPLY_ADD_SINGLES(centred, centred, squares);
@@ -23,9 +23,10 @@ TARGET INLINE int NAME(add_halves_to_spread)(const char *data, const int type, S
 }
 
 TARGET INLINE int NAME(add_quickly_to_spread)(const Values *values, size_t start, Spread *s) {
+    const char *block = values->data + start * WIDTHS[values->type];
+    if (values->type == BFLOAT16) return NAME(add_halves_to_spread)(block, SHUFFLED_BFLOAT16, s);
 #ifdef SINGLES_OF_FLOAT16
-    if (values->type == BFLOAT16) return NAME(add_halves_to_spread)(values->data + 2 * start, BFLOAT16, s);
-    if (values->type == FLOAT16) return NAME(add_halves_to_spread)(values->data + 2 * start, FLOAT16, s);
+    if (values->type == FLOAT16) return NAME(add_halves_to_spread)(block, FLOAT16, s);
 #endif
     return 0;
 }
