@@ -100,20 +100,33 @@ class Samples(NamedTuple):
 
     def typical_error(self) -> float:
         """The median over the values that are no filler; infinity if those are too few."""
-        errors = self.errors[self._is_telling()]
-        return float(np.median(errors)) if len(errors) >= _FEWEST_FOR_A_MEDIAN else math.inf
+        return _typical(self.errors[self._is_telling()])
 
     def most_values_match(self) -> bool:
         """A norm is small once the mean, the mask or the outliers match. A median is not."""
-        if (error := self.typical_error()) == math.inf:
+        is_telling = self._is_telling()
+        if (error := _typical(self.errors[is_telling])) == math.inf:
             return False
-        low, high = np.quantile(self.expected[self._is_telling()], [0.25, 0.75])
-        return bool(error <= _MOST_TYPICAL_ERROR * (high - low) / 2)
+        in_order = np.sort(self.expected[is_telling])
+        deviation = (_quantile(in_order, 0.75) - _quantile(in_order, 0.25)) / 2
+        return error <= _MOST_TYPICAL_ERROR * deviation
 
     def _is_telling(self) -> Array:
         """All but the commonest value. Low-bit codes have several that are common."""
-        distinct, counts = np.unique(self.expected, return_counts=True)
-        return np.asarray(self.expected != distinct[counts.argmax()])
+        in_order = np.sort(self.expected)
+        counts = in_order.searchsorted(in_order, "right") - np.arange(len(in_order))
+        return np.asarray(self.expected != in_order[counts.argmax()])
+
+
+def _typical(errors: Array) -> float:
+    return _quantile(np.sort(errors), 0.5) if len(errors) >= _FEWEST_FOR_A_MEDIAN else math.inf
+
+
+def _quantile(in_order: Array, share: float) -> float:
+    """As NumPy's, whose preparations take ten times as long as a sample's sort."""
+    place = share * (len(in_order) - 1)
+    below, above = float(in_order[math.floor(place)]), float(in_order[math.ceil(place)])
+    return below + (above - below) * (place % 1)
 
 
 def bits_to_choose_an_order(count: int) -> float:

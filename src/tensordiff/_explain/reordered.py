@@ -29,6 +29,7 @@ _MOST_BLOCKS = 64
 _BLOCKS_AT_ONCE = 8  # among 64 unrelated blocks, about so many find the same nearest one
 _MOST_VERIFIED = 4
 _MOST_LISTED = 16
+_SAMPLED_PLACES = 256
 # Between a slice and its match, over that to the next slice. Unrelated ones have 1 or more.
 _MOST_GAP = 0.25
 
@@ -81,18 +82,41 @@ def _block_orders(
             yield Candidate(order, text, rule, bits_to_choose_an_order(count))
 
 
-def _regroupings(length: int, name: str) -> Iterator[tuple[str, list[int]]]:
+class _Regrouping(NamedTuple):
+    text: str
+    groups: list[int]
+
+
+@lru_cache(maxsize=64)
+def _regroupings(length: int) -> list[_Regrouping]:
+    found = []
     for half in _divisors(length // 2) if length % 2 == 0 else ():
         if 1 < half <= 1024:
-            text = f"{name} permuted as in rotary interleave (head size {2 * half})"
-            yield text, [-1, half, 2, 1]
-            yield text, [-1, 2, half, 1]
+            text = f"permuted as in rotary interleave (head size {2 * half})"
+            found += [_Regrouping(text, [-1, half, 2, 1]), _Regrouping(text, [-1, 2, half, 1])]
     for parts in (3, 2):
         for count in _divisors(length // parts) if length % parts == 0 else ():
             if 1 < count <= 256:
-                text = f"{name} of {parts} fused parts interleaved by {count} heads or shards"
-                yield text, [1, count, parts, -1]
-                yield text, [1, parts, count, -1]
+                text = f"of {parts} fused parts interleaved by {count} heads or shards"
+                found += [_Regrouping(text, [1, count, parts, -1])]
+                found += [_Regrouping(text, [1, parts, count, -1])]
+    return found
+
+
+@lru_cache(maxsize=16)
+def _sampled_regroupings(length: int) -> tuple[Array, Array]:
+    """Some places of an axis, and for each regrouping the places that it puts there."""
+    places = np.arange(0, length, length // _SAMPLED_PLACES | 1)
+    orders = [views.regrouping(length, groups)[places] for _, groups in _regroupings(length)]
+    return places, np.array(orders, np.intp).reshape(-1, len(places))
+
+
+def _likely_regroupings(expected: Array, actual: Array, farthest: float) -> Iterator[_Regrouping]:
+    """Those that may bring the two within that distance. All are tried at once, on a sample."""
+    places, orders = _sampled_regroupings(len(expected))
+    gaps = actual[orders] - expected[places]
+    distances = np.sqrt(np.einsum("ij,ij->i", gaps, gaps) * len(expected) / len(places))
+    return itertools.compress(_regroupings(len(expected)), distances <= 2 * farthest)
 
 
 def _ranking(prints: Array) -> Array:
@@ -101,12 +125,12 @@ def _ranking(prints: Array) -> Array:
     return order if np.diff(prints[order]).all() else np.argsort(prints, kind="stable")
 
 
-def _candidates(expected: Array, actual: Array, name: str) -> Iterator[Candidate]:
+def _candidates(expected: Array, actual: Array, name: str, farthest: float) -> Iterator[Candidate]:
     """Orders of `actual` that might give `expected`, the simplest first."""
     length = len(expected)
     yield from _block_orders(expected, actual, name, 2, 4)
-    for text, groups in _regroupings(length, name):
-        yield Candidate(views.regrouping(length, groups), text, f"regroup = {groups}")
+    for text, groups in _likely_regroupings(expected, actual, farthest):
+        yield Candidate(views.regrouping(length, groups), f"{name} {text}", f"regroup = {groups}")
     yield from _block_orders(expected, actual, name, 5, _MOST_BLOCKS)
     order = np.empty(length, np.intp)
     order[_ranking(expected)] = _ranking(actual)
@@ -172,9 +196,10 @@ def permuted(suspect: Suspect) -> Finding | None:
         if _distance(np.sort(of_expected), np.sort(of_actual)) > 2 * slack:
             continue
         farthest = min(2 * slack, _distance(of_expected, of_actual) / 2)
+        name = slices_name(axis, len(shape))
         fitting = (
             candidate
-            for candidate in _candidates(of_expected, of_actual, slices_name(axis, len(shape)))
+            for candidate in _candidates(of_expected, of_actual, name, farthest)
             if _distance(of_expected, of_actual[candidate.order]) <= farthest
         )
         for order, text, rule, bits in itertools.islice(fitting, _MOST_VERIFIED):

@@ -13,7 +13,7 @@ from tensordiff._model.results import Finding
 from tensordiff._scan.chunk import Accumulator, Chunk
 from tensordiff._scan.task import Task
 from tensordiff._tensor import views
-from tensordiff._tensor.boxes import tiles
+from tensordiff._tensor.boxes import Shape, tiles
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.tensor import Tensor
 
@@ -24,7 +24,8 @@ from .suspect import Fit, Suspect
 _SHIFTS = (1, -1, 2, -2, 3, -3)
 _FEWEST_LEFT = 4
 _LEAST_CHANGE = 0.005  # of a temperature
-_SMALL = 1 << 14  # elements; to try a shift on all of them is quicker than to read a probe
+_CORNER = 1 << 12  # elements on which each shift is tried first
+_FIRST_ROWS = 1 << 14  # elements on which a temperature is tried first
 _EXACT_SLOPE = 1e-3  # the relative error that float32 logits may leave
 _FEWEST_UNDER_NOISE = 8  # spare large values; 64 normal logits have about 20
 _COUNTED = 4096  # values of a chunk
@@ -36,19 +37,18 @@ def shifted(suspect: Suspect) -> Finding | None:
         moments and suspect.is_far and 0.5 < moments.actual_rms / (moments.expected_rms or 1) < 2
     ):
         return None
+    if moments.pairs >= _CORNER and moments.rel_l2 > 4 * math.sqrt(1 - moments.similarity**2):
+        return None  # a factor explains nearly all of it
     shape = suspect.expected.shape
     are_floats = suspect.expected.element_type.kind == suspect.actual.element_type.kind == "float"
-    # A small pair is read once for all shifts, in place of a probe for each.
-    whole = suspect.corners(_SMALL) if are_floats and suspect.expected.size <= _SMALL else None
+    # One corner serves all shifts, in place of a probe for each.
+    corners = suspect.corners(_corner_side(shape)) if are_floats else None
     for axis in range(len(shape))[:-4:-1]:
         for shift in _SHIFTS:
             length = shape[axis] - abs(shift)
             if length >= max(_FEWEST_LEFT, 3 * abs(shift)):
                 of_expected, of_actual = max(-shift, 0), max(shift, 0)
-                if whole and suspect.surely_differ(
-                    _stretch(whole[0], axis, of_expected, length),
-                    _stretch(whole[1], axis, of_actual, length),
-                ):
+                if corners and _is_hopeless(suspect, corners, axis, shift):
                     continue
                 expected = views.narrow(suspect.expected, axis, of_expected, of_expected + length)
                 actual = views.narrow(suspect.actual, axis, of_actual, of_actual + length)
@@ -58,8 +58,23 @@ def shifted(suspect: Suspect) -> Finding | None:
     return None
 
 
-def _stretch(array: Array, axis: int, start: int, length: int) -> Array:
-    return array[(slice(None),) * axis + (slice(start, start + length),)]
+def _corner_side(shape: Shape) -> int:
+    if (size := math.prod(shape)) <= _CORNER:
+        return size
+    return max(int(_CORNER ** (1 / sum(extent > 1 for extent in shape))), 2)
+
+
+def _is_hopeless(suspect: Suspect, corners: tuple[Array, Array], axis: int, shift: int) -> bool:
+    if (length := corners[0].shape[axis] - abs(shift)) < 1:
+        return False
+    expected, actual = (
+        corner[(slice(None),) * axis + (slice(start, start + length),)]
+        for corner, start in zip(corners, (max(-shift, 0), max(shift, 0)), strict=True)
+    )
+    with np.errstate(all="ignore"):
+        gaps = actual - expected
+        error, size = math.sqrt(np.vdot(gaps, gaps)), math.sqrt(np.vdot(expected, expected))
+    return suspect.is_hopeless(error, size, gaps.size)
 
 
 def _fit_of_shift(suspect: Suspect, actual: Tensor, expected: Tensor) -> Fit | None:
@@ -118,7 +133,7 @@ class _Slopes(Accumulator):
 def _first_rows_rule_it_out(task: Task, noise: float) -> bool:
     """Every row must be near one slope, which is not 1. That saves most pairs a second read."""
     shape = task.tensors[0].shape
-    rows = next(tiles(shape, max(shape[-1], _SMALL), range(len(shape))))
+    rows = next(tiles(shape, max(shape[-1], _FIRST_ROWS), range(len(shape))))
     slopes = task.measure_region(rows).needed(_Slopes)
     reaches_one = slopes.low < 1 + _LEAST_CHANGE / 2 and slopes.high > 1 - _LEAST_CHANGE / 2
     return reaches_one or slopes.unexplained > max(noise, _EXACT_SLOPE)

@@ -30,6 +30,7 @@ USUAL_NOISE = 0.16
 # It must also account for most of the error that there was.
 LEAST_GAIN = 4.0
 _FEWEST_FOR_NOISE = 64
+_PROBE_MARGIN = 2.5  # a small part of a tensor may be so much noisier than the whole
 _SQUARES_UNDERFLOW = 1e-140
 _SURELY_ENOUGH = 4096  # failing elements that a claim gets right; each is worth a bit or more
 _NOT_PRINTED = Bounds(0.0, 0.0)
@@ -56,12 +57,10 @@ class Suspect:
             self._corners[extents] = both
         return self._corners[extents]
 
-    def surely_differ(self, expected: Array, actual: Array) -> bool:
-        """A quick no to a `match` of these values, by the size of their difference alone."""
-        with np.errstate(all="ignore"):
-            gaps = actual - expected
-            error, size = math.sqrt(np.vdot(gaps, gaps)), math.sqrt(np.vdot(expected, expected))
-        most = max(self.noise, self.bounds.rtol) * size + self.bounds.atol * math.sqrt(gaps.size)
+    def is_hopeless(self, error: float, size: float, count: int) -> bool:
+        """A quick no to a `match`, from the norms of its error and its values in `count` places."""
+        noise = self.noise if count * 2 > self.expected.size else _PROBE_MARGIN * self.noise
+        most = max(noise, self.bounds.rtol) * size + self.bounds.atol * math.sqrt(count)
         return size > _SQUARES_UNDERFLOW and 1.01 * most < error < math.inf
 
     @property
@@ -106,7 +105,7 @@ class Suspect:
         probe = task.probe()
         if not probe.mismatched and task.passes(task.regions()):
             return "exact"
-        if probe.moments is None or probe.moments.rel_l2 > 2.5 * self.noise:
+        if probe.moments is None or probe.moments.rel_l2 > _PROBE_MARGIN * self.noise:
             return None
         left = task.measure().tally
         is_noise = (
