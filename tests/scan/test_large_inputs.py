@@ -10,7 +10,7 @@ from helpers import compare, kinds, only, random, save_safetensors, statuses
 
 import tensordiff
 from tensordiff._base.glob_index import GlobIndex
-from tensordiff._scan import rows
+from tensordiff._scan import rows, task
 
 
 def test_an_index_of_globs_agrees_with_fnmatch():
@@ -43,6 +43,28 @@ def test_shuffled_rows_of_a_file(shape):
     actual = expected.take(np.random.default_rng(0).permutation(shape[-2]), -2)
     entry = only({"w": expected}, save_safetensors({"w": actual}, "a.safetensors"))
     assert kinds(entry) == ["permuted"]
+
+
+@pytest.mark.parametrize("jobs", [1, 3])
+def test_a_file_of_several_regions_has_the_figures_of_numpy(monkeypatch, jobs):
+    monkeypatch.setattr(task, "_PLAIN_REGION", 16)
+    expected = random(1200, 4096).astype(np.float16)
+    actual = (expected * (1 + random(1200, 4096, seed=1) / 500)).astype(np.float16)
+    paths = save_safetensors({"w": expected}, "a"), save_safetensors({"w": actual}, "b")
+    stats = only(*paths, rtol=1e-3, atol=1e-5, jobs=jobs).stats
+    e, a = expected.astype(float), actual.astype(float)
+    assert stats.mismatched == np.count_nonzero(~np.isclose(a, e, 1e-3, 1e-5))
+    assert stats.rel_l2 == pytest.approx(np.linalg.norm(a - e) / np.linalg.norm(e), 1e-6)
+
+
+@pytest.mark.parametrize("is_sound", [True, False])
+def test_a_trace_sees_one_wrong_column_in_a_file_of_several_regions(monkeypatch, is_sound):
+    monkeypatch.setattr(task, "_PLAIN_REGION", 16)
+    expected = random(600, 8192)
+    actual = expected.astype(np.float16)
+    actual[:, 4321] *= is_sound
+    paths = save_safetensors({"x": expected}, "a"), save_safetensors({"x": actual}, "b")
+    assert only(*paths, trace=True).failed is not is_sound
 
 
 def test_many_like_tensors_pair_by_content():

@@ -106,6 +106,8 @@ def run() -> NoReturn:
         cli.main(prog_name="tensordiff")
     # Nothing here uses BLAS's threads, and starting them takes longer than a small comparison.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # The scan's threads need the interpreter between reads, and would wait 5 ms for it.
+    sys.setswitchinterval(2e-4)
     _stand_in_for_closed_streams()
     signals: list[int] = []
 

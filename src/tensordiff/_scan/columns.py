@@ -16,6 +16,7 @@ from .masks import RowMask
 
 _SAMPLED = 16  # rows; what is wrong in all of them is wrong in these
 _FEWEST_ROWS = 4
+_MOST_WAITING = 1 << 16  # elements; NumPy takes about as long for them as for one row
 _WIDTHS = range(16, (1 << 18) + 1)
 _NOT_UNDERFLOW = 2.0**-7  # of its row's size; an element that large has no reason to be 0
 
@@ -37,6 +38,7 @@ class Columns(Accumulator):
     def __init__(self, shape: Shape, mask: RowMask | None) -> None:
         self._width, self._mask, self._rows = shape[-1], mask, math.prod(shape[:-1])
         self._errors: list[Array] = []
+        self._waiting: list[list[Array]] = []  # both sides' rows, whose errors are still to come
 
     def feed(self, chunk: Chunk) -> None:
         count = chunk.box.size // self._width
@@ -49,16 +51,29 @@ class Columns(Accumulator):
             self._errors.append(np.zeros((wanted, 1), np.float32))
         elif wanted:
             rows = rows[(2 * np.arange(wanted) + 1) * len(rows) // (2 * wanted)]
-            expected, actual = (
-                side.element_type.decode(side.stored.reshape(count, -1)[rows].ravel())
-                for side in chunk.sides
+            self._waiting.append(
+                [
+                    side.element_type.decode(side.stored.reshape(count, -1)[rows].ravel())
+                    for side in chunk.sides
+                ]
             )
-            self._errors.append(_errors(expected.reshape(wanted, -1), actual.reshape(wanted, -1)))
+        is_last = first + count == self._rows
+        if is_last or sum(len(expected) for expected, _ in self._waiting) >= _MOST_WAITING:
+            self._take_waiting_rows()
+
+    def _take_waiting_rows(self) -> None:
+        if self._waiting:
+            sides = zip(*self._waiting, strict=True)
+            expected, actual = (np.concatenate(rows).reshape(-1, self._width) for rows in sides)
+            self._errors.append(_errors(expected, actual))
+            self._waiting = []
 
     def merge(self, later: Self) -> None:
         self._errors += later._errors
+        self._waiting += later._waiting
 
     def worst(self) -> Column:
+        self._take_waiting_rows()
         rows = [np.broadcast_to(each, (len(each), self._width)) for each in self._errors]
         if sum(map(len, rows)) < _FEWEST_ROWS:
             return Column()

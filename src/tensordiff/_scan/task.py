@@ -25,6 +25,9 @@ from .chunk import Accumulator, Chunk, Maker, Measured
 _REGION, _CHUNK = 32, 4
 # Where reads are slow, many threads each hold a whole region, so it is smaller.
 _SLOW_REGION = 16
+# Runs of a local file cost so little that Python's part, and the threads' waits for each other,
+# would be a third of the time. Their regions are larger, and so are chunks of narrow elements.
+_PLAIN_REGION, _NARROW_CHUNK = 128, 8
 _NO_BOUNDS, _NO_TALLY = Bounds(0.0, 0.0), Tally()
 
 
@@ -55,8 +58,15 @@ class Task(NamedTuple):
         if is_slow or any(tensor.scattered for tensor in self.tensors):
             if not any(accumulator.in_order for accumulator in accumulators):
                 order = _cheapest_order(self.tensors)
-        most = (_SLOW_REGION if is_slow else _REGION) * unit
+        most = (_SLOW_REGION if is_slow else _PLAIN_REGION if self._is_plain else _REGION) * unit
         return tiles(shape, _at_least_a_row(most, shape, accumulators), order)
+
+    @property
+    def _is_plain(self) -> bool:
+        return all(
+            tensor.seek_cost < SLOW_SEEK and not tensor.scattered and tensor.extent()
+            for tensor in self.tensors
+        )
 
     def measure(self) -> Measured:
         """All of it, on this thread."""
@@ -104,7 +114,9 @@ class Task(NamedTuple):
         self, region: Box, accumulators: Sequence[Accumulator] = ()
     ) -> Iterator[tuple[Box, Sequence[Values]]]:
         shape = self.tensors[0].shape
-        most = _at_least_a_row(_CHUNK * chunk_length(*self.tensors), shape, accumulators)
+        is_narrow = self._is_plain and all(each.element_type.bits <= 16 for each in self.tensors)
+        most = (_NARROW_CHUNK if is_narrow else _CHUNK) * chunk_length(*self.tensors)
+        most = _at_least_a_row(most, shape, accumulators)
         parts = list(tiles(region.extents, most, range(len(shape))))
         sides = [
             map(partial(Values, tensor.element_type), _pieces(tensor, region, parts))
@@ -147,11 +159,16 @@ class Task(NamedTuple):
         by_bytes &= expected.element_type.numeric
         for region in regions:
             for _, (e, a) in self._chunks(region):
-                if by_bytes and np.array_equal(e.stored.view(np.uint8), a.stored.view(np.uint8)):
+                if by_bytes and _have_same_bytes(e.stored, a.stored):
                     continue
                 if tally_of(e, a, bounds).mismatched:
                     return False
         return True
+
+
+def _have_same_bytes(first: Array, second: Array) -> bool:
+    word = np.uint8 if first.nbytes % 8 else np.uint64
+    return np.array_equal(first.view(word), second.view(word))
 
 
 def _place(box: Box, shape: Shape, position: int) -> int:
