@@ -202,6 +202,7 @@ POSITIONS_AFTER_PADDING = ("roberta", "xlm-roberta")
 
 # The tokenizer's fields, in full.
 TOKENS, TOKEN_TYPES = "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"
+CHAT_TEMPLATE, ADDS_BOS = "tokenizer.chat_template", "tokenizer.ggml.add_bos_token"
 MERGES, SCORES = "tokenizer.ggml.merges", "tokenizer.ggml.scores"
 CONTROL_TOKEN_TYPE, UNUSED_TOKEN_TYPE = 3, 5
 # A tokenizer class of transformers appends its usual special tokens to a vocabulary without them.

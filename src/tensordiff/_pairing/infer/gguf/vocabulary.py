@@ -15,6 +15,7 @@ from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
 
 from .conversion import Conversion
+from .prompts import pair_prompt_settings
 from .settings import Settings
 from .source_files import as_list
 from .tokenizer import Tokenizer
@@ -28,6 +29,7 @@ def pair_vocabulary(
 ) -> Iterator[Notice]:
     kind = str(conversion.value(fields.TOKENIZER_KIND))
     _pair_special_ids(conversion, settings, tokenizer, kind)
+    pair_prompt_settings(conversion)
     if not tokenizer.file:
         if conversion.value(fields.TOKENS):
             text = "the source has no tokenizer that tensordiff reads"
