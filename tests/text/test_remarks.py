@@ -119,6 +119,16 @@ def test_the_report_quotes_both_lines():
     assert "expected has 'loss: 0.53', and actual has 'loss: 0.93'" in text
 
 
+@pytest.mark.parametrize(("last", "is_ok"), [("0.2500", True), ("0.7500", False)])
+def test_the_tensors_in_a_log_beside_a_table_are_judged(last, is_ok):
+    for side, number in (("e", "0.2500"), ("a", last)):
+        Path(side).mkdir()
+        Path(side, "out.csv").write_text("1.5,2.5\n3.5,4.5\n")
+        Path(side, "run.log").write_text(f"hidden: tensor([0.1250, {number}])\n")
+        Path(side, "build.log").write_text(f"built in {side}\n")
+    assert tensordiff.compare(expected="e", actual="a").ok is is_ok
+
+
 def test_files_of_a_folder_go_by_their_names():
     for side, loss in (("e", 0.5), ("same", 0.5), ("other", 0.9)):
         Path(side).mkdir()

@@ -49,16 +49,18 @@ def read_text_dumps(dump: Dump, excluded: Sequence[str], has_arrays: bool) -> di
 def _text_dumps(files: Mapping[str, Source], has_arrays: bool) -> dict[str, Contents | str]:
     """By path: the contents, or why a file that looks like a dump cannot be read.
 
-    Logs and JSON are read only where the folder would otherwise have nothing to compare.
+    A log that is no dump counts as harmless, so among text alone its tensors are always read. JSON
+    is compared as a side file too, and is a dump only where there is nothing else.
     """
     names = {path: posixpath.basename(path).lower() for path in files}
     names = {path: name for path, name in names.items() if not configs.FOR_LOADING.fullmatch(name)}
     logs = [path for path, name in names.items() if _LOG.fullmatch(name)]
     tables = [path for path, name in names.items() if _TEXT.fullmatch(name)]
     found = _read(files, [p for p in tables if not harmless.is_harmless_file(p)], has_arrays)
-    if has_arrays or any(isinstance(each, Contents) for each in found.values()):
+    if has_arrays:
         return found
-    documents = [path for path, name in names.items() if _JSON.fullmatch(name)]
+    has_tables = any(isinstance(each, Contents) for each in found.values())
+    documents = [path for path, name in names.items() if _JSON.fullmatch(name) and not has_tables]
     return found | _read(files, logs + documents, has_arrays)
 
 
