@@ -10,12 +10,9 @@ weight is planted on the torch side, which saves a conversion for each. The serv
 import contextlib
 import json
 import re
-import socket
 import subprocess
 import sys
 import tempfile
-import time
-import urllib.request
 from collections import Counter
 from pathlib import Path
 
@@ -24,6 +21,9 @@ import torch
 import transformers
 
 import tensordiff
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "servers"))
+from llama_server import serving
 
 PROMPTS = ["The capital of France is Paris, and", "def main():\n    print(", "Once upon a time, a"]
 TOKENS = 16
@@ -93,25 +93,12 @@ def logs(programs, model, tokenizer, files, scratch):
 
 
 def completions(programs, file, scratch, *flags):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    address = ["--host", "127.0.0.1", "--port", str(port), "--offline"]
-    command = [programs / "llama-server", "-m", file, *address, *QUICK, *flags]
-    fetch, paths = urllib.request.build_opener(urllib.request.ProxyHandler({})).open, []
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-        try:
-            for _ in range(300):
-                with contextlib.suppress(OSError):
-                    fetch(f"http://127.0.0.1:{port}/health")
-                    break
-                time.sleep(0.2)
-            for prompt in PROMPTS:
-                body = {"prompt": prompt, "max_tokens": TOKENS, "temperature": 0, "logprobs": 10}
-                url = f"http://127.0.0.1:{port}/v1/completions"
-                paths.append(Path(tempfile.mkdtemp(dir=scratch), "response.json"))
-                paths[-1].write_bytes(fetch(url, json.dumps(body).encode()).read())
-        finally:
-            process.terminate()
+    paths = []
+    with serving(programs, file, *QUICK, *flags) as post:
+        for prompt in PROMPTS:
+            body = {"prompt": prompt, "max_tokens": TOKENS, "temperature": 0, "logprobs": 10}
+            paths.append(Path(tempfile.mkdtemp(dir=scratch), "response.json"))
+            paths[-1].write_bytes(post("/v1/completions", body))
     return paths
 
 

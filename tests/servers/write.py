@@ -9,18 +9,16 @@ Made with transformers 5.27, and llama.cpp 3c585b3 from conda-forge. The server 
 import contextlib
 import gzip
 import json
-import socket
 import string
 import subprocess
 import sys
 import tempfile
-import time
-import urllib.request
 from pathlib import Path
 
 import numpy as np
 import tokenizers
 import torch
+from llama_server import serving
 
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent / "engines"))
@@ -75,27 +73,8 @@ def write_log(programs, name, model, *flags):
 @contextlib.contextmanager
 def server(programs, model, *flags):
     """Gives a function that saves the answer to one request."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    address = ["--host", "127.0.0.1", "--port", str(port), "--offline"]
-    command = [programs / "llama-server", "-m", model, *address, "-t", "1", *flags]
-    fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
-
-    def save(name, path, body, **more):
-        data, headers = json.dumps(body | more).encode(), {"Content-Type": "application/json"}
-        request = urllib.request.Request(f"http://127.0.0.1:{port}{path}", data, headers)
-        (HERE / name).write_bytes(fetch(request).read())
-
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-        try:
-            for _ in range(100):
-                with contextlib.suppress(OSError):
-                    fetch(f"http://127.0.0.1:{port}/health")
-                    break
-                time.sleep(0.2)
-            yield save
-        finally:
-            process.terminate()
+    with serving(programs, model, "-t", "1", *flags) as post:
+        yield lambda name, path, body, **more: (HERE / name).write_bytes(post(path, body | more))
 
 
 def write_completions(programs, model):
