@@ -55,7 +55,7 @@ def test_it_is_counted_and_fails_under_strict():
     report = traced(*with_a_scale_in_two_places())
     assert (report.ok, report.left_out) == (
         True,
-        {"values that differ while what follows agrees": 1},
+        {"values that differ although everything after them agrees": 1},
     )
     assert "head.input" in str(report)
     assert compare("a", "b", trace=True, strict=True).verdict == "fail"

@@ -78,7 +78,7 @@ MODEL = {f"layers.{n}.proj.weight": random(8, 8, seed=n) for n in range(3)}
         ({"h.0.attn.bias": random(8)}, {}, None),
         ({"h.0.attn.bias": np.tri(8)[None, None]}, {}, ("--allow-missing",)),
         ({}, {"rotary.inv_freq": random(8)}, ("--allow-unexpected",)),
-        ({"head.weight": MODEL["layers.0.proj.weight"]}, {}, ("--allow-missing",)),
+        ({"head.weight": MODEL["layers.0.proj.weight"]}, {}, ("--allow-tied",)),
         ({"layers.0.proj.position_ids": np.arange(4)}, {}, ("--allow-missing",)),
         ({"layers.3.proj.weight": random(8, 8, seed=9)}, {}, None),
         ({"layers.0.proj.bias": random(8)}, {}, None),
@@ -91,7 +91,7 @@ def test_only_surplus_is_offered_an_allowance(expected, actual, args):
     report = compare(MODEL | expected, MODEL | actual)
     offered = [s.args for s in report.suggestions if s.args[0].startswith("--allow")]
     assert offered == ([args] if args else [])
-    unmatched = any("layouts could not be matched" in warning for warning in report.warnings)
+    unmatched = any("found no partner" in warning for warning in report.warnings)
     assert unmatched == bool(expected and actual)
 
 

@@ -24,9 +24,9 @@ def trained(forget_at=None, steps=6, rate=1e-3, groups=lambda model: model.param
 
 def test_a_resume_that_went_wrong_leads_with_its_cause():
     report = compare(trained(), trained(forget_at=4))
-    assert report.causes == ("the optimizer of actual began again: its step is 2, not 6",)
+    assert report.causes == ("the optimizer of actual was reset: its step is 2, not 6",)
     assert kinds(by_key(report)["optimizer/state/0/step"]) == ["restarted"]
-    assert str(report).index("began again") < str(report).index("weight")
+    assert str(report).index("was reset") < str(report).index("weight")
     assert "different steps" in compare(trained(), trained(steps=2)).causes[0]
     assert compare(trained(), trained(rate=1e-2)).causes == (
         "the learning rate is 0.01, not 0.001",
@@ -52,7 +52,7 @@ def test_a_zeroed_moment_fails():
     assert compare(trained(), actual).verdict == "fail"
 
 
-@pytest.mark.parametrize(("step", "cause"), [(6, "began again"), (2, "different steps")])
+@pytest.mark.parametrize(("step", "cause"), [(6, "was reset"), (2, "different steps")])
 def test_a_trainer_whose_scheduler_began_again_is_not_at_another_step(step, cause):
     for name, forget_at, epoch, global_step in (("a", None, 6, 6), ("b", 4, 2, step)):
         Path(name).mkdir()
@@ -67,6 +67,5 @@ def test_every_report_gives_the_cause(cli, kind):
     torch.save(trained(), "a.pt")
     torch.save(trained(forget_at=3), "b.pt")
     assert (
-        "the optimizer of actual began again"
-        in cli("compare", "a.pt", "b.pt", "--report", kind).out
+        "the optimizer of actual was reset" in cli("compare", "a.pt", "b.pt", "--report", kind).out
     )

@@ -20,7 +20,7 @@ SELECT = "--attributes --include --exclude --tensors-only --raw --dequantize --c
 FLAGS = {
     "compare": f"""{SELECT} --rtol --atol --exact --int-atol --no-equal-nan --ignore-dtype
         --allow-missing --allow-unexpected --allow-undecided --strict --max-rel-l2 --min-cosine
-        --min-top1 --max-kl --structure-only --fail-fast --config
+        --min-top1 --max-kl --structure-only --fail-fast --config --allow-tied
         --rename --rename-expected --auto-pair --known-layouts --write-config --adapter
         --shards --logits --top-k --tokenizer --no-explain
         --align

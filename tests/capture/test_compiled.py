@@ -183,7 +183,7 @@ def test_a_fault_that_vanishes_when_a_value_is_exposed_still_fails():
     fusing = partial(faulty, when=lambda node: len(node.args[0].users) == 1)
     report = judged(compiled("whole", fusing))
     assert report.divergences[0].source.code == LINE
-    assert "vanishes when the inputs of that operation are exposed" in words(report)
+    assert "inputs are also returned" in words(report)
 
 
 def test_a_fault_that_no_new_compilation_has_still_fails():

@@ -173,7 +173,7 @@ def test_a_step_that_is_left_out_is_shown_in_the_reference():
     (found,) = report.divergences
     assert found.source is None
     assert found.expected_source.code == "return x * cos + turned(x) * sin"
-    assert "Actual has no step like" in str(report)
+    assert "Actual has no operation like" in str(report)
 
 
 def test_a_sound_port_is_never_run_under_the_log(monkeypatch):

@@ -90,7 +90,7 @@ def test_results_are_the_plain_session_s_when_exposing_changes_them(cli, monkeyp
     [
         (np.array([np.nan, 1]), np.array([np.nan, 1]), "did not change"),
         (X, X * np.float32(1 + 2e-7), "by rounding only"),
-        (X, X * np.float32(1.01), "changed y by 1.0e-02; the recorded results are"),
+        (X, X * np.float32(1.01), "changed y by 1.0e-02; the recorded outputs come"),
         (X, X * np.nan, "changed y;"),
         (X, X[1:], "changed y;"),
         (np.arange(3), np.arange(3) + 1, "changed y;"),

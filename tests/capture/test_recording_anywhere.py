@@ -60,7 +60,7 @@ def test_a_compiled_model_gives_the_plain_keys_and_a_warning(wrapper_is_given):
     recorded("compiled", compiled if wrapper_is_given else model, lambda _: compiled(X))
     report = compare(recorded("plain", mlp()), "compiled", exact=True)
     assert report.ok
-    assert "come from an eager run" in report.warnings[0]
+    assert "come from a second, eager run" in report.warnings[0]
 
 
 def test_a_scripted_submodule_is_recorded_from_outside():

@@ -244,7 +244,7 @@ def test_padding_and_autocast_are_no_faults():
     actual = Decoder()
     actual.forward = torch.autocast("cpu", torch.bfloat16)(actual.forward)
     assert judged(actual).ok
-    with pytest.raises(TensorDiffError, match="give the finer"):
+    with pytest.raises(TensorDiffError, match="wider dtype as expected"):
         judged(Decoder(), Decoder().bfloat16())
 
 

@@ -115,7 +115,7 @@ def test_only_an_export_may_lack_the_state_of_a_run():
 def test_trouble_on_the_way_leaves_the_plain_answer():
     parts = {"w.qweight": np.zeros((2, 2), "i4")}
     report = compare({"w.weight": random(16, 2)}, parts)
-    assert report.verdict == "fail" and "the comparison stops" in str(report)
+    assert report.verdict == "fail" and "were tried, and gave an error" in str(report)
 
 
 @pytest.mark.parametrize("flags", [[], ["-q"]])

@@ -78,7 +78,7 @@ def test_a_checkpoint_has_no_first(cli):
 def test_nan_that_the_model_was_given_blames_no_module(cli, first):
     record(gated(1), X.half().sqrt())
     assert (first()["key"], first()["module"]) == ("input", None)
-    assert "was given them" in cli("peek", "run", "--stats").out
+    assert "in the model's input" in cli("peek", "run", "--stats").out
 
 
 @pytest.mark.parametrize("has_nan", [False, True])

@@ -37,7 +37,7 @@ def test_a_trainer_that_accumulates_rightly_passes(expected, suffix):
 
 def test_a_trainer_that_does_not_divide_its_loss_has_it_doubled():
     report = compare(REAL / "whole.json", REAL / "undivided.json")
-    assert "part at step 1," in report.causes[0]
+    assert "diverge at step 1," in report.causes[0]
     assert by_key(report)["grad_norm"].findings[0].text.endswith("* 2")
     assert kinds(by_key(report)["loss"]) == ["scaled"]
 
@@ -47,7 +47,7 @@ def test_a_trainer_that_loses_its_moments_parts_after_that(suffix):
     # They are lost after step 20, so step 21 moves the weights otherwise, and step 22 sees it.
     report = compare(REAL / f"whole.{suffix}", REAL / f"restarted.{suffix}")
     assert report.verdict == "fail"
-    assert "agree up to step 21, and part at step 22" in report.causes[0]
+    assert "agree up to step 21, and diverge at step 22" in report.causes[0]
 
 
 @pytest.mark.parametrize("write", WRITERS)
@@ -87,7 +87,7 @@ def test_noise_that_goes_both_ways_is_undecided_and_a_leap_in_it_fails():
     assert both(LOSS, noisy, rtol=0.01).verdict == "pass"
     assert both(LOSS, noisy, name="lr").verdict == "fail"
     report = both(LOSS, noisy + 0.5 * LATE)
-    assert (report.verdict, report.causes[1][-17:]) == ("fail", "leaps at step 130")
+    assert (report.verdict, report.causes[1][-17:]) == ("fail", "jumps at step 130")
 
 
 def test_a_rule_gives_one_metric_its_limit():
@@ -136,7 +136,7 @@ def test_the_steps_that_a_resumed_run_repeats_are_each_judged():
     resumed = as_lines("b", before + rows(loss=LOSS * (1 + 1e-6))[20:])
     assert compare(whole, resumed).ok and compare(resumed, whole).ok
     resumed = as_lines("b", before + rows(loss=LOSS * 1.1)[20:])
-    assert "agree up to step 200, and part at step 210" in compare(whole, resumed).causes[0]
+    assert "agree up to step 200, and diverge at step 210" in compare(whole, resumed).causes[0]
 
 
 @pytest.mark.parametrize("write", [as_lines, as_state])
@@ -295,7 +295,9 @@ def test_two_folders_of_checkpoints_lead_with_the_step_at_which_they_part(name):
             (path := Path(run, name.format(step))).parent.mkdir(parents=True, exist_ok=True)
             torch.save({"w": torch.ones(3) * step + (step >= first_off), "run": run}, path)
     assert (
-        compare("a", "b").causes[0].startswith("the runs agree up to step 20, and part at step 100")
+        compare("a", "b")
+        .causes[0]
+        .startswith("the runs agree up to step 20, and diverge at step 100")
     )
     assert "first checkpoint that both have" in compare("a", "c").causes[0]
     assert not compare("a", "a").causes

@@ -58,7 +58,7 @@ def test_one_changed_bit_fails_whole_or_joined(dtype, monkeypatch):
             assert compare(side, printed({"w": whole}, "b.tdfp")).ok == (name == "same")
             report = compare(side, name, shards="rank*")
             assert report.ok == (name == "same")
-            assert "not by the digest" in report.warnings[0]
+            assert "compared by checksums" in report.warnings[0]
 
 
 def test_any_degree_on_either_side_and_concat():

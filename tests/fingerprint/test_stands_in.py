@@ -127,5 +127,5 @@ def test_counts_that_do_not_fit_are_refused(damage):
     text = json.dumps(header).encode()
     body = data[:8] + len(text).to_bytes(8, "little") + text + data[end:-32]
     Path("a.tdfp").write_bytes(body + hashlib.sha256(body).digest())
-    with pytest.raises(TensorDiffError, match=r"do not fit its shape|not made of sizes"):
+    with pytest.raises(TensorDiffError, match=r"do not fit its shape|negative or not a whole"):
         compare("a.tdfp", "a.tdfp")

@@ -219,7 +219,7 @@ def test_a_plain_pickle_of_tensors():
 def test_keys_that_clash_are_both_kept():
     report = compare(saved({0: 1, "0": 2}, "a.pt"), saved({"0": 3, 0: 1}, "b.pt"))
     assert sorted(statuses(report).values()) == ["different", "equal"]
-    assert "claimed twice" in report.warnings[0]
+    assert "repeated key" in report.warnings[0]
 
 
 @pytest.mark.parametrize(

@@ -228,4 +228,4 @@ def test_checkpoints_that_are_given_keep_their_order(cli):
     write(walk(3), [9, 10, 11])
     found = report(cli, "run/step10.pt", "run/step11.pt", "run/step9.pt")
     assert names_in(found) == ["step10.pt", "step11.pt", "step9.pt"]
-    assert "not the order of their numbers" in found["warnings"][0]
+    assert "not the order of their step numbers" in found["warnings"][0]

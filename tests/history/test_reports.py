@@ -14,7 +14,7 @@ def test_two_checkpoints_are_undecided(cli):
     write(walk(2))
     found, shown = report(cli), cli("history", "run")
     assert (found["ok"], found["schema_version"], answer(cli)) == (False, 1, {"too_little_past"})
-    assert shown.out.endswith("3 of 3 weights moved; too little past to judge a jump\n")
+    assert shown.out.endswith("3 of 3 weights moved; too few checkpoints to judge a jump\n")
     assert "--allow-undecided" not in shown.out
     write(walk(3))
     assert answer(cli) == "pass"

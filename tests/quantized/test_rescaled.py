@@ -4,6 +4,7 @@ The oracle is the model itself: each change is run through transformers' forward
 """
 
 import copy
+import re
 
 import gguf
 import pytest
@@ -129,7 +130,7 @@ def test_the_forgotten_reader_is_named():
     other = changed(model, [norm(BEFORE, QKV[:2])])
     for options in ({}, {"config": config(RULE)}):
         report = compare(model.state_dict(), other.state_dict(), **options)
-        assert "v_proj.weight lacks" in str(report)
+        assert re.search(r"are missing from \S+v_proj.weight", " ".join(str(report).split()))
 
 
 def test_a_rule_that_leaves_out_a_reader_is_not_honoured():

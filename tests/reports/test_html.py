@@ -311,7 +311,7 @@ def test_history_shows_each_fault_by_its_name(opened):
     rows = {key: cells(page, key) for key in "abcde"}
     statuses = [row["Status"] for row in rows.values()]
     assert statuses == ["NaN or inf", "jumped", "lost", "NaN or inf", "moved"]
-    assert (rows["a"]["Largest change"], rows["a"]["Last change"]) == ("NaN", "")
+    assert (rows["a"]["Largest change"], rows["a"]["Last change"]) == ("NaN", "NaN")
     assert page.locator(".badge.pass").all_inner_texts() == ["moved"]
     shades = page.eval_on_selector_all(".map a[href='#a']", "all => all.map(a => a.className)")
     assert [shade.split("-")[1] for shade in shades] == [

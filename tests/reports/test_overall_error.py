@@ -45,3 +45,12 @@ def test_the_summaries_give_it(cli):
         *(r.render(compare(*files)) for r in (html, markdown)),
     ):
         assert f"Overall rel L2: {by_numpy(EXPECTED, ACTUAL):.2g}." in " ".join(text.split())
+
+
+def test_an_attention_mask_that_agrees_does_not_outweigh_the_rest():
+    mask = np.triu(np.full((8, 8), np.finfo(np.float32).min), 1)
+    values = np.ones((8, 8), np.float32)
+    report = compare({"mask": mask, "x": values}, {"mask": mask, "x": 1.5 * values})
+    assert report.overall_rel_l2 == pytest.approx(0.5)
+    report = compare({"mask": mask, "x": values}, {"mask": mask.T, "x": values})
+    assert report.overall_rel_l2 == pytest.approx(2**0.5)

@@ -54,7 +54,7 @@ def test_a_sound_llama_server_passes(expected, actual):
 def test_llama_server_with_a_wrong_rope_base_fails(expected):
     report = compare(REAL / expected, REAL / "completion_wrong_rope_base.json")
     assert report.verdict == "fail"
-    assert "no near tie" in report.causes[0]
+    assert "not a near tie" in report.causes[0]
 
 
 def test_a_penalty_shows_in_the_tokens_although_the_logprobs_agree():
@@ -145,7 +145,7 @@ def test_nothing_after_a_near_tie_is_judged():
 def test_a_parting_that_is_no_tie_fails():
     report = both(*after_a_tie(6, 1.0))
     assert (report.verdict, candidates(report).candidates.near_tie) == ("fail", False)
-    assert "part at position 6" in report.causes[0]
+    assert "diverge at position 6" in report.causes[0]
 
 
 def test_a_gate_may_accept_a_parting_and_does_not_make_it_a_tie():
@@ -245,7 +245,7 @@ def test_other_prompts_fail_even_at_a_near_tie():
         row = {own: {"logprob": -1.0}, other: {"logprob": -1.001}}
         return chat(SCORES) | {"prompt_logprobs": [None, *[{"7": {"logprob": -1.0}}] * 5, row]}
 
-    assert "other prompts" in both(prompted("1", "2"), prompted("2", "1")).causes[0]
+    assert "different prompts" in both(prompted("1", "2"), prompted("2", "1")).causes[0]
     assert both(prompted("1", "2"), prompted("1", "2")).ok
 
 

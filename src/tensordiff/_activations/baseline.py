@@ -64,5 +64,6 @@ class Baseline:
             raise TensorDiffError("--baseline has none of the tensors that differ")
         if lacking:
             yield Notice(
-                Code.NOTE, f"judged without the baseline, which lacks them: {some(lacking)}"
+                Code.NOTE,
+                f"the baseline lacks these keys, so they got the usual limits: {some(lacking)}",
             )

@@ -27,8 +27,8 @@ class Doubt(Enum):
         " tensordiff.compare_models judges each module without it"
     )
     NO_ORDER = (
-        "{key} is off by more than one rounding, and without the order of execution nobody can"
-        " tell what it has gathered; give --order FILE or --baseline"
+        "{key} is off by more than one rounding. That may be error from earlier layers, but the"
+        " order of execution is unknown; give --order FILE or --baseline"
     )
     QUANTIZED = (
         "the error at {key} is more than quantization usually gives; check the unquantized model,"
@@ -58,7 +58,7 @@ class Doubts:
         """For logits within the noise. Near ties and quantization make single positions rough."""
         if logits.top1_agreement < _LEAST_AGREEMENT:
             share = f"{1 - logits.top1_agreement:.0%}"
-            self._predictions[key] = f"the top token is another at {share} of the positions"
+            self._predictions[key] = f"the top token differs at {share} of the positions"
         elif logits.kl_max > _MOST_KL and not is_rough:
             self._predictions[key] = f"a position has a KL divergence of {logits.kl_max:.2g}"
 
@@ -77,7 +77,7 @@ class Doubts:
         if self._with_nan:
             text = (
                 f"both runs have NaN in {some(self._with_nan)}, which hides whatever else is wrong"
-                " there; mend what made it, or name the padding with --mask"
+                " there; fix its cause, or name the padding with --mask"
             )
             yield Notice(
                 Code.NAN_IN_A_RESULT, text, keys=tuple(self._with_nan), label="NaN in a result"

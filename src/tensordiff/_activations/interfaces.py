@@ -26,7 +26,9 @@ from tensordiff._tensor.tensor import Tensor, value_chunks
 from .callers import Callers
 from .outline import callers_in
 
-_OTHER_INTERFACE = Reason(Code.OTHER_INTERFACE, "arguments and further outputs of one side only")
+_OTHER_INTERFACE = Reason(
+    Code.OTHER_INTERFACE, "arguments and extra outputs that only one side has"
+)
 _IDLE_MODULE = Reason(Code.OTHER_INTERFACE, "values of modules that moved or do nothing")
 
 

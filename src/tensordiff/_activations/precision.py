@@ -107,5 +107,8 @@ class Precisions:
     def notices(self) -> Iterator[Notice]:
         if self._inferred:
             key, found = self._inferred
-            text = f"all of {key} is exact in {found.name}, so that type's limits hold from there"
+            text = (
+                f"all of {key} is exact in {found.name}, so from there on the run gets that type's"
+                " tolerance"
+            )
             yield Notice(Code.INFERRED, text)

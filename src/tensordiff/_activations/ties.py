@@ -235,11 +235,11 @@ class Ties:
     def notices(self) -> Iterator[Notice]:
         for key, (count, tokens) in list(self._unshown.items())[:1]:
             text = (
-                f"{count:,} of {counted(tokens, 'token')} differ at {key}, as near ties in a top-k"
-                " or nearest choice would make them, but no recorded scores show that; trace both"
+                f"{count:,} of {counted(tokens, 'token')} differ at {key}, which near ties in a"
+                " router or a top-k could explain, but its scores were not recorded; trace both"
                 " runs in float32, as tensordiff.compare_models does"
             )
-            label = "a few tokens may have taken another choice"
+            label = "a few tokens may have been routed differently"
             yield Notice(Code.TIES_NOT_SHOWN, text, keys=tuple(self._unshown), label=label)
         if self._first is None:
             return

@@ -21,7 +21,7 @@ def not_accepted(steps: Sequence[Step], found: Comparison, request: Request) -> 
         args.remove("--trace")
     label = ", and ".join(filter(None, (_described(side, steps) for side in SIDES)))
     if found.verdict != "pass":
-        text = "The sides were compared as with these arguments. To do so yourself, add"
+        text = "This comparison assumed some arguments. To give them yourself, add"
         return Notice(
             Code.NOT_ACCEPTED, text, label=label or "compared as activations", args=tuple(args)
         )

@@ -75,8 +75,9 @@ def _by_names_or_content(sides: Sides, request: Request) -> list[Notice]:
         steps.append(Notice(Code.NEXT_STEP, text, args=args))
         actual = Renaming(renames).apply(actual)
     if options.trace and request.expected.ordered and options.allows("align"):
-        if leftovers(expected, actual) or leftovers(actual, expected):
-            text = "to pair the two runs by content and order, and line their tokens up"
+        # A value that is only lost has no other name, which --align could find.
+        if leftovers(expected, actual) and leftovers(actual, expected):
+            text = "to pair the two runs by their values and order, and match their tokens"
             return [Notice(Code.NEXT_STEP, text, args=("--align",))]
     on_offer = set(_leftover_sizes(actual, expected))
     alike = sum(sizes in on_offer for sizes in _leftover_sizes(expected, actual))

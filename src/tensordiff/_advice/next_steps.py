@@ -39,7 +39,7 @@ def next_steps(
         steps += allowances(entries, request)
     different = [entry for entry in entries if entry.status == "different"]
     if is_first_step and not options.dequantize and any(map(_is_encoded_otherwise, different)):
-        text = "to judge quantized tensors by their own steps"
+        text = "to check quantized tensors against the error that their scheme allows"
         steps.append(Notice(Code.NEXT_STEP, text, args=("--dequantize",)))
     elif trace is None and not any(map(_is_fingerprint_of_another_dtype, different)):
         steps += _on_dtypes(different, ordered, options)
@@ -53,7 +53,10 @@ def _on_missing_results(entries: Sequence[Entry]) -> Iterator[Notice]:
         return
     calls = (Call.of_key(entry.key) for entry in failing if entry.status == "missing")
     if all(CACHE.search(entry.key) for entry in failing):
-        text = "the key-value caches are unlike; to leave them out, record with use_cache=False"
+        text = (
+            "the key-value caches have different layouts; to leave them out, record with"
+            " use_cache=False"
+        )
         yield Notice(Code.NOTE, text)
     elif sum(call is not None and call.is_result for call in calls) == len(failing):
         text = "actual returns fewer results; if the others are not needed, give --allow-missing"
@@ -75,7 +78,10 @@ def _is_fingerprint_of_another_dtype(entry: Entry) -> bool:
 
 def _on_fingerprint_dtypes(entries: Sequence[Entry]) -> Iterator[Notice]:
     if any(map(_is_fingerprint_of_another_dtype, entries)):
-        text = "the dtypes differ, so the bits do; fingerprint the finer side with --dtype"
+        text = (
+            "the dtypes differ, so the fingerprints do; fingerprint the side with the wider dtype"
+            " again, with --dtype set to the narrower one"
+        )
         if any(side and side.encoding for e in entries for side in (e.expected, e.actual)):
             text = "a fingerprint cannot judge a quantization; compare with the source itself"
         yield Notice(Code.NOTE, text)
@@ -91,5 +97,5 @@ def _on_dtypes(different: Sequence[Entry], ordered: bool, options: Options) -> I
         text = "these look like activations; to judge them against rounding noise"
         yield Notice(Code.NEXT_STEP, text, args=("--trace",))
     elif count := sum(entry.reasons == ("dtype",) for entry in different):
-        text = f"only the dtype differs in {counted(count, 'tensor')}; to judge values alone"
+        text = f"only the dtype differs in {counted(count, 'tensor')}; to compare only the values"
         yield Notice(Code.NEXT_STEP, text, args=("--ignore-dtype",))

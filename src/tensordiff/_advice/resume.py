@@ -66,7 +66,7 @@ def explain_resume(
         if name and name == in_actual.get(state, name):
             entry = replace(entry, parameter=name)
         if entry.key in restarted:
-            finding = Finding("restarted", "the optimizer's state began again")
+            finding = Finding("restarted", "the optimizer's state was reset")
             entry = replace(entry, findings=(finding,))
         return entry
 
@@ -99,4 +99,4 @@ def _of_steps(
     side = "actual" if in_actual < in_expected else "expected"
     doubt = "" if of_run else ", or is from an earlier step"
     counts = f"its step is {min(in_expected, in_actual):g}, not {max(in_expected, in_actual):g}"
-    return f"the optimizer of {side} began again{doubt}: {counts}", {e.key for e in of_optimizer}
+    return f"the optimizer of {side} was reset{doubt}: {counts}", {e.key for e in of_optimizer}

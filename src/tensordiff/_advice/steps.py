@@ -198,11 +198,17 @@ def step_after_reading(
             return _TRACE
         if suggestion.args == ("--dequantize",):
             return Step(suggestion.args, _quantized_side(request), "quantized")
-        if has_gone_on and suggestion.args[0] in ("--allow-missing", "--allow-unexpected"):
-            side = "actual" if suggestion.args[0] == "--allow-missing" else "expected"
-            args = _leaving_out(entries) or suggestion.args
-            return Step(args, side, "without tied copies or buffers")
+        if has_gone_on and suggestion.args[0].startswith("--allow-"):
+            return _step_for_surplus(suggestion.args, entries)
     return None
+
+
+def _step_for_surplus(allowances: tuple[str, ...], entries: Sequence[Entry]) -> Step:
+    is_missing = any(entry.failed and entry.status == "missing" for entry in entries)
+    side = "actual" if is_missing else "expected"
+    if allowances[0] == "--allow-tied":  # any buffers get a step of their own after it
+        return Step(allowances[:1], side, "saved without its tied copies")
+    return Step(_leaving_out(entries) or allowances, side, "saved without computed buffers")
 
 
 def _leaving_out(entries: Sequence[Entry]) -> tuple[str, ...]:

@@ -10,7 +10,6 @@ from tensordiff._conventions.modules import USUALLY_TIED, is_derived_buffer
 from tensordiff._model.results import Entry
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
-from tensordiff._pairing.model_config import language_config
 from tensordiff._pairing.request import Request
 
 # Packing 2-bit codes into int32 leaves a sixteenth of the elements.
@@ -22,15 +21,17 @@ def _elements(entry: Entry) -> int:
     return math.prod(side.shape) if side and side.shape is not None else 0
 
 
+def is_a_tied_copy(entry: Entry) -> bool:
+    is_a_copy = any(finding.kind == "tied" for finding in entry.findings)
+    return is_a_copy and bool(USUALLY_TIED.search(entry.key))
+
+
 def _is_surplus(entry: Entry) -> bool:
     """It is only a copy, or a model makes it again from its config."""
     side = entry.expected or entry.actual
     if side is None or side.shape is None:
         return False
-    is_tied = any(finding.kind == "tied" for finding in entry.findings)
-    return (is_tied and bool(USUALLY_TIED.search(entry.key))) or is_derived_buffer(
-        entry.key, side.shape
-    )
+    return is_a_tied_copy(entry) or is_derived_buffer(entry.key, side.shape)
 
 
 def _leftovers(entries: Sequence[Entry], status: str) -> list[Entry]:
@@ -44,21 +45,26 @@ def unmatched_layouts(entries: Sequence[Entry]) -> Iterator[Notice]:
         counts = f"{counted(len(missing), 'tensor')} of expected and {len(unexpected):,} of actual"
         yield Notice(
             Code.NOTE,
-            f"the layouts could not be matched: {counts}, with like amounts of data,"
-            " are left over and not judged",
+            f"{counts} found no partner, and were not compared; by their sizes, they may be the"
+            " same data",
         )
 
 
 def allowances(entries: Sequence[Entry], request: Request) -> Iterator[Notice]:
-    """--allow-missing or --allow-unexpected, if they would let nothing that is learned pass."""
+    """The flags that accept keys on one side only, if they would let nothing learned pass."""
     failing = [entry for entry in entries if entry.failed]
-    statuses = sorted({entry.status for entry in failing})
-    if not failing or not set(statuses) <= {"missing", "unexpected"}:
+    if not failing or not {entry.status for entry in failing} <= {"missing", "unexpected"}:
         return
-    if any(finding.kind == "tied" for entry in failing for finding in entry.findings):
-        if any(language_config(dump).get("tie_word_embeddings") is False for dump in request.dumps):
-            return  # a loader would leave the head at random
-    if all(map(_is_surplus, failing)) and any(e.expected and e.actual for e in entries):
-        text = "the keys on one side only are tied copies, or buffers that a model makes again"
-        args = tuple(f"--allow-{status}" for status in statuses)
-        yield Notice(Code.NEXT_STEP, f"{text}; to accept that", args=args)
+    if not (all(map(_is_surplus, failing)) and any(e.expected and e.actual for e in entries)):
+        return
+    of_buffers = sorted({f"--allow-{e.status}" for e in failing if not is_a_tied_copy(e)})
+    kinds = ["buffers that a model computes by itself"] if of_buffers else []
+    of_copies = ["--allow-tied"] if any(map(is_a_tied_copy, failing)) else []
+    if of_copies:
+        from tensordiff._pairing.tied import is_declared_untied
+
+        if is_declared_untied(request) or request.options.allow_tied:
+            return
+        kinds.insert(0, "copies of tied weights")
+    text = f"the keys that one side lacks are {', and '.join(kinds)}; to accept that"
+    yield Notice(Code.NEXT_STEP, text, args=(*of_copies, *of_buffers))

@@ -67,8 +67,8 @@ def unknown_to_an_old_fingerprint(notices: Iterable[Notice], request: Request) -
         if things.kind is not Kind.KEY or name in attributes
     ]
     text = (
-        "a fingerprint of version 1 holds no side files, metadata or settings, so nothing"
-        f" stands against {some(names)}; make the fingerprint again"
+        "a fingerprint of version 1 holds no side files, metadata or settings, so there is"
+        f" nothing to compare with {some(names)}; make the fingerprint again"
     )
     label = "the fingerprint is too old"
     return (

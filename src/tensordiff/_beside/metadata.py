@@ -50,8 +50,8 @@ def compare_metadata(request: Request) -> Iterator[Notice]:
             yield Notice(Code.LAYOUT, settles=things)
         elif is_lone and any(UNKNOWN_FORMAT in dump.packaging.formats for dump in request.dumps):
             text = (
-                f"the fingerprint's source had no metadata to hold against {key};"
-                f" if that does not matter, --exclude {METADATA}/{key}"
+                f"the fingerprint's source had no metadata to compare with {key}; if that does not"
+                f" matter, --exclude {METADATA}/{key}"
             )
             label = "metadata is not in the fingerprint"
             yield Notice(

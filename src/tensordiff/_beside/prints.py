@@ -24,7 +24,7 @@ def print_of(path: str, source: SideSource, rounded_to: DType | None) -> dict[st
     if source is None:
         if harmless.is_harmless_file(path):
             return {}
-        raise TensorDiffError(f"{path} cannot be opened; mend it, or --exclude it")
+        raise TensorDiffError(f"{path} cannot be opened; fix it, or --exclude it")
     name, document = posixpath.basename(path), None
     with suppress(RecursionError):  # its bytes then stand for it
         document = abridged(standardized(name, document_in(path, source)))

@@ -81,7 +81,10 @@ def _on_one(files: dict[str, ReadFile]) -> Iterator[Notice]:
             continue
         lines = _lines_of(file.remarks)
         if figure := next((ln for ln in lines if not all(map(_is_whole, ln.numbers))), None):
-            text = f"lines outside its tensors have no partner, such as {figure.quoted}"
+            text = (
+                "the other side has nothing to compare with this log's other lines, such as"
+                f" {figure.quoted}"
+            )
             yield Notice(Code.NOTE, text, (name,))
 
 
@@ -109,7 +112,10 @@ def _doubt(name: str, why: str, label: str) -> Notice:
 
 def _on_headers(expected: tuple[str, ...], actual: tuple[str, ...]) -> str:
     missing, added = _only_in(expected, set(actual)), _only_in(actual, set(expected))
-    return f"the headers name other columns: {missing} only in expected, and {added} only in actual"
+    return (
+        f"the headers name different columns: {missing} only in expected, and {added} only in"
+        " actual"
+    )
 
 
 def _only_in(own: tuple[str, ...], other: set[str]) -> str:

@@ -128,7 +128,7 @@ class _SideFiles:
                     Code.HARMLESS_DIFFERENCE, *paths, text=f"{name} cannot be read", keys=(name,)
                 )
             else:
-                text = f"{name} cannot be read ({is_same.cause}); mend it, or --exclude it"
+                text = f"{name} cannot be read ({is_same.cause}); fix it, or --exclude it"
                 self._settle(
                     Code.SIDE_FILE_UNREAD,
                     *paths,
@@ -245,7 +245,7 @@ class _SideFiles:
         elif not other.dump.packaging.is_known:
             self._settle(Code.NOT_IN_THIS_FORMAT, *paths, text="side files", count=1)
         elif not self._is_a_copy and configs.FOR_LOADING.fullmatch(posixpath.basename(path)):
-            why = "configs and tokenizer files that the other layout does without"
+            why = "configs and tokenizer files that the other format does not use"
             self._settle(Code.NOT_IN_THIS_FORMAT, *paths, text=why, count=1)
         elif self._choices.allows_absence(lacking, path):
             self._settle(Code.ALLOWED, *paths)

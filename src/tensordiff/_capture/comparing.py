@@ -61,7 +61,8 @@ def _check(expected: Any, actual: Any, given: Given) -> None:
     own, dtype = arithmetic_of(expected, given), arithmetic_of(actual, given)
     if has_weights(expected) and own in HALVES and own != dtype:
         raise TensorDiffError(
-            f"expected has {own} weights, and actual {dtype}; give the finer as expected"
+            f"expected has {own} weights, and actual {dtype}; pass the model with the wider dtype"
+            " as expected"
         )
 
 

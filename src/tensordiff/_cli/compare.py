@@ -10,12 +10,12 @@ import click
 from tensordiff._base.errors import TensorDiffError, cause_of
 from tensordiff._base.urls import redacted
 from tensordiff._options.options import (
-    NAMING_INPUTS,
     Judging,
     Pairing,
     ReadingLogits,
     Running,
     Tracing,
+    named_inputs,
 )
 
 from . import console
@@ -93,7 +93,7 @@ def command(
 
     from .destinations import Destinations
 
-    named = [expected, actual, *(flags[name] for name in NAMING_INPUTS)]
+    named = named_inputs(expected, actual, flags)
     requests, inputs = [*reports, "json"] if as_json else reports, Inputs()
     with ExitStack() as cleanup:
         destinations = Destinations(requests, named, inputs, cleanup)

@@ -55,7 +55,7 @@ def _painted(lines: Sequence[Line]) -> str:
 
     # Styles are applied to finished text, so nothing in a key is ever read as markup.
     return "".join(
-        Style.parse(style or "none").render(safe(text).rstrip()) + "\n" for text, style in lines
+        Style.parse(line.style or "none").render(safe(line.text).rstrip()) + "\n" for line in lines
     )
 
 

@@ -24,7 +24,7 @@ tensordiff compare trainer.tdfp engine.tdfp"""
 @SELECT
 @section(
     "Run",
-    ("-j --jobs", "Threads; by default one a core, up to 8.", one("N", int)),
+    ("-j --jobs", "Threads; by default one per core, up to 8.", one("N", int)),
     ("--scheduler", "Run on this Dask cluster.", one("ADDRESS")),
 )
 def command(path: str, out: str, dtype: str | None, **flags: Any) -> int:

@@ -24,7 +24,11 @@ tensordiff history base/ tuned/ --frozen '*embed*' --frozen '*.layers.0.*'"""
 @SELECT
 @section(
     "Judge",
-    ("--frozen", "These must not move, and every other weight must; '' for none.", many("GLOB")),
+    (
+        "--frozen",
+        "Fail if a matching weight changes, or if any other does not; '' for none.",
+        many("GLOB"),
+    ),
     ("--allow-undecided", "Exit 0 if nothing is wrong but something could not be judged.", SWITCH),
 )
 @section(

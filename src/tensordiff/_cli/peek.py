@@ -21,7 +21,7 @@ tensordiff peek dumps/ --json"""
 @section(
     "Show",
     ("--stats", "Read the values: range, mean, std, NaN, inf and a sparkline.", SWITCH),
-    ("--all everything", "Do not fold like entries.", SWITCH),
+    ("--all everything", "List each entry, without folding similar ones.", SWITCH),
     ("--json as_json", "Print JSON.", SWITCH),
     ("-i --interactive", "Then open a Python shell with the contents as checkpoint.", SWITCH),
 )

@@ -19,7 +19,7 @@ from tensordiff._base.progress import Progress, no_progress
 from tensordiff._model.comparison import Comparison
 from tensordiff._options.checks import checked_options
 from tensordiff._options.config import with_arguments
-from tensordiff._options.options import NAMING_INPUTS
+from tensordiff._options.options import named_inputs
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice, has_code, suggestions_in
 from tensordiff._pairing.plan import Plan
@@ -44,7 +44,7 @@ def answer(
         if (path := checked_options(keywords).get("write_config")) is not None:
             from .config_file import config_file
 
-            named = [expected, actual, *(keywords.get(name) for name in NAMING_INPUTS)]
+            named = named_inputs(expected, actual, keywords)
             file = cleanup.enter_context(config_file(path, named, inputs))
         with comparing(expected, actual, keywords, progress, with_pictures, inputs) as both:
             found = _GoingOn(both, goes_on and both.options.explain).run()
@@ -76,7 +76,7 @@ class _GoingOn:
                 raise
             why = str(error)
         found = self._both.examined(self._both.options)
-        note = Notice(Code.NOTE, f"with the arguments below, the comparison stops: {why}")
+        note = Notice(Code.NOTE, f"the arguments below were tried, and gave an error: {why}")
         return replace(found, notices=[*found.notices, note])
 
     def _under_every_step(self) -> Examination:
@@ -88,7 +88,13 @@ class _GoingOn:
                 return found
             self._options = with_arguments(self._options, step.args)
             if step is JOIN_THE_RANKS:
-                self._notes.append(Notice(Code.NOTE, "the ranks were joined as their files say"))
+                self._notes.append(
+                    Notice(
+                        Code.NOTE,
+                        "the per-rank files were joined into whole tensors, by the layout that they"
+                        " record",
+                    )
+                )
             else:
                 self._taken.append(step)
 

@@ -61,11 +61,11 @@ def _dumps(value: Any, options: Options, inputs: Inputs) -> Iterator[Dump]:
         yield load_dump(value, options, inputs)
         return
     if options.include or options.exclude or options.attributes:
-        raise TensorDiffError("to select from a stream, filter it before it is given")
+        raise TensorDiffError("include and exclude do not apply to an iterator; filter it yourself")
     for pair in value:
         if not _is_named(pair):
             raise TensorDiffError(
-                f"a stream must give (name, tensor) pairs, not a {type(pair).__name__}"
+                f"an iterator must yield (name, tensor) pairs, not a {type(pair).__name__}"
             )
         yield dump_of_object(pair[1], pair[0], with_attributes=False)
 

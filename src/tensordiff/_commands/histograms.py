@@ -82,7 +82,10 @@ def draw_histograms(
         files[key] = path
     notes = list(warning_texts(notices))
     if kept:
-        notes.append(f"not our pictures, so kept, and ours are numbered instead: {some(kept)}")
+        notes.append(
+            "tensordiff did not draw these files, so it kept them and numbered its own:"
+            f" {some(kept)}"
+        )
     if others:
         notes.append(f"not drawn: {counted(others, 'entry', 'entries')} with no numbers to bin")
     notes += [f"skipped {skipped.file}: {skipped.why}" for skipped in skipped_files(notices)]

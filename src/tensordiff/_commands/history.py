@@ -62,6 +62,6 @@ def _lack_of_weights(run: Sequence[Series]) -> Iterator[Notice]:
     if any(track.role.is_weight and track.moves for track in tracks):
         return
     if any(track.role.is_weight for track in tracks) and not any(track.moves for track in tracks):
-        raise TensorDiffError("no tensor is in two checkpoints that follow each other")
-    text = "no weight is in two checkpoints that follow each other, so no training was seen"
+        raise TensorDiffError("no tensor is in two consecutive checkpoints")
+    text = "no weight is in two consecutive checkpoints, so no training was seen"
     yield Notice(Code.NO_WEIGHTS, text, label="no weights were compared")

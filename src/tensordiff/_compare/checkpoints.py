@@ -57,7 +57,7 @@ def where_checkpoints_part(cases: Sequence[Case]) -> Iterator[Notice]:
         differ = counted(count, "tensor differs", "tensors differ")
     else:
         differ = f"{counted(len(failing[first]), 'tensor is', 'tensors are')} on one side only"
-    text = f"part at {first.unit} {first.number}: in {first.name}, {differ}"
+    text = f"diverge at {first.unit} {first.number}: in {first.name}, {differ}"
     if earlier := [each for each in failing if each.number < first.number]:
         text = f"the runs agree up to {max(earlier).unit} {max(earlier).number}, and {text}"
     else:

@@ -70,6 +70,6 @@ def could_be_more_noise(entry: Entry) -> bool:
 def doubt_about(precision: str, key: str) -> Notice:
     text = (
         f"actual is saved as float32, but from {key} on its error looks like that of"
-        f" {_WHAT_IT_STANDS_FOR[precision]}; if it has that, give --precision {precision}"
+        f" {_WHAT_IT_STANDS_FOR[precision]}; if it did use that, give --precision {precision}"
     )
     return Notice(Code.PRECISION_UNKNOWN, text, keys=(key,), label="the precision is unknown")

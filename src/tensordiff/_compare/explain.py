@@ -189,9 +189,15 @@ def add_relatives(
             continue
         for key, finding in result.items():
             earlier = by_key[key].findings
+            if finding.kind == "block_scaled" and not finding.rule and _is_only_scaled(earlier):
+                continue  # one factor is the simpler cause
             if finding.kind == "block_scaled":  # it tells more than what one tensor showed
                 earlier = tuple(found for found in earlier if not _is_a_cause(found))
             by_key[key].findings = (*earlier, finding)
+
+
+def _is_only_scaled(findings: Sequence[Finding]) -> bool:
+    return any(finding.kind == "scaled" for finding in findings)
 
 
 def _was_read(case: Case) -> bool:

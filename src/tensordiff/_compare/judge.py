@@ -95,14 +95,14 @@ class Judge:
         if self._printed_check:
             notices += self._printed_check.notices()
         if self._joined_fingerprints:
-            joined = counted(self._joined_fingerprints, "joined or turned tensor")
-            text = f"{joined}: judged by the sketch and its exact sums, not by the digest"
+            joined = counted(self._joined_fingerprints, "joined or transposed tensor")
+            text = f"{joined}: compared by checksums, since SHA-256 hashes cannot be joined"
             notices.append(Notice(Code.NOTE, text))
         if unsure := tuple(self._unsure_estimates):
             text = (
-                f"the change to {some(unsure)} has a pattern, whose size a fingerprint cannot tell"
-                " if it is joined, transposed or of version 1; compare the values, or new"
-                " fingerprints of the whole tensors"
+                f"the change to {some(unsure)} follows a pattern. A joined, transposed or version"
+                " 1 fingerprint can underestimate such a change; compare the tensors themselves,"
+                " or new fingerprints of the whole tensors"
             )
             label = f"{counted(len(unsure), 'estimate')} may be too small"
             notices.append(Notice(Code.ESTIMATE_UNSURE, text, keys=unsure, label=label))

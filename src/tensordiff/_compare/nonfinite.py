@@ -71,8 +71,8 @@ class NonFinitePairs:
     def notices(self) -> Iterator[Notice]:
         if self._wholly:
             text = (
-                f"no number was compared in {some(self._wholly)}, since both sides hold only NaN or"
-                " infinity there; mend what made them, or --exclude them"
+                f"no number was compared in {some(self._wholly)}, since both sides hold only NaN"
+                " or infinity there; fix their cause, or --exclude them"
             )
             label = f"no finite values in {counted(len(self._wholly), 'entry', 'entries')}"
             yield Notice(Code.NO_FINITE_VALUES, text, keys=tuple(self._wholly), label=label)

@@ -146,7 +146,7 @@ class Agreement:
         share = _UNEXPLAINED if len(expected) >= _ENOUGH_GAPS else _UNEXPLAINED_IN_FEW
         if not (slope > 0 and abs(slope - 1) >= max(_LEAST_TEMPERATURE, left / share)):
             return None
-        text = f"at another temperature: that of actual is {1 / slope:.3g} times that of expected"
+        text = f"a different temperature: actual's is {1 / slope:.3g} times expected's"
         return Finding("temperature", text)
 
     @property

@@ -30,28 +30,33 @@ def parting_of(found: Agreement, judgement: Judgement, is_a_prompt: bool) -> Par
     expected, actual = found.expected[at], found.actual[at]
     tokens = found.parting_tokens
     text = (
-        f"the texts part at position {at}, where expected has {tokens[0]!r}"
-        f" and actual has {tokens[1]!r}"
+        f"the texts diverge at position {at}, where expected has {tokens[0]!r} and actual has"
+        f" {tokens[1]!r}"
     )
     if is_a_prompt:
-        return Parting(Why.OTHER_PROMPT, f"{text}; so the servers were given other prompts")
+        return Parting(Why.OTHER_PROMPT, f"{text}; so the servers were given different prompts")
     if not (expected.has_a_list and actual.has_a_list):
         return Parting(Why.NOT_SHOWN, f"{text}; without top_logprobs, a near tie would not show")
     if expected.took_the_best and actual.took_the_best:
         leads = _lead(expected, actual), _lead(actual, expected)
-        margins = f"they lead by {leads[0]:.2g} in expected, and by {leads[1]:.2g} in actual"
+        margins = (
+            f"the chosen token leads by {leads[0]:.2g} in expected, and by {leads[1]:.2g} in actual"
+        )
         # Where the rest is noise, each of the two tokens may be off by the limit.
         if sum(leads) <= (judgement.limits or FLOAT16).worst * (2 if judgement.passes else 1):
             return Parting(Why.NEAR_TIE, f"{text}; that is a near tie: {margins}")
-        return Parting(Why.OTHER_SCORES, f"{text}; that is no near tie: {margins}")
+        return Parting(Why.OTHER_SCORES, f"{text}; that is not a near tie: {margins}")
     # The reference alone says whether chance had a part.
     if not all(choice.took_the_best for choice in found.expected):
-        return Parting(Why.SAMPLED, f"{text}; expected does not always take its likeliest token")
+        return Parting(
+            Why.SAMPLED,
+            f"{text}; expected was sampled, since it does not always take its likeliest token",
+        )
     behind = actual.best - actual.logprobs[actual.chosen]
     return Parting(
         Why.OTHER_SAMPLER,
-        f"{text}; actual took a token that is {behind:.2g} behind its own best, so look at its"
-        " temperature, penalties and grammar",
+        f"{text}; actual took a token that is {behind:.2g} behind its own likeliest, so look at"
+        " its temperature, penalties and grammar",
     )
 
 

@@ -101,7 +101,9 @@ def _ids_among(names: Sequence[Hashable], width: int) -> list[int]:
     ids = [name for name in names if type(name) is int]
     for each in ids:
         if not 0 <= each < width:
-            raise TensorDiffError(f"token {each} lies outside the logits, which have {width:,}")
+            raise TensorDiffError(
+                f"token {each} is outside the vocabulary of the logits, whose size is {width:,}"
+            )
     return ids
 
 

@@ -40,7 +40,10 @@ def _misreadings(suspect: Suspect) -> Iterator[tuple[str, str, Tensor, Tensor]]:
             if 1 < len(order) <= 2 * actual.element_type.storage.itemsize:
                 yield "actual", text, expected, views.Mapped(partial(_repacked, order, 0), actual)
         for change, word in ((-1, "high"), (1, "low")):
-            text = f"4-bit fields that are each one too {word}, as in another convention"
+            text = (
+                f"4-bit fields that are each one too {word}, as if the writer used another"
+                " convention"
+            )
             yield "actual", text, expected, views.Mapped(partial(_repacked, (0,), change), actual)
 
 

@@ -164,6 +164,6 @@ def temperature(suspect: Suspect) -> list[Finding] | None:
         return None
     if slopes.spare_values * -math.log2(max(left, suspect.eps, 1e-15)) < ENOUGH_BITS:
         return None
-    text = f"at another temperature: that of expected is {slope:.3g} times that of actual"
+    text = f"a different temperature: expected's is {slope:.3g} times actual's"
     scale = values.scaled(suspect)
     return [Finding("temperature", text), *([scale] if scale else [])]

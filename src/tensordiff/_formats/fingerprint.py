@@ -118,7 +118,9 @@ def _unit_of(spread: Sequence[float]) -> float:
 
 def _sketches_of(marks: Marks) -> bytes:
     if marks.signed is None:
-        raise FormatError("a fingerprint of version 1 cannot be made new; fingerprint its source")
+        raise FormatError(
+            "a version 1 fingerprint cannot be upgraded; fingerprint its source again"
+        )
     with np.errstate(all="ignore"):
         both = marks.sketch / _unit_of(marks.spread), marks.signed
         return np.array(both, _SKETCHES[VERSION]).tobytes()

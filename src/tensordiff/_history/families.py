@@ -120,7 +120,10 @@ def _put_in_order(members: list[Checkpoint], reader: Reader) -> Family:
         return Family(by_step)
     by_time = _sorted_by(members, [_written_at(checkpoint) for checkpoint in members])
     if by_time:
-        text = "no step is in their names or in them, so they are in the order of their writing"
+        text = (
+            "neither their names nor their contents give a step, so they are ordered by"
+            " modification time"
+        )
         reader.notices.append(Notice(Code.NOTE, text, tuple(each.path for each in by_time)))
     return Family(by_time or members, is_ordered=bool(by_time))
 

@@ -49,7 +49,10 @@ def _as_given(paths: Sequence[str], reader: Reader) -> Family:
     numbered = max(grouped(names), key=len)
     steps = dict(zip(numbered, training_steps(numbered), strict=True))
     if [name for name in names if name in steps] != numbered and None not in steps.values():
-        text = "the checkpoints are taken as given, which is not the order of their numbers"
+        text = (
+            "the checkpoints are compared in the order that you gave, which is not the order of"
+            " their step numbers"
+        )
         reader.notices.append(Notice(Code.NOTE, text))
     return Family([Checkpoint(path, step=steps.get(path.removeprefix(above))) for path in paths])
 

@@ -131,7 +131,7 @@ def _too_little_past(series: Series, unjudged: Sequence[Step], is_gated: bool) -
     where = series.visits[unjudged[0].place].short_name
     if series.home:
         text = (
-            f"{where} is far from every checkpoint of its family, in {some(names, 2)}, and its name"
+            f"{where} is far from every numbered checkpoint, in {some(names, 2)}, and its name"
             " does not say where it belongs; give the checkpoints in their order"
         )
     elif moved_once and not is_gated:
@@ -144,7 +144,9 @@ def _too_little_past(series: Series, unjudged: Sequence[Step], is_gated: bool) -
             f"{counted(len(names), 'weight')} first moved at {where}, and much further than any"
             f" later move or other weight: {some(names)}; give more checkpoints around that one"
         )
-    yield Notice(Code.TOO_LITTLE_PAST, text, keys=names, label="too little past to judge a jump")
+    yield Notice(
+        Code.TOO_LITTLE_PAST, text, keys=names, label="too few checkpoints to judge a jump"
+    )
 
 
 def _stands_out(step: Step, usual_move: float) -> bool:
@@ -158,11 +160,11 @@ def _doubts(series: Series) -> Iterator[Notice]:
     if len(series.visits) == 1 and series.weights:
         yield _lone_weights(series)
     if series.weights and not any(0 in track.states for track in series.weights):
-        text = "it holds no weights, as the later checkpoints do; mend it, or --exclude it"
+        text = "it holds no weights, although the later checkpoints do; fix it, or --exclude it"
         label = "a checkpoint has no weights"
         yield Notice(Code.NOT_A_CHECKPOINT, text, (series.visits[0].name,), label=label)
     if not series.is_ordered:
-        text = "nothing tells their order; give them one by one, in the order of the run"
+        text = "their order is unknown; give them one by one, in the order of the run"
         names = tuple(visit.name for visit in series.visits)
         yield Notice(Code.ORDER_UNKNOWN, text, names, label="the order is unknown")
     tracks = series.tracks.values()

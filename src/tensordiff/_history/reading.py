@@ -209,9 +209,7 @@ class _Sorting:
         document = document_in(TRAINER_STATE, self._dump.side_files[TRAINER_STATE])
         if isinstance(document, dict):
             return document
-        text = (
-            f"it cannot be read, so its losses are unknown; mend it, or --exclude {TRAINER_STATE}"
-        )
+        text = f"it cannot be read, so its losses are unknown; fix it, or --exclude {TRAINER_STATE}"
         file = posixpath.join(self._dump.name, TRAINER_STATE)
         label = "the losses were not read"
         self._contents.notices.append(Notice(Code.SIDE_FILE_UNREAD, text, (file,), label=label))

@@ -87,7 +87,8 @@ def _change(track: Track, place: int) -> float | None:
     if place not in track.moves:
         return None
     before, after = track.states[place - 1].nonfinite, track.states[place].nonfinite
-    if after.nan > before.nan or after.inf > before.inf:
+    has_no_number = any(after) and not track.states[place].spread.finite
+    if after.nan > before.nan or after.inf > before.inf or has_no_number:
         return math.nan
     return track.moves[place].relative
 

@@ -33,7 +33,8 @@ class Allowance:
             self._stored_bytes += _size_of_claims(self._only_file, contents)
         if total > self._limit:
             raise LimitError(
-                f"an input of {self._stored_bytes:,} bytes stands for {total:,}, past the limit"
+                f"an input of {self._stored_bytes:,} bytes describes {total:,} bytes of tensors,"
+                " past the limit"
             )
         self._spent = total
 

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from tensordiff._base import keys, limits
 from tensordiff._base.errors import FormatError
+from tensordiff._base.phrases import counted
 from tensordiff._formats.interface import Contents
 from tensordiff._model.calls import RANK_FOLDER
 from tensordiff._model.dump import Dump, Holds, Item, Packaging, ReadFile
@@ -154,8 +155,8 @@ class DumpBuilder:
                 renamed.append(items[position])
         dump.items = {item.key: item for item in items}
         text = (
-            f"{len(renamed):,} keys are claimed twice and kept apart,"
-            f" such as {renamed[0].key} from {renamed[0].file or 'memory'}"
+            f"{counted(len(renamed), 'repeated key')} got a number, such as {renamed[0].key} from"
+            f" {renamed[0].file or 'memory'}"
         )
         dump.notices.append(Notice(Code.NOTE, text, (dump.name,)))
 

@@ -31,6 +31,9 @@ _JSON_FIELDS = (
     *("undecided", "overall_rel_l2"),
 )
 
+# One that is filled with float32's or bfloat16's minimum would make any error look like 1e-38.
+_MEAN_OF_A_MASK = -1e30
+
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
@@ -87,7 +90,7 @@ class Comparison:
         """The relative L2 error of all float pairs, taken as one long vector.
 
         It is infinite if a NaN or an infinity is unmatched. It is None if no float pair was read,
-        or if one is known only by its fingerprint.
+        or if one is known only by its fingerprint. Attention masks that agree are left out.
         """
         errors, sizes = [], []
         for entry in self.entries:
@@ -98,6 +101,8 @@ class Comparison:
                 continue
             if stats.nonfinite_mismatched:
                 return math.inf
+            if (stats.expected_mean or 0) < _MEAN_OF_A_MASK and not entry.failed:
+                continue
             root = math.sqrt(stats.count - stats.expected_nan - stats.expected_inf)
             errors.append(root * math.hypot(stats.mean_abs or 0.0, stats.std_abs or 0.0))
             sizes.append(root * entry._expected_rms)

@@ -56,10 +56,11 @@ class Transform(NamedTuple):
         "concat",
         "renamed",
         "inferred axes",
+        "permuted",
         "known layout",
         "part",
         "required",
-        "known layout",
+        "tied",
         "mask",
         "rescaled",
     ]
@@ -68,8 +69,7 @@ class Transform(NamedTuple):
     @property
     def changes_layout(self) -> bool:
         """A rule of the user's would replace this step, not follow it."""
-        kinds = ("rule", "inferred axes", "part", "required", "known layout", "rescaled")
-        return self.kind in kinds
+        return self.kind not in ("ranks", "concat", "renamed", "tied", "mask")
 
 
 class Item(NamedTuple):

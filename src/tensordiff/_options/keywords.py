@@ -32,6 +32,7 @@ class Keywords(TypedDict, total=False):
     ignore_dtype: bool
     allow_missing: bool
     allow_unexpected: bool
+    allow_tied: bool
     allow_undecided: bool
     strict: bool
     structure_only: bool

@@ -88,7 +88,7 @@ class Selecting:
         "GLOB[=DTYPE]", "Read headerless files or untyped arrays, as bytes or as DTYPE."
     )
     consolidate: bool = _switch("Join the per-rank files of DeepSpeed, FSDP and the like.")
-    dequantize: bool = _switch("Decode quantized weights, and judge them by their scheme's steps.")
+    dequantize: bool = _switch("Decode quantized weights, and check them against their source.")
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -104,9 +104,10 @@ class Judging:
     )
     int_atol: int = _one("whole", "N", "Let integers differ by N.", 0)
     equal_nan: bool = _switch("Fail NaN even where both sides have it.", default=True)
-    ignore_dtype: bool = _switch("Judge values alone.")
+    ignore_dtype: bool = _switch("Compare values even if their dtypes differ.")
     allow_missing: bool = _switch("Pass keys that ACTUAL lacks.")
     allow_unexpected: bool = _switch("Pass keys that only ACTUAL has.")
+    allow_tied: bool = _switch("Pass a tied copy, such as lm_head, that one side lacks.")
     allow_undecided: bool = _switch("Exit 0 if nothing differs but something could not be judged.")
     strict: bool = _switch("Also fail on harmless differences, such as version stamps.")
     structure_only: bool = _switch("Compare keys, shapes and dtypes; read no tensor data.")
@@ -121,7 +122,7 @@ class Pairing:
     rename: Texts = _texts("'REGEX=>TEXT'", "Rewrite the keys of ACTUAL; repeatable, in order.")
     rename_expected: Texts = _texts("'REGEX=>TEXT'", "The same for EXPECTED.")
     auto_pair: bool = _switch("Pair leftover keys by known layouts, names and content.")
-    known_layouts: bool = _switch("Of --auto-pair, only the layouts that frameworks fix.")
+    known_layouts: bool = _switch("Apply known layouts, as --auto-pair does, but infer nothing.")
     write_config: str | None = _one(
         "path", "FILE", "Save the options and what was inferred, as TOML."
     )
@@ -134,13 +135,15 @@ class Tracing:
     """How activations are judged."""
 
     trace: bool = _switch("Judge activations against rounding noise; name the first to diverge.")
-    align: bool = _switch("--trace for runs whose names, axes or token layouts differ.")
+    align: bool = _switch("Like --trace, for runs whose names, axes or token layouts differ.")
     trace_threshold: float | None = _one("number", "X", "A fixed limit on the median row error.")
-    order: str | None = _one("path", "FILE", "Keys in execution order, one a line.")
+    order: str | None = _one("path", "FILE", "Keys in execution order, one per line.")
     baseline: Any = _one("dump", "PATH", "A known-good run that sets the noise level.")
     mask: str | None = _one("text", "KEY", "The key of a mask whose zeros are padding.")
     precision: str | None = _one(
-        "text", "TYPE", "The coarsest arithmetic in ACTUAL, such as float16, tf32, int8 or int4."
+        "text",
+        "TYPE",
+        "The lowest precision that ACTUAL computed in, such as float16, tf32, int8 or int4.",
     )
 
 
@@ -169,7 +172,7 @@ class Running:
 
     explain: bool = _switch("Do not look for causes.", default=True)
     jobs: int | None = _one(
-        "whole", "N", "Threads; by default one a core, up to 8.", low=1, high=1024, short="-j"
+        "whole", "N", "Threads; by default one per core, up to 8.", low=1, high=1024, short="-j"
     )
     scheduler: str | None = _one("text", "ADDRESS", "Run on this Dask cluster.")
 
@@ -240,7 +243,10 @@ def specs(group: type[Any] = Options) -> dict[str, Spec]:
     }
 
 
-NAMING_INPUTS = ("config", "adapter", "order", "baseline", "tokenizer")
+def named_inputs(expected: Any, actual: Any, keywords: Mapping[str, Any]) -> list[Any]:
+    """All that a comparison is told to read, which no output may replace."""
+    names = "config", "adapter", "order", "baseline", "tokenizer"
+    return [expected, actual, *map(keywords.get, names)]
 
 
 def flag(name: str) -> str:

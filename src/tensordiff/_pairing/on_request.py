@@ -49,3 +49,11 @@ def auto_pair(sides: Sides, request: Request) -> Staged[Sides]:
     from .infer import auto
 
     return auto.auto_pair(sides, request)
+
+
+def pair_tied_copies(sides: Sides, request: Request) -> Staged[Sides]:
+    if not request.options.allow_tied:
+        return Staged(sides)
+    from . import tied
+
+    return tied.pair_tied_copies(sides, request)

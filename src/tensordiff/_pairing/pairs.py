@@ -96,7 +96,10 @@ _AS_IT_IS = (Item, type(None))
 
 
 def _ranks_that_may_be_lost(uneven: Iterable[tuple[int, int]], sides: Sides) -> Iterator[Notice]:
-    advice = "no sharded tensor shows whether a rank is lost; compare as many ranks on each side"
+    advice = (
+        "a lost rank would not show, since no tensor is sharded; give both sides the same number"
+        " of ranks"
+    )
     for in_expected, in_actual in uneven:
         label = f"{in_expected} replicas against {in_actual}"
         yield Notice(Code.RANK_MAY_BE_LOST, f"{label}, and {advice}", label=label)

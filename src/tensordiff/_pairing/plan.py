@@ -40,6 +40,7 @@ STAGES: tuple[Stage, ...] = (
     rename.apply_saved_pairs,
     on_request.auto_pair,
     on_request.split_wholes,  # again, for keys that the inferred renames have brought together
+    on_request.pair_tied_copies,
     additions.without_a_partner,
     by_design.leaving_out(by_design.onnx_constants),
     by_design.leaving_out(by_design.input_gradients),

@@ -134,7 +134,7 @@ def select_items(
                 and item.owner is not None
                 and not (with_attributes or options.attributes)
             ):
-                why_not = "objects' classes and settings, which --attributes shows"
+                why_not = "classes and settings of objects (select them with --attributes)"
             by_reason.setdefault(why_not, []).append(item)
         selections.append(by_reason.get(None, []))
         notices += [

@@ -226,8 +226,8 @@ class _Dequantizing:
     def _doubt(self, keys: list[str], about_the_config: str) -> None:
         if keys:
             text = (
-                f"its config {about_the_config}: {some(keys)}."
-                " Mend the config, or load the model to see whether it names them otherwise"
+                f"its config {about_the_config}: {some(keys)}. Fix the config, or load the model"
+                " to see whether it names them otherwise"
             )
             label = "the config may not fit the tensors"
             self.notices.append(

@@ -144,7 +144,9 @@ class Scaled(views.BoxedTensor):
                     yield text, self._with(replace(recipe, codes=codes, zeros=zeros))
         if recipe.table is None and not recipe.codes.element_type.inexact:
             for change, word in ((-1, "high"), (1, "low")):
-                text = f"zero points that are one too {word}, as in another convention"
+                text = (
+                    f"zero points that are one too {word}, as if the writer used another convention"
+                )
                 yield text, self._with(replace(recipe, shift=recipe.shift + change))
         if isinstance(recipe.codes, Unpacked) and recipe.table is None:
             signed = np.arange(256, dtype=np.uint8) ^ 1 << recipe.codes.bits - 1

@@ -121,7 +121,7 @@ def _terminal_chart(plot: _Plot, columns: int) -> Iterator[Line]:
     if curve.parts_at is not None:
         at, words = (
             round(plot.across(curve.parts_at) * (columns - 1)),
-            f"they part at {curve.parts_at}",
+            f"they diverge at {curve.parts_at}",
         )
         label = f"^ {words}" if at < columns / 2 else f"{words} ^"
         yield Line(" " * (11 + at - label.index("^")) + label, "red")

@@ -100,7 +100,8 @@ def drift_text(drift: Drift) -> str:
         )
     if drift.error > max(100, 2 * abs(drift.gain)):
         parts.append(
-            "expected is nearly 0: if it is only noise, like a key bias's gradient, exclude it"
+            "expected is nearly 0: if it is only noise, as the gradient of an attention's key"
+            " bias is, exclude it"
         )
     return ", ".join(parts)
 

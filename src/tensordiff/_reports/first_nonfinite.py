@@ -32,7 +32,11 @@ def _origin(found: FirstNonfinite) -> str:
     inputs = " from finite inputs" if found._has_read_all else ""
     if found.module is None:
         is_given = split_key(found.key).rest.split("/")[0] in ("input", "output.grad")
-        return "The model was given them, so look before it." if is_given else ""
+        return (
+            "They are in the model's input, so look at the code that prepares it."
+            if is_given
+            else ""
+        )
     if is_gradient_key(found.key):
         return f"The backward pass of {module} made them{inputs}."
     if found._is_an_input:

@@ -86,13 +86,13 @@ def what_happened(anomaly: Anomaly) -> str:
             "lost": "is gone, or has another shape",
             "zeroed": "was set to zero, wholly or in part",
             "fell_back": f"fell back to its values in {earlier}",
-            "remade": "has lost its values, as if initialised again",
+            "remade": "is unrelated to its earlier values, as if it were initialised again",
             "stalled": f"has not trained since {earlier}",
         }[anomaly.kind]
     if anomaly.scale is not None:
         return f"is {number(anomaly.scale)} times as large as before"
     if anomaly.factor == math.inf:
-        return "moved by over half of its size, and otherwise not at all"
+        return "changed by over half of its norm, and in no other step"
     return f"moved {number(anomaly.factor)} times as far as it usually does"
 
 

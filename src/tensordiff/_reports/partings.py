@@ -20,7 +20,7 @@ def parting_texts(entry: Entry) -> list[str]:
 def _curve_text(curve: Curve) -> str:
     widest = f"{number(100 * curve.largest_gap)}%" if curve.largest_gap < 10 else "over 1,000%"
     if curve.parts_at is None:
-        return f"they never part; the widest gap is {widest}"
+        return f"they never diverge; the widest gap is {widest}"
     apart = counted(curve.steps_apart, curve._unit)
     return f"apart from {curve._unit} {curve.parts_at} on, at {apart} and by up to {widest}"
 

@@ -26,5 +26,5 @@ def scheme_texts(report: Comparison, most_hurt: int = 1) -> list[str]:
     hurt = sorted((each for found in errors.values() for each in found if each[0]), reverse=True)
     if len(hurt) > 1:
         worst = ", ".join(f"{key} ({number(error)})" for error, key in hurt[:most_hurt])
-        texts.append(f"hurt most: {worst}")
+        texts.append(f"largest error: {worst}")
     return texts

@@ -22,7 +22,7 @@ def quotes(found: Divergence) -> list[Quote]:
         own = "Miscompiled:" if found._is_compiled else "At fault:"
         headed = [(own, found.source), ("Expected has", found.expected_source)]
     else:
-        headed = [("Actual has no step like", found.expected_source)]
+        headed = [("Actual has no operation like", found.expected_source)]
     return [_quote(words, source) for words, source in headed if source]
 
 

@@ -10,7 +10,7 @@ from tensordiff._base.phrases import counted, some
 from tensordiff._base.precisions import PRECISIONS
 from tensordiff._model.calls import is_gradient_key
 from tensordiff._model.comparison import Comparison
-from tensordiff._model.results import Divergence
+from tensordiff._model.results import Divergence, Entry
 from tensordiff._outcome.codes import Code, Fate
 from tensordiff._outcome.notices import Suggestion, suggestions_in, warning_texts
 
@@ -56,7 +56,7 @@ def divergence_text(report: Comparison) -> list[str]:
             " tensordiff.compare_models tells which is at fault, and names the line."
         ]
     elif found.input_ok:
-        texts = [f"Its input was still good, so look in {module}."]
+        texts = [f"Its input still agreed, so look in {module}."]
     elif found.input_ok is False and found.module is not None:
         texts = [f"This input is already wrong, and no module returned it: look in {module}."]
     elif found.input_ok is False and found.key.partition("/")[0] == "input":
@@ -75,7 +75,7 @@ def divergence_text(report: Comparison) -> list[str]:
     if "drop" in (found.module or "").rpartition(".")[2]:
         texts.append("Dropout is random until you call model.eval().")
     if found.last_good and not found.input_ok and found._ruined_input in (None, found.key):
-        texts.append(f"The last good entry is {found.last_good}.")
+        texts.append(f"The last entry that agrees is {found.last_good}.")
     if found.downstream:
         texts.append(f"Downstream, {counted(found.downstream, 'more fails', 'more fail')}.")
     return texts
@@ -99,9 +99,10 @@ def _of_a_ruined_input(found: Divergence, module: str) -> str:
     return f"Both runs have NaN or infinity here, and no module returned it: look in {module}."
 
 
-def cautions(report: Comparison) -> list[str]:
-    """Everything that limits what the verdict means."""
-    texts = list(warning_texts(report._outcome.remarks))
+def cautions(report: Comparison, is_brief: bool = False) -> list[str]:
+    """Everything that limits what the verdict means. `is_brief` omits how keys were paired."""
+    omitted = (Code.INFERRED, Code.KNOWN_LAYOUT) if is_brief and not report.ok else ()
+    texts = list(warning_texts(n for n in report._outcome.remarks if n.code not in omitted))
     if report.trace and not report.trace.ordered:
         texts.append(
             "the order of execution is unknown, so no entry is called the first; give --order FILE"
@@ -143,6 +144,7 @@ def verdict(report: Comparison) -> str:
                 if allowed == count
                 else f" ({allowed:,} allowed)"
             )
+            note = _shared_reason(report) if status == "different" else note
             name = "within noise" if report.trace and status == "close" else status
             parts.append(f"{count:,} {name}{note}")
     clauses = [", ".join(parts) + (" (structure only)" if report.structure_only else "")]
@@ -157,6 +159,12 @@ def verdict(report: Comparison) -> str:
     has_failed_entry = any(entry.failed for entry in report.entries)
     clauses = [*clauses, *reasons] if has_failed_entry else [*reasons, *clauses]
     return f"{word}: {'; '.join(filter(None, clauses))}"
+
+
+def _shared_reason(report: Comparison) -> str:
+    """For entries whose values are not what fails, such as ` (in dtype)`."""
+    reasons = {r for entry in report.entries if entry.status == "different" for r in entry.reasons}
+    return f" (in {' or '.join(sorted(reasons))})" if {"dtype", "shape"} >= reasons > set() else ""
 
 
 def _reasons_beside_entries(report: Comparison) -> list[str]:
@@ -197,10 +205,9 @@ def _what_was_judged(report: Comparison) -> Iterator[str]:
         yield "judged " + ", ".join(f"{percent(s)} of {side}" for side, s in sides.items() if s < 1)
 
 
-def coverage(report: Comparison) -> list[str]:
+def coverage(report: Comparison, is_brief: bool = False) -> list[str]:
     """How much was compared, and what was not."""
-    entries = report.entries
-    both = [entry for entry in entries if entry.expected and entry.actual and not entry.error]
+    both = [e for e in report.entries if e.expected and e.actual and not e.error]
     tensors = [entry for entry in both if not is_plain(entry)]
     values = sum(entry.stats.count for entry in tensors if entry.stats)
     amount = "shapes and dtypes only" if report.structure_only else counted(values, "element")
@@ -210,21 +217,8 @@ def coverage(report: Comparison) -> list[str]:
         else ""
     )
     texts = [f"Compared {counted(len(tensors), 'tensor')} ({amount}){plain}."]
-    if len(tensors) > 1 and (overall := report.overall_rel_l2):
-        texts.append(f"Overall rel L2: {number(overall, 2)}.")
-    if lone := sum(entry.status in ("missing", "unexpected") for entry in entries):
-        texts.append(
-            f"Keys on one side only: {lone:,} of {len(entries):,} ({percent(lone / len(entries))})."
-        )
-    retyped = sum(
-        bool(e.expected and e.actual and e.expected.dtype != e.actual.dtype) for e in tensors
-    )
-    if retyped:
-        texts.append(
-            f"Dtypes differ in {retyped:,} of {len(tensors):,} ({percent(retyped / len(tensors))})."
-        )
-    if moved := sum(len(origins(entry)) > bool(entry.parameter) for entry in both):
-        texts.append(f"Renamed or transformed: {moved:,}.")
+    if not is_brief:
+        texts += _totals(report, both, tensors)
     if compared := [f.file for f in report.side_files if f.status in ("equal", "different")]:
         texts.append(f"Compared {counted(len(compared), 'side file')}: {some(compared, 2)}.")
     # Side files are in the list of skipped files too, but have their own words here.
@@ -235,6 +229,22 @@ def coverage(report: Comparison) -> list[str]:
     }
     skipped = [skipped.file for skipped in report.skipped if skipped.file not in beside]
     return texts + not_compared(report.left_out.items(), skipped)
+
+
+def _totals(report: Comparison, both: Sequence[Entry], tensors: Sequence[Entry]) -> Iterator[str]:
+    # Activations have unlike sizes, and one attention mask would outweigh all the others.
+    if len(tensors) > 1 and not report.trace and (overall := report.overall_rel_l2):
+        yield f"Overall rel L2: {number(overall, 2)}."
+    entries = report.entries
+    if lone := sum(entry.status in ("missing", "unexpected") for entry in entries):
+        share = percent(lone / len(entries))
+        yield f"Keys on one side only: {lone:,} of {len(entries):,} ({share})."
+    dtypes = ((e.expected.dtype, e.actual.dtype) for e in tensors if e.expected and e.actual)
+    if retyped := sum(expected != actual for expected, actual in dtypes):
+        share = percent(retyped / len(tensors))
+        yield f"Dtypes differ in {retyped:,} of {len(tensors):,} ({share})."
+    if moved := sum(len(origins(entry)) > bool(entry.parameter) for entry in both):
+        yield f"Renamed or transformed: {moved:,}."
 
 
 def not_compared(left_out: Iterable[tuple[str, int]], files: Sequence[str]) -> list[str]:

@@ -10,20 +10,21 @@ from tensordiff._base.phrases import counted, some
 from tensordiff._base.records import record
 from tensordiff._model.comparison import Comparison
 from tensordiff._model.results import Divergence, Entry
-from tensordiff._outcome.codes import Code, Fate
+from tensordiff._outcome.codes import Fate
 from tensordiff._outcome.notices import sentences
 
-from . import curves, describe, summary, terminal_figures
+from . import curves, describe, summary, terminal_advice, terminal_figures
+from .fitting import cut_at, fitted, joined
 from .folding import fold
 from .groups import SORTS, Group, grouped, headline, ranked, rule_for
 from .problems import Problem, Topic, problems
 from .schemes import scheme_texts
 from .side_files import first_exclusion
 from .sources import quotes
-from .text import VERDICT_STYLES, Line, number, prose, shell
+from .text import VERDICT_STYLES, Cut, Line, number, prose
 
 _STYLES = {"equal": "green", "close": "green", "different": "red", "error": "bold red"}
-_DETAILED_LINES = 20  # no further group is opened past this
+_DETAILED_LINES = 12  # no further group is opened past this
 _WHOLE_CAUSES = (
     *("swapped", "permuted", "transposed", "scaled", "offset", "packing", "flipped"),
     *("unmerged", "adapter_scale", "restarted", "codes"),
@@ -46,15 +47,11 @@ def render(report: Comparison, view: View) -> list[Line]:
     if view.quiet:
         return [verdict]
     page = _Page(report, view)
-    lines = [Line(f"expected: {report.expected}", "dim"), Line(f"actual:   {report.actual}", "dim")]
-    for section in page.sections():
-        if section:
-            lines += [Line(), *section]
-    coverage = page.prose(" ".join(summary.coverage(report)), hang=0)
-    if harmless := summary.harmless(report, view.width):
-        coverage.append(Line(harmless, "dim"))
+    names = [Line(f"expected: {report.expected}", "dim"), Line(f"actual:   {report.actual}", "dim")]
     # The verdict is never wrapped, so that `tail -1` has it whole.
-    return [*lines, Line(), *coverage, *page.what_to_accept(), verdict]
+    closing = [*page.coverage(), *terminal_advice.what_to_accept(report, view.width), verdict]
+    sections = [names, *page.sections(), closing]
+    return joined(sections) if view.everything or view.sort else fitted(sections)
 
 
 def _more(count: int, what: str = "") -> list[Line]:
@@ -69,9 +66,18 @@ def _titled(title: str, lines: list[Line], style: str = "bold") -> list[Line]:
 class _Page:
     def __init__(self, report: Comparison, view: View) -> None:
         self._report, self._view = report, view
+        self._has_shown_a_rule = False
 
     def prose(self, text: str, indent: int = 0, style: str = "", hang: int = 2) -> list[Line]:
         return prose(text, self._view.width, indent, style, hang)
+
+    def coverage(self) -> list[Line]:
+        whole, brief = (
+            self.prose(" ".join(summary.coverage(self._report, is_brief)), hang=0)
+            for is_brief in (False, True)
+        )
+        harmless = summary.harmless(self._report, self._view.width)
+        return cut_at(Cut.ASIDES, whole, brief) + ([Line(harmless, "dim")] if harmless else [])
 
     def sections(self) -> Iterator[list[Line]]:
         report, view = self._report, self._view
@@ -81,19 +87,23 @@ class _Page:
         elif view.everything:
             yield self._everything()
         if report.trace and not (report.trace.replayed or report.trace._of_functions):
-            yield terminal_figures.depth_chart(report, view.width)
-        yield _titled("Layers that add or amplify the most error", self._added_errors())
+            yield cut_at(Cut.CHARTS, terminal_figures.depth_chart(report, view.width))
+        if_it_fails = Cut.ASIDES if any(entry.failed for entry in report.entries) else Cut.NEVER
+        added = _titled("Layers that add or amplify the most error", self._added_errors())
+        yield cut_at(if_it_fails, added)
         yield from curves.terminal_charts(report, view.width, view.everything)
-        yield from self._logits()
+        # After a divergence, the logits only echo it.
+        yield from (cut_at(Cut.ASIDES, s) if report.divergences else s for s in self._logits())
         passing = (
             e for e in report.entries if (e.log_probs or e.candidates) and e.status == "close"
         )
         for entry in () if view.everything else itertools.islice(passing, 2):
             yield self._entry(entry, 0, lead="Within their limits: ")
         schemes = scheme_texts(report, most_hurt=10 if view.everything else 1)
-        yield _titled("Within their quantization", self._texts(schemes, len(schemes)))
-        yield _titled("Notes", self._notes(), "bold yellow")
-        yield _titled("Next, add these arguments", self._suggestions())
+        within = _titled("Within their quantization", self._texts(schemes, len(schemes)))
+        yield cut_at(if_it_fails, within)
+        yield cut_at(Cut.ASIDES, self._notes(is_brief=False), instead=self._notes(is_brief=True))
+        yield _titled("Next, add these arguments", terminal_advice.suggestions(report, view.width))
 
     def _problem(self, problem: Problem) -> list[Line]:
         """With --all or --sort, a table takes the place of the entries that it lists."""
@@ -184,8 +194,9 @@ class _Page:
         return lines + self._rule(rule)
 
     def _rule(self, rule: list[str]) -> list[Line]:
-        lines = [Line(f"      {text}", "cyan") for text in rule]
-        return _titled("    if that is intended, accept it in a --config file:", lines, "")
+        lines = terminal_advice.rule_lines(rule, not self._has_shown_a_rule, self._view.width)
+        self._has_shown_a_rule |= bool(rule)
+        return lines
 
     def _curves(self, entries: Sequence[Entry]) -> list[Line]:
         lines = []
@@ -200,7 +211,8 @@ class _Page:
         groups, lines, opened = grouped(entries), list[Line](), 0
         for group in groups:
             crowded = len(groups) > 3 and opened and not group.findings
-            if (crowded or len(lines) >= _DETAILED_LINES) and group is not groups[-1]:
+            is_full = len(joined([lines], Cut.LATER_RULES)) >= _DETAILED_LINES
+            if (crowded or is_full) and group is not groups[-1]:
                 break
             lines += self._group(group)
             opened += 1
@@ -316,11 +328,11 @@ class _Page:
             lines = terminal_figures.logits(entry, self._view.width, brief, self._view.everything)
             yield lines + _more(len(entries) - shown, " with logits")
 
-    def _notes(self) -> list[Line]:
+    def _notes(self, is_brief: bool) -> list[Line]:
         report, texts = self._report, []
         for group in grouped([e for e in report.entries if e.findings and e.status == "close"])[:3]:
             texts.append(f"{some(group.patterns, 2)}: {group.cause}")
-        cautions = summary.cautions(report)
+        cautions = summary.cautions(report, is_brief)
         shown = len(cautions) if self._view.everything else _LISTED
         texts += cautions[:shown]
         if self._view.everything:
@@ -328,36 +340,7 @@ class _Page:
                 texts += sentences(report._outcome.with_fate(Fate.HARMLESS_DIFFERENCE))
             texts += [f"skipped {skipped.file}: {skipped.why}" for skipped in report.skipped]
         lines = [line for text in texts for line in self.prose(text, 2)]
-        return lines + _more(len(cautions) - shown)
-
-    def _suggestions(self) -> list[Line]:
-        lines = []
-        for suggestion in summary.next_steps(self._report):
-            lines += self.prose(f"{suggestion.text}:", 2) + self._arguments(suggestion.args)
-        return lines
-
-    def _arguments(self, args: Sequence[str]) -> list[Line]:
-        """On lines that a shell takes as one."""
-        parts = [""]
-        for arg in args:
-            is_full = arg.startswith("--") and len(parts[-1]) > self._view.width // 2
-            if is_full and len(shell(args)) + 4 > self._view.width:
-                parts.append("")
-            parts[-1] += f" {shell([arg])}"
-        return [
-            *(Line(f"   {part} \\", "cyan") for part in parts[:-1]),
-            Line(f"   {parts[-1]}", "cyan"),
-        ]
-
-    def what_to_accept(self) -> list[Line]:
-        for notice in self._report._outcome.notices:
-            if notice.code is Code.NOT_ACCEPTED:
-                found, _, to_do = notice.text.rpartition(". ")
-                lines = self.prose(f"{found}.", style="bold", hang=0)
-                if len(one_line := f"{to_do}: {shell(notice.args)}") <= self._view.width:
-                    return [*lines, Line(one_line, "cyan")]
-                return [*lines, Line(f"{to_do}:", "cyan"), *self._arguments(notice.args)]
-        return []
+        return _titled("Notes", lines + _more(len(cautions) - shown), "bold yellow")
 
 
 def _only_repeats_the_worst_index(entry: Entry) -> bool:

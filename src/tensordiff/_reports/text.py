@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Iterable, Sequence
+from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
 from tensordiff._base.phrases import shell_word
@@ -21,9 +22,21 @@ VERDICT_STYLES = {
 }
 
 
+class Cut(IntEnum):
+    """What a report that is longer than a screen gives up, in this order."""
+
+    NOTHING = 0
+    ASIDES = 1  # figures of what passed, and accounts of how keys were paired
+    CHARTS = 2  # of a trace
+    LATER_RULES = 3  # each but the first shrinks to one line
+    NEVER = 4
+
+
 class Line(NamedTuple):
     text: str = ""
     style: str = ""
+    shown_from: Cut = Cut.NOTHING
+    gone_at: Cut = Cut.NEVER
 
 
 def safe(text: str) -> str:

@@ -132,7 +132,7 @@ def render(listing: Listing, everything: bool, width: int) -> list[Line]:
     notes += listing.warnings
     notes += not_compared(listing.left_out.items(), [skipped.file for skipped in listing.skipped])
     if tree.has_folded:
-        notes.append("Like entries are folded; --all lists each.")
+        notes.append("Similar entries are folded; --all lists each.")
     for note in notes:
         lines += prose(note, width, style="dim")
     # The head of a long listing has scrolled away by now.

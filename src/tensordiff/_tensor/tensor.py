@@ -32,7 +32,7 @@ def checked_shape(shape: Sequence[int]) -> Shape:
         raise FormatError(f"{len(shape)} dimensions, past the limit of {limits.DIMENSIONS}")
     for extent in shape:
         if type(extent) is not int or not 0 <= extent < 1 << 62:
-            raise FormatError("a shape is not made of sizes")
+            raise FormatError("a shape has a size that is negative or not a whole number")
     if 0 in shape and math.prod(filter(None, shape)) >= 1 << 56:
         raise FormatError("an empty tensor has an impossible shape")
     return tuple(shape)

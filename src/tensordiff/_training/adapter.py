@@ -145,7 +145,7 @@ def _config(dump: Dump) -> dict[str, Any]:
         raise FormatError(f"it has no {ADAPTER_CONFIG}, which holds the scale")
     config = parse_json(read_header(source, 0, source.size))
     if config.get("peft_type") != "LORA":
-        raise FormatError(f"it is of the kind {config.get('peft_type')}; only LoRA can be merged")
+        raise FormatError(f"its peft_type is {config.get('peft_type')}; only LoRA can be merged")
     if used := next((name for name in peft.NOT_PLAIN_LORA if config.get(name)), None):
         raise FormatError(f"it uses {used}, which cannot be merged here")
     _check_start(str(config.get("init_lora_weights")))

@@ -117,5 +117,8 @@ def _join_safetensors(rebuild: Rebuild) -> None:
             ends = ([i + n for i, n in zip(c, p.shape, strict=True)] for c, p in pieces if p.size)
             shape = tuple(map(max, zip(*ends, strict=True))) or pieces[0][1].shape
             rebuild.put(keys.join(folder, name), mosaic(name, shape, pieces), ranks[0])
-        text = f"joined {len(ranks)} shards; a lost last one would show only in the shapes"
+        text = (
+            f"joined {len(ranks)} shards; the files do not say how many there were, so a missing"
+            " last shard shows only as shapes that are too small"
+        )
         rebuild.notices.append(Notice(Code.NOTE, text, (rebuild.dump.name,)))

@@ -225,4 +225,7 @@ def _notices(actual: Run, designs: dict[int, Design], has_last_rows: bool) -> It
             text = f"--align {how} {counted(len(names), 'value')} of actual: {some(names, 2)}"
             yield Notice(Code.INFERRED, text)
     if has_last_rows:
-        yield Notice(Code.INFERRED, "where actual keeps only the last token, only that is compared")
+        yield Notice(
+            Code.INFERRED,
+            "for some values actual has only the last token, so only that token is compared",
+        )

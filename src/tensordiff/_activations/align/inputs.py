@@ -15,7 +15,7 @@ from tensordiff._tensor.dtypes import Array
 from .line_up import LinedUp
 from .values import Value
 
-_ON_OTHER_INPUTS = Reason(Code.AFTER_A_FAILURE, "values that come of other inputs")
+_ON_OTHER_INPUTS = Reason(Code.AFTER_A_FAILURE, "values computed from different inputs")
 
 
 def of_the_ids_alone(lined: LinedUp, by_name: Plan) -> Plan:
@@ -43,7 +43,7 @@ def how_ids_differ(expected: Array, actual: Array) -> Finding:
     extra, side = len(longer) - len(shorter), "actual" if longer is actual else "expected"
     if not (extra and np.array_equal(shorter[at:], longer[at + extra :])):
         text = f"token {at} is {expected[at]} in expected, and {actual[at]} in actual"
-        return Finding("inputs", f"the runs were given other tokens: {text}")
+        return Finding("inputs", f"the runs were given different tokens: {text}")
     if extra == 1 and at == 1 and longer[0] == longer[1]:
         return Finding(
             "inputs", f"{side} begins with token {longer[0]} twice, as with a doubled BOS"

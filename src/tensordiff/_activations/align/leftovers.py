@@ -49,15 +49,13 @@ def doubts_about_leftovers(matching: Matching, plain_values: Sequence[Pair]) -> 
             " pair with nothing"
         )
     elif found := (*after_expected, *lost):
-        text = f"expected goes on past the last pair, with {some(found, 2)}"
+        text = f"expected has more values after the last pair: {some(found, 2)}"
     elif found := tuple(after_actual):
-        text = f"actual goes on past the last pair, with {some(found, 2)}"
+        text = f"actual has more values after the last pair: {some(found, 2)}"
     else:
         return
     text += (
-        ", and a plain dump does not say which values are results; give each result the same name"
-        " on both sides, and --exclude what is none"
+        ". One of those may be an output of the model, which only a recording would show. Give"
+        " each output the same name on both sides, and --exclude the values that are not outputs"
     )
-    yield Notice(
-        Code.LEFT_OVER, text, keys=found, label="a value that may be a result is left over"
-    )
+    yield Notice(Code.LEFT_OVER, text, keys=found, label="an unpaired value may be an output")

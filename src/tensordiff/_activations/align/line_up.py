@@ -157,7 +157,10 @@ def _needs_nothing(expected: list[Step], actual: list[Step], common: Common) -> 
 
 def _as_they_are(expected: list[Value], actual: list[Value]) -> Staged[LinedUp]:
     call_counts = {len({value.model_call for value in side}) for side in (expected, actual)}
-    text = "the runs have other steps, and their tokens cannot be lined up; call both models alike"
+    text = (
+        "the models were called a different number of times, and their tokens cannot be matched;"
+        " call both in the same way"
+    )
     return Staged(
         LinedUp(expected, actual), [Notice(Code.NOTE, text)] if len(call_counts) > 1 else []
     )
@@ -193,7 +196,10 @@ def _what_was_done(common: Common, expected: _Side, actual: _Side) -> Iterator[s
     text = f"--align lined up {counted(count, 'token')}"
     spare = [side.slots - count for side in (expected, actual)]
     if any(spare):
-        text += f"; padding and lone tokens are left out ({spare[0]:,} and {spare[1]:,})"
+        text += (
+            f"; padding and tokens that only one run has are left out ({spare[0]:,} and"
+            f" {spare[1]:,})"
+        )
     yield text
     if common.final:
         yield "the last token of a sequence was never fed to actual, as in generation"

@@ -38,13 +38,14 @@ class Layouts:
             self._made[pair] = self._rearranged(pair)
         tensor, texts = self._made[pair], []
         if pair.distance == BY_PLACE and not self._runs.has_same_name(pair):
-            texts.append("paired by its place")
+            texts.append("paired by its position in the run")
         if pair.is_turned or tensor.shape != value.tensor.shape:
             how = "permuted" if pair.is_turned else "reshaped"
             texts.append(f"{how} from {list(value.tensor.shape)}")
         if not texts:
             return value.item._replace(leaf=tensor)
-        return value.item.after(Transform("inferred axes", ", ".join(texts)), tensor)
+        step = Transform("permuted" if pair.is_turned else "inferred axes", ", ".join(texts))
+        return value.item.after(step, tensor)
 
     def _rearranged(self, pair: Likeness) -> Tensor:
         tensor = self._runs.actual[pair.actual].tensor
@@ -112,11 +113,14 @@ def notices_of(alignment: Alignment, request: Request) -> Iterator[Notice]:
     if names := [expected[at].key for at in alignment.dismissed]:
         yield Notice(
             Code.INFERRED,
-            "taken for other quantities than the values of actual that look or are named alike,"
-            f" since what follows agrees: {some(names, 2)}",
+            "these differ from their partners in actual, but everything computed from them"
+            f" agrees, so the port only splits its steps differently: {some(names, 2)}",
         )
     if names := _lone_just_before_the_failure(alignment):
-        text = f"between the last good pair and the first bad one, actual has {some(names, 2)}"
+        text = (
+            "between the last pair that agrees and the first that differs, actual has"
+            f" {some(names, 2)}"
+        )
         yield Notice(Code.NOTE, text)
 
 

@@ -105,7 +105,10 @@ def _values(by_name: Plan, request: Request) -> tuple[list[Value], list[Value]]:
 def _of_order(request: Request) -> Iterator[Notice]:
     for side, dump in zip(SIDES, request.dumps, strict=True):
         if not (dump.ordered or request.options.order):
-            text = f"{side} has no order of its own, so --align takes that of its keys; see --order"
+            text = (
+                f"{side} does not record the order in which its values were computed, so --align"
+                " sorts them by key; --order FILE gives another order"
+            )
             yield Notice(Code.NOTE, text)
 
 

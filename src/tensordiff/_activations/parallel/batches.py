@@ -163,7 +163,10 @@ def _cause_in(factors: Sequence[float], noise: float, noun: str) -> Notice | Non
             text += ": their losses are summed where they should be averaged"
         return Notice(Code.CAUSE, text)
     listed = some([f"{factor:.3g}" for factor in factors], 4)
-    text = f"the {noun} weigh {listed} times what they do in the whole batch"
+    text = f"the {noun} weigh {listed} times as much as in the whole batch"
     if min(factors) < 1 < max(factors):
-        text += ", as in a mean of their means when they have unequal numbers of tokens or rows"
+        text += (
+            ". The loss is a mean of their means, although they have unequal numbers of tokens or"
+            " rows"
+        )
     return Notice(Code.CAUSE, text)

@@ -138,8 +138,8 @@ class Joining:
         if keys := tuple(self._unequal):
             text = (
                 f"the {self._noun} differ in {some(keys)}, and the other run has no value of that"
-                " name and shape to judge each by; give them a rule with shard_axis or shard_sum"
-                " if they are no replicas"
+                " name and shape to compare them with. If they are not meant to be replicas, give"
+                " them a rule with shard_axis or shard_sum"
             )
             yield Notice(Code.PARTS_DO_NOT_JOIN, text, keys=keys, label="replicas differ")
         causes = [self._cause_in_the_first_gradient(), *self._causes] if self._batch else []

@@ -26,7 +26,7 @@ from .parts import Part, Scattered, first_input, gathered, ranks_of, with_step
 from .ways import SUM, Way, are_uniform, weighted
 
 _SAMPLED_INPUTS = 1024  # sequences may share a long prompt
-_WEIGHTS = "gradients of losses, judged as the weights of those"
+_WEIGHTS = "gradients of the losses, used to weight the losses"
 
 
 class OneRun(NamedTuple):
@@ -208,7 +208,7 @@ def _lacking_keys(run: _Run) -> Iterable[Notice]:
     inner = (value for value in run.values if not value.call or value.call.module)
     if any(len(value.items) > 1 for value in inner):
         if lacked := tuple(v.key for v in run.values if len(v.items) < len(run.ranks)):
-            text = f"some ranks lack what their peers have: {some(lacked)}"
+            text = f"some ranks lack keys that the other ranks have: {some(lacked)}"
             text += "; if that is by design, give those keys a rule with allow_missing = true"
             label = "a rank lacks keys"
             yield Notice(Code.RANK_LACKS_KEYS, text, (run.dump.name,), lacked, label=label)

@@ -123,8 +123,8 @@ def _draws_other_numbers(run: Run, cotangents: Cotangents | None) -> bool:
 
 def _not_judged(found: Examination) -> Examination:
     text = (
-        "the compiled code draws other random numbers than eager code; pass them in as arguments,"
-        " or compile with options={'fallback_random': True}"
+        "the compiled code and eager code draw different random numbers; pass them in as"
+        " arguments, or compile with options={'fallback_random': True}"
     )
     notice = Notice(Code.COMPILED_NOT_JUDGED, text, label="compiled code was not judged")
     return replace(found, entries=(), inventories=(), divergences=(), notices=[notice], pictures={})
@@ -144,8 +144,8 @@ def _with_the_place(found: Examination, search: Search, is_wrong_as_captured: bo
         texts = list(_of_a_fault(fault, search.backend_name, is_gradient_key(first.key)))
     elif is_wrong_as_captured:
         texts = [
-            "the graphs that torch.compile captured are wrong even when they run eagerly;"
-            " look for code that takes another path while it is compiled"
+            "the graphs that torch.compile captured are wrong even when they run eagerly; look"
+            " for code that branches on being compiled"
         ]
     elif search.trouble:
         texts = [_blame(""), f"a part of its graph did not compile or run: {search.trouble}"]
@@ -172,7 +172,9 @@ def _with_the_place(found: Examination, search: Search, is_wrong_as_captured: bo
 
 def _blame(backend: str) -> str:
     compiler = f"the compiler ({backend})" if backend else "the compiler"
-    return f"{compiler} is at fault, since the same code gives another result when it runs eagerly"
+    return (
+        f"{compiler} is at fault, since the same code gives a different result when it runs eagerly"
+    )
 
 
 def _of_a_fault(fault: Fault, backend: str, is_of_a_gradient: bool) -> Iterator[str]:
@@ -181,8 +183,8 @@ def _of_a_fault(fault: Fault, backend: str, is_of_a_gradient: bool) -> Iterator[
     yield f"{what} goes wrong once it compiles {some(fault.operations)}"
     if fault.is_in_a_fusion:
         yield (
-            "the fault vanishes when the inputs of that operation are exposed, so it lies in"
-            " a fusion with those before it"
+            "the fault vanishes when that operation's inputs are also returned, so it lies in a"
+            " fusion with the operations before it"
         )
 
 

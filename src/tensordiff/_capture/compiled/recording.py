@@ -28,7 +28,8 @@ from tensordiff._outcome.notices import Notice
 from .regions import Region, Watcher, eagerly, watching
 
 _FROM_AN_EAGER_RUN = (
-    "the results of compiled code are its own; the values within it come from an eager run"
+    "the outputs of compiled code were recorded as it ran; the values inside it come from a"
+    " second, eager run"
 )
 _OUT_OF_SIGHT = (
     "the model was called from within compiled code, which hides its results, so it ran eagerly;"

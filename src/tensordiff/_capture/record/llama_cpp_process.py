@@ -152,7 +152,7 @@ def _record(llama: Any, model: str, inputs: str, ids: list[int], out: str) -> di
     if not (context := llama.llama_init_from_model(loaded, settings)):
         raise _GaveUpError("load")
     if not llama.llama_get_memory(context):
-        raise TensorDiffError(f"{model}: it is no decoder, and only decoders can be recorded")
+        raise TensorDiffError(f"{model}: it is not a decoder, and only decoders can be recorded")
     with writing(out, fresh=True) as writer:
         writer.append({"keeps_cache": True})
         writer.write("input_ids", np.array([ids], np.int64), call=Call("", "input"))

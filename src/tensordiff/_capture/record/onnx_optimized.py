@@ -79,4 +79,7 @@ def effect_of_exposing(true: Mapping[str, Any], exposed: Mapping[str, Any]) -> s
     if not matters:
         return f"exposing the nodes changed the outputs by rounding only ({error:.1e})"
     size = f" by {error:.1e}" if np.isfinite(error) else ""
-    return f"exposing the nodes changed {name}{size}; the recorded results are a plain session's"
+    return (
+        f"exposing the nodes changed {name}{size}; the recorded outputs come from a session in"
+        " which no node is exposed"
+    )

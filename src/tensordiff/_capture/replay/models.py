@@ -113,7 +113,8 @@ class _Models:
         is_folded = _reparametrized(self._expected) != _reparametrized(self._actual)
         if is_folded or (len(sizes) > 1 and self._pairing.get("align")):
             why_not = (
-                "its weights are folded or padded, so those of expected cannot be rounded alike"
+                "its weights are folded or padded, so the weights of expected cannot be rounded"
+                " in the same way"
             )
         else:
             try:

@@ -73,7 +73,10 @@ class Partners:
                 plan, notices = plan_of(own := load_dump(folder), other, keywords)
             found = self._partners(plan, own)
         if plan.first_failure is not None:
-            text = f"past {plan.first_failure} the pairs are unsure, and so is the blame"
+            text = (
+                f"past {plan.first_failure} values may be paired wrongly, and so the wrong module"
+                " may be blamed"
+            )
             self.notices.append(Notice(Code.NOTE, text))
         self.notices += notices
         prefix, chosen = f"{step}/" if step else "", {name for p in plan.pairs for name in p.names}

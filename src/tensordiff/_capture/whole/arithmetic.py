@@ -30,7 +30,7 @@ class _WithoutDraws(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", "").partition(".")[0], kwargs or {}
         if name in _DRAWS or (name in _DRAWS_IF_GIVEN_A_DTYPE and kwargs.get("dtype")):
-            raise OtherNumbersError(f"{name} draws other numbers in another dtype")
+            raise OtherNumbersError(f"{name} draws different random numbers in each dtype")
         return func(*args, **kwargs)
 
 

@@ -125,7 +125,10 @@ class Contest:
             found = joined(found, self._as_it_is(slanted=True)[0])
         if found.has_failed:
             return found
-        why_not = "expected does not run in that dtype, so its constants may be finer"
+        why_not = (
+            "expected does not run in that dtype, so its constants may be more precise than"
+            " actual's"
+        )
         if has_run_alike:
             try:
                 return _with_run_in_float32(found, self._upcast())

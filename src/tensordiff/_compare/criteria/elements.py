@@ -91,7 +91,10 @@ def _bias(subject: Subject, tally: Tally, bounds: Bounds) -> Finding | None:
     by_gain, by_offset = error_by_gain(moments), error_by_offset(moments)
     if max(by_gain, by_offset) <= allowed:
         return None
-    why = "; each element is within tolerance, but rounding does not lean one way"
+    why = (
+        "; each element is within tolerance, but rounding errors would not all have the same"
+        " direction"
+    )
     if by_gain >= by_offset:
         gain = moments.cosine * moments.actual_rms / moments.expected_rms - 1
         return Finding("scaled", f"scaled: actual = expected * (1 {_signed(gain)}){why}")

@@ -164,9 +164,9 @@ class PrintedCheck:
     def notices(self) -> Iterator[Notice]:
         if keys := tuple(self._partial):
             text = (
-                f"the text shows {_seen(list(self._partial.values()))} of {some(keys)}. They agree,"
-                " which is no proof of the others; fill the gaps, as set_printoptions does with"
-                " threshold=sys.maxsize, or save the whole tensor"
+                f"the text shows {_seen(list(self._partial.values()))} of {some(keys)}. Those"
+                " agree, but the rest are unknown. Print all of them, with"
+                " set_printoptions(threshold=sys.maxsize), or save the tensor"
             )
             label = f"{counted(len(keys), 'tensor')} only partly printed"
             yield Notice(Code.PARTLY_PRINTED, text, keys=keys, label=label)
@@ -179,8 +179,8 @@ class PrintedCheck:
             yield Notice(Code.TOO_FEW_DIGITS, text, keys=keys, label=label)
         if keys := tuple(self._with_other_ids):
             text = (
-                f"a column of whole numbers differs in {some(keys)}, by as little as floats may;"
-                " if it holds ids or counts, that is a fault, and otherwise --rtol sets its limit"
+                f"a column of whole numbers differs in {some(keys)}, by less than the tolerance"
+                " for floats. If it holds ids or counts, that is a fault; if not, give --rtol"
             )
             yield Notice(Code.TEXT_DIFFERS, text, keys=keys, label="whole numbers differ")
 

@@ -46,7 +46,9 @@ from tensordiff._tensor.tensor import Tensor
 from .weights import Means, Mode
 
 _WITHIN_EXPERTS = Reason(Code.WITHIN_EXPERTS, "values within experts, after a near tie")
-_ANOTHER_QUANTITY = Reason(Code.ANOTHER_QUANTITY, "values that differ while what follows agrees")
+_ANOTHER_QUANTITY = Reason(
+    Code.ANOTHER_QUANTITY, "values that differ although everything after them agrees"
+)
 _SHUFFLED = Trial(passed=True, median=math.inf, worst=math.inf)
 
 
@@ -210,7 +212,7 @@ def _parts_off(case: Case, run: OneRun) -> Iterator[Finding]:
         origin = run.origins.get(side, {}).get(item.key) if pair.tensors else None
         if origin is None or not origin.pieces[1:]:
             continue
-        is_turned = any("permuted" in step.text for each in pair.items for step in each.transforms)
+        is_turned = any(step.kind == "permuted" for each in pair.items for step in each.transforms)
         partner = origin.partner or (None if is_turned else other.leaf)
         if isinstance(partner, Tensor):
             if off := origin.parts_off(partner, drift.limit if drift else 0.0):

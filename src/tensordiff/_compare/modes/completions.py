@@ -32,7 +32,7 @@ from .ruled import TOLD_BY_ANOTHER_PAIR, Ruled, is_the_same, on_one_side, with_a
 from .weights import Means
 
 _HARMLESS = Reason(Code.HARMLESS_DIFFERENCE, "ids, times and usage")
-_AFTER_THE_PARTING = Reason(Code.AFTER_THE_PARTING, "what follows where the texts part")
+_AFTER_THE_PARTING = Reason(Code.AFTER_THE_PARTING, "the tokens after the texts diverge")
 _FEWEST_BEFORE_A_TIE = 4  # positions; fewer say too little of the two models
 _ENOUGH_COMPLETIONS = 3  # that get further; beside them, an early tie leaves enough to judge
 _CAUSES = 3  # completions whose parting is told
@@ -115,7 +115,7 @@ class Completions(Ruled):
             shared = found.expected[: found.positions - bool(parting)]
             self._cut_choices[choice] = "".join(each.text for each in shared)
         if parting and found.has_a_later_nan:
-            text = f"in {choice}, a log-probability after the texts part is NaN or null"
+            text = f"in {choice}, a log-probability after the texts diverge is NaN or null"
             self._doubt(pair, Code.NAN_IN_A_RESULT, "a log-probability is NaN", text)
         return pairs
 
@@ -138,12 +138,12 @@ class Completions(Ruled):
                 pair, Code.SAMPLED, "the texts were sampled", f"{told}; ask with temperature 0"
             )
         elif parting and parting.why is Why.NOT_SHOWN:
-            self._doubt(pair, Code.TIES_NOT_SHOWN, "the texts part", f"{told}; ask for them")
+            self._doubt(pair, Code.TIES_NOT_SHOWN, "the texts diverge", f"{told}; ask for them")
         elif is_early:
             self._early_ties.append((pair, told))
         elif parting:
             text = f"{told}. Nothing after it is judged"
-            label = "the texts part" + " at a near tie" * (parting.why is Why.NEAR_TIE)
+            label = "the texts diverge" + " at a near tie" * (parting.why is Why.NEAR_TIE)
             self._notices.append(Notice(Code.NOTE, text, label=label))
         if judgement.doubt == "precision":
             text = (
@@ -154,7 +154,7 @@ class Completions(Ruled):
         elif judgement.doubt == "uneven":
             text = (
                 f"in {_choice_of(pair)}, position {found.worst_position} is off by"
-                f" {found.worst:.2g} while most others all but agree; batching can do that,"
+                f" {found.worst:.2g} while most others are almost identical; batching can do that,"
                 " and --precision accepts it"
             )
             self._doubt(pair, Code.TOO_NOISY, "a few positions stand out", text)
@@ -165,7 +165,7 @@ class Completions(Ruled):
     def _remarks(self) -> Iterator[Notice]:
         yield from self._notices
         for pair, told in self._early_ties:
-            label = "the texts part at once"
+            label = "the texts diverge at once"
             if self._judged_far_enough >= _ENOUGH_COMPLETIONS:
                 yield Notice(Code.NOTE, f"{told}. Nothing after it is judged", label=label)
             else:

@@ -25,7 +25,9 @@ from .ruled import TOLD_BY_ANOTHER_PAIR, Ruled, is_the_same, on_one_side, with_a
 from .weights import Means
 
 _HARMLESS = Reason(Code.HARMLESS_DIFFERENCE, "times, throughput and remarks")
-_OF_ONE_FORMAT = Reason(Code.NOT_IN_THIS_FORMAT, "settings that the other log has no place for")
+_OF_ONE_FORMAT = Reason(
+    Code.NOT_IN_THIS_FORMAT, "settings that the other log's format does not store"
+)
 
 
 class Curves(Ruled):
@@ -130,8 +132,9 @@ class Curves(Ruled):
             widest = max(float(self._gaps[key].relative.max()) for key in causes)
             yield Notice(Code.CAUSE, self._where_they_part(list(causes)))
             text = (
-                f"the gaps go both ways, by up to {widest:.2%}, as those of half precision or of"
-                " amplified rounding do; run the reference twice, and give its spread as --rtol"
+                f"the curves differ by up to {widest:.2%}, in both directions, which half"
+                " precision or amplified rounding could explain. Run the reference twice, and"
+                " give the difference between those runs as --rtol"
             )
             yield Notice(
                 Code.CURVES_DRIFT, text, keys=tuple(causes), label="the curves drift apart"
@@ -140,14 +143,17 @@ class Curves(Ruled):
             k for k, gaps in self._gaps.items() if k not in causes and gaps.has_too_few_digits
         ]
         if coarse:
-            text = f"{some(coarse)} differ by no more than their few digits; log more digits"
+            text = (
+                f"{some(coarse)} differ by less than their last logged digit, which is too coarse"
+                " to tell; log more digits"
+            )
             yield Notice(Code.TOO_FEW_DIGITS, text, keys=tuple(coarse), label="too few digits")
 
     def _unjudged(self) -> Iterator[Notice]:
         if keys := self._may_be_times:
             text = (
-                f"the runs differ in {some(keys)}, and a name does not show whether that is a time"
-                " or a result; leave a time out with --exclude"
+                f"the runs differ in {some(keys)}, which could be timings or results; --exclude"
+                " them if they are timings"
             )
             yield Notice(Code.MAY_BE_A_TIME, text, label="a metric that may be a time differs")
         for key, gaps in self._gaps.items():
@@ -160,8 +166,8 @@ class Curves(Ruled):
             elif (at := gaps.apart_near_zero) is not None and not metrics.SCHEDULE.fullmatch(key):
                 step = step_text(gaps.step_at(at), gaps.unit)
                 text = (
-                    f"from {step} on, {key} differs by little for the curve, and by much for values"
-                    " so near 0; give the gap that you accept as --atol"
+                    f"from {step} on, {key} is near 0, and differs by a large share of that small"
+                    " value; give the difference that you accept as --atol"
                 )
                 yield Notice(Code.TOO_NOISY, text, keys=(key,), label="they differ near 0")
 
@@ -171,7 +177,7 @@ class Curves(Ruled):
         leading = [key for key in keys if firsts[key] == step]
         gaps = self._gaps[leading[0]]
         earlier = np.concatenate([each.steps[each.steps < step] for each in self._gaps.values()])
-        text = f"part at {step_text(step, gaps.unit)}, in {some(leading)}"
+        text = f"diverge at {step_text(step, gaps.unit)}, in {some(leading)}"
         if not len(earlier):
             return f"the runs {text}; that is the first {gaps.unit} that both logged"
         return f"the runs agree up to {step_text(earlier.max().item(), gaps.unit)}, and {text}"
@@ -192,7 +198,7 @@ class Curves(Ruled):
         leaps = [(gaps.step_at(at), key, gaps.unit) for key, gaps, at in places if at is not None]
         if leaps and min(leaps)[0] > first:
             step, key, unit = min(leaps)
-            yield f"the gap in {key} is small until it leaps at {step_text(step, unit)}"
+            yield f"the gap in {key} is small until it jumps at {step_text(step, unit)}"
 
 
 def _is_a_tensor(pair: Pair) -> Iterator[bool]:

@@ -32,8 +32,10 @@ from .activations import as_judged_value
 from .ruled import Ruled, ids_in, tensor_of
 from .weights import Means
 
-_ANOTHER_QUANTITY = Reason(Code.ANOTHER_QUANTITY, "values that differ while what follows agrees")
-_ON_OTHER_INPUTS = Reason(Code.AFTER_A_FAILURE, "values that come of other inputs")
+_ANOTHER_QUANTITY = Reason(
+    Code.ANOTHER_QUANTITY, "values that differ although everything after them agrees"
+)
+_ON_OTHER_INPUTS = Reason(Code.AFTER_A_FAILURE, "values computed from different inputs")
 _AFTER_A_TIE = Reason(Code.WITHIN_EXPERTS, "values after a router's near tie")
 _NOT_SHOWN = Reason(Code.NOT_IN_THIS_FORMAT, "results that the log does not show")
 _NO_VALUE = Reason(Code.LONE_VALUE, "")
@@ -100,8 +102,8 @@ class NodeLogs(Ruled):
             if likely.eps > self._precision.eps:
                 self._precision = likely
                 text = (
-                    f"the log does not name the types of the weights; its first errors are those"
-                    f" of {likely.name}, so that type's limits hold"
+                    "the log does not name the types of the weights; its first errors are those"
+                    f" of {likely.name}, so the run gets that type's tolerance"
                 )
                 yield Notice(Code.INFERRED, text)
         ruled = judging.rule_on(distinct, self._precision)
@@ -110,7 +112,7 @@ class NodeLogs(Ruled):
         router = near_tie_before(failing[0], by_node[failing[0]], distinct) if failing else None
         if router:
             text = (
-                f"two experts are all but tied in {router.item.key}, so a token may have gone to"
+                f"two experts are almost tied in {router.item.key}, so a token may have gone to"
                 f" either, and nothing from {failing[0].item.key} on is judged; try another prompt"
             )
             yield Notice(Code.TIES_NOT_SHOWN, text, label="a router has a near tie")
@@ -143,9 +145,9 @@ class NodeLogs(Ruled):
         if any(case.failed for case in cases):
             return kept
         text = (
-            f"the corners and sums of {counted(self._nodes, 'node')} agree, which does not prove"
-            " that the rest does; save the logits with llama-debug --save-logits, or every node"
-            " with tensordiff record"
+            f"the printed entries and the sums of {counted(self._nodes, 'node')} agree, which does"
+            " not prove that the rest does; save the logits with llama-debug --save-logits, or"
+            " every node with tensordiff record"
         )
         return [*kept, Notice(Code.PARTLY_PRINTED, text, label="all that the log shows agrees")]
 
@@ -167,7 +169,9 @@ def _of_the_sum(measured: Measured, ruled: judging.Ruled) -> Iterator[Finding]:
         and ruled.sum_is_off
         and ruled._replace(sum_is_off=False).passes
     ):
-        text = f"its corners agree, and its sum does not: {sums[0]:.6g} against {sums[1]:.6g}"
+        text = (
+            f"its printed entries agree, but its sum does not: {sums[0]:.6g} against {sums[1]:.6g}"
+        )
         yield Finding("localized", text)
 
 
@@ -185,7 +189,9 @@ def _by_content(by_name: Sequence[Pair]) -> tuple[list[Pair], dict[str, Measured
         laid_out = layout.of(value.tensor)
         found = Measured(node, errors.against_a_value(laid_out, node.tensor), laid_out)
         steps = tuple(Transform("part", text) for text in layout.texts)
-        logged = node.item.after(Transform("required", "paired by its place"), node.tensor)
+        logged = node.item.after(
+            Transform("required", "paired by its position in the run"), node.tensor
+        )
         for item in value.items:
             expected = item._replace(leaf=laid_out, transforms=(*item.transforms, *steps))
             partners[item.key] = found, expected, logged if by_place else node.item

@@ -30,7 +30,9 @@ class Replays(Traces):
 
     def __init__(self, request: Request, means: Means) -> None:
         if means.baseline:
-            raise TensorDiffError("--baseline has no effect on a replay, in which no noise gathers")
+            raise TensorDiffError(
+                "--baseline has no effect on a replay, since errors do not accumulate there"
+            )
         super().__init__(request, means)
         assert request.expected.replay
         self._replay = request.expected.replay
@@ -39,7 +41,8 @@ class Replays(Traces):
         plan, notices = self._in_order(pair_as_replayed(self._replay, self.request))
         if not self._has_an_untouched_run:
             text = (
-                "a replay of an earlier release lacks the reference's untouched run; replay again"
+                "this replay was made by an earlier release, which did not save the reference's"
+                " ordinary run; replay again"
             )
             notices = [*notices, Notice(Code.NO_UNTOUCHED_RUN, text, label="the replay is too old")]
         return Staged(self._after_a_trial(plan), notices)
@@ -80,7 +83,7 @@ class UntouchedRuns(Traces):
     def plan(self) -> Staged[Plan]:
         plan, notices = self._in_order(pair_as_replayed(self._replay, self.request))
         plan = plan._replace(pairs=list(as_untouched(plan.pairs, self._replay)))
-        text = "fed the same inputs, each module agrees; it is the two whole runs that differ"
+        text = "each module agrees when it is fed the same inputs, but the two whole runs differ"
         return Staged(self._after_a_trial(plan), [Notice(Code.NOTE, text), *notices])
 
     def described(self, plan: Plan) -> Trace:

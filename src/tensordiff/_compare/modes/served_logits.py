@@ -33,7 +33,9 @@ from tensordiff._tensor.tensor import Tensor
 from .completions import Completions
 from .ruled import TOLD_BY_ANOTHER_PAIR, ids_in, tensor_of
 
-_NOT_IN_THE_OTHER = Reason(Code.NOT_IN_THIS_FORMAT, "what only a response or a reference holds")
+_NOT_IN_THE_OTHER = Reason(
+    Code.NOT_IN_THIS_FORMAT, "fields that only the response or only the reference has"
+)
 
 
 def logits_in(dump: Dump, options: Options) -> list[Item]:
@@ -84,11 +86,11 @@ class ServedLogits(Completions):
     def _doubt_if_left_out(self, pair: Pair, judged: set[str | None]) -> None:
         if isinstance(pair.items[0].leaf, Completion) and servers.is_of_a_prompt(pair.key):
             text = (
-                "the log-probabilities of a prompt are not held against logits; compare them with"
-                " another server's, or leave them out with --exclude '*prompt/*'"
+                "the log-probabilities of a prompt are not compared with logits; compare them"
+                " with another server's, or leave them out with --exclude '*prompt/*'"
             )
         elif (choice := servers.choice_with(pair.key)) and choice not in judged:
-            text = f"{choice} has no logprobs to hold against the logits; ask for them"
+            text = f"{choice} has no logprobs to compare with the logits; ask for them"
         else:
             return
         self._doubt(pair, Code.ANSWER_NOT_JUDGED, "a part of the response is not judged", text)

@@ -40,7 +40,7 @@ def read_events(sources: Sequence[Source]) -> Contents:
                     steps.append(event.step)
                     values.append(figure)
                 check_size(count := count + len(figures))
-    text = f"text, pictures and sound are no curves, and are left out: {some(list(others))}"
+    text = f"text, images and audio are not compared: {some(list(others))}"
     notices = [Notice(Code.NOTE, text)] if others else []
     contents = contents_of(metrics, "step", {}) if metrics else Contents({})
     return replace(contents, warnings=warnings, _notices=notices)

@@ -33,7 +33,7 @@ def read(parsed: Parsed) -> Contents | None:
         return None
     if isinstance(parsed, Document) and isinstance(parsed.value, list):
         if len(records) < len(parsed.value):
-            raise FormatError("it holds completions, and values that are no responses")
+            raise FormatError("it holds completions, and values that are not responses")
     root: dict[str, Any] = {}
     try:
         responses = _joined(records)

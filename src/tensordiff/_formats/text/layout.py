@@ -61,7 +61,7 @@ def cells_of(line: str, delimiter: str) -> list[str]:
     try:
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     except csv.Error as error:
-        raise FormatError(f"it is no valid table: {error}") from None
+        raise FormatError(f"it is not a valid table: {error}") from None
     return [cell.strip() for cell in cells]
 
 
@@ -206,8 +206,8 @@ def _check_titles(rows: list[tuple[int, list[str]]], width: int) -> None:
         filled = [cell for cell in cells if cell]
         if 3 * sum(as_number(cell) is not None for cell in filled) > 2 * len(filled):
             raise FormatError(
-                f"line {at + 1} has {len(cells)} cells, and the rows below it have {width};"
-                f" if it is no row of the table, begin it with {COMMENT}"
+                f"line {at + 1} has {len(cells)} cells, and the rows below it have {width}; if it"
+                f" is not a row of the table, begin it with {COMMENT}"
             )
 
 

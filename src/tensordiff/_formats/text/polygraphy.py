@@ -51,7 +51,7 @@ def _decoded(value: Any) -> Any:
     if _class_of(value) in ("LazyArray", "LazyNumpyArray"):
         value = value["values"]
     if (kind := _class_of(value)) not in _ENCODED:
-        return Fault(f"it is a {kind or type(value).__name__} of Polygraphy, and no array")
+        return Fault(f"it is a {kind or type(value).__name__} of Polygraphy, not an array")
     field, reader = _ENCODED[kind]
     try:
         contents = reader.read(BytesSource(base64.b64decode(value[field], validate=True)))

@@ -124,12 +124,12 @@ class _Rows:
         if not text or text.isspace():
             return
         if not text.isascii():
-            raise ValueError("they hold something that is no number")
+            raise ValueError("they hold something that is not a number")
         are_whole = self._are_whole and not any(char in text for char in _NOT_WHOLE)
         dtype = np.int64 if are_whole else np.float64
         values = np.loadtxt(lines, dtype, comments=None, delimiter=delimiter, ndmin=2)
         if values.shape[1] != self._columns:
-            raise ValueError("they have another number of cells")
+            raise ValueError("they have a different number of cells")
         if are_whole:
             self._has_negative_zero = self._has_negative_zero or bool(re.search(r"-0+\b", text))
         else:

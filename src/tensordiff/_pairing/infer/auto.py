@@ -63,7 +63,7 @@ def auto_pair(sides: Sides, request: Request) -> Staged[Sides]:
             actual[name] = _adopted(actual[name], axes.get(name), how)
     notes = {
         names.get(key, key): Finding(
-            "ambiguous", f"left unpaired as ambiguous: it resembles {some(rivals)}"
+            "ambiguous", f"not paired, since it resembles several tensors: {some(rivals)}"
         )
         for key, rivals in doubts.items()
     }

@@ -42,7 +42,9 @@ def convert(own: Side, other: Side) -> Iterator[Notice]:
             changes[keys[name]] = target.converted(item, module, new_name, layouts[name])
     if count := own.rewrite(changes):
         fit_attentions(own, target)
-        yield told(f"{own.name} is Flax's: {counted(count, 'tensor')} must be in its layouts")
+        yield told(
+            f"{own.name} is Flax's: {counted(count, 'tensor')} must have that framework's layout"
+        )
         yield from own.leave_out(own.matching(flax.RANDOM_STATE), "Flax's random state", other)
         yield from without_batch_counters(own, other)
 

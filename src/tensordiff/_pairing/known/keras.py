@@ -56,7 +56,9 @@ def convert(own: Side, other: Side) -> Iterator[Notice]:
             for key, item, (name, layout) in zip(layer.keys, items, form, strict=True):
                 changes[key] = target.converted(item, module, name, layout)
     if count := own.rewrite(changes):
-        yield told(f"{own.name} is Keras's: {counted(count, 'tensor')} must be in its layouts")
+        yield told(
+            f"{own.name} is Keras's: {counted(count, 'tensor')} must have that framework's layout"
+        )
     fit_attentions(own, target)
     if has_cells:
         recurrent.as_single_cells(other)

@@ -151,7 +151,9 @@ def joined_as_required(key: str, shares: Sequence[Share], axis: int | None, whol
     if cut_axes <= {axis}:
         return member
     if axis is None:
-        return laid_out(with_leaf(member, tensors[0]), "one rank's, which must be whole")
+        return laid_out(
+            with_leaf(member, tensors[0]), "from a single rank, which must hold all of it"
+        )
     try:
         tensor = views.concatenate(tensors, axis)
     except ValueError:

@@ -76,7 +76,9 @@ class _Naming:
         if moved:
             count = counted(moved, "weight")
             yield told(f"{own.name} is an ONNX graph: {count} named by the nodes that use them")
-        yield from own.leave_out(constants, "masks and tables that the graph's code made", other)
+        yield from own.leave_out(
+            constants, "masks and tables that the export computed and stored as constants", other
+        )
         yield from without_batch_counters(own, other)
         if self._has_folded_batch_norms():
             yield told(

@@ -16,8 +16,8 @@ _RESCALED = Transform("rescaled", "rescaled")
 
 def forgotten(readers: list[str]) -> Finding:
     """For a norm that was rescaled together with only some of its readers."""
-    verb = "lacks" if len(readers) == 1 else "lack"
-    return Finding("block_scaled", f"its channels have factors that {some(readers)} {verb}")
+    text = f"its channels were rescaled, and the inverse factors are missing from {some(readers)}"
+    return Finding("block_scaled", text)
 
 
 def undo_rescaling(pairs: list[Pair], request: Request) -> Staged[list[Pair]]:

@@ -46,7 +46,7 @@ def _keys_on_some_ranks(name: str, own: _Gathered, other: _Gathered) -> Iterator
         key for key, ranks in own.on_some_ranks.items() if other.on_some_ranks.get(key) != ranks
     ]
     if partial:
-        text = f"some ranks lack what their peers have: {some(partial)}"
+        text = f"some ranks lack keys that the other ranks have: {some(partial)}"
         text += "; if that is by design, give those keys a rule with allow_missing = true"
         yield Notice(Code.RANK_LACKS_KEYS, text, (name,), tuple(partial), label="a rank lacks keys")
 

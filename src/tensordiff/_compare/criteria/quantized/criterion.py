@@ -88,7 +88,10 @@ class Steps(Criterion):
         if finding := rounding.other_rounding(evidence.sample):
             return ruling._replace(findings=(finding,))
         if place := evidence.only_fault():
-            text = f"sound but for some groups, the worst at {self._place(subject, *place)}"
+            text = (
+                "within its limits except in some groups, the worst at"
+                f" {self._place(subject, *place)}"
+            )
             return ruling._replace(findings=(Finding("localized", text),))
         return ruling._replace(last_resort=evidence.likeliest_cause())
 
@@ -115,14 +118,15 @@ class Steps(Criterion):
                 " other weights, or from an earlier quantization of these"
             )
             label = (
-                f"{counted(len(keys), 'tensor is', 'tensors are')} calibrated or of other weights"
+                f"{counted(len(keys), 'tensor is', 'tensors are')} either calibrated or made from"
+                " other weights"
             )
             yield Notice(Code.LOOKS_CALIBRATED, text, keys=keys, label=label)
         if keys := tuple(self._keys[Standing.TWO_ROUNDINGS]):
             text = (
-                f"{some(keys)}: both sides are rounded by one scheme, and yet they differ. Their"
-                " quantizers chose other scales, or their sources differ; compare each side with"
-                " the source"
+                f"{some(keys)}: both sides use the same quantization scheme, and they differ."
+                " Either their quantizers chose different scales, or their sources differ;"
+                " compare each side with the source"
             )
             label = f"{counted(len(keys), 'tensor is', 'tensors are')} rounded otherwise"
             yield Notice(Code.TWO_ROUNDINGS, text, keys=keys, label=label)
@@ -137,7 +141,7 @@ class Steps(Criterion):
 
 
 _WHY_UNCHECKED = {
-    Standing.CALIBRATED: "moved in a declared calibration",
+    Standing.CALIBRATED: "went through a calibration that moves weights",
     Standing.WITHIN_STEPS: "cannot be checked code by code",
 }
 

@@ -68,5 +68,5 @@ def _how_wrong(sample: Sample) -> str:
     gain = sample.lean().gain
     corrected = sample._replace(original=sample.original * (1 + gain))
     if np.count_nonzero(corrected.is_misrounded) > 0.25 * np.count_nonzero(sample.is_misrounded):
-        return "those of some groups do not fit their codes"
+        return "the scales of some groups do not fit their codes"
     return f"all are about {abs(gain):.0%} too {'large' if gain > 0 else 'small'}"

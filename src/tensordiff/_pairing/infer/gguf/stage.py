@@ -83,16 +83,19 @@ def _towers(conversion: Conversion, unknown: list[str]) -> Iterator[Notice]:
     modules = list(dict.fromkeys(starts[match.key] for match in lone))
     text = (
         f"llama.cpp keeps {some([module.rstrip('./') for module in modules])} in another file"
-        f" (mmproj), so {counted(len(lone), 'tensor')} outside the language model went unjudged"
+        f" (mmproj), so {counted(len(lone), 'tensor')} outside the language model were not"
+        " compared"
     )
-    yield conversion.take_out(Code.IN_ANOTHER_FILE, text, lone, "a tower lies in another file")
+    yield conversion.take_out(
+        Code.IN_ANOTHER_FILE, text, lone, "a vision or audio encoder is in another file"
+    )
     args = [arg for module in modules for arg in ("--exclude", f"{glob.escape(module)}*")]
     yield Notice(Code.NEXT_STEP, "to judge the language model alone", args=tuple(args))
 
 
 def _leftovers(conversion: Conversion, pairing: TensorPairing) -> Iterator[Notice]:
     for why, keys in (
-        ("layers for multi-token prediction, which the GGUF does without", pairing.drafts),
+        ("layers for multi-token prediction, which the GGUF does not store", pairing.drafts),
         (
             "heads for pretraining and the pooler, which llama.cpp does not run",
             pairing.unused_heads,
@@ -103,7 +106,8 @@ def _leftovers(conversion: Conversion, pairing: TensorPairing) -> Iterator[Notic
     for why, keys in pairing.unfit.items():
         if lone := conversion.lone(dict.fromkeys(keys)):
             text = (
-                f"llama.cpp's transforms of {some(keys[:1])} and its like were not checked: {why}"
+                f"llama.cpp's transforms of {some(keys[:1])} and similar tensors were not checked:"
+                f" {why}"
             )
             yield conversion.take_out(Code.UNKNOWN_CONVERSION, text, lone, "transforms not checked")
     # Left over on one side alone, a tensor is lost or added. On both, they may belong together.
