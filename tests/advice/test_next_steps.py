@@ -47,6 +47,7 @@ def test_rounding_is_offered_a_tolerance_that_works(cli, expected, actual):
         (W, W * 1.01),
         (W, W + 0.01),
         (W, W + 0.2 * random(64, 64, seed=1)),
+        (W + 1000, W + 1000 + random(64, 64, seed=1)),
         (W, with_one_changed(W, 0.05)),
         (W, with_one_changed(NOISY, 0.05)),
         (np.tri(8, dtype=np.uint8), np.ones((8, 8), np.uint8)),
@@ -58,6 +59,19 @@ def test_rounding_is_offered_a_tolerance_that_works(cli, expected, actual):
 def test_a_fault_is_offered_none(cli, expected, actual, args):
     outcome = shown(cli, {"w": expected}, {"w": actual}, "--all", *args)
     assert (outcome.code, "would pass" in outcome.words) == (1, False)
+
+
+@pytest.mark.parametrize(("noise", "is_offered"), [(0.01, True), (1.0, False)])
+def test_logits_are_offered_no_tolerance_that_changes_their_distribution(cli, noise, is_offered):
+    noisy = 100 * W + noise * random(64, 64, seed=1)
+    outcome = shown(cli, {"logits": 100 * W}, {"logits": noisy})
+    assert ("would pass" in outcome.words) is is_offered
+
+
+def test_other_dtypes_and_lost_buffers_are_accepted_by_one_more_command(cli):
+    sides = {"w": W, "rotary.inv_freq": random(8)}, {"w": W.astype(np.float64)}
+    advice = [arg for suggestion in compare(*sides).suggestions for arg in suggestion.args]
+    assert shown(cli, *sides, *advice).code == 0
 
 
 def test_no_tolerance_is_offered_that_would_pass_another_tensors_fault(cli):
@@ -78,7 +92,8 @@ MODEL = {f"layers.{n}.proj.weight": random(8, 8, seed=n) for n in range(3)}
         ({"h.0.attn.bias": random(8)}, {}, None),
         ({"h.0.attn.bias": np.tri(8)[None, None]}, {}, ("--allow-missing",)),
         ({}, {"rotary.inv_freq": random(8)}, ("--allow-unexpected",)),
-        ({"head.weight": MODEL["layers.0.proj.weight"]}, {}, ("--allow-tied",)),
+        ({"head.weight": MODEL["layers.0.proj.weight"]}, {}, None),
+        ({"embed": W, "lm_head": W}, {"embed": W}, ("--allow-tied",)),
         ({"layers.0.proj.position_ids": np.arange(4)}, {}, ("--allow-missing",)),
         ({"layers.3.proj.weight": random(8, 8, seed=9)}, {}, None),
         ({"layers.0.proj.bias": random(8)}, {}, None),
@@ -92,7 +107,7 @@ def test_only_surplus_is_offered_an_allowance(expected, actual, args):
     offered = [s.args for s in report.suggestions if s.args[0].startswith("--allow")]
     assert offered == ([args] if args else [])
     unmatched = any("found no partner" in warning for warning in report.warnings)
-    assert unmatched == bool(expected and actual)
+    assert unmatched == bool(expected.keys() - actual and actual.keys() - expected)
 
 
 ODD_KEYS = [

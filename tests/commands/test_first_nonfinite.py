@@ -126,4 +126,4 @@ def test_an_input_with_infinities_is_not_called_good():
     report = compare("run", "port", trace=True)
     assert (report.first_divergence.key, report.first_divergence.input_ok) == ("1.output", None)
     assert "already holds NaN or infinity" in " ".join(str(report).split())
-    assert "still good" not in str(report) + report._repr_html_()
+    assert "still agreed" not in str(report) + report._repr_html_()

@@ -173,3 +173,11 @@ def test_a_rule_s_tolerance_is_refused_as_the_flag_is(field):
         with pytest.raises(tensordiff.TensorDiffError, match="needs the values"):
             compare("w.tdfp", weights, **options)
     assert compare("w.tdfp", weights, config=config(f"{rule}exact = true")).ok
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_rounding_first_gives_the_bits_of_torchs_cast(dtype):
+    weights = torch.tensor([0.0, -0.0, 1e-45, -1e-45, -1e-8, 1.00390625, 1.01171875, 7e4, -3.4e38])
+    tensordiff.fingerprint({"w": weights}, "a.tdfp", dtype=str(dtype).removeprefix("torch."))
+    assert compare("a.tdfp", {"w": weights.to(dtype)}).ok
+    assert not compare("a.tdfp", {"w": weights.to(dtype).roll(1)}).ok

@@ -80,6 +80,17 @@ def test_a_wrapper_and_a_checkpoint_without_its_tied_head(export):
     assert compare(source, export[1], known_layouts=True).verdict == "pass"
 
 
+@pytest.mark.parametrize("is_sound", [True, False])
+def test_a_head_of_its_own_that_was_saved_under_another_name(is_sound):
+    model = Model()
+    model.lm_head.weight = nn.Parameter(torch.randn(40, 32))
+    source = copy.deepcopy(model.state_dict())
+    source["embed_out.weight"] = source.pop("lm_head.weight")
+    if not is_sound:
+        model.lm_head.weight = model.tokens.weight
+    assert compare(source, exported(model, "a.onnx", False), auto_pair=True).ok is is_sound
+
+
 def test_the_graphs_copy_of_a_tied_head_is_judged(export):
     source, model = dict(export[0]), onnx.load(export[1])
     del source["lm_head.weight"]

@@ -234,6 +234,15 @@ def test_the_chat_template_must_be_the_sources(file):
     assert judged(model).ok
 
 
+def test_a_stale_template_that_the_converter_prefers_fails():
+    model, field = Converted("llama"), "tokenizer.chat_template"
+    model.configure("tokenizer_config.json", chat_template="old")
+    Path("source/chat_template.jinja").write_text("new")
+    for template, failing in (("old", [field]), ("new", [])):
+        model.fields[field] = template
+        assert failed(model) == failing
+
+
 @pytest.mark.parametrize("adds_bos", [True, False])
 def test_a_bos_is_added_as_the_source_says(adds_bos):
     model, field = Converted("llama"), "tokenizer.ggml.add_bos_token"

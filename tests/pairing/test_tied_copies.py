@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import compare, random, save_safetensors
+from helpers import compare, config, random, save_safetensors
 
 EMBEDDING, OTHER, LAYER = (random(40, 16, seed=seed) for seed in range(3))
 WITHOUT_A_HEAD = {"embed.weight": EMBEDDING, "layer.weight": LAYER}
@@ -34,18 +34,66 @@ def test_each_element_of_the_copy_is_compared(order):
 
 
 @EITHER_WAY
-def test_a_copy_that_no_model_ties_is_not_accepted(order):
-    sides = [WITHOUT_A_HEAD | {"second.weight": LAYER}, WITHOUT_A_HEAD]
-    assert failing(sides, order) == ["second.weight"]
+@pytest.mark.parametrize(
+    ("original", "copy"),
+    [
+        ("layer.0.output.dense.weight", "layer.1.output.dense.weight"),
+        ("experts.0.up_proj.weight", "shared_expert.up_proj.weight"),
+        ("tables.0.embedding.weight", "tables.1.embedding.weight"),
+        ("policy_head.weight", "value_head.weight"),
+    ],
+)
+def test_a_copy_that_no_model_ties_is_neither_accepted_nor_offered(original, copy, order):
+    sides = [{original: LAYER, copy: LAYER}, {original: LAYER}]
+    assert failing(sides, order) == [copy]
+    assert not compare(*sides[::order]).suggestions
 
 
-@pytest.mark.parametrize("is_tied", [True, False])
-def test_a_config_that_unties_the_head_is_believed(is_tied):
+@pytest.mark.parametrize("folder", [".", "checkpoint-1"])
+@pytest.mark.parametrize(
+    ("settings", "is_tied"),
+    [
+        ({"tie_word_embeddings": True, "model_type": "llama"}, True),
+        ({"model_type": "gpt2"}, True),
+        ({"tie_word_embeddings": False}, False),
+        ({"llm_config": {"tie_word_embeddings": False}}, False),
+        ({"model_type": "llama"}, False),
+    ],
+)
+def test_a_config_that_unties_the_head_is_believed(settings, is_tied, folder):
     for name, more in (("a", {"lm_head.weight": EMBEDDING}), ("b", {})):
-        Path(name).mkdir()
-        save_safetensors(WITHOUT_A_HEAD | more, f"{name}/model.safetensors")
-        Path(name, "config.json").write_text(json.dumps({"tie_word_embeddings": is_tied}))
+        Path(name, folder).mkdir(parents=True)
+        save_safetensors(WITHOUT_A_HEAD | more, f"{name}/{folder}/model.safetensors")
+        Path(name, folder, "config.json").write_text(json.dumps(settings))
     assert compare("a", "b", allow_tied=True).ok is is_tied
+
+
+@pytest.mark.parametrize("head", [EMBEDDING, OTHER])
+def test_what_excuses_the_embedding_does_not_excuse_the_head(head):
+    sides = WITHOUT_A_HEAD, WITHOUT_A_HEAD | {"lm_head.weight": head}
+    rule = config('[[rule]]\nmatch = "embed.weight"\natol = 100.0')
+    for options in ({"exclude": "embed.weight"}, {"config": rule}):
+        assert compare(*sides, allow_tied=True, **options).ok is (head is EMBEDDING)
+
+
+def test_the_tied_bias_of_berts_head():
+    saved = {"word_embeddings.weight": EMBEDDING, "predictions.bias": LAYER[:, 0].copy()}
+    copies = {"predictions.decoder.weight": EMBEDDING, "predictions.decoder.bias": LAYER[:, 0]}
+    assert compare(saved | copies, saved).suggestions[0].args == ("--allow-tied",)
+    assert failing([saved | copies, saved], 1) == []
+    copies["predictions.decoder.bias"] = LAYER[:, 1]
+    assert failing([saved | copies, saved], 1) == ["predictions.decoder.bias"]
+
+
+def test_the_advice_for_a_copy_and_a_buffer_does_not_pass_a_later_lost_head(cli):
+    def verdict(head, *advice):
+        weights = WITHOUT_A_HEAD | {"lm_head.weight": head, "rotary.inv_freq": random(8)}
+        return cli("compare", save_safetensors(weights, "a.safetensors"), "b.safetensors", *advice)
+
+    save_safetensors(WITHOUT_A_HEAD, "b.safetensors")
+    advice = ["--allow-tied", "--exclude", "rotary.inv_freq"]
+    assert " ".join(advice) in verdict(EMBEDDING).words
+    assert (verdict(EMBEDDING, *advice).code, verdict(OTHER, *advice).code) == (0, 1)
 
 
 def test_the_advice_for_a_copy_does_not_pass_a_later_random_head(cli):

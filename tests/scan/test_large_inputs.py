@@ -67,6 +67,20 @@ def test_a_trace_sees_one_wrong_column_in_a_file_of_several_regions(monkeypatch,
     assert only(*paths, trace=True).failed is not is_sound
 
 
+def test_a_shift_is_found_although_the_first_rows_are_small():
+    expected = random(512, 256)
+    expected[:128] *= 0.03
+    actual = np.roll(expected, 1, 0) + 0.02 * random(512, 256, seed=1)
+    assert kinds(only({"x": expected}, {"x": actual})) == ["shifted"]
+
+
+def test_an_atol_of_minus_zero_is_zero():
+    expected = random(8192).astype(np.float16)
+    actual = expected.copy()
+    actual[::500] += 1
+    assert only({"x": expected}, {"x": actual}, rtol=0, atol=-0.0).stats.mismatched == 17
+
+
 def test_many_like_tensors_pair_by_content():
     tensors = random(1500, 8, 8)
     names = np.random.default_rng(0).permutation(1500)

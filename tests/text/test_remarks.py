@@ -125,7 +125,7 @@ def test_the_tensors_in_a_log_beside_a_table_are_judged(last, is_ok):
         Path(side).mkdir()
         Path(side, "out.csv").write_text("1.5,2.5\n3.5,4.5\n")
         Path(side, "run.log").write_text(f"hidden: tensor([0.1250, {number}])\n")
-        Path(side, "build.log").write_text(f"built in {side}\n")
+        Path(side, "build.log").write_text(f"built in {side}: betas=[0.9, 0.999]\n")
     assert tensordiff.compare(expected="e", actual="a").ok is is_ok
 
 

@@ -23,8 +23,8 @@ from tensordiff._pairing.request import Request
 from tensordiff._tensor.tensor import Tensor
 
 from .pairing import ways_to_pair
+from .surplus import leaving_out
 
-_MOST_EXCLUSIONS = 3
 _MOST_RENAMES = 2  # more are better said by --auto-pair
 
 
@@ -204,19 +204,8 @@ def step_after_reading(
 
 
 def _step_for_surplus(allowances: tuple[str, ...], entries: Sequence[Entry]) -> Step:
-    is_missing = any(entry.failed and entry.status == "missing" for entry in entries)
-    side = "actual" if is_missing else "expected"
+    lone = [entry for entry in entries if entry.failed and not (entry.expected and entry.actual)]
+    side = "actual" if any(entry.expected for entry in lone) else "expected"
     if allowances[0] == "--allow-tied":  # any buffers get a step of their own after it
         return Step(allowances[:1], side, "saved without its tied copies")
-    return Step(_leaving_out(entries) or allowances, side, "saved without computed buffers")
-
-
-def _leaving_out(entries: Sequence[Entry]) -> tuple[str, ...]:
-    """Just the keys that fail, so that a gate still sees the loss of any other."""
-    globs = sorted({keys.DIGITS.sub("*", entry.key) for entry in entries if entry.failed})
-    if len(globs) > _MOST_EXCLUSIONS:
-        return ()
-    sides = (side for e in entries if not e.failed for side in (e, e.expected, e.actual) if side)
-    if any(keys.matches(glob, side.key) for side in sides for glob in globs):
-        return ()
-    return tuple(arg for glob in globs for arg in ("--exclude", glob))
+    return Step(leaving_out(lone, entries) or allowances, side, "saved without computed buffers")

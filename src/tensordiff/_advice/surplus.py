@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
+from tensordiff._base import keys
 from tensordiff._base.phrases import counted
-from tensordiff._conventions.modules import USUALLY_TIED, is_derived_buffer
+from tensordiff._conventions.modules import is_derived_buffer
+from tensordiff._conventions.tying import has_a_tied_role, is_a_tied_bias, may_be_tied
 from tensordiff._model.results import Entry
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
@@ -14,6 +16,7 @@ from tensordiff._pairing.request import Request
 
 # Packing 2-bit codes into int32 leaves a sixteenth of the elements.
 _LIKE_AMOUNTS = 32
+_MOST_EXCLUSIONS = 3
 
 
 def _elements(entry: Entry) -> int:
@@ -21,21 +24,31 @@ def _elements(entry: Entry) -> int:
     return math.prod(side.shape) if side and side.shape is not None else 0
 
 
-def is_a_tied_copy(entry: Entry) -> bool:
-    is_a_copy = any(finding.kind == "tied" for finding in entry.findings)
-    return is_a_copy and bool(USUALLY_TIED.search(entry.key))
+def _tied_copies(entries: Sequence[Entry]) -> set[str]:
+    """The keys of the one-sided entries that --allow-tied would compare with their originals."""
+    copies = [
+        entry.key
+        for entry in entries
+        if entry.status in ("missing", "unexpected")
+        if is_a_tied_bias(entry.key) or any(finding.kind == "tied" for finding in entry.findings)
+    ]
+    paired = [entry.key for entry in entries if entry.expected and entry.actual] if copies else []
+    return {
+        key
+        for key in filter(has_a_tied_role, copies)
+        if any(may_be_tied(key, other) for other in paired)
+    }
 
 
-def _is_surplus(entry: Entry) -> bool:
-    """It is only a copy, or a model makes it again from its config."""
+def _is_a_derived_buffer(entry: Entry) -> bool:
     side = entry.expected or entry.actual
-    if side is None or side.shape is None:
-        return False
-    return is_a_tied_copy(entry) or is_derived_buffer(entry.key, side.shape)
+    return bool(side and side.shape is not None and is_derived_buffer(entry.key, side.shape))
 
 
 def _leftovers(entries: Sequence[Entry], status: str) -> list[Entry]:
-    return [e for e in entries if e.status == status and _elements(e) and not _is_surplus(e)]
+    lone = [e for e in entries if e.status == status and _elements(e)]
+    copies = _tied_copies(entries) if lone else set()
+    return [e for e in lone if not (e.key in copies or _is_a_derived_buffer(e))]
 
 
 def unmatched_layouts(entries: Sequence[Entry]) -> Iterator[Notice]:
@@ -52,19 +65,37 @@ def unmatched_layouts(entries: Sequence[Entry]) -> Iterator[Notice]:
 
 def allowances(entries: Sequence[Entry], request: Request) -> Iterator[Notice]:
     """The flags that accept keys on one side only, if they would let nothing learned pass."""
-    failing = [entry for entry in entries if entry.failed]
+    failing = [entry for entry in entries if entry.failed and entry.reasons != ("dtype",)]
     if not failing or not {entry.status for entry in failing} <= {"missing", "unexpected"}:
         return
-    if not (all(map(_is_surplus, failing)) and any(e.expected and e.actual for e in entries)):
+    copies = _tied_copies(entries).intersection(entry.key for entry in failing)
+    buffers = [entry for entry in failing if entry.key not in copies]
+    if not all(map(_is_a_derived_buffer, buffers)):
         return
-    of_buffers = sorted({f"--allow-{e.status}" for e in failing if not is_a_tied_copy(e)})
-    kinds = ["buffers that a model computes by itself"] if of_buffers else []
-    of_copies = ["--allow-tied"] if any(map(is_a_tied_copy, failing)) else []
-    if of_copies:
+    if not any(entry.expected and entry.actual for entry in entries):
+        return
+    kinds = ["buffers that a model computes by itself"] if buffers else []
+    args = tuple(sorted({f"--allow-{entry.status}" for entry in buffers}))
+    if copies:
         from tensordiff._pairing.tied import is_declared_untied
 
         if is_declared_untied(request) or request.options.allow_tied:
             return
-        kinds.insert(0, "copies of tied weights")
+        # --allow-missing would also pass the head, once it is no longer a copy.
+        exclusions = leaving_out(buffers, entries)
+        if buffers and not exclusions:
+            return
+        kinds, args = ["copies of tied weights", *kinds], ("--allow-tied", *exclusions)
     text = f"the keys that one side lacks are {', and '.join(kinds)}; to accept that"
-    yield Notice(Code.NEXT_STEP, text, args=(*of_copies, *of_buffers))
+    yield Notice(Code.NEXT_STEP, text, args=args)
+
+
+def leaving_out(lone: Sequence[Entry], entries: Sequence[Entry]) -> tuple[str, ...]:
+    """Arguments that exclude just these, so that a gate still sees the loss of any other key."""
+    chosen = {entry.key for entry in lone}
+    globs = sorted({keys.DIGITS.sub("*", key) for key in chosen})
+    others = (entry for entry in entries if entry.key not in chosen)
+    names = (side.key for each in others for side in (each, each.expected, each.actual) if side)
+    if len(globs) > _MOST_EXCLUSIONS or any(keys.matches(g, n) for n in names for g in globs):
+        return ()
+    return tuple(arg for glob in globs for arg in ("--exclude", glob))

@@ -17,6 +17,7 @@ _LARGEST_NOISE = 0.02
 _FEW_ELEMENTS = 16
 _LARGEST_NOISE_IN_FEW = 1e-4
 _NOISE_OF_WEIGHTS = 2e-5  # relative; they are copied, or at most summed in float32
+_LARGEST_NOISE_IN_LOGITS = 0.5  # nats; a softmax ignores how large the logits are
 _ROUNDED_UP = 1.02  # the offer is shown with three digits
 
 
@@ -47,6 +48,10 @@ def _looks_like_rounding(case: Case, moments: Moments) -> bool:
         return False  # a cast already has all the tolerance that rounding needs
     if not tensors or any(finding.kind not in ("cast", "rank") for finding in case.findings):
         return False
+    if case.printed and case.printed.is_cut:
+        return False  # its corners say little of the rest
+    if case.logits and moments.excess > _LARGEST_NOISE_IN_LOGITS:
+        return False
     coarser = dtypes.coarser(tensors[0].element_type, tensors[1].element_type)
     if not coarser.inexact:
         # The last step of 8-bit codes. In a mask, an index or a count, 1 is the whole meaning.
@@ -61,7 +66,10 @@ def _looks_like_rounding(case: Case, moments: Moments) -> bool:
     if max(moments.max_rel, moments.rel_l2) <= min(4 * coarser.eps, _LARGEST_NOISE):
         return True
     largest = _LARGEST_NOISE if moments.pairs >= _FEW_ELEMENTS else _LARGEST_NOISE_IN_FEW
-    is_small = moments.error_rms <= largest * moments.expected_rms
+    # A large mean would make any fault look small.
+    rms, mean = moments.expected_rms, moments.expected_mean
+    deviation = rms * math.sqrt(max(1 - (mean / rms) ** 2, 0.0))
+    is_small = moments.error_rms <= largest * deviation or moments.rel_l2 <= _LARGEST_NOISE_IN_FEW
     return is_small and is_even(moments)
 
 

@@ -60,6 +60,9 @@ class Suspect:
     def is_hopeless(self, error: float, size: float, count: int) -> bool:
         """A quick no to a `match`, from the norms of its error and its values in `count` places."""
         noise = self.noise if count * 2 > self.expected.size else _PROBE_MARGIN * self.noise
+        # A corner of small values has the noise of the whole tensor all the same.
+        moments = self.tally and self.tally.moments
+        size = max(size, moments.expected_rms * math.sqrt(count)) if moments else size
         most = max(noise, self.bounds.rtol) * size + self.bounds.atol * math.sqrt(count)
         return size > _SQUARES_UNDERFLOW and 1.01 * most < error < math.inf
 

@@ -11,7 +11,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from tensordiff._base import keys
+from tensordiff._base import keys, limits
 from tensordiff._base.errors import FormatError, NoNumbersError, cause_of
 from tensordiff._conventions import configs, harmless
 from tensordiff._formats.interface import Contents
@@ -24,6 +24,7 @@ from tensordiff._tensor.source import Source
 
 _TEXT = re.compile(r".*\.(txt|csv|tsv)")
 _LOG = re.compile(r".*\.log|logs?\.txt")
+_PRINTED_TENSOR = re.compile(rb"(tensor|array)\(\[")
 _LONGEST_REMARK = 8  # numbers, such as a shape
 _JSON = re.compile(r".*\.(json|jsonl|ndjson)")
 
@@ -49,7 +50,7 @@ def read_text_dumps(dump: Dump, excluded: Sequence[str], has_arrays: bool) -> di
 def _text_dumps(files: Mapping[str, Source], has_arrays: bool) -> dict[str, Contents | str]:
     """By path: the contents, or why a file that looks like a dump cannot be read.
 
-    A log that is no dump counts as harmless, so among text alone its tensors are always read. JSON
+    A log that is no dump counts as harmless, so among text alone its printed tensors are read. JSON
     is compared as a side file too, and is a dump only where there is nothing else.
     """
     names = {path: posixpath.basename(path).lower() for path in files}
@@ -59,9 +60,18 @@ def _text_dumps(files: Mapping[str, Source], has_arrays: bool) -> dict[str, Cont
     found = _read(files, [p for p in tables if not harmless.is_harmless_file(p)], has_arrays)
     if has_arrays:
         return found
-    has_tables = any(isinstance(each, Contents) for each in found.values())
-    documents = [path for path, name in names.items() if _JSON.fullmatch(name) and not has_tables]
+    if any(isinstance(each, Contents) for each in found.values()):
+        return found | _read(files, [p for p in logs if _prints_tensors(files[p])], has_arrays)
+    documents = [path for path, name in names.items() if _JSON.fullmatch(name)]
     return found | _read(files, logs + documents, has_arrays)
+
+
+def _prints_tensors(log: Source) -> bool:
+    """Beside real tables, a log's bare lists and timings are no results."""
+    try:
+        return _PRINTED_TENSOR.search(log.read(0, min(log.size, limits.TEXT_BYTES))) is not None
+    except (FormatError, OSError):
+        return True  # reading it will say what is wrong
 
 
 def _read(

@@ -137,6 +137,7 @@ class Code(StrEnum):
     ATTRIBUTES_LEFT_OUT = "attributes_left_out", None
     IDLE_OPTION = "idle_option", None
     INFERRED = "inferred", None
+    PAIRED = "paired", None  # how keys found their partners, which a long report omits
     KNOWN_LAYOUT = "known_layout", None
     CAUSE = "cause", None, Form.CAUSE
     NEXT_STEP = "next_step", None, Form.SUGGESTION

@@ -8,7 +8,7 @@ from tensordiff._base.errors import TensorDiffError
 from tensordiff._formats.interface import parse_json, read_header
 from tensordiff._model.dump import Dump
 
-_CONFIG = "config.json"
+CONFIG = "config.json"
 
 
 def json_beside(dump: Dump, name: str) -> dict[str, Any]:
@@ -24,6 +24,6 @@ def json_beside(dump: Dump, name: str) -> dict[str, Any]:
 
 def language_config(dump: Dump) -> dict[str, Any]:
     """With the language model's fields at the top."""
-    config = json_beside(dump, _CONFIG)
+    config = json_beside(dump, CONFIG)
     inner = config.get("text_config")
     return config | inner if isinstance(inner, dict) else config

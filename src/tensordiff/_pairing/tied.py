@@ -2,23 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+import math
+import posixpath
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
-from tensordiff._conventions.modules import USUALLY_TIED
-from tensordiff._model.dump import Item, Transform
+from tensordiff._conventions.configs import defaults_of
+from tensordiff._conventions.tying import has_a_tied_role, may_be_tied
+from tensordiff._model.dump import Dump, Item, Transform
 from tensordiff._outcome.notices import Staged
 from tensordiff._tensor.tensor import Tensor
 
-from .infer.content import sample
-from .members import Member, Members, Sides, items_of
-from .model_config import language_config
+from .infer.content import distance, sample
+from .members import Member, Members, Pieces, Sides, first_item, items_of
+from .model_config import CONFIG, json_beside
 from .request import Request
+
+_TIES = "tie_word_embeddings"
+_LANGUAGE_PARTS = ("text_config", "llm_config", "language_config")
 
 
 def is_declared_untied(request: Request) -> bool:
     """A loader would then leave a missing head at random."""
-    return any(language_config(dump).get("tie_word_embeddings") is False for dump in request.dumps)
+    return any(_unties(config) for dump in request.dumps for config in _configs(dump))
+
+
+def _configs(dump: Dump) -> Iterator[dict[str, Any]]:
+    below = (path for path in dump.side_files if posixpath.basename(path) == CONFIG)
+    return (json_beside(dump, path) for path in {CONFIG, *below})
+
+
+def _unties(config: dict[str, Any]) -> bool:
+    parts = [config, *(config.get(name) for name in _LANGUAGE_PARTS)]
+    stated = [part[_TIES] for part in parts if isinstance(part, dict) and _TIES in part]
+    default = defaults_of(config.get("model_type")).get(_TIES)
+    return any(ties is False for ties in stated or [default])
 
 
 def pair_tied_copies(sides: Sides, request: Request) -> Staged[Sides]:
@@ -32,33 +51,38 @@ def pair_tied_copies(sides: Sides, request: Request) -> Staged[Sides]:
 def _stand_ins(own: Members, other: Members) -> Iterator[tuple[str, Member]]:
     """For each copy that only `own` has, what `other` holds under the key of its original.
 
-    Samples only propose the original. The pair is then compared in full, like any other.
+    Names and shapes only propose the original. The pair is then compared like any other.
     """
-    lone = {key: _looks(own[key]) for key in own if key not in other and USUALLY_TIED.search(key)}
-    if not any(lone.values()):
-        return
-    shapes = {_shapes(own[key]) for key in lone}
-    paired = (key for key in own if key in other and _shapes(own[key]) in shapes)
-    originals = {_looks(own[key]): key for key in paired}
-    for key, looks in lone.items():
-        if looks and looks in originals:
-            member = other[originals[looks]]
-            if isinstance(member, Item):
-                member = member.after(Transform("tied", "which it is tied to"), member.leaf)
-            yield key, member
+    paired = [key for key in own if key in other and (has_a_tied_role(key) or "bias" in key)]
+    for key in (key for key in own if key not in other and has_a_tied_role(key)):
+        originals = [
+            name
+            for name in paired
+            if may_be_tied(key, name) and _shapes(own[name]) == _shapes(own[key]) != [None]
+        ]
+        if originals:
+            nearest = min(originals, key=lambda name: _distance(own[key], own[name]))
+            if isinstance(member := other[nearest], Item | Pieces):
+                yield key, _under_the_key(key, member)
 
 
-def _shapes(member: Member) -> Hashable:
-    return tuple(getattr(item.leaf, "shape", None) for item in items_of(member))
+def _shapes(member: Member) -> list[object]:
+    return [getattr(item.leaf, "shape", None) for item in items_of(member)]
 
 
-def _looks(member: Member) -> Hashable:
-    """Its shapes and samples. None unless it is made of matrices whose values vary."""
-    samples = []
-    for item in items_of(member):
-        is_a_matrix = isinstance(item.leaf, Tensor) and len(item.leaf.shape) >= 2
-        values = sample(item.leaf) if isinstance(item.leaf, Tensor) and is_a_matrix else None
-        if values is None or values.min() == values.max():
-            return None
-        samples.append(values.tobytes())
-    return _shapes(member), *samples
+def _distance(first: Member, second: Member) -> float:
+    tensors = first_item(first).leaf, first_item(second).leaf
+    wanted, found = (sample(each) if isinstance(each, Tensor) else None for each in tensors)
+    return math.inf if wanted is None else distance(wanted, found)
+
+
+def _under_the_key(key: str, member: Item | Pieces) -> Member:
+    """So that an exclusion or a rule for the original does not cover the copy too."""
+
+    def renamed(item: Item) -> Item:
+        tied = item.after(Transform("tied", f"tied to {member.key}"), item.leaf)
+        return tied._replace(key=key, inner="", made_from=item.origins)
+
+    if isinstance(member, Item):
+        return renamed(member)
+    return replace(member, key=key, items=tuple(map(renamed, member.items)))

@@ -101,7 +101,7 @@ def _of_a_ruined_input(found: Divergence, module: str) -> str:
 
 def cautions(report: Comparison, is_brief: bool = False) -> list[str]:
     """Everything that limits what the verdict means. `is_brief` omits how keys were paired."""
-    omitted = (Code.INFERRED, Code.KNOWN_LAYOUT) if is_brief and not report.ok else ()
+    omitted = (Code.PAIRED,) if is_brief and not report.ok else ()
     texts = list(warning_texts(n for n in report._outcome.remarks if n.code not in omitted))
     if report.trace and not report.trace.ordered:
         texts.append(

@@ -59,6 +59,15 @@ def _more(count: int, what: str = "") -> list[Line]:
     return [Line(text, "dim")] if count > 0 else []
 
 
+def _pattern_lines(patterns: Sequence[str]) -> list[Line]:
+    lines = [Line(f"    {pattern}", "red") for pattern in patterns[:3]]
+    if len(patterns) <= 3:
+        return lines
+    lines.append(Line(f"    ... and {counted(len(patterns) - 3, 'more pattern')}", "dim"))
+    brief = Line(f"    {patterns[0]} and {counted(len(patterns) - 1, 'more pattern')}", "red")
+    return cut_at(Cut.ASIDES, lines, instead=[brief])
+
+
 def _titled(title: str, lines: list[Line], style: str = "bold") -> list[Line]:
     return [Line(title, style), *lines] if lines else []
 
@@ -182,11 +191,7 @@ class _Page:
             lines = self._entry(worst, 2, figures=not is_clear, cause=cause)
         elif group.findings:
             lines = self.prose(headline(group, self._report), 2, "yellow")
-            lines += [Line(f"    {pattern}", "red") for pattern in patterns[:3]]
-            if len(patterns) > 3:
-                lines.append(
-                    Line(f"    ... and {counted(len(patterns) - 3, 'more pattern')}", "dim")
-                )
+            lines += _pattern_lines(patterns)
         else:
             lines = self.prose(f"{patterns[0]}  ({len(group.entries):,} tensors)", 2, "red")
         if len(group.entries) > 1 and not is_clear:
@@ -235,7 +240,8 @@ class _Page:
 
     def _one_sided(self, problem: Problem) -> list[Line]:
         entries, allowed = problem.entries, not problem.counts
-        most = 2 if allowed or summary.next_steps(self._report) else _LISTED
+        has_a_way_out = allowed or bool(summary.next_steps(self._report))
+        most = 2 if has_a_way_out else _LISTED
         lines, shown = list[Line](), 0
         groups = sorted(
             grouped(entries), key=lambda group: (not group.findings, -len(group.entries))
@@ -245,7 +251,7 @@ class _Page:
             what = types.pop() if len(types) == 1 else ""
             lines += self.prose(f"{some(group.patterns, 2)}  {what}", 2, "" if allowed else "red")
             lines += self.prose(group.cause, 4, "yellow")
-            lines += [] if allowed or shown else self._rule(rule_for(group, self._report))
+            lines += [] if has_a_way_out or shown else self._rule(rule_for(group, self._report))
             shown += len(group.entries)
         return lines + _more(len(entries) - shown)
 
@@ -320,6 +326,8 @@ class _Page:
 
     def _logits(self) -> Iterator[list[Line]]:
         entries = [entry for entry in self._report.entries if entry.logits]
+        if not self._view.everything:  # a model returns its head's output, which is no news
+            entries[1:] = [entry for entry in entries[1:] if entry.logits != entries[0].logits]
         if not self._report.trace:  # in a trace, later ones only echo the first
             entries.sort(key=lambda entry: -entry.logits.kl_max if entry.logits else 0)
         shown = len(entries) if self._view.everything else 1

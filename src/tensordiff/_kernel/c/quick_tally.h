@@ -73,23 +73,24 @@ TARGET INLINE void NAME(quick_identical)(
 TARGET INLINE void NAME(quick_errors)(
     const Pair *pair, const float *sizes, const float *errors, NAME(Quick) *q
 ) {
+    const double atol = fabs(pair->atol); /* it may be -0 */
     const Singles less_rtol = SPLAT_SINGLE(-pair->rtol * (1 - MARGIN));
     const Singles more_rtol = SPLAT_SINGLE(-pair->rtol * (1 + MARGIN));
-    const Singles less_atol = SPLAT_SINGLE(pair->atol * (1 - MARGIN));
-    const Singles more_atol = SPLAT_SINGLE(pair->atol * (1 + MARGIN));
-    Singles sum_rel = {0}, max_rel = {0}, excess = {0};
+    const Singles less_atol = SPLAT_SINGLE(atol * (1 - MARGIN));
+    const Singles more_atol = SPLAT_SINGLE(atol * (1 + MARGIN));
+    Singles sum_rel[2] = {{0}}, max_rel = {0}, excess = {0};
     SingleMask failing = {0}, maybe_failing = {0};
-#pragma GCC unroll 2
-    for (size_t i = 0; i < BLOCK; i += SINGLE_LANES) {
+    for (size_t step = 0; step < BLOCK; step += STEP) FOR_BOTH_HALVES {
+        const size_t i = step + half * SINGLE_LANES;
         Singles size = SINGLES_AT(sizes + i), error = SINGLES_AT(errors + i);
         Singles relative = error / (size + (float)RELATIVE_FLOOR);
         Singles at_most = MULTIPLY_ADD_SINGLES(less_rtol, size, error);
         maybe_failing += (SingleMask)at_most > (SingleMask)less_atol;
         failing += (SingleMask)MULTIPLY_ADD_SINGLES(more_rtol, size, error) > (SingleMask)more_atol;
         excess = MAX_SINGLES(excess, at_most);
-        sum_rel += relative, max_rel = MAX_SINGLES(max_rel, relative);
+        sum_rel[half] += relative, max_rel = MAX_SINGLES(max_rel, relative);
     }
-    q->sum_rel = SUM_OF_SINGLES(sum_rel), q->max_rel = MAX_OF_SINGLES(max_rel);
+    q->sum_rel = SUM_OF_SINGLES(sum_rel[0] + sum_rel[1]), q->max_rel = MAX_OF_SINGLES(max_rel);
     q->excess = MAX_OF_SINGLES(excess) * (1 + MARGIN);
     q->failing = NAME(single_count)(failing), q->maybe_failing = NAME(single_count)(maybe_failing);
 }

@@ -44,9 +44,9 @@ def auto_pair(sides: Sides, request: Request) -> Staged[Sides]:
         how = listed if len(renames) <= _MOST_LISTED else "their names"
         texts.append(f"--auto-pair paired {counted(gained, 'key')} by {how}")
     if not may_read:
-        texts.append("--auto-pair cannot pair by content under --structure-only")
+        limit = Notice(Code.NOTE, "--auto-pair cannot pair by content under --structure-only")
         actual, inferred = renamed(sides.actual, by_name), _inferred(sides, by_name, {})
-        return Staged(replace(sides, actual=actual, inferred=inferred), _notices(texts))
+        return Staged(replace(sides, actual=actual, inferred=inferred), [*_notices(texts), limit])
 
     by_content, doubts = _by_content(sides, by_name)
     if by_content:
@@ -143,4 +143,4 @@ def _inferred(sides: Sides, names: dict[str, str], axes: dict[str, Shape]) -> In
 
 
 def _notices(texts: list[str]) -> list[Notice]:
-    return [Notice(Code.INFERRED, text) for text in texts]
+    return [Notice(Code.PAIRED, text) for text in texts]

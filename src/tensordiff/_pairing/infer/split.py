@@ -56,9 +56,7 @@ def split_wholes(sides: Sides, request: Request) -> Staged[Sides]:
             examples.setdefault(pattern, whole)
         for pattern, whole in examples.items():
             notices.append(
-                Notice(
-                    Code.INFERRED, f"--auto-pair cut {side}'s {pattern} into {_described(whole)}"
-                )
+                Notice(Code.PAIRED, f"--auto-pair cut {side}'s {pattern} into {_described(whole)}")
             )
     return Staged(replace(sides, expected=expected, actual=actual), notices)
 

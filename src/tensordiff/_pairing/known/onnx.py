@@ -145,6 +145,9 @@ class _Naming:
             return None
         looked_up = {each.tensor for each in self._uses if each.operator in onnx_export.LOOKUPS}
         shape = self._tensors[use.tensor].shape[::-1]
+        unclaimed = (key for key in self._target.tensors if key not in claims)
+        if any(self._target.tensors[key].shape == shape for key in unclaimed):
+            return None  # the checkpoint has a head of its own, under another name
         tables = [
             key
             for key, (first, *_) in claims.items()

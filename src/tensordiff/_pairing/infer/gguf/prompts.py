@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import io
+import itertools
+from collections.abc import Iterator
+
 from tensordiff._conventions.gguf import fields
 
 from .conversion import Conversion
@@ -13,30 +17,29 @@ _SETTINGS = "tokenizer_config.json"
 def pair_prompt_settings(conversion: Conversion) -> None:
     if not conversion.value(fields.TOKENS):
         return  # it holds no tokenizer at all, which has an entry of its own
-    if templates := _templates(conversion.files):
-        # Releases of transformers differ in which of a source's templates they take.
-        stored = conversion.value(fields.CHAT_TEMPLATE)
-        template = next((each for each in templates if each == stored), next(iter(templates)))
-        conversion.require(fields.CHAT_TEMPLATE, template, f"{templates[template]}: chat template")
+    for file, template in itertools.islice(_templates(conversion.files), 1):
+        conversion.require(fields.CHAT_TEMPLATE, template, f"{file}: chat template")
     adds_bos = conversion.files.json(_SETTINGS).get("add_bos_token")
     if isinstance(adds_bos, bool) and conversion.value(fields.ADDS_BOS) is not None:
         conversion.require(fields.ADDS_BOS, adds_bos, f"{_SETTINGS}: add_bos_token")
 
 
-def _templates(files: SourceFiles) -> dict[str, str]:
-    """The source's default templates, each with its file."""
-    found = {}
+def _templates(files: SourceFiles) -> Iterator[tuple[str, str]]:
+    """The source's default templates with their files, in the order that transformers prefers.
+
+    llama.cpp's converter prefers another, and so can take a stale one.
+    """
     if text := files.parsed("chat_template.jinja", _as_text):
-        found[text] = "chat_template.jinja"
+        yield "chat_template.jinja", text
     for file in (_SETTINGS, "chat_template.json"):
         given = files.json(file).get("chat_template")
-        defaults = [each for each in map(as_dict, as_list(given)) if each.get("name") == "default"]
-        default = defaults[0].get("template") if defaults else given
-        if isinstance(default, str) and default:
-            found.setdefault(default, file)
-    return found
+        by_name = as_dict(given) or {
+            str(each.get("name")): each.get("template") for each in map(as_dict, as_list(given))
+        }
+        if isinstance(default := by_name.get("default", given), str) and default:
+            yield file, default
 
 
 def _as_text(data: bytes) -> str:
     """With line ends as Python reads them, for transformers and for the converter."""
-    return data.decode(errors="surrogateescape").replace("\r\n", "\n")
+    return io.TextIOWrapper(io.BytesIO(data), "utf-8", "surrogateescape").read()

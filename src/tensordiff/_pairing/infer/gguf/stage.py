@@ -44,7 +44,7 @@ def pair(conversion: Conversion) -> Iterator[Notice]:
         pairing.run()
         yield from pair_fields(conversion, settings)
         text = f"{counted(pairing.paired, 'tensor')} by GGUF's {conversion.name} names"
-        yield Notice(Code.INFERRED, f"--auto-pair paired {text}")
+        yield Notice(Code.PAIRED, f"--auto-pair paired {text}")
         yield from _towers(conversion, pairing.unknown)
         yield from _leftovers(conversion, pairing)
 
