@@ -257,3 +257,30 @@ def test_a_weight_that_only_the_suspect_has_frozen_has_lost_its_gradient(dtype):
     assert [e.key for e in report.entries if e.failed] == ["layers.0.attn.v.weight.grad"]
     reference.layers[0].attn.v.weight.requires_grad_(False)
     assert judged(reference, suspect, tokens(2, 20), gradients=True).ok
+
+
+def softmax_by_hand(x):
+    powers = (x - x.amax(-1, keepdim=True)).exp()
+    return powers / powers.sum(-1, keepdim=True)
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+def test_a_float64_kernel_must_compute_in_float64(gradients):
+    def in_float32(x):
+        return softmax_by_hand(x.float()).double()
+
+    x, plain = normal(16, 64).double() * 1.1, partial(torch.softmax, dim=-1)
+    assert judged(plain, softmax_by_hand, x, gradients=gradients).ok
+    assert judged(plain, in_float32, x, gradients=gradients).verdict == "fail"
+    assert judged(plain, in_float32, x, gradients=gradients, precision="float32").ok
+
+
+@pytest.mark.parametrize("is_sound", [True, False])
+def test_a_returned_distribution_gets_a_gradient_too(is_sound):
+    def reference(x):
+        return x.sin(), torch.distributions.Normal(2 * x, x.exp())
+
+    def port(x):
+        return x.sin(), torch.distributions.Normal(x + (x if is_sound else x.detach()), x.exp())
+
+    assert judged(reference, port, normal(16, 64), gradients=True).ok is is_sound

@@ -27,7 +27,7 @@ class Writes:
     def beside(self, output: Any) -> Tensors:
         """The tensors that are new or changed, and are not returned."""
         with torch._C.DisableTorchFunction():
-            returned = set(map(identity_of, _within("output", output).values()))
+            returned = set(map(identity_of, tensors_within("output", output).values()))
             return {
                 key: tensor
                 for key, tensor in self._now().items()
@@ -37,17 +37,17 @@ class Writes:
 
     def _now(self) -> Tensors:
         buffers = {} if self._model is None else state_of(self._model)
-        found = _within("buffer", buffers)
+        found = tensors_within("buffer", buffers)
 
         def collect(key: str, value: Any) -> Any:
-            found.update(_within(key, value))
+            found.update(tensors_within(key, value))
             return value
 
         visited_arguments("input", *self._given, collect)
         return found
 
 
-def _within(key: str, value: Any) -> Tensors:
+def tensors_within(key: str, value: Any) -> Tensors:
     """Also those in an object, such as a cache."""
     leaves = leaves_of(key, value, is_result=True)
     return {name: x for name, x in leaves if isinstance(x, torch.Tensor) and is_dense(x)}

@@ -39,6 +39,7 @@ from .judge import Recordings, joined, judge
 from .runs import Given, Run, Tensors, is_module, parameters_of, record_run, tensors_in
 
 _OF_HALF_PRECISION = (Code.TOO_NOISY, Code.TIES_NOT_SHOWN, Code.OTHER_TOP_TOKENS)
+_LIMIT_IN_FLOAT64 = 1e-10  # far above its own rounding, and far below that of float32
 _OWN_LIMITS = ("trace_threshold", "baseline", "mask")  # a tolerance takes its keys out anyway
 
 
@@ -189,12 +190,21 @@ class Contest:
             return self._judged(runs)
 
     def _judged(self, runs: Recordings) -> Examination:
-        found = judge(runs, self._keywords, dtypes_count=not self._are_modules)
+        found = judge(runs, self._with_own_limit(), dtypes_count=not self._are_modules)
         if can_judge_elements(self._given, self._keywords):
             found = with_elements_judged(found, runs, is_a_kernel(self._actual))
         # For two modules, the replay of their forward pass has made the same notes.
         notices = [n for n in found.notices if not (self._are_modules and n.code is Code.NOTE)]
         return replace(found, notices=[*notices, *self._unpaired_gradients(found), *self._lone()])
+
+    def _with_own_limit(self) -> Mapping[str, Any]:
+        """Nothing is finer than float64, so there no second run can measure the rounding."""
+        is_stated = any(
+            self._keywords.get(name) is not None for name in (*_OWN_LIMITS, "precision")
+        )
+        if self._dtype is torch.float64 and is_a_kernel(self._actual) and not is_stated:
+            return {**self._keywords, "trace_threshold": _LIMIT_IN_FLOAT64}
+        return self._keywords
 
     def _lone(self) -> Iterator[Notice]:
         globs = checked_options({"exclude": self._keywords.get("exclude", ())})["exclude"]

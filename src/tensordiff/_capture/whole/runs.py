@@ -18,7 +18,8 @@ from tensordiff._capture.record.nests import visited, visited_arguments
 from tensordiff._capture.record.torch_modules import named_modules, named_weights
 from tensordiff._capture.record.writer import writing
 from tensordiff._capture.replay.untouched import copied, same_random_state, same_state
-from tensordiff._capture.replay.writes import Writes, identity_of, is_dense
+from tensordiff._capture.replay.writes import Writes, identity_of, is_dense, tensors_within
+from tensordiff._conventions.tokens import CACHE
 from tensordiff._model.calls import GRADIENT, Call
 
 from .cotangents import Cotangents
@@ -170,6 +171,10 @@ def _results_of(run: Run, given: Given, hooks: Hooks) -> Tensors:
         hooks.after("", None, args, visited("", output, _with_floats_as_tensors))
     results: Tensors = {}
     visited(_OUTPUT.key, output, _collector(results))
+    # Those of an object such as a distribution can carry a loss too. A cache's carry none.
+    in_objects = tensors_within(_OUTPUT.key, output).items()
+    known = set(map(id, results.values()))
+    results |= {key: t for key, t in in_objects if id(t) not in known and not CACHE.search(key)}
     changed = writes.beside(output)
     if output is None and not changed:
         raise TensorDiffError(f"{name_of(run.model)} returns nothing and changes no argument")
