@@ -30,6 +30,7 @@ USUAL_NOISE = 0.16
 # It must also account for most of the error that there was.
 LEAST_GAIN = 4.0
 _FEWEST_FOR_NOISE = 64
+_READ_AT_ONCE = 4096  # elements; a probe of so few would cost as much as all of them
 _PROBE_MARGIN = 2.5  # a small part of a tensor may be so much noisier than the whole
 _SQUARES_UNDERFLOW = 1e-140
 _SURELY_ENOUGH = 4096  # failing elements that a claim gets right; each is worth a bit or more
@@ -105,12 +106,14 @@ class Suspect:
         if not self.noise:
             return "exact" if agree(expected, actual, self.bounds) else None
         task = Task((expected, actual), self.bounds)
-        probe = task.probe()
-        if not probe.mismatched and task.passes(task.regions()):
+        if expected.size > _READ_AT_ONCE:
+            probe = task.probe()
+            if not probe.mismatched and task.passes(task.regions()):
+                return "exact"
+            if probe.moments is None or probe.moments.rel_l2 > _PROBE_MARGIN * self.noise:
+                return None
+        if not (left := task.measure().tally).mismatched:
             return "exact"
-        if probe.moments is None or probe.moments.rel_l2 > _PROBE_MARGIN * self.noise:
-            return None
-        left = task.measure().tally
         is_noise = (
             left.moments
             and not left.nonfinite.mismatched
