@@ -70,7 +70,7 @@ def divergence_text(report: Comparison) -> list[str]:
         texts += [f"Look in {module}."] if found.module else []
     if found.actual_key is None:
         texts.insert(0, "Nothing in actual resembles it.")
-    elif found.actual_module and found.actual_key != found.key:
+    elif found.actual_module not in (None, "", found.module) and found.actual_key != found.key:
         texts.append(f"In actual it belongs to {found.actual_module}.")
     if "drop" in (found.module or "").rpartition(".")[2]:
         texts.append("Dropout is random until you call model.eval().")

@@ -38,7 +38,7 @@ class Layouts:
             self._made[pair] = self._rearranged(pair)
         tensor, texts = self._made[pair], []
         if pair.distance == BY_PLACE and not self._runs.has_same_name(pair):
-            texts.append("paired by its position in the run")
+            texts.append("paired by position")
         if pair.is_turned or tensor.shape != value.tensor.shape:
             how = "permuted" if pair.is_turned else "reshaped"
             texts.append(f"{how} from {list(value.tensor.shape)}")
@@ -109,12 +109,12 @@ def notices_of(alignment: Alignment, request: Request) -> Iterator[Notice]:
         )
     if turned := [expected[pair.expected].key for pair in pairs.values() if pair.is_turned]:
         text = f"--align reordered the axes of {counted(len(turned), 'value')}: {some(turned, 2)}"
-        yield Notice(Code.INFERRED, text)
+        yield Notice(Code.PAIRED, text)
     if names := [expected[at].key for at in alignment.dismissed]:
         yield Notice(
             Code.INFERRED,
             "these differ from their partners in actual, but everything computed from them"
-            f" agrees, so the port only splits its steps differently: {some(names, 2)}",
+            f" agrees, so the port probably just splits its steps differently: {some(names, 2)}",
         )
     if names := _lone_just_before_the_failure(alignment):
         text = (

@@ -189,9 +189,7 @@ def _by_content(by_name: Sequence[Pair]) -> tuple[list[Pair], dict[str, Measured
         laid_out = layout.of(value.tensor)
         found = Measured(node, errors.against_a_value(laid_out, node.tensor), laid_out)
         steps = tuple(Transform("part", text) for text in layout.texts)
-        logged = node.item.after(
-            Transform("required", "paired by its position in the run"), node.tensor
-        )
+        logged = node.item.after(Transform("required", "paired by position"), node.tensor)
         for item in value.items:
             expected = item._replace(leaf=laid_out, transforms=(*item.transforms, *steps))
             partners[item.key] = found, expected, logged if by_place else node.item
