@@ -16,7 +16,10 @@ _RESCALED = Transform("rescaled", "rescaled")
 
 def forgotten(readers: list[str]) -> Finding:
     """For a norm that was rescaled together with only some of its readers."""
-    text = f"its channels were rescaled, and the inverse factors are missing from {some(readers)}"
+    text = (
+        "each of its channels has a factor, and the inverse factors are missing from"
+        f" {some(readers)}"
+    )
     return Finding("block_scaled", text)
 
 
