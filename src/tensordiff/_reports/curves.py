@@ -13,10 +13,11 @@ from tensordiff._model.partings import Curve
 from tensordiff._model.results import Entry
 
 from .charts import Chart
+from .fitting import cut_at
 from .partings import parting_texts
-from .text import Line, distinct, number
+from .text import Cut, Line, distinct, number
 
-_ROWS = 9
+_ROWS, _ROWS_IN_A_LONG_REPORT = 9, 5
 _MARGIN = 12  # columns, for the values and the axis
 _LOGARITHMIC = 50.0  # ratio of the largest value to the least, from which the scale is
 _MOST_IN_HTML = 12
@@ -91,14 +92,16 @@ def terminal_charts(report: Comparison, width: int, everything: bool) -> Iterato
         scale = ", on a log scale" if plot.is_logarithmic else ""
         legend = f"{_EXPECTED} expected, {_ACTUAL} actual, {_BOTH} both"
         title = Line(f"{entry.key} by {curve._unit}{scale} ({legend})", "bold")
-        yield [title, *_terminal_chart(plot, max(min(width, 100) - _MARGIN, 20))]
+        columns = max(min(width, 100) - _MARGIN, 20)
+        tall, low = (_terminal_chart(plot, n, columns) for n in (_ROWS, _ROWS_IN_A_LONG_REPORT))
+        yield [title, *cut_at(Cut.CHARTS, tall, instead=low)]
 
 
-def _cells(plot: _Plot, side: int, columns: int) -> set[tuple[int, int]]:
+def _cells(plot: _Plot, side: int, rows: int, columns: int) -> set[tuple[int, int]]:
     """Row and column. Between two points, the line is filled in."""
     cells = set()
     for stroke in plot.strokes(side):
-        spots = [(round(x * (columns - 1)), y * (_ROWS - 1)) for x, y in stroke]
+        spots = [(round(x * (columns - 1)), y * (rows - 1)) for x, y in stroke]
         cells |= {(round(row), column) for column, row in spots}
         for (left, start), (right, end) in itertools.pairwise(spots):
             for column in range(left + 1, right):
@@ -106,13 +109,14 @@ def _cells(plot: _Plot, side: int, columns: int) -> set[tuple[int, int]]:
     return cells
 
 
-def _terminal_chart(plot: _Plot, columns: int) -> Iterator[Line]:
-    curve, expected, actual = plot.curve, _cells(plot, 1, columns), _cells(plot, 2, columns)
+def _terminal_chart(plot: _Plot, rows: int, columns: int) -> Iterator[Line]:
+    curve = plot.curve
+    expected, actual = (_cells(plot, side, rows, columns) for side in (1, 2))
     marks = dict.fromkeys(expected, _EXPECTED) | dict.fromkeys(actual, _ACTUAL)
     marks |= dict.fromkeys(expected & actual, _BOTH)
-    labelled = (0, _ROWS // 2, _ROWS - 1)
-    labels = dict(zip(labelled, plot.labels([row / (_ROWS - 1) for row in labelled]), strict=True))
-    for row in range(_ROWS):
+    labelled = (0, rows // 2, rows - 1)
+    labels = dict(zip(labelled, plot.labels([row / (rows - 1) for row in labelled]), strict=True))
+    for row in range(rows):
         drawn = "".join(marks.get((row, column), " ") for column in range(columns))
         yield Line(f"{labels.get(row, ''):>9} |{drawn}")
     yield Line(f"{'':>9} +{'-' * columns}")

@@ -206,8 +206,10 @@ class _Page:
     def _curves(self, entries: Sequence[Entry]) -> list[Line]:
         lines = []
         for entry in curves.by_importance(entries)[:_CURVES]:
-            lines += self._entry(entry, 2, figures=not entry.findings)
-            lines += self.prose("; ".join(found.text for found in entry.findings), 4, "yellow")
+            cause = "; ".join(found.text for found in entry.findings)
+            whole = self._entry(entry, 2, figures=not cause) + self.prose(cause, 4, "yellow")
+            brief = f"{entry.key}: {cause or '; '.join(describe.details(entry))}"
+            lines += cut_at(Cut.ASIDES, whole, instead=self.prose(brief, 2, "red"))
         return lines + _more(len(entries) - _CURVES)
 
     def _groups(self, entries: Sequence[Entry]) -> list[Line]:

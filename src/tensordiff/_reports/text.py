@@ -27,7 +27,7 @@ class Cut(IntEnum):
 
     NOTHING = 0
     ASIDES = 1  # figures of what passed, and accounts of how keys were paired
-    CHARTS = 2  # of a trace
+    CHARTS = 2  # a trace's goes, and a curve's gets lower
     LATER_RULES = 3  # each but the first shrinks to one line
     NEVER = 4
 
