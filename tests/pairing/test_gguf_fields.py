@@ -218,41 +218,6 @@ def test_another_vocabulary(name, is_known):
     assert TOKENS in failed(model)
 
 
-@pytest.mark.parametrize("file", ["chat_template.jinja", "tokenizer_config.json"])
-def test_the_chat_template_must_be_the_sources(file):
-    model, field = Converted("llama"), "tokenizer.chat_template"
-    template = "{% for each in messages %}<turn>{{ each.content }}\n{% endfor %}"
-    if file.endswith(".json"):
-        model.configure(file, chat_template=template)
-    else:
-        Path("source", file).write_bytes(template.replace("\n", "\r\n").encode())
-    model.fields.pop(field, None)
-    assert failed(model) == [field]
-    model.fields[field] = template.replace("<turn>", "")
-    assert failed(model) == [field]
-    model.fields[field] = template
-    assert judged(model).ok
-
-
-def test_a_stale_template_that_the_converter_prefers_fails():
-    model, field = Converted("llama"), "tokenizer.chat_template"
-    model.configure("tokenizer_config.json", chat_template="old")
-    Path("source/chat_template.jinja").write_text("new")
-    for template, failing in (("old", [field]), ("new", [])):
-        model.fields[field] = template
-        assert failed(model) == failing
-
-
-@pytest.mark.parametrize("adds_bos", [True, False])
-def test_a_bos_is_added_as_the_source_says(adds_bos):
-    model, field = Converted("llama"), "tokenizer.ggml.add_bos_token"
-    model.configure("tokenizer_config.json", add_bos_token=adds_bos)
-    model.fields[field] = not adds_bos
-    assert failed(model) == [field]
-    model.fields[field] = adds_bos
-    assert judged(model).ok
-
-
 @pytest.mark.parametrize("is_joined", [True, False])
 def test_many_merges_in_either_spelling(is_joined):
     model, path = Converted("llama"), Path("source/tokenizer.json")

@@ -202,12 +202,15 @@ POSITIONS_AFTER_PADDING = ("roberta", "xlm-roberta")
 
 # The tokenizer's fields, in full.
 TOKENS, TOKEN_TYPES = "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"
-CHAT_TEMPLATE, ADDS_BOS = "tokenizer.chat_template", "tokenizer.ggml.add_bos_token"
+CHAT_TEMPLATE, TEMPLATE_NAMES = "tokenizer.chat_template", "tokenizer.chat_templates"
+PRE_TOKENIZER, GENERIC_PRE_TOKENIZER = "tokenizer.ggml.pre", "default"
 MERGES, SCORES = "tokenizer.ggml.merges", "tokenizer.ggml.scores"
-CONTROL_TOKEN_TYPE, UNUSED_TOKEN_TYPE = 3, 5
+NORMAL_TOKEN_TYPE, CONTROL_TOKEN_TYPE, UNUSED_TOKEN_TYPE = 1, 3, 5
 # A tokenizer class of transformers appends its usual special tokens to a vocabulary without them.
 ADDED_ON_LOADING = ("<|endoftext|>", "<unk>", "<s>", "</s>", "<pad>", "<mask>", "<bos>", "<eos>")
-KINDS_WITH_MERGES = ("gpt2", "gemma4")
+BYTE_PAIR_KIND = "gpt2"
+KINDS_WITH_MERGES = (BYTE_PAIR_KIND, "gemma4")
+KINDS_THAT_ALWAYS_ADD_BOS = ("gemma4",)  # whatever the field says
 SENTENCEPIECE_KIND, WORDPIECE_KIND, UNIGRAM_KIND = "llama", "bert", "t5"
 MASK_TOKEN = "<mask>"  # of XLM-RoBERTa; the converter drops it, and llama.cpp fills no masks
 SPECIAL_TOKENS = {

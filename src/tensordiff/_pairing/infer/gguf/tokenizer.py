@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import struct
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -29,6 +29,10 @@ class Tokenizer:
     merges: list[str] = field(default_factory=list)
     scores: list[float] = field(default_factory=list)
     named: dict[str, list[str]] = field(default_factory=dict)  # special tokens, by their role
+    special: set[int] = field(default_factory=set)  # added tokens that are no ordinary text
+    # By role, the tokens that it puts around each text. None if it has no post-processor.
+    around: dict[str, list[str]] | None = None
+    has_own_splitting: bool = False  # it cuts a text into words by a regex of its own
 
     def token(self, number: int) -> str | None:
         return self.added.get(number, self.tokens.get(number))
@@ -54,8 +58,9 @@ def read_tokenizer(
     )
     is_wanted = prefers_sentencepiece or not tokenizer.file
     if is_wanted and (pieces := files.parsed("tokenizer.model", _from_sentencepiece)):
-        pieces.added, pieces.named = tokenizer.added, tokenizer.named
-        tokenizer = pieces
+        tokenizer = replace(
+            tokenizer, file=pieces.file, tokens=pieces.tokens, merges=[], scores=pieces.scores
+        )
     if not tokenizer.file:
         tokenizer = _from_plain_files(files)
     settings = files.json("tokenizer_config.json")
@@ -63,6 +68,7 @@ def read_tokenizer(
     for number, token in as_dict(settings.get("added_tokens_decoder")).items():
         if number.isdecimal() and (text := _text_of(token)):
             added[int(number)] = text
+            tokenizer.special |= {int(number)} if as_dict(token).get("special") else set()
     tokenizer.added = added | tokenizer.added
     for role in ("bos", "eos", "unk", "sep", "pad", "mask"):
         stand_in = {"bos": "cls", "eos": "sep"}.get(role)
@@ -90,11 +96,23 @@ def _from_tokenizers(known_merges: list[Any], data: bytes) -> Tokenizer:
             tokens = dict(enumerate(str(text) for text, _ in vocabulary))
         else:
             tokens = _by_id(vocabulary)
-        added = {int(each["id"]): str(each["content"]) for each in document.get("added_tokens", [])}
+        listed = document.get("added_tokens", [])
+        added = {int(each["id"]): str(each["content"]) for each in listed}
+        special = {int(each["id"]) for each in listed if each.get("special")}
         merges += map(str, model.get("merges") or [])  # the older spelling, joined already
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise FormatError(f"it is not a valid tokenizer: {error}") from None
-    return Tokenizer("tokenizer.json", tokens, added, merges, named=_around_a_text(document))
+    around = _around_a_text(document)
+    return Tokenizer(
+        "tokenizer.json",
+        tokens,
+        added,
+        merges,
+        named={role: list(texts) for role, texts in around.items()},
+        special=special,
+        around=around if document.get("post_processor") else None,
+        has_own_splitting=_splits_by_a_regex(document),
+    )
 
 
 def _take_out_merges(data: bytes, known: list[Any]) -> tuple[list[str], bytes]:
@@ -118,14 +136,26 @@ def _joined(first: str, second: str) -> str:
 
 def _around_a_text(document: dict[str, Any]) -> dict[str, list[str]]:
     """The tokens that the tokenizer puts before and after each text."""
-    outer, named = as_dict(document.get("post_processor")), {}
-    for processor in as_list(outer.get("processors")) or [outer]:
-        template = as_list(as_dict(processor).get("single"))
-        for role, ends in (("bos", template[:1]), ("eos", template[-1:])):
-            texts = (as_dict(as_dict(end).get("SpecialToken")).get("id") for end in ends)
+    named = {}
+    for processor in _steps(document, "post_processor", "processors"):
+        template = as_list(processor.get("single"))
+        for role, ends, of_bert in (("bos", template[:1], "cls"), ("eos", template[-1:], "sep")):
+            texts = [as_dict(as_dict(end).get("SpecialToken")).get("id") for end in ends]
+            texts += as_list(processor.get(of_bert))[:1]
             if found := [text for text in texts if isinstance(text, str)]:
                 named[role] = found
     return named
+
+
+def _splits_by_a_regex(document: dict[str, Any]) -> bool:
+    steps = _steps(document, "pre_tokenizer", "pretokenizers")
+    return any("Regex" in as_dict(step.get("pattern")) for step in steps)
+
+
+def _steps(document: dict[str, Any], stage: str, sequence: str) -> list[dict[str, Any]]:
+    """A stage of the tokenizer is one step, or a sequence of them."""
+    outer = as_dict(document.get(stage))
+    return [as_dict(step) for step in as_list(outer.get(sequence))] or [outer]
 
 
 def _from_sentencepiece(data: bytes) -> Tokenizer | None:

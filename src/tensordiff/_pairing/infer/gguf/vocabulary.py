@@ -29,7 +29,7 @@ def pair_vocabulary(
 ) -> Iterator[Notice]:
     kind = str(conversion.value(fields.TOKENIZER_KIND))
     _pair_special_ids(conversion, settings, tokenizer, kind)
-    pair_prompt_settings(conversion)
+    pair_prompt_settings(conversion, tokenizer, kind)
     if not tokenizer.file:
         if conversion.value(fields.TOKENS):
             text = "the source has no tokenizer that tensordiff reads"
