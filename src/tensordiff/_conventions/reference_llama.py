@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-SETTINGS, HEADS = "params.json", "n_heads"
+FILE_STEM, SETTINGS, HEADS = "consolidated.", "params.json", "n_heads"
 FIRST_QUERIES = "layers.0.attention.wq.weight"
 # Their rotary embedding pairs neighbouring rows, and that of transformers a head's two halves.
 ROTATED = re.compile(r".*\.self_attn\.[qk]_proj\.(weight|bias)")
