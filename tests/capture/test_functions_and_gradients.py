@@ -275,6 +275,24 @@ def test_a_float64_kernel_must_compute_in_float64(gradients):
     assert judged(plain, in_float32, x, gradients=gradients, precision="float32").ok
 
 
+@pytest.mark.parametrize(("eps", "verdict"), [(1e-12, "pass"), (1e-7, "undecided"), (1e-4, "fail")])
+def test_a_float64_model_does_not_pass_with_an_error_of_float32(eps, verdict):
+    models = [
+        torch.nn.Sequential(torch.nn.Tanh(), torch.nn.LayerNorm(64, each)).double().eval()
+        for each in (0.0, eps)
+    ]
+    x = normal(16, 64).double() * 1.1
+    for model, folder in zip(models, "ab", strict=True):
+        with tensordiff.record(model, folder):
+            model(x)
+    for options, wanted in (
+        ({}, verdict),
+        ({"precision": "float32"}, verdict.replace("undecided", "pass")),
+    ):
+        assert judged(*models, x, **options).verdict == wanted
+        assert tensordiff.compare(expected="a", actual="b", trace=True, **options).verdict == wanted
+
+
 @pytest.mark.parametrize("is_sound", [True, False])
 def test_a_returned_distribution_gets_a_gradient_too(is_sound):
     def reference(x):

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from tensordiff._activations.float64 import doubts_about_float64
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._commands.compare import Examination
 from tensordiff._model.calls import is_gradient_key
@@ -23,7 +24,7 @@ from .replay import models
 from .replay.precision import HALVES
 from .replay.untouched import check_model, copied
 from .whole.arithmetic import trained_too
-from .whole.contest import Contest, arithmetic_of, casts_for, has_weights
+from .whole.contest import Contest, arithmetic_of, casts_for, has_weights, states_a_precision
 from .whole.judge import joined
 from .whole.runs import Given, is_module, name_of, parameters_of
 
@@ -45,6 +46,8 @@ def compare_models(
             found = with_compiled_code_judged(
                 found, "expected", expected, given, gradients, keywords
             )
+    if not states_a_precision(keywords):
+        found = replace(found, notices=[*found.notices, *doubts_about_float64(found.entries)])
     return _without_files(found, expected, actual).concluded()
 
 

@@ -250,10 +250,15 @@ def _examined(
         from tensordiff._compare.added_errors import added_errors
 
         trace = replace(trace, added_errors=added_errors(cases))
-    coarser = _coarser_precisions(cases, trace, options)
+    may_doubt_precision = trace is not None and _is_taken_for_float32(trace, options)
+    coarser = _coarser_precisions(cases) if may_doubt_precision and trace and trace.ordered else []
     nonfinite = NonFinitePairs()
     plan.pairs.clear()  # so that each pair's memory can go to its entry
     entries, causes = explain_resume(tuple(_entries(cases, nonfinite)), expected, actual)
+    if may_doubt_precision and all(dump.is_a_recording for dump in request.dumps):
+        from tensordiff._activations.float64 import doubts_about_float64
+
+        notices += doubts_about_float64(entries)
     side_files, said = judge_beside(request, [*notices, *causes, *nonfinite.notices()], workers)
     notices = list(said)
     if divergences:  # after one, values are left over because of it
@@ -280,10 +285,12 @@ def _examined(
     )
 
 
-def _coarser_precisions(cases: Sequence[Case], trace: Trace | None, options: Options) -> list[str]:
+def _is_taken_for_float32(trace: Trace, options: Options) -> bool:
     is_stated = options.precision or options.baseline is not None or options.trace_threshold
-    if trace is None or trace.is_half_precision or not trace.ordered or is_stated:
-        return []
+    return not (trace.is_half_precision or is_stated)
+
+
+def _coarser_precisions(cases: Sequence[Case]) -> list[str]:
     from tensordiff._compare.coarser import coarser_precisions
 
     return coarser_precisions(cases)

@@ -298,6 +298,11 @@ class Dump:
         return {**self.side_files, **self.file_prints}
 
     @property
+    def is_a_recording(self) -> bool:
+        """Of version 2 or later, which says where each value was made."""
+        return any(item.call for item in self.items.values())
+
+    @property
     def is_empty(self) -> bool:
         return not (self.items or self.unreadable)
 

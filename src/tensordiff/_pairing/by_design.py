@@ -112,7 +112,7 @@ def input_gradients(own: Holder, other: Holder, options: Options) -> Iterator[tu
     if not (own.dump.ordered and other.dump.ordered):
         return
     lacks_them = _gradients(other.members, "output") and not _gradients(other.members, "input")
-    if lacks_them and not any(item.call for item in other.dump.items.values()):
+    if lacks_them and not other.dump.is_a_recording:
         for key in _gradients(own.members, "input"):
             yield key, "gradients of inputs, which the older recording lacks"
 

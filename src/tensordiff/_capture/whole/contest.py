@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from tensordiff._activations import float64
 from tensordiff._base import keys
 from tensordiff._base.errors import cause_of
 from tensordiff._base.phrases import some
@@ -39,7 +40,6 @@ from .judge import Recordings, joined, judge
 from .runs import Given, Run, Tensors, is_module, parameters_of, record_run, tensors_in
 
 _OF_HALF_PRECISION = (Code.TOO_NOISY, Code.TIES_NOT_SHOWN, Code.OTHER_TOP_TOKENS)
-_LIMIT_IN_FLOAT64 = 1e-10  # far above its own rounding, and far below that of float32
 _OWN_LIMITS = ("trace_threshold", "baseline", "mask")  # a tolerance takes its keys out anyway
 
 
@@ -74,6 +74,10 @@ def can_judge_elements(given: Given, keywords: Mapping[str, Any]) -> bool:
     """Not under limits of the user's own, nor where padding may hold anything."""
     has_own_limits = any(keywords.get(name) is not None for name in _OWN_LIMITS)
     return not has_own_limits and padding_in(given) is None
+
+
+def states_a_precision(keywords: Mapping[str, Any]) -> bool:
+    return any(keywords.get(name) is not None for name in ("precision", *_OWN_LIMITS))
 
 
 @contextmanager
@@ -199,11 +203,9 @@ class Contest:
 
     def _with_own_limit(self) -> Mapping[str, Any]:
         """Nothing is finer than float64, so there no second run can measure the rounding."""
-        is_stated = any(
-            self._keywords.get(name) is not None for name in (*_OWN_LIMITS, "precision")
-        )
-        if self._dtype is torch.float64 and is_a_kernel(self._actual) and not is_stated:
-            return {**self._keywords, "trace_threshold": _LIMIT_IN_FLOAT64}
+        is_float64 = self._dtype is torch.float64 and not states_a_precision(self._keywords)
+        if is_float64 and is_a_kernel(self._actual):
+            return {**self._keywords, "trace_threshold": float64.LIMIT}
         return self._keywords
 
     def _lone(self) -> Iterator[Notice]:
