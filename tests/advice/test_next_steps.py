@@ -90,11 +90,15 @@ MODEL = {f"layers.{n}.proj.weight": random(8, 8, seed=n) for n in range(3)}
         ({"layers.7.proj.weight": MODEL["layers.0.proj.weight"]}, {}, None),
         ({"pos_embed": random(2, 2)}, {}, None),
         ({"h.0.attn.bias": random(8)}, {}, None),
-        ({"h.0.attn.bias": np.tri(8)[None, None]}, {}, ("--allow-missing",)),
-        ({}, {"rotary.inv_freq": random(8)}, ("--allow-unexpected",)),
+        ({"h.0.attn.bias": np.tri(8)[None, None]}, {}, ("--exclude", "h.*.attn.bias")),
+        ({}, {"rotary.inv_freq": random(8)}, ("--exclude", "rotary.inv_freq")),
         ({"head.weight": MODEL["layers.0.proj.weight"]}, {}, None),
         ({"embed": W, "lm_head": W}, {"embed": W}, ("--allow-tied",)),
-        ({"layers.0.proj.position_ids": np.arange(4)}, {}, ("--allow-missing",)),
+        (
+            {"layers.0.proj.position_ids": np.arange(4)},
+            {},
+            ("--exclude", "layers.*.proj.position_ids"),
+        ),
         ({"layers.3.proj.weight": random(8, 8, seed=9)}, {}, None),
         ({"layers.0.proj.bias": random(8)}, {}, None),
         ({}, {"layers.1.proj.weight_scale": random(1)}, None),
@@ -104,7 +108,7 @@ MODEL = {f"layers.{n}.proj.weight": random(8, 8, seed=n) for n in range(3)}
 )
 def test_only_surplus_is_offered_an_allowance(expected, actual, args):
     report = compare(MODEL | expected, MODEL | actual)
-    offered = [s.args for s in report.suggestions if s.args[0].startswith("--allow")]
+    offered = [s.args for s in report.suggestions if "one side lacks" in s.text]
     assert offered == ([args] if args else [])
     unmatched = any("found no partner" in warning for warning in report.warnings)
     assert unmatched == bool(expected.keys() - actual and actual.keys() - expected)

@@ -17,13 +17,12 @@ from tensordiff._model.results import Entry
 from tensordiff._options.config import with_arguments
 from tensordiff._options.options import SIDES, Options
 from tensordiff._outcome.codes import Code
-from tensordiff._outcome.notices import Notice, Suggestion, has_code
+from tensordiff._outcome.notices import Notice, has_code
 from tensordiff._pairing.plan import Plan, pair_by_name
 from tensordiff._pairing.request import Request
 from tensordiff._tensor.tensor import Tensor
 
 from .pairing import ways_to_pair
-from .surplus import leaving_out
 
 _MOST_RENAMES = 2  # more are better said by --auto-pair
 
@@ -190,7 +189,7 @@ def step_for_dtypes(plan: Plan, request: Request) -> Step | None:
 
 
 def step_after_reading(
-    suggestions: Sequence[Suggestion], entries: Sequence[Entry], request: Request, has_gone_on: bool
+    suggestions: Sequence[Notice], entries: Sequence[Entry], request: Request, has_gone_on: bool
 ) -> Step | None:
     """What only the values could show."""
     for suggestion in suggestions:
@@ -198,7 +197,7 @@ def step_after_reading(
             return _TRACE
         if suggestion.args == ("--dequantize",):
             return Step(suggestion.args, _quantized_side(request), "quantized")
-        if has_gone_on and suggestion.args[0].startswith("--allow-"):
+        if has_gone_on and suggestion.code is Code.LOOKS_SURPLUS:
             return _step_for_surplus(suggestion.args, entries)
     return None
 
@@ -208,4 +207,4 @@ def _step_for_surplus(allowances: tuple[str, ...], entries: Sequence[Entry]) -> 
     side = "actual" if any(entry.expected for entry in lone) else "expected"
     if allowances[0] == "--allow-tied":  # any buffers get a step of their own after it
         return Step(allowances[:1], side, "saved without its tied copies")
-    return Step(leaving_out(lone, entries) or allowances, side, "saved without computed buffers")
+    return Step(allowances, side, "saved without computed buffers")

@@ -16,7 +16,7 @@ from tensordiff._pairing.request import Request
 
 # Packing 2-bit codes into int32 leaves a sixteenth of the elements.
 _LIKE_AMOUNTS = 32
-_MOST_EXCLUSIONS = 3
+_MOST_EXCLUSIONS = 6
 
 
 def _elements(entry: Entry) -> int:
@@ -64,7 +64,10 @@ def unmatched_layouts(entries: Sequence[Entry]) -> Iterator[Notice]:
 
 
 def allowances(entries: Sequence[Entry], request: Request) -> Iterator[Notice]:
-    """The flags that accept keys on one side only, if they would let nothing learned pass."""
+    """The arguments that accept keys on one side only, if nothing learned is among them.
+
+    Never --allow-missing, under which a gate would pass the next file that has lost a weight.
+    """
     failing = [entry for entry in entries if entry.failed and entry.reasons != ("dtype",)]
     if not failing or not {entry.status for entry in failing} <= {"missing", "unexpected"}:
         return
@@ -75,22 +78,20 @@ def allowances(entries: Sequence[Entry], request: Request) -> Iterator[Notice]:
     if not any(entry.expected and entry.actual for entry in entries):
         return
     kinds = ["buffers that a model computes by itself"] if buffers else []
-    args = tuple(sorted({f"--allow-{entry.status}" for entry in buffers}))
+    args = _leaving_out(buffers, entries)
+    if buffers and not args:
+        return
     if copies:
         from tensordiff._pairing.tied import is_declared_untied
 
         if is_declared_untied(request) or request.options.allow_tied:
             return
-        # --allow-missing would also pass the head, once it is no longer a copy.
-        exclusions = leaving_out(buffers, entries)
-        if buffers and not exclusions:
-            return
-        kinds, args = ["copies of tied weights", *kinds], ("--allow-tied", *exclusions)
+        kinds, args = ["copies of tied weights", *kinds], ("--allow-tied", *args)
     text = f"the keys that one side lacks are {', and '.join(kinds)}; to accept that"
-    yield Notice(Code.NEXT_STEP, text, args=args)
+    yield Notice(Code.LOOKS_SURPLUS, text, args=args)
 
 
-def leaving_out(lone: Sequence[Entry], entries: Sequence[Entry]) -> tuple[str, ...]:
+def _leaving_out(lone: Sequence[Entry], entries: Sequence[Entry]) -> tuple[str, ...]:
     """Arguments that exclude just these, so that a gate still sees the loss of any other key."""
     chosen = {entry.key for entry in lone}
     globs = sorted({keys.DIGITS.sub("*", key) for key in chosen})

@@ -20,8 +20,8 @@ from tensordiff._model.comparison import Comparison
 from tensordiff._options.checks import checked_options
 from tensordiff._options.config import with_arguments
 from tensordiff._options.options import named_inputs
-from tensordiff._outcome.codes import Code
-from tensordiff._outcome.notices import Notice, has_code, suggestions_in
+from tensordiff._outcome.codes import Code, Form
+from tensordiff._outcome.notices import Notice, has_code, in_form
 from tensordiff._pairing.plan import Plan
 from tensordiff._pairing.request import Request
 from tensordiff._storage.inputs import Inputs
@@ -109,7 +109,8 @@ class _GoingOn:
     def _step_after_reading(self, found: Examination) -> Step | None:
         if not (self._may_go_on and found.has_failed) or has_code(Code.TROUBLE, found.notices):
             return None
-        suggestions, request = suggestions_in(found.notices), self._both.request_for(self._options)
+        suggestions = in_form(Form.SUGGESTION, found.notices)
+        request = self._both.request_for(self._options)
         step = steps.step_after_reading(suggestions, found.entries, request, bool(self._taken))
         return self._if_new(step)
 

@@ -141,5 +141,6 @@ class Code(StrEnum):
     KNOWN_LAYOUT = "known_layout", None
     CAUSE = "cause", None, Form.CAUSE
     NEXT_STEP = "next_step", None, Form.SUGGESTION
+    LOOKS_SURPLUS = "looks_surplus", None, Form.SUGGESTION  # tied copies, computed buffers
     LOOKS_SHARDED = "looks_sharded", None, Form.SUGGESTION
     LOOKS_QUANTIZED = "looks_quantized", None, Form.SUGGESTION
