@@ -88,8 +88,6 @@ _DERIVED_BUFFER = regex(
     r"(^|[./])(inv_freq|cos_cached|sin_cached|masked_bias|position_ids|token_type_ids"
     r"|num_batches_tracked)$"
 )
-# Weights that models tie. Two experts or two networks that are equal for now are not.
-USUALLY_TIED = regex(r"emb|head|shared|wte|output|proj_out|decoder\.(weight|bias)|projector")
 _CAUSAL_MASK = regex(r"att(entio)?n\.(bias|causal_mask)$")
 # torch's own modules that compute in float32 and round their result once.
 ROUND_ONCE = ("LayerNorm", "GELU", "SiLU", "ReLU", "Tanh", "Sigmoid")

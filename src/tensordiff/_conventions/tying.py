@@ -6,7 +6,7 @@ from tensordiff._base import keys
 from tensordiff._base.patterns import regex
 
 _EMBEDDING = regex(r"(^|[./])(\w*emb\w*|wte|shared|tokens)(\.weight)?$")
-_HEAD = regex(r"(^|[./])(\w*head|output|proj_out|decoder|\w*project(or|ion))(\.weight)?$")
+_HEAD = regex(r"(^|[./])(\w*head|output(_layer)?|proj_out|decoder|\w*project(or|ion))(\.weight)?$")
 _DECODERS_BIAS = "decoder.bias"  # BERT's is the bias of the module around it
 
 

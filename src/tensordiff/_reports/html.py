@@ -124,7 +124,7 @@ def render(report: Comparison) -> str:
         report=report,
         outcome=report.verdict,
         verdict=summary.verdict(report),
-        coverage=[*summary.coverage(report), summary.harmless(report, 200)],
+        coverage=[*summary.coverage(report).sentences(), summary.harmless(report, 200)],
         sections=found,
         not_accepted=[n for n in report._outcome.notices if n.code is Code.NOT_ACCEPTED],
         next_steps=summary.next_steps(report),

@@ -52,7 +52,7 @@ def render(report: Comparison) -> str:
     notes = [
         *(line for problem in found if problem.texts for line in (problem.title, *problem.texts)),
         *summary.cautions(report),
-        *summary.coverage(report),
+        *summary.coverage(report).sentences(),
         *filter(None, [summary.harmless(report, 200)]),
         summary.verdict(report),
     ]

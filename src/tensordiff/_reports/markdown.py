@@ -102,7 +102,7 @@ def _blocks(report: Comparison) -> Iterator[list[str]]:
     yield _listed("Notes", [_text(text) for text in summary.cautions(report)])
     for suggestion in summary.next_steps(report):
         yield [f"Next, {_text(suggestion.text)}:", "", f"    {safe(shell(suggestion.args))[:4000]}"]
-    closing = [*summary.coverage(report), summary.harmless(report, _CHARACTERS)]
+    closing = [*summary.coverage(report).sentences(), summary.harmless(report, _CHARACTERS)]
     yield [_text(text) for text in closing if text]
 
 

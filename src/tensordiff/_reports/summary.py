@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from tensordiff._base.phrases import counted, some
 from tensordiff._base.precisions import PRECISIONS
+from tensordiff._base.records import NamedTuple
 from tensordiff._model.calls import is_gradient_key
 from tensordiff._model.comparison import Comparison
 from tensordiff._model.results import Divergence, Entry
@@ -205,8 +206,18 @@ def _what_was_judged(report: Comparison) -> Iterator[str]:
         yield "judged " + ", ".join(f"{percent(s)} of {side}" for side, s in sides.items() if s < 1)
 
 
-def coverage(report: Comparison, is_brief: bool = False) -> list[str]:
-    """How much was compared, and what was not."""
+class CoverageTexts(NamedTuple):
+    """Sentences on how much was compared, and what was not."""
+
+    amount: str
+    totals: list[str]  # which a long report does without
+    others: list[str]
+
+    def sentences(self, is_brief: bool = False) -> list[str]:
+        return [self.amount, *([] if is_brief else self.totals), *self.others]
+
+
+def coverage(report: Comparison) -> CoverageTexts:
     both = [e for e in report.entries if e.expected and e.actual and not e.error]
     tensors = [entry for entry in both if not is_plain(entry)]
     values = sum(entry.stats.count for entry in tensors if entry.stats)
@@ -216,9 +227,7 @@ def coverage(report: Comparison, is_brief: bool = False) -> list[str]:
         if len(both) > len(tensors)
         else ""
     )
-    texts = [f"Compared {counted(len(tensors), 'tensor')} ({amount}){plain}."]
-    if not is_brief:
-        texts += _totals(report, both, tensors)
+    texts = []
     if compared := [f.file for f in report.side_files if f.status in ("equal", "different")]:
         texts.append(f"Compared {counted(len(compared), 'side file')}: {some(compared, 2)}.")
     # Side files are in the list of skipped files too, but have their own words here.
@@ -228,7 +237,11 @@ def coverage(report: Comparison, is_brief: bool = False) -> list[str]:
         for root in (report.expected, report.actual)
     }
     skipped = [skipped.file for skipped in report.skipped if skipped.file not in beside]
-    return texts + not_compared(report.left_out.items(), skipped)
+    return CoverageTexts(
+        f"Compared {counted(len(tensors), 'tensor')} ({amount}){plain}.",
+        list(_totals(report, both, tensors)),
+        texts + not_compared(report.left_out.items(), skipped),
+    )
 
 
 def _totals(report: Comparison, both: Sequence[Entry], tensors: Sequence[Entry]) -> Iterator[str]:

@@ -81,9 +81,9 @@ class _Page:
         return prose(text, self._view.width, indent, style, hang)
 
     def coverage(self) -> list[Line]:
+        coverage = summary.coverage(self._report)
         whole, brief = (
-            self.prose(" ".join(summary.coverage(self._report, is_brief)), hang=0)
-            for is_brief in (False, True)
+            self.prose(" ".join(coverage.sentences(is_brief)), hang=0) for is_brief in (False, True)
         )
         harmless = summary.harmless(self._report, self._view.width)
         return cut_at(Cut.ASIDES, whole, brief) + ([Line(harmless, "dim")] if harmless else [])

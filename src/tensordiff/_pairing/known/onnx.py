@@ -9,7 +9,8 @@ from typing import NamedTuple
 from tensordiff._base import keys
 from tensordiff._base.phrases import counted
 from tensordiff._conventions import kernels, onnx_export
-from tensordiff._conventions.modules import USUALLY_TIED, is_derived_buffer
+from tensordiff._conventions.modules import is_derived_buffer
+from tensordiff._conventions.tying import has_a_tied_role
 from tensordiff._model.dump import Item
 from tensordiff._outcome.notices import Notice
 from tensordiff._pairing.members import Members
@@ -141,7 +142,7 @@ class _Naming:
     def _table_tied_to(self, use: Use, claims: dict[str, list[_Claim]]) -> str | None:
         """A checkpoint holds a tied head only as the embedding, and the graph holds it again."""
         name = self._export.parameter_name(use.tensor) or _name(use.module or "", use.role)
-        if not (use.is_transposed and USUALLY_TIED.search(name)):
+        if not (use.is_transposed and has_a_tied_role(name)):
             return None
         looked_up = {each.tensor for each in self._uses if each.operator in onnx_export.LOOKUPS}
         shape = self._tensors[use.tensor].shape[::-1]
