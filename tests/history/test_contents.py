@@ -4,10 +4,11 @@ import json
 from math import inf, nan
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, random
+from helpers import ROOT, random, save_npz
 from history.runs import answer, report, walk, with_nan, write
 
 from tensordiff._history import reading
@@ -134,3 +135,22 @@ def test_an_evaluation_s_results_are_no_weights(cli, trains):
 def test_a_first_checkpoint_without_weights_is_no_pass(cli):
     write([{"step": 1}, *(state | {"step": 2 + n} for n, state in enumerate(walk(4)))])
     assert cli("history", "run").code != 0
+
+
+def test_an_array_without_a_dtype_is_undecided(cli):
+    for step, state in enumerate(walk(3), start=1):
+        arrays = {key: np.asarray(value) for key, value in state.items()}
+        save_npz(arrays | {"a": arrays["a"].astype(ml_dtypes.bfloat16)}, f"run/step{step}.npz")
+    assert cli("history", "run").code == 3
+    assert cli("history", "run", "--raw", "*=bfloat16").code == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "last"),
+    [("val_embed", random(8, 8), random(8, 8) + 0.01), ("ids", np.arange(8), np.arange(3))],
+)
+def test_what_is_frozen_by_name_must_not_change(name, first, last, cli):
+    beside(name, [first] * 3)
+    assert cli("history", "run", "--frozen", f"{name}*").code == 0
+    beside(name, [first, first, last])
+    assert cli("history", "run", "--frozen", f"{name}*").code == 1

@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 from tensordiff._base.errors import FormatError
+from tensordiff._conventions.checkpoints import TRAINER_STATE
 from tensordiff._conventions.training import (
     GROUPS,
     LEARNING_RATE,
     OPTIMIZER_STEP,
     RANDOM_STATE,
     RUN_STEP,
-    TRAINER_STATE,
 )
 from tensordiff._formats.interface import parse_json, read_header
 from tensordiff._model.dump import Dump

@@ -18,7 +18,6 @@ SHARED_COUNTER = regex(r"(^|/)(global_)?(steps?|iteration|epoch|last_epoch|_step
 RANDOM_STATE = regex(r"(.*[/_])?(rng|random)[^/]*(/.*)?")
 NOT_OF_THE_MODEL = regex(r"(^|/)(optim|extra_state|rng|lr_sched)")
 WORKING_COPIES = "half-precision copies of ZeRO's masters"  # ZeRO 3 saves none
-TRAINER_STATE = "trainer_state.json"
 
 _OPTIMIZER_BRANCH = regex(r"(.*/)?(optim(izer)?|opt_state)/")
 

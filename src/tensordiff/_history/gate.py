@@ -11,7 +11,8 @@ from tensordiff._base.phrases import some
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice, Staged
 
-from .measuring import Series
+from .measuring import Series, Track
+from .roles import Role
 
 
 class Breaches(NamedTuple):
@@ -30,15 +31,25 @@ def refuse_idle_globs(frozen: Sequence[str], run: Sequence[Series]) -> None:
             raise TensorDiffError(f"--frozen {glob} matches no key{hint}")
 
 
+def _is_frozen(track: Track, frozen: Sequence[str]) -> bool:
+    """A glob such as `*norm*` is meant for the model, and not for `grad_norm` or a moment."""
+    key = track.replica_of or track.key
+    is_a_matrix = any(move.is_matrix for move in track.moves.values())
+    may_be_meant = track.role.is_of_the_model or (is_a_matrix and track.role is not Role.OPTIMIZER)
+    return key in frozen or (may_be_meant and any(keys.matches(glob, key) for glob in frozen))
+
+
+def _has_changed_its_shape(track: Track) -> bool:
+    return any(at - 1 in track.states and at not in track.moves for at in track.states)
+
+
 def check_gate(series: Series, frozen: Sequence[str]) -> Staged[Breaches]:
     if not frozen:
         return Staged(Breaches())
     moved, still, unseen = [], [], []
     for track in sorted(series.tracks.values(), key=lambda track: keys.natural(track.key)):
-        if not track.role.is_of_the_model:
-            continue
-        if any(keys.matches(glob, track.replica_of or track.key) for glob in frozen):
-            if track.has_moved:
+        if _is_frozen(track, frozen):
+            if track.has_moved or _has_changed_its_shape(track):
                 moved.append(track.key)
             elif not track.moves:
                 unseen.append(track.key)

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 
 from tensordiff._base import keys
 from tensordiff._base.errors import TensorDiffError
-from tensordiff._conventions.training import TRAINER_STATE
+from tensordiff._base.phrases import some
+from tensordiff._conventions.checkpoints import TRAINER_STATE
+from tensordiff._formats.raw import is_untyped
 from tensordiff._loading.builder import DumpBuilder
 from tensordiff._loading.documents import document_in
 from tensordiff._loading.files import FileReading
@@ -172,6 +174,19 @@ class _Sorting:
         for item in by_reason[None]:
             self._add(item)
         self._contents.things += self._things(by_reason[None])
+        self._doubt_untyped(by_reason[None])
+
+    def _doubt_untyped(self, items: Sequence[Item]) -> None:
+        tensors = (
+            item for item in items if isinstance(item.leaf, Tensor) and is_untyped(item.leaf)
+        )
+        if names := tuple(map(self._key_of, tensors)):
+            text = (
+                f"no dtype is stored for {some(names)}, as when NumPy saves bfloat16; give one with"
+                " --raw '*=bfloat16', or leave them out with --exclude"
+            )
+            label = "arrays without a dtype were not read"
+            self._contents.notices.append(Notice(Code.PARTLY_READ, text, keys=names, label=label))
 
     def _things(self, items: Sequence[Item]) -> tuple[Things, ...]:
         replicated = (item.key for item in items if item.key in self._dump.replicas)
