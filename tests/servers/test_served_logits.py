@@ -96,6 +96,18 @@ def test_the_last_token_is_held_to_the_references(tokenizer):
     assert against_one_pass(chat(SCORES, chosen={11: 5}), tokenizer, [*GREEDY[:11], 5]).ok
 
 
+@pytest.mark.parametrize("is_stacked", [True, False])
+def test_the_ids_that_generate_returns_judge_the_sampler(is_stacked, tokenizer):
+    steps = {f"logits/{at}": row[None] for at, row in enumerate(SCORES)}
+    rows = {"logits": SCORES} if is_stacked else steps
+    np.savez("generated.npz", ids=np.array([[*range(7), *GREEDY]]), **rows)
+    np.savez("prompt.npz", ids=np.arange(20)[None], **rows)
+    for reference in "generated.npz", "prompt.npz":
+        assert compare(reference, saved("a.json", chat(SCORES)), **tokenizer).ok
+    other = saved("a.json", chat(SCORES, chosen={11: 5}))
+    assert compare("generated.npz", other, **tokenizer).verdict == "fail"
+
+
 def test_what_logits_cannot_judge_does_not_pass(tokenizer):
     sound = chat(SCORES)
     bare = sound["choices"][0] | {"index": 1, "logprobs": None}

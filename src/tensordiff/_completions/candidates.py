@@ -13,6 +13,7 @@ from tensordiff._tensor.logged import Completion, Position, Token
 from .vocabulary import NAMELESS, Vocabulary, as_if_decoded
 
 Namer = Callable[[Token], Hashable]
+_LEAST_REST = 0.01  # of the probability; in half precision, the rounding of the best may hide that
 
 
 class Choice(NamedTuple):
@@ -47,16 +48,20 @@ def choice_of(position: Position, name_of: Namer) -> Choice:
     chosen = name_of(position.token)
     # Some servers add the chosen token to the list, however unlikely it was.
     others = [logprob for name, logprob in logprobs.items() if name != chosen]
-    ceiling = min(others or logprobs.values(), default=math.inf)
+    ceiling = min(others, default=_ceiling_beside(logprobs.get(chosen)))
     if position.logprob is not None:
         # Where the list and the token's own figure disagree, both are judged.
         if logprobs.setdefault(chosen, position.logprob) != position.logprob:
             logprobs[chosen, "as listed"], logprobs[chosen] = logprobs[chosen], position.logprob
-    return Choice(chosen, text_of(position.token), logprobs, ceiling)
+    return Choice(chosen, position.token.text, logprobs, ceiling)
 
 
-def text_of(token: Token) -> str:
-    return token.spelling.decode(errors="backslashreplace")
+def _ceiling_beside(only_listed: float | None) -> float:
+    """Beside a token of 99%, no other has more than 1%."""
+    if only_listed is None:
+        return math.inf
+    rest = -math.expm1(min(only_listed, 0.0))
+    return min(only_listed, math.log(max(rest, _LEAST_REST)))
 
 
 def tokens_in(completion: Completion) -> Iterator[Token]:

@@ -15,7 +15,7 @@ class Why(Enum):
     OTHER_SCORES = auto()  # each took its best, and they rank the two tokens far apart
     OTHER_SAMPLER = auto()  # expected always takes its best, and actual did not
     SAMPLED = auto()  # expected draws by chance
-    NOT_SHOWN = auto()  # there is no list of candidates
+    NOT_SHOWN = auto()  # a list of candidates is absent, or too short
     OTHER_PROMPT = auto()  # the tokens were given, and not chosen
 
 
@@ -44,7 +44,11 @@ def parting_of(found: Agreement, judgement: Judgement, is_a_prompt: bool) -> Par
         )
         # Where the rest is noise, each of the two tokens may be off by the limit.
         if sum(leads) <= (judgement.limits or FLOAT16).worst * (2 if judgement.passes else 1):
-            return Parting(Why.NEAR_TIE, f"{text}; that is a near tie: {margins}")
+            if actual.chosen in expected.logprobs and expected.chosen in actual.logprobs:
+                return Parting(Why.NEAR_TIE, f"{text}; that is a near tie: {margins}")
+            return Parting(
+                Why.NOT_SHOWN, f"{text}; too few top_logprobs show if that is a near tie"
+            )
         return Parting(Why.OTHER_SCORES, f"{text}; that is not a near tie: {margins}")
     # The reference alone says whether chance had a part.
     if not all(choice.took_the_best for choice in found.expected):

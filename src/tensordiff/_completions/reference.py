@@ -23,7 +23,10 @@ Speller = Callable[[int], str]
 
 
 class Reference(NamedTuple):
-    """One sequence. `ids` are the tokens that it was fed, one for each row, if they are known."""
+    """One sequence. `ids` are the tokens that it was fed, one for each row, if they are known.
+
+    After them may come the token that it took from the last row.
+    """
 
     logits: Tensor  # [rows, vocabulary]
     ids: Sequence[int] | None
@@ -146,7 +149,7 @@ def _next_token(
     """The token with which the reference went on."""
     rows, following = reference.logits.shape[0], start + at + 1
     is_the_last = at + 1 == len(served)
-    if reference.ids and following < rows:
+    if reference.ids and following < len(reference.ids):
         fed = reference.ids[following]
         may_be_padding = is_the_last and reference.may_be_padded and fed != best
         return served[at].chosen if may_be_padding else fed
@@ -168,14 +171,29 @@ def sequences_in(tensors: Sequence[Tensor], ids: Tensor | None, wanted: int) -> 
             f" {counted(wanted, 'completion')}; give [completions, tokens, vocabulary]"
         )
     logits = views.concatenate(batches, 1) if batches[1:] else batches[0]
-    fed: Sequence[Sequence[int] | None] = [None] * wanted
-    if ids and ids.size == wanted * logits.shape[1]:
+    fed: Sequence[list[int] | None] = [None] * wanted
+    if ids and ids.size % wanted == 0:
         fed = ids.numpy().reshape(wanted, -1).tolist()
     first_generated = batches[0].shape[1] - 1 if batches[1:] else None
-    return [
-        Reference(views.select(logits, 0, at), fed[at], wanted > 1, first_generated)
+    references = (
+        Reference(views.select(logits, 0, at), None, wanted > 1, first_generated)
         for at in range(wanted)
+    )
+    return [
+        each._replace(ids=_ids_of_its_rows(each, tokens))
+        for each, tokens in zip(references, fed, strict=True)
     ]
+
+
+def _ids_of_its_rows(reference: Reference, ids: list[int] | None) -> list[int] | None:
+    """More ids than rows are what `generate` returns, or only the prompt's. The rows tell which."""
+    rows = reference.logits.shape[0]
+    if ids is None or len(ids) <= rows:
+        return ids if ids and len(ids) == rows else None
+    last = ids[-rows - 1 :]
+    sampled = range(reference.first_generated or 0, rows)[:_SAMPLED_POSITIONS]
+    greedy = sum(int(reference.row(at).argmax()) == last[at + 1] for at in sampled)
+    return last if 2 * greedy > len(sampled) else None
 
 
 def _as_batch(tensor: Tensor, sequences: int) -> Tensor:

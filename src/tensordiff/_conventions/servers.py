@@ -10,6 +10,7 @@ PARTS = (LOGPROBS, TOKENS, TOP_LOGPROBS, TOP_TOKENS)
 TEXT, FINISH_REASON = "text", "finish_reason"
 # Any other, such as `abort`, says that the server gave up.
 _USUAL_ENDS = ("stop", "length", "tool_calls", "function_call", "eos", "eos_token", "stop_sequence")
+CUT_OFF = "cut off"  # stands for the `finish_reason` of a stream that has none
 
 # A recording has `3/output/logits` for a later call, and `generate` returns `logits/3`.
 LOGITS_OF_A_CALL = re.compile(r"(\d+/)?(output/)?logits(/\d+)?")

@@ -28,6 +28,10 @@ class Token(NamedTuple):
     spelling: bytes
     id: int | None = None
 
+    @property
+    def text(self) -> str:
+        return self.spelling.decode(errors="backslashreplace")
+
 
 class Position(NamedTuple):
     """What a server says of one token that it gave."""

@@ -35,6 +35,7 @@ _HARMLESS = Reason(Code.HARMLESS_DIFFERENCE, "ids, times and usage")
 _AFTER_THE_PARTING = Reason(Code.AFTER_THE_PARTING, "the tokens after the texts diverge")
 _FEWEST_BEFORE_A_TIE = 4  # positions; fewer say too little of the two models
 _ENOUGH_COMPLETIONS = 3  # that get further; beside them, an early tie leaves enough to judge
+_LONGEST_STOP = 32  # characters of a stop string
 _CAUSES = 3  # completions whose parting is told
 
 
@@ -138,7 +139,7 @@ class Completions(Ruled):
                 pair, Code.SAMPLED, "the texts were sampled", f"{told}; ask with temperature 0"
             )
         elif parting and parting.why is Why.NOT_SHOWN:
-            self._doubt(pair, Code.TIES_NOT_SHOWN, "the texts diverge", f"{told}; ask for them")
+            self._doubt(pair, Code.TIES_NOT_SHOWN, "the texts diverge", f"{told}; ask for 5")
         elif is_early:
             self._early_ties.append((pair, told))
         elif parting:
@@ -201,9 +202,12 @@ def _follows_from_the_parting(pair: Pair, shared: str) -> bool:
     if name == servers.TEXT:
         # A server may strip the spaces around its text, and the stop string from its end.
         texts, shared = (str(item.leaf).strip() for item in pair.items), shared.strip()
-        fits = {text.startswith(shared) or shared.startswith(text) for text in texts}
-        return len(fits) == 1
+        return len({text.startswith(shared) or _is_cut_from(shared, text) for text in texts}) == 1
     return not _says_trouble(pair)
+
+
+def _is_cut_from(shared: str, text: str) -> bool:
+    return bool(text) and shared.startswith(text) and len(shared) - len(text) <= _LONGEST_STOP
 
 
 def _choice_of(pair: Pair) -> str:

@@ -10,7 +10,7 @@ from tensordiff._base import keys
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.phrases import counted, some
 from tensordiff._completions.agreement import Agreement
-from tensordiff._completions.candidates import Choice, choice_of, text_of, tokens_in
+from tensordiff._completions.candidates import Choice, choice_of, tokens_in
 from tensordiff._completions.reference import (
     Reference,
     choices_like,
@@ -132,7 +132,7 @@ class ServedLogits(Completions):
 
     def _of_unknown_tokens(self, pair: Pair, completion: Completion) -> Iterator[Notice]:
         tokens = dict.fromkeys(filter(is_spelled_out, tokens_in(completion)))
-        if unknown := [repr(text_of(t)) for t in tokens if type(self._name_of(t)) is not int]:
+        if unknown := [repr(t.text) for t in tokens if type(self._name_of(t)) is not int]:
             label = f"{counted(len(unknown), 'token')} not in the tokenizer"
             text = f"the tokenizer lacks the server's {some(unknown)}; give that of its model"
             yield Notice(Code.UNKNOWN_TOKENS, text, keys=(pair.key,), label=label)

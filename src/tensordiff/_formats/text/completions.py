@@ -23,7 +23,8 @@ from .fields import fields_of
 from .parsed import Document, Log, Parsed
 
 _Json = dict[str, Any]
-_EVENT, _END_OF_A_STREAM = "data:", "[DONE]"
+_EVENT, _ERROR_EVENT, _END_OF_A_STREAM = "data:", "error:", "[DONE]"
+_WITHOUT_DATA = (":", "event:", "id:", "retry:")  # the other lines of server-sent events
 _SAID_AGAIN = ("role", "id", "type", "finish_reason")  # by a stream; its other texts come in pieces
 
 
@@ -54,9 +55,17 @@ def _records(parsed: Parsed) -> list[Any]:
         return parsed.value if isinstance(parsed.value, list) else [parsed.value]
     if not (isinstance(parsed, Log) and parsed.text.lstrip().startswith(_EVENT + " {")):
         return []
-    lines = (line for line in parsed.text.split("\n") if line.startswith(_EVENT))
-    events = (line.removeprefix(_EVENT).strip() for line in lines)
-    return [parse_json(event) for event in events if event != _END_OF_A_STREAM]
+    lines = (line.strip() for line in parsed.text.split("\n"))
+    events = (line for line in lines if line and not line.startswith(_WITHOUT_DATA))
+    return [_event(line) for line in events if not line.endswith(_END_OF_A_STREAM)]
+
+
+def _event(line: str) -> Any:
+    if line.startswith(_ERROR_EVENT):  # as llama-server sends one
+        return {"error": parse_json(line.removeprefix(_ERROR_EVENT))}
+    if not line.startswith((_EVENT, "{")):
+        raise FormatError(f"its stream has a line that is no event: {line[:60]!r}")
+    return parse_json(line.removeprefix(_EVENT))
 
 
 def _as_openai(record: _Json) -> tuple[str, _Json]:
@@ -91,14 +100,17 @@ def _joined(records: Sequence[tuple[str, _Json]]) -> list[tuple[str, _Json]]:
     """The chunks of a stream share an id. Each but the last of a choice has no `finish_reason`."""
     responses: list[tuple[str, _Json]] = []
     streams: dict[str, _Json] = {}
+    extended: dict[str, _Json] = {}
     for name, body in records:
         stream = str(body.get("id"))
         if stream in streams:
-            _extend(streams[stream], body)
+            _extend(extended.setdefault(stream, streams[stream]), body)
             continue
         responses.append((name, body))
         if "id" in body and _is_a_response(body) and _is_unfinished(body["choices"][0]):
             streams[stream] = body
+    for choice in (choice for whole in extended.values() for choice in whole["choices"]):
+        choice[servers.FINISH_REASON] = choice.get(servers.FINISH_REASON) or servers.CUT_OFF
     return responses
 
 
@@ -151,7 +163,8 @@ def _entries(body: _Json) -> Iterator[tuple[str, Any]]:
         prefix = f"choices/{fields.pop('index', number)}"
         message = _message(fields.pop("message", None) or fields.pop("delta", None) or {})
         fields.setdefault("text", message.pop("content", None) or "")
-        if positions := _positions(fields.pop("logprobs", None) or {}):
+        if positions := _positions(fields.get("logprobs") or {}):
+            del fields["logprobs"]  # in any other form, they stay as plain values
             yield from _parts(prefix, Completion(positions, usage.get("prompt_tokens")))
         yield from _of_the_prompt(f"{prefix}/prompt", fields.pop("prompt_logprobs", None))
         yield from fields_of(fields | message, prefix)
@@ -240,16 +253,12 @@ def _parts(prefix: str, completion: Completion) -> Iterator[tuple[str, Any]]:
     """All that the completion holds, also as plain tensors and values, for `peek` and the like."""
     positions = completion.positions
     yield f"{prefix}/{servers.LOGPROBS}", completion
-    yield f"{prefix}/{servers.TOKENS}", [_text(each.token) for each in positions]
+    yield f"{prefix}/{servers.TOKENS}", [each.token.text for each in positions]
     if width := max(len(each.top) for each in positions):
         check_size(width * len(positions))
         table = np.full((len(positions), width), -np.inf)
         for row, each in zip(table, positions, strict=True):
             row[: len(each.top)] = [logprob for _, logprob in each.top]
         yield f"{prefix}/{servers.TOP_LOGPROBS}", PrintedTensor(table)
-        names = [[_text(token) for token, _ in each.top] for each in positions]
+        names = [[token.text for token, _ in each.top] for each in positions]
         yield f"{prefix}/{servers.TOP_TOKENS}", names
-
-
-def _text(token: Token) -> str:
-    return token.spelling.decode(errors="backslashreplace")
