@@ -33,6 +33,8 @@ _AROUND_A_SPEED = regex(
     r"|s|sec|run|log|current|utc|unix)\b"
 )
 _QUALITY = regex(r"\b(loss|acc|accuracy|score|error|reward|norm|ppl|mse|mae)\b")
+# After one of these, `ms` or `gb` is a language or a country. `f` is what is left of `f1`.
+_OF_A_TASK = regex(r"\b(bleu|rouge|chrf|comet|f|em|wer|cer|auc|precision|recall|ndcg|mrr)\b")
 # A line of text under such a name is more than a remark.
 TROUBLE = regex(r".*(error|exception|traceback).*", re.IGNORECASE)
 # Where a run was, and how a Trainer laid it out and saved it. The curves show what came of that.
@@ -50,7 +52,7 @@ def is_harmless_metric(key: str) -> bool:
     """Whether it tells when or how fast a step ran, and not what it computed."""
     words = _words_of(key)
     if unit := _UNIT_OF_SPEED.search(words):
-        return unit[0].startswith("tim") or not _QUALITY.search(words)
+        return unit[0].startswith("tim") or not (_QUALITY.search(words) or _OF_A_TASK.search(words))
     is_all_known = not _AROUND_A_SPEED.sub("", _SPEED.sub("", words)).strip()
     return bool((_SPEED.search(words) and is_all_known) or _OF_THE_TRAINER.fullmatch(key))
 

@@ -51,9 +51,12 @@ def _with_turns(steps: Array) -> Array:
     return steps + 1j * (np.arange(len(steps)) - np.searchsorted(steps, steps))
 
 
-def _rounding(series: Series, places: Array) -> Array:
-    is_a_setting = len(np.unique(series.printed)) < _FEWEST_ROUNDED
-    return np.zeros(len(places)) if is_a_setting else series.rounding_at(places) * _IN_BINARY
+def _rounding(series: Series, places: Array, are_counts: bool) -> Array:
+    if len(np.unique(series.printed)) < _FEWEST_ROUNDED:
+        return np.zeros(len(places))
+    rounding: Array = series.rounding_at(places) * _IN_BINARY
+    # A count that shows its units is exact; `1.235e+09` is not.
+    return np.where(rounding < 1, 0.0, rounding) if are_counts else rounding
 
 
 class Gaps:
@@ -63,9 +66,11 @@ class Gaps:
         self.steps, self.unit = expected.steps[shared.in_expected], expected.unit
         self.expected = expected.printed[shared.in_expected]
         self.actual = actual.printed[shared.in_actual]
+        both = np.concatenate([self.expected, self.actual])
+        self._are_counts = bool((both == np.round(both)).all())  # as of tokens
         self.roundings = (
-            _rounding(expected, shared.in_expected),
-            _rounding(actual, shared.in_actual),
+            _rounding(expected, shared.in_expected, self._are_counts),
+            _rounding(actual, shared.in_actual, self._are_counts),
         )
         self._policy = policy
         self.has_own_limits = policy.rtol is not None or policy.atol is not None
@@ -83,10 +88,10 @@ class Gaps:
     @cached_property
     def noise(self) -> Array:
         """What each gap may be, beside the rounding of the printed digits."""
-        policy, both = self._policy, np.concatenate([self.expected, self.actual])
+        policy = self._policy
         if self.has_own_limits:
             return (policy.atol or 0.0) + (policy.rtol or 0.0) * np.abs(self.expected)
-        if (both == np.round(both)).all():  # counts, as of tokens
+        if self._are_counts:
             return np.full(len(self.steps), float(policy.int_atol))
         return NOISE * self._sizes
 

@@ -125,7 +125,7 @@ def sections(report: Comparison) -> dict[str, list[Card]]:
     for problem in problems(report):
         if problem.topic is Topic.UNDECIDED:
             heading = UNDECIDED
-        elif not problem.counts:
+        elif not problem.counts and problem.topic is not Topic.CAUSE:
             heading = _ALLOWED
         else:
             heading = WRONG if report.verdict in ("fail", "error") else _REMARKS

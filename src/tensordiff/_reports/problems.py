@@ -11,6 +11,7 @@ from enum import Enum, auto
 
 from tensordiff._base.phrases import counted
 from tensordiff._base.records import NamedTuple
+from tensordiff._model.calls import Call
 from tensordiff._model.comparison import Comparison
 from tensordiff._model.results import STATUSES, Entry
 from tensordiff._outcome.codes import Code, Fate
@@ -58,13 +59,15 @@ def _of_entries(report: Comparison) -> Iterator[Problem]:
     yield Problem(
         Topic.UNREADABLE, "Errors", by_status["error"], errors or [*filter(None, [report.trouble])]
     )
-    if report.divergences:  # all else that differs is their echo
+    values = [entry for entry in by_status["different"] if describe.is_plain(entry)]
+    if report.divergences:  # all else that a model computed is their echo
         yield _divergences(report, by_status["different"] + by_status["missing"])
+        told = {found.key for found in report.divergences}
+        values = [entry for entry in values if entry.key not in told and not Call.of_key(entry.key)]
     else:
-        values = [entry for entry in by_status["different"] if describe.is_plain(entry)]
         tensors = [entry for entry in by_status["different"] if not describe.is_plain(entry)]
-        yield Problem(Topic.CHANGED_VALUES, "Changed values", values)
         yield Problem(Topic.DIFFERENT_TENSORS, "Different tensors", tensors)
+    yield Problem(Topic.CHANGED_VALUES, "Changed values", values)
     yield _one_sided(report, Topic.MISSING, "Missing from actual", by_status["missing"])
     yield _one_sided(report, Topic.UNEXPECTED, "Unexpected in actual", by_status["unexpected"])
 
@@ -95,7 +98,8 @@ def _one_sided(report: Comparison, topic: Topic, title: str, entries: list[Entry
 
 def _beside_entries(report: Comparison) -> Iterator[Problem]:
     outcome = report._outcome
-    yield Problem(Topic.CAUSE, "Likely cause", texts=report.causes)
+    has_failed = report.verdict in ("fail", "error")
+    yield Problem(Topic.CAUSE, "Likely cause", texts=report.causes, counts=has_failed)
     yield Problem(Topic.SIDE_FILES, "Side files that differ", texts=side_file_texts(report))
     yield Problem(
         Topic.OTHER_DIFFERENCES,

@@ -64,7 +64,7 @@ def _records(source: Source, checksum: Any, warnings: list[str]) -> Iterator[tup
 
 
 def _figures(value: Any) -> dict[str, float]:
-    """A scalar, or three figures that stand for a histogram or a tensor."""
+    """A scalar, or a few figures that stand for a histogram or a tensor."""
     tag = value.tag
     if value.HasField("simple_value"):
         return {tag: _shortest(np.float32(value.simple_value))}
@@ -78,7 +78,9 @@ def _figures(value: Any) -> dict[str, float]:
         return {}
     if array.size == 1:
         return {tag: _shortest(array.reshape(-1)[0])}
-    return _outline(tag, array.min(), array.max(), np.square(array, dtype=np.float64).sum())
+    values = array.astype(np.float64).reshape(-1)
+    by_position = {f"{tag}/sum_by_position": values @ np.linspace(0, 1, len(values))}
+    return _outline(tag, values.min(), values.max(), values @ values) | by_position
 
 
 def _check_tensor(tensor: Any) -> None:

@@ -23,6 +23,7 @@ from .parsed import Document, Parsed, Table
 
 Points = tuple[Sequence[Any] | Array, Sequence[Any] | Array]  # steps, and the values at them
 _MOST_ROUNDED_DIGITS = 6  # a number with more was not rounded for a log
+_FEWEST_NULLS = 2  # one may be the row of a final evaluation
 _NOT_FINITE = ("nan", "inf", "-inf", "infinity", "-infinity")  # JSON has no number for these
 
 
@@ -36,13 +37,17 @@ def read(parsed: Parsed) -> Contents | None:
         return _of_a_trainers_state(value)
     if not _are_records(value):
         return None
-    rows = [dict(fields_of(row)) for row in value]
+    rows = list(map(_flat, value))
     holds_tensors = any(isinstance(field, list) for row in rows for field in row.values())
     return None if holds_tensors else _of_rows(rows, {})
 
 
 def _are_records(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(row, dict) for row in value)
+
+
+def _flat(row: dict[str, Any]) -> dict[str, Any]:
+    return dict(fields_of(row)) | {name: None for name, value in row.items() if value is None}
 
 
 def _is_a_number(value: Any) -> bool:
@@ -56,7 +61,7 @@ def _step_column(names: Collection[str]) -> str | None:
 
 def _of_a_trainers_state(state: dict[str, Any]) -> Contents | None:
     settings = dict(fields_of({key: value for key, value in state.items() if key != TRAINER_LOG}))
-    rows = [dict(fields_of(row)) for row in state[TRAINER_LOG]]
+    rows = list(map(_flat, state[TRAINER_LOG]))
     if _is_a_number(settings.get(TRAINER_BEST_METRIC)):  # it was measured, as a curve's points were
         best = settings.pop(TRAINER_BEST_METRIC)
         rows.append({"step": rows[-1].get("step"), TRAINER_BEST_METRIC: best})
@@ -68,10 +73,13 @@ def _of_rows(rows: Sequence[dict[str, Any]], settings: dict[str, Any]) -> Conten
     if step is None:
         return None
     columns: dict[str, tuple[list[Any], list[Any]]] = {}
-    without_a_step, at = [], None
-    for row in rows:
+    without_a_step, at, nulls = [], None, dict[str, list[Any]]()
+    for with_nulls in rows:
+        row = {name: value for name, value in with_nulls.items() if value is not None}
         if type(row.get(step)) in (int, float):
             at = row[step]
+            for name in with_nulls.keys() - row.keys():
+                nulls.setdefault(name, []).append(at)
         else:  # a number that is logged once the run has begun, as a final score is, was measured
             is_measured = at is not None and step not in row
             results = {k: v for k, v in row.items() if is_measured and _is_a_number(v)}
@@ -86,12 +94,20 @@ def _of_rows(rows: Sequence[dict[str, Any]], settings: dict[str, Any]) -> Conten
     for name, (steps, values) in columns.items():
         if name not in numeric:
             settings[name] = [list(point) for point in zip(steps, values, strict=True)]
+        elif _turns_null(steps, nulls.get(name, [])):
+            values += [np.nan] * len(nulls[name])
+            steps += nulls[name]
     for number, row in enumerate(filter(None, without_a_step)):
         for name, value in row.items():
             # By name, so that a line of text before it does not move a setting.
             key = f"{LINES_WITHOUT_A_STEP}/{name}"
             settings[f"{key}#{number + 1}" if key in settings else key] = value
     return contents_of(numeric, step, settings) if numeric else None
+
+
+def _turns_null(steps: Sequence[Any], null_at: Sequence[Any]) -> bool:
+    """A null is a step that was not logged, or a NaN, which JSON lacks. Only NaN comes to stay."""
+    return len(set(null_at)) >= _FEWEST_NULLS and len(steps) > 1 and min(null_at) > max(steps)
 
 
 def _of_a_table(columns: Mapping[str, PrintedTensor | list[str]]) -> Contents | None:

@@ -14,7 +14,6 @@ class Document(NamedTuple):
 
     source: Source
     value: Any
-    is_lines: bool = False
 
 
 class Table(NamedTuple):

@@ -63,7 +63,7 @@ def _lines_of(source: Source, text: str) -> Document:
                 raise FormatError(f"line {number}: {cause}") from None
     if not values:
         raise FormatError("it holds no line of JSON")
-    return Document(source, values, is_lines=True)
+    return Document(source, values)
 
 
 def _contents_of(document: Document) -> Contents:

@@ -6,6 +6,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -46,7 +47,8 @@ def read_table(source: Source, is_alone: bool) -> Contents:
     layout, tensor = rows.layout, rows.tensor()
     notices = [Notice(Code.NOTE, text) for text in layout.notes]
     if layout.header and is_alone and (special := offered(_with_columns(source, rows, tensor))):
-        return special
+        remarks = Remarks("\n".join(rows.comments), is_of_a_table=True)
+        return replace(special, _notices=[*special._notices, *notices], _remarks=remarks)
     # Words describe the rows, so they count only against a table that has words too.
     words = {rows.names[column]: cells for column, cells in rows.words.items()}
     root = Annotated(tensor, words, "table") if words else tensor
