@@ -129,3 +129,15 @@ def test_counts_that_do_not_fit_are_refused(damage):
     Path("a.tdfp").write_bytes(body + hashlib.sha256(body).digest())
     with pytest.raises(TensorDiffError, match=r"do not fit its shape|negative or not a whole"):
         compare("a.tdfp", "a.tdfp")
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict"),
+    [("1.5,2.5\n3.5,4.5\n", "pass"), ("p,q\n1.5,2.5\n3.5,4.5\n", "undecided")],
+)
+def test_a_header_that_it_cannot_keep_is_undecided(text, verdict, cli):
+    Path("table.csv").write_text(text)
+    tensordiff.fingerprint("table.csv", "a.tdfp")
+    assert compare("a.tdfp", "table.csv").verdict == verdict
+    cli("fingerprint", "table.csv", "--out", "a.tdfp", "--tensors-only")
+    assert compare("a.tdfp", "table.csv").ok

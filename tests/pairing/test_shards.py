@@ -195,3 +195,22 @@ def test_a_gap_among_oddly_named_ranks():
         save_npz(MODEL, f"a/run#{{a}}{rank}.npz")
     with pytest.raises(TensorDiffError, match=r"run#\{a\}1 is missing"):
         compare(MODEL, "a", shards="run*")
+
+
+def test_a_last_rank_that_holds_nothing_is_undecided():
+    assert compare(MODEL, write("two", [MODEL, MODEL]), **RANKS).ok
+    report = compare(MODEL, write("three", [MODEL, MODEL, {}]), **RANKS)
+    assert {each.code for each in report.undecided} == {"rank_lacks_keys"}
+
+
+@pytest.mark.parametrize(("selected", "verdict"), [("norm", "undecided"), ("row", "pass")])
+def test_a_key_that_a_rank_lacks_is_selected_by_its_new_name(selected, verdict):
+    first = {f"m.{key}": value for key, value in MODEL.items()}
+    ranks = write("ranks", [first, {"m.row": MODEL["row"], "m.column": MODEL["column"]}])
+    assert compare(MODEL, ranks, rename=r"^m\.=>", include=selected, **RANKS).verdict == verdict
+
+
+def test_a_rank_with_only_nan_is_not_hidden_by_a_sound_one():
+    pieces = [MODEL, MODEL | {"norm": MODEL["norm"] * np.nan}]
+    report = compare(write("a", pieces), write("b", pieces), **RANKS)
+    assert [each.code for each in report.undecided] == ["no_finite_values"]

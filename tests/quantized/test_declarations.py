@@ -256,6 +256,13 @@ def test_a_scale_on_both_sides_is_compared(key):
     assert by_key(compare(first, other, dequantize=True))[key].failed
 
 
+def test_a_copy_that_has_lost_one_layers_scale_fails():
+    kept, lost = (f"model.layers.{number}.self_attn.k_scale" for number in (0, 1))
+    whole = with_settings("compressed_fp8", {kept: torch.ones(1), lost: torch.ones(1)}, "a")
+    report = compare(whole, with_settings("compressed_fp8", {kept: torch.ones(1)}), dequantize=True)
+    assert [entry.key for entry in report.entries if entry.failed] == [lost]
+
+
 @pytest.mark.parametrize("key", SCALES)
 @pytest.mark.parametrize("value", [1e-30, 0.0, -1.0, torch.inf, torch.nan])
 def test_a_scale_on_one_side_is_finite_and_positive(key, value):

@@ -129,6 +129,48 @@ def test_the_tensors_in_a_log_beside_a_table_are_judged(last, is_ok):
     assert tensordiff.compare(expected="e", actual="a").ok is is_ok
 
 
+@pytest.mark.parametrize("name", ["run.log", "run.log.1", "nohup.out"])
+@pytest.mark.parametrize(
+    ("end", "verdict"), [("12])", "pass"), ("99])", "fail"), ("12, 13,", "undecided")]
+)
+def test_a_few_integers_in_any_log_beside_a_table_are_judged(name, end, verdict):
+    for side, text in (("e", end if verdict == "undecided" else "12])"), ("a", end)):
+        Path(side).mkdir()
+        Path(side, "out.csv").write_text("1.5,2.5\n3.5,4.5\n")
+        Path(side, name).write_text(f"tensor([11, {text}\n")
+    assert tensordiff.compare(expected="e", actual="a").verdict == verdict
+
+
+@pytest.mark.parametrize(("loss", "verdict"), [(0.53, "pass"), (9.1, "undecided")])
+def test_the_other_lines_of_renamed_logs_are_compared(loss, verdict):
+    for path, figure in ("e/run1.txt", 0.53), ("a/run2.txt", loss):
+        Path(path).parent.mkdir()
+        Path(path).write_text(f"x: {PRINTED}\nloss: {figure}\n")
+    assert tensordiff.compare(expected="e", actual="a", rename="run2=>run1").verdict == verdict
+
+
+@pytest.mark.parametrize(("number", "verdict"), [(1234567, "pass"), (1234568, "undecided")])
+def test_ids_are_noticed_in_columns_of_another_order(number, verdict):
+    assert (
+        compared("id,x\n1234567,0.123456\n7,0.5\n", f"x,id\n0.123456,{number}\n0.5,7\n").verdict
+        == verdict
+    )
+
+
+def test_a_column_whose_name_is_repeated_is_not_lost():
+    assert not compared("v,v,w\n1.5,1.5,2.5\n3.5,3.5,4.5\n", "v,w,v\n9.5,2.5,1.5\n7.5,4.5,3.5\n").ok
+
+
+def test_a_changed_setting_is_shown_beside_a_divergence(cli):
+    for name, factor, base in ("e", 1, 10000), ("a", 2, 500):
+        values = {"first": X.tolist(), "second": (X * factor).tolist(), "rope_base": base}
+        Path(f"{name}.json").write_text(json.dumps(values))
+    Path("order.txt").write_text("first\nsecond\nrope_base\n")
+    shown = cli("compare", "e.json", "a.json", "--trace", "--order", "order.txt").out
+    assert "First divergence: second" in shown
+    assert "rope_base: 10000 -> 500" in shown
+
+
 def test_files_of_a_folder_go_by_their_names():
     for side, loss in (("e", 0.5), ("same", 0.5), ("other", 0.9)):
         Path(side).mkdir()

@@ -38,7 +38,7 @@ def _described(side: str, steps: Sequence[Step]) -> str:
 
 
 def _of_a_gguf(found: Comparison, request: Request) -> str:
-    is_gguf = [any(file.format == "GGUF" for file in dump.files.values()) for dump in request.dumps]
+    is_gguf = [dump.is_gguf for dump in request.dumps]
     if is_gguf[0] == is_gguf[1]:
         return ""
     side, source = SIDES if is_gguf[0] else SIDES[::-1]

@@ -32,7 +32,7 @@ def ways_to_pair_leftovers(sides: Sides, request: Request) -> list[Notice]:
 
 def _quantization(sides: Sides, request: Request) -> Notice | None:
     options = request.options
-    is_gguf = [any(file.format == "GGUF" for file in dump.files.values()) for dump in request.dumps]
+    is_gguf = [dump.is_gguf for dump in request.dumps]
     if is_gguf[0] != is_gguf[1] and not (options.uses_known_layouts and options.dequantize):
         given = {"--dequantize": options.dequantize, "--auto-pair": options.uses_known_layouts}
         args = tuple(flag for flag, is_given in given.items() if not is_given)

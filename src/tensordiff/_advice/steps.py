@@ -95,14 +95,10 @@ def _decoding_step(notice: Notice, request: Request) -> Step:
         side = max(SIDES, key=lambda side: len(getattr(request, side).files))
         return Step(notice.args, side, "sharded")
     for side, dump in zip(SIDES, request.dumps, strict=True):
-        if _is_gguf(dump) and "--auto-pair" in notice.args:
+        if dump.is_gguf and "--auto-pair" in notice.args:
             is_quantized = any(tensor.grid for tensor in dump.tensors)
             return Step(notice.args, side, "quantized and renamed" if is_quantized else "renamed")
     return Step(notice.args, _quantized_side(request), "quantized")
-
-
-def _is_gguf(dump: Dump) -> bool:
-    return any(file.format == "GGUF" for file in dump.files.values())
 
 
 def _quantized_side(request: Request) -> str:

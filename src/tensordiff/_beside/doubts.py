@@ -18,11 +18,12 @@ from .choices import Choices
 _OF_KEYS = (Code.NOT_IN_THE_INDEX, Code.RANK_LACKS_KEYS, Code.RESULT_NOT_RECORDED)
 
 
-def without_settled_doubts(notices: Iterable[Notice], request: Request) -> list[Notice]:
+def without_settled_doubts(notices: Sequence[Notice], request: Request) -> list[Notice]:
     choices, kept = Choices(request), []
 
     def is_excused(key: str) -> bool:
-        return not choices.is_selected_key(key) or choices.allows_absence("actual", key)
+        is_left_out = not choices.is_selected_key(key) and not _was_compared(key, notices)
+        return is_left_out or choices.allows_absence("actual", key)
 
     for notice in notices:
         if notice.code in _OF_KEYS and all(is_excused(key) for key in notice.keys):
@@ -31,6 +32,12 @@ def without_settled_doubts(notices: Iterable[Notice], request: Request) -> list[
             notice = replace(notice, code=Code.SAME_BYTES, label="")
         kept.append(notice)
     return kept
+
+
+def _was_compared(key: str, notices: Iterable[Notice]) -> bool:
+    """The selection may have chosen it under the name that a rename gave it."""
+    judged = (things for each in notices if each.code is Code.AGREES for things in each.settles)
+    return any(f"/{name}".endswith(f"/{key}") for things in judged for name in things.names)
 
 
 def _have_same_bytes(names: Sequence[str], request: Request) -> bool:

@@ -12,7 +12,7 @@ from tensordiff._loading.documents import document_in
 from tensordiff._model.dump import Dump
 from tensordiff._tensor.source import Source
 
-from .spelling import standardized
+from .spelling import standardized, tokens_like
 from .tokenizers import read_tokenizers
 
 
@@ -58,10 +58,11 @@ class SideFolder:
         if are_files and posixpath.basename(path) == configs.TOKENIZER:
             with suppress(RecursionError):
                 return read_tokenizers(*sources)
-        return (
-            self.with_moved_values(path, other, others_path),
-            other.with_moved_values(others_path, self, path),
-        )
+        own = self.with_moved_values(path, other, others_path)
+        others = other.with_moved_values(others_path, self, path)
+        if posixpath.basename(path) in (configs.TOKENIZER_CONFIG, configs.SPECIAL_TOKENS):
+            return tokens_like(own, others), tokens_like(others, own)
+        return own, others
 
     def with_moved_values(self, path: str, other: SideFolder, others_path: str) -> Any:
         """The document, with what the other side keeps in it and this side in another file."""
@@ -71,7 +72,12 @@ class SideFolder:
         moved: dict[str, Any] = {}
         for companion in self.companions(path, other):
             text = self.document(companion)
-            moved |= {"chat_template": text} if isinstance(text, str) else self.table(companion)
+            if isinstance(text, str):
+                moved["chat_template"] = text
+            else:  # transformers reads this older file only for a config that lists no tokens
+                is_read = configs.LISTED_TOKENS not in document
+                tokens = self.table(companion).items()
+                moved |= {key: token for key, token in tokens if is_read or key not in document}
         if posixpath.basename(path) == configs.CONFIG:
             # Settings for generation have left the model's config, if this side has a new home.
             generation = self.table(beside(path, configs.GENERATION_CONFIG))
@@ -83,7 +89,9 @@ class SideFolder:
             }
         if posixpath.basename(path) == configs.GENERATION_CONFIG:
             config, in_other = self.table(beside(path, configs.CONFIG)), other.table(others_path)
-            moved = {key: config[key] for key in in_other if key in config and key not in document}
+            # A value that the other side has in both files has not moved. This side has lost it.
+            left = in_other.keys() - other.table(beside(others_path, configs.CONFIG)).keys()
+            moved = {key: config[key] for key in config if key in left and key not in document}
         return document | moved
 
 

@@ -78,7 +78,9 @@ def _value(own: Dump, key: str, other: Dump) -> str | None:
     """Where files are cut or named otherwise, the same value of any file stands for it."""
     if key in own.metadata:
         return own.metadata[key]
-    name, wanted = key.rpartition("/")[2], other.metadata[key]
+    (prefix, _, name), wanted = key.rpartition("/"), other.metadata[key]
+    if prefix and prefix in own.branches:
+        return None  # it has that very file
     values = [
         value for its_key, value in own.metadata.items() if its_key.rpartition("/")[2] == name
     ]

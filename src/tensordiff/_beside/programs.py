@@ -8,9 +8,11 @@ from __future__ import annotations
 import hashlib
 import itertools
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from tensordiff._base.errors import TensorDiffError, cause_of
+from tensordiff._base.phrases import some
 from tensordiff._model.dump import Program
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.inventory import Kind
@@ -24,7 +26,7 @@ _LONGEST_STEP = 70  # characters
 
 def compare_programs(request: Request) -> Iterator[Notice]:
     expected, actual, options = request.expected, request.actual, request.options
-    choices = Choices(request)
+    choices, is_a_copy = Choices(request), expected.packaging.is_like(actual.packaging)
     for kind in dict.fromkeys(p.kind for dump in request.dumps for p in dump.programs.values()):
         sides = [
             {key: p for key, p in dump.programs.items() if p.kind == kind} for dump in request.dumps
@@ -39,7 +41,7 @@ def compare_programs(request: Request) -> Iterator[Notice]:
         ]
         if not any(sides):
             yield Notice(Code.ALLOWED, settles=things)
-        elif not all(sides) or options.uses_known_layouts or options.dequantize:
+        elif not (all(sides) or is_a_copy) or options.uses_known_layouts or options.dequantize:
             names = tuple(
                 dump.name for dump, side in zip((expected, actual), sides, strict=True) if side
             )
@@ -68,14 +70,19 @@ def digest_of_program(program: Program) -> str:
 
 def _difference(expected: Mapping[str, Program], actual: Mapping[str, Program]) -> str | None:
     """Words for where they first differ, if that can be told. None where they do not."""
-    if expected.keys() != actual.keys():
-        if len(expected) != 1 or len(actual) != 1:  # under other names, nobody knows which is which
-            first, second = (
-                set(map(digest_of_program, side.values())) for side in (expected, actual)
-            )
-            return None if first == second else ""
+    if len(expected) == len(actual) == 1:
         actual = dict(zip(expected, actual.values(), strict=True))
+    # Of those under other names, nobody knows which is which.
+    only_expected, only_actual = (
+        Counter(digest_of_program(own[key]) for key in own.keys() - other.keys())
+        for own, other in ((expected, actual), (actual, expected))
+    )
+    if only_expected != only_actual:
+        lone = sorted(filter(None, expected.keys() ^ actual.keys()))
+        return f" in {some(lone)}, which only one side has" if lone else ""
     for key, program in expected.items():
+        if key not in actual:
+            continue
         if program.digest or actual[key].digest:
             if digest_of_program(program) != digest_of_program(actual[key]):
                 return f" in {key}" if key else ""

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import NamedTuple
 
+from tensordiff._base import keys
 from tensordiff._base.phrases import counted, some
 from tensordiff._conventions.log_lines import without_circumstances
 from tensordiff._model.dump import Dump, ReadFile, Remarks
@@ -32,6 +33,7 @@ _PUNCTUATION = " :;,|()[]{}>#*-'\""
 _RTOL = 1e-5  # a float32 sum in another order stays within it
 _COARSE = 0.01  # as for tensors, a number whose rounding is over this share of it says too little
 _LONGEST_QUOTE = 60
+_ByStem = dict[str, tuple[str, ReadFile]]  # each file with its name
 
 
 class _Line(NamedTuple):
@@ -54,6 +56,7 @@ def compare_remarks(request: Request) -> Iterator[Notice]:
         return
     are_single = all(dump.only_file for dump in request.dumps)
     in_expected, in_actual = (_by_stem(dump, are_single) for dump in request.dumps)
+    in_actual = _named_like(in_actual, in_expected)
     for stem in in_expected | in_actual:
         files = dict(side[stem] for side in (in_expected, in_actual) if stem in side)
         if not choices.is_selected(stem, *(file.relative for file in files.values())):
@@ -66,12 +69,37 @@ def compare_remarks(request: Request) -> Iterator[Notice]:
             yield from _on_one(files)
 
 
-def _by_stem(dump: Dump, is_single: bool) -> dict[str, tuple[str, ReadFile]]:
+def _by_stem(dump: Dump, is_single: bool) -> _ByStem:
     return {
         "" if is_single else posixpath.splitext(file.relative)[0]: (name, file)
         for name, file in dump.files.items()
         if file.remarks
     }
+
+
+def _named_like(own: _ByStem, other: _ByStem) -> _ByStem:
+    """Files with other names, whose tensors a rename has paired, pair in their order."""
+    lone, others = (
+        sorted(a.keys() - b.keys(), key=keys.natural) for a, b in ((own, other), (other, own))
+    )
+    names = dict(zip(lone, others, strict=True)) if len(lone) == len(others) else {}
+    return {names.get(stem, stem): file for stem, file in own.items()}
+
+
+def not_in_a_fingerprint(request: Request) -> Iterator[Notice]:
+    """It keeps no text, so it could not tell that a header or a logged value has changed."""
+    for file in request.expected.files.values():
+        remarks = file.remarks
+        if remarks and Choices(request).is_selected(
+            posixpath.splitext(file.relative)[0], file.relative
+        ):
+            if remarks.header or any(line.has_a_value for line in _lines_of(remarks)):
+                text = (
+                    f"the fingerprint lacks the header or the other lines of {file.relative}; if"
+                    " they do not matter, make it with --tensors-only"
+                )
+                label = "text is not in the fingerprint"
+                yield Notice(Code.NOT_IN_THE_FINGERPRINT, text, keys=(file.relative,), label=label)
 
 
 def _on_one(files: dict[str, ReadFile]) -> Iterator[Notice]:

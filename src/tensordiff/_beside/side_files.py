@@ -15,7 +15,7 @@ from tensordiff._base.phrases import some
 from tensordiff._conventions import configs, harmless
 from tensordiff._loading.documents import why_not_json
 from tensordiff._model.abridged import abridged
-from tensordiff._model.dump import Fault, FilePrint, Packaging, SideSource
+from tensordiff._model.dump import Fault, FilePrint, SideSource
 from tensordiff._model.results import Change, SideFile
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.inventory import Kind
@@ -49,7 +49,7 @@ class _SideFiles:
         self._choices, self._options = Choices(request), request.options
         self._expected, self._actual = SideFolder(request.expected), SideFolder(request.actual)
         self._adapter = request.adapter
-        self._is_a_copy = is_packaged_alike(request.expected.packaging, request.actual.packaging)
+        self._is_a_copy = request.expected.packaging.is_like(request.actual.packaging)
         self.notices: list[Notice] = []
 
     def run(self, workers: Workers) -> Iterator[SideFile]:
@@ -262,11 +262,6 @@ def _short_name(key: str) -> str:
 
 def _config_first(paths: tuple[str, str]) -> tuple[bool, str]:
     return not paths[1].endswith("config.json"), keys.natural(paths[1])
-
-
-def is_packaged_alike(expected: Packaging, actual: Packaging) -> bool:
-    """Whether one is a copy of the other, and not an export in another layout."""
-    return bool(expected.weight_files & actual.weight_files)
 
 
 def _have_same_bytes(expected: SideSource, actual: SideSource, by_size: bool) -> bool:

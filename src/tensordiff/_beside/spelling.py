@@ -9,15 +9,11 @@ from tensordiff._conventions.configs import Config
 
 
 def standardized(name: str, document: Any) -> Any:
-    """What needs no look at the other side: merges as pairs, and special tokens as their text."""
+    """What needs no look at the other side: merges as pairs, and sets in order."""
     if not isinstance(document, dict):
         return document
     if name == configs.TOKENIZER:
         return _tokenizer(document)
-    if name in (configs.TOKENIZER_CONFIG, configs.SPECIAL_TOKENS):
-        return {
-            key: _token_text(value) if "_token" in key else value for key, value in document.items()
-        }
     if name == configs.ADAPTER_CONFIG:
         sets = (key for key in configs.UNORDERED if isinstance(document.get(key), list))
         return document | {key: sorted(document[key], key=str) for key in sets}
@@ -36,11 +32,27 @@ def _tokenizer(document: dict[str, Any]) -> dict[str, Any]:
     return document | {"post_processor": None} if adds_nothing else document
 
 
-def _token_text(value: Any) -> Any:
-    """How a token is matched is in tokenizer.json too."""
-    if isinstance(value, list):
-        return list(map(_token_text, value))
-    return value.get("content", value) if isinstance(value, dict) else value
+def tokens_like(document: Any, other: Any) -> Any:
+    """With each special token as its text, and with how it is matched if both sides say that."""
+    if not (isinstance(document, dict) and isinstance(other, dict)):
+        return document
+    return {
+        key: _token_like(value, other.get(key)) if "_token" in key else value
+        for key, value in document.items()
+    }
+
+
+def _token_like(token: Any, other: Any) -> Any:
+    if isinstance(token, list):
+        others = (
+            other if isinstance(other, list) and len(other) == len(token) else [None] * len(token)
+        )
+        return list(map(_token_like, token, others))
+    if not (isinstance(token, dict) and "content" in token):
+        return token
+    if not (isinstance(other, dict) and "content" in other):
+        return token["content"]
+    return {"content": token["content"]} | {n: bool(token.get(n)) for n in configs.TOKEN_MATCHING}
 
 
 def spelled_like(config: Config, other: Config) -> dict[str, Any]:

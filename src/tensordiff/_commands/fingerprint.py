@@ -151,6 +151,10 @@ class _Gathering:
             for key, value in dump.metadata.items()
             if choices.is_selected(key, f"{METADATA}/{key}")
         }
+        if any(file.remarks for file in dump.files.values()):
+            from tensordiff._beside.remarks import not_in_a_fingerprint
+
+            self.notices += not_in_a_fingerprint(self._request(dump))
         for key, program in dump.programs.items():
             if choices.is_selected(f"{key}/" if key else ""):
                 original.programs[key] = Program(program.kind, None, digest_of_program(program))

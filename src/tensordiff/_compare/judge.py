@@ -301,7 +301,8 @@ def _position_before(shape: Shape, axes: Shape, position: int) -> int:
 def _badness(judged: Judged) -> tuple[object, ...]:
     case = judged.case
     distance = case.tally.moments.max_abs if case.tally and case.tally.moments else 0.0
-    return case.error is not None, case.failed, case.status == "close", distance
+    shows_nothing = bool(case.tally and case.tally.pairs and not case.tally.moments)  # all NaN
+    return case.error is not None, case.failed, shows_nothing, case.status == "close", distance
 
 
 def _worst_rank(pair: Pair, judged: Iterator[Judged]) -> Judged:

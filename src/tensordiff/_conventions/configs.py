@@ -212,3 +212,5 @@ IDLE_POST_PROCESSOR = {
     "pair": [{"Sequence": {"id": "A", "type_id": 0}}, {"Sequence": {"id": "B", "type_id": 1}}],
     "special_tokens": {},
 }
+LISTED_TOKENS = "added_tokens_decoder"  # in a tokenizer's config
+TOKEN_MATCHING = ("lstrip", "rstrip", "single_word")  # of a special token

@@ -10,10 +10,11 @@ import re
 from tensordiff._base.patterns import regex
 
 FOLDERS = (".git", ".cache", "__pycache__")  # they are not entered
+LOG = r".*\.log(\.\d+)?|logs?\.txt|nohup\.out|slurm-[\d_]+\.out"
 _FILE = regex(
     r"(readme|licen[cs]e|notice|copying)([_-][\w-]+)?(\.(txt|rst|pdf))?"
     r"|(readme|licen[cs]e|notice|change|history|contribut|code_of|use_policy|.*card|doc).*\.md"
-    r"|.*\.log(\.\d+)?(\.gz)?|logs?\.txt|nohup\.out|slurm-[\d_]+\.out|events\.out\.tfevents\..*"
+    rf"|{LOG}|.*\.log(\.\d+)?\.gz|events\.out\.tfevents\..*"
     r"|\.git|\.gitattributes|\.gitignore|\.ds_store",
     re.IGNORECASE,
 )
@@ -54,6 +55,10 @@ def is_harmless_file(path: str) -> bool:
     return _FILE.fullmatch(path.rpartition("/")[2]) is not None
 
 
+def is_bookkeeping(attribute: str) -> bool:
+    return attribute.rpartition("/")[2].rpartition(".")[2] in _BOOKKEEPING
+
+
 def is_harmless_value(key: str, *values: object) -> bool:
     """Whether it only says when, where or by what a file was written, or how fast a model runs."""
     branch, _, last = key.rpartition("/")
@@ -61,7 +66,7 @@ def is_harmless_value(key: str, *values: object) -> bool:
     given = [value for value in values if value is not None]
     if name in _SPEED_ONLY:
         return all(isinstance(value, bool) for value in given)
-    if name in _BOOKKEEPING or _TIMING.fullmatch(name):
+    if _TIMING.fullmatch(name):
         return True
     if _TIME.fullmatch(name):
         return all(

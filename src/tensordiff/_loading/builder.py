@@ -90,9 +90,12 @@ class DumpBuilder:
         self._leaves += leaves
         self._ordered.append(contents.ordered)
         dump.roots[relative] = root
-        dump.metadata.update({keys.join(prefix, k): v for k, v in contents.metadata.items()})
+        # Two files may share a prefix, as model.onnx and model.pt do. The later goes by its path.
+        for name, value in contents.metadata.items():
+            if dump.metadata.setdefault(keys.join(prefix, name), value) != value:
+                dump.metadata[keys.join(relative, name)] = value
         if contents._program:
-            dump.programs[prefix] = contents._program
+            dump.programs[relative if prefix in dump.programs else prefix] = contents._program
         for notice in contents._all_notices:
             notice = replace(notice, keys=tuple(keys.join(prefix, key) for key in notice.keys))
             self._files_by_notice.setdefault(notice, []).append(file or dump.name)

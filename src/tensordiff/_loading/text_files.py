@@ -13,6 +13,7 @@ from dataclasses import replace
 
 from tensordiff._base import keys, limits
 from tensordiff._base.errors import FormatError, NoNumbersError, cause_of
+from tensordiff._base.phrases import shell_word
 from tensordiff._conventions import configs, harmless
 from tensordiff._formats.interface import Contents
 from tensordiff._model.dump import Dump
@@ -23,7 +24,7 @@ from tensordiff._tensor.printed import PrintedTensor
 from tensordiff._tensor.source import Source
 
 _TEXT = re.compile(r".*\.(txt|csv|tsv)")
-_LOG = re.compile(r".*\.log|logs?\.txt")
+_LOG = re.compile(harmless.LOG)
 _PRINTED_TENSOR = re.compile(rb"(tensor|array)\(\[")
 _LONGEST_REMARK = 8  # numbers, such as a shape
 _JSON = re.compile(r".*\.(json|jsonl|ndjson)")
@@ -41,6 +42,12 @@ def read_text_dumps(dump: Dump, excluded: Sequence[str], has_arrays: bool) -> di
         if isinstance(found, Contents):
             name = posixpath.splitext(posixpath.basename(path))[0]
             dumps[path] = replace(found, name=name, _source=dump.side_files.pop(path))
+        elif harmless.is_harmless_file(path) and _prints_tensors(files[path]):
+            text = f"{found}; fix it, or leave it out with --exclude {shell_word(path)}"
+            label = "a log's tensors were not read"
+            dump.notices.append(
+                Notice(Code.SIDE_FILE_UNREAD, text, (files[path].name,), label=label)
+            )
         else:
             text = f"{found}; so only its bytes are compared"
             dump.notices.append(Notice(Code.NOTE, text, (files[path].name,)))
@@ -83,7 +90,8 @@ def _read(
 
         try:
             contents = read_beside_others(files[path], bool(_JSON.fullmatch(path.lower())))
-            if _is_a_dump(contents, has_arrays):
+            is_harmless = harmless.is_harmless_file(path)  # its bytes would not be compared
+            if _is_a_dump(contents, has_arrays) or (is_harmless and _prints_tensors(files[path])):
                 found[path] = contents
         except NoNumbersError:
             continue

@@ -121,7 +121,8 @@ class Comparison:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return warning_texts(self._outcome.notices)
+        failing = self._outcome.with_fate(Fate.HARMLESS_DIFFERENCE) if self.strict else []
+        return warning_texts(self._outcome.notices) + sentences(n for n in failing if n.text)
 
     @property
     def left_out(self) -> Mapping[str, int]:

@@ -205,6 +205,10 @@ class Packaging(NamedTuple):
     formats: frozenset[str] = frozenset()
     is_known: bool = True  # a fingerprint of version 1 does not say what lay beside the weights
 
+    def is_like(self, other: Packaging) -> bool:
+        """Whether one is a copy of the other, and not an export in another layout."""
+        return bool(self.weight_files & other.weight_files)
+
 
 class ForeignWeights(NamedTuple):
     """A file or folder in a format that is recognised and not read. Only its bytes can pass."""
@@ -296,6 +300,13 @@ class Dump:
     @property
     def all_side_files(self) -> dict[str, SideSource]:
         return {**self.side_files, **self.file_prints}
+
+    def files_of(self, format_name: str) -> set[str]:
+        return {name for name, file in self.files.items() if file.format == format_name}
+
+    @property
+    def is_gguf(self) -> bool:
+        return bool(self.files_of("GGUF"))
 
     @property
     def is_a_recording(self) -> bool:

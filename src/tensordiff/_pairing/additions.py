@@ -51,12 +51,14 @@ def _checked(sides: Sides, request: Request, kinds: set[Addition]) -> Staged[Sid
     sound: dict[Addition, list[Match]] = {}
     notes = dict(sides.notes)
 
-    def rest(own: Members, other: Members, dump: Dump) -> Members:
-        kept = dict(own)
+    def rest(own: Members, other: Members, dump: Dump, others_dump: Dump) -> Members:
+        kept, kept_by_other = dict(own), set(map(_last_word, others_dump.additions))
         for key, member in own.items():
             kind = None if key in other else _kind_of(member, dump)
             if kind is None or kind not in kinds:
                 continue
+            if kind in _FLAWS and _last_word(key) in kept_by_other:
+                continue  # the other side has them for other layers, so it has lost this one
             if (flaw := _first_flaw(member, kind)) is None:
                 match = Match(key, sides.expected.get(key), sides.actual.get(key))
                 sound.setdefault(kind, []).append(match)
@@ -65,13 +67,17 @@ def _checked(sides: Sides, request: Request, kinds: set[Addition]) -> Staged[Sid
                 notes[key] = Finding("bad_scale", _FLAWS[kind].format(flaw))
         return kept
 
-    expected = rest(sides.expected, sides.actual, request.expected)
-    actual = rest(sides.actual, sides.expected, request.actual)
+    expected = rest(sides.expected, sides.actual, request.expected, request.actual)
+    actual = rest(sides.actual, sides.expected, request.actual, request.expected)
     notices = [
         request.left_out(Code.ADDED_BY_THE_QUANTIZER, f"{_NAMES[kind]} on one side only", matches)
         for kind, matches in sound.items()
     ]
     return Staged(replace(sides, expected=expected, actual=actual, notes=notes), notices)
+
+
+def _last_word(key: str) -> str:
+    return key.rpartition(".")[2]
 
 
 def _kind_of(member: Member, dump: Dump) -> Addition | None:

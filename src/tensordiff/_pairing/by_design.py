@@ -33,9 +33,6 @@ class Holder(NamedTuple):
     members: Members
     dump: Dump
 
-    def files_of(self, format_name: str) -> set[str]:
-        return {name for name, file in self.dump.files.items() if file.format == format_name}
-
 
 # From a side and the other one: the keys to leave out, each with the reason.
 Finder = Callable[[Holder, Holder, Options], Iterable[tuple[str, str]]]
@@ -82,7 +79,7 @@ def gguf_extras(own: Holder, other: Holder, options: Options) -> Iterator[tuple[
             is_lone = is_against_source and key not in other.members
             if is_lone or llama_cpp.ABOUT_THE_QUANTIZATION.search(key):
                 yield key, "GGUF's own fields"
-    if options.uses_known_layouts and other.files_of("GGUF") and not own.files_of("GGUF"):
+    if options.uses_known_layouts and other.dump.files_of("GGUF") and not own.dump.files_of("GGUF"):
         for key, member in own.members.items():
             if key == member.key and key not in other.members and llama_cpp.NOT_SAVED.search(key):
                 yield key, "buffers that GGUF does not keep"
@@ -90,8 +87,8 @@ def gguf_extras(own: Holder, other: Holder, options: Options) -> Iterator[tuple[
 
 def onnx_constants(own: Holder, other: Holder, options: Options) -> Iterator[tuple[str, str]]:
     """The scalars and shapes of a graph are code, not weights, when it meets another format."""
-    graphs = own.files_of("ONNX model")
-    if not (graphs and (options.uses_known_layouts or options.dequantize)) or other.files_of(
+    graphs = own.dump.files_of("ONNX model")
+    if not (graphs and (options.uses_known_layouts or options.dequantize)) or other.dump.files_of(
         "ONNX model"
     ):
         return

@@ -26,11 +26,6 @@ class Request(NamedTuple):
     def dumps(self) -> tuple[Dump, Dump]:
         return self.expected, self.actual
 
-    @property
-    def uses_known_layouts(self) -> bool:
-        """Whether the tables of other frameworks' names and layouts apply."""
-        return self.options.uses_known_layouts
-
     def left_out(self, code: Code, why: str, matches: Sequence[Match]) -> Notice:
         """The notice that a stage owes for taking these matches out."""
         in_expected = (item for m in matches if m.expected for item in items_of(m.expected))

@@ -41,4 +41,5 @@ def _differs_harmlessly(match: Match) -> bool:
     differs = len(match.members) == 1 or any(value != values[0] for value in values)
     is_an_attribute = isinstance(member, Item) and member.owner is not None
     is_repeated = is_an_attribute and harmless.OF_A_LIVE_CONFIG.fullmatch(match.key) is not None
-    return differs and (is_repeated or harmless.is_harmless_value(match.key, *values))
+    is_noted = is_repeated or (is_an_attribute and harmless.is_bookkeeping(match.key))
+    return differs and (is_noted or harmless.is_harmless_value(match.key, *values))

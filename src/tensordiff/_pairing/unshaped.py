@@ -147,6 +147,8 @@ def _in_the_order_of(item: Item, partner: Tensor) -> Item:
     if table.header == partner.header or sorted(table.header) != sorted(partner.header):
         return item
     places = {name: at for at, name in enumerate(table.header)}
+    if len(places) < len(table.header):
+        return item  # of two columns with one name, nobody knows which is which
     order = np.array([places[name] for name in partner.header])
     moved = views.Reordered(table, len(table.shape) - 1, order)
     return item.after(Transform("required", "columns in the order of expected's header"), moved)

@@ -138,6 +138,8 @@ class _Picked(Tensor):
 
 def _columns_of(tensor: Tensor) -> Array | None:
     """The floats of a table or of a JSON list, in rows."""
+    if isinstance(tensor, views.Reordered) and (columns := _columns_of(tensor.base)) is not None:
+        return tensor.numpy().reshape(columns.shape)
     if not isinstance(tensor, PrintedTensor) or tensor.printed.dtype.kind != "f":
         return None
     if not (tensor.size and (tensor.is_table or isinstance(tensor, ListedTensor))):

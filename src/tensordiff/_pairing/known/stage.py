@@ -10,7 +10,7 @@ from tensordiff._pairing.request import Request
 
 
 def apply_known_layouts(sides: Sides, request: Request) -> Staged[Sides]:
-    if not request.uses_known_layouts or sides.expected.keys() == sides.actual.keys():
+    if not request.options.uses_known_layouts or sides.expected.keys() == sides.actual.keys():
         return Staged(sides)
     from . import diffusers, flax, keras, megatron, onnx, reference_llama
     from .side import Side

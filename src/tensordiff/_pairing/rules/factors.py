@@ -45,7 +45,7 @@ def architecture_of(request: Request) -> Architecture:
     config = language_config(request.actual) | language_config(request.expected)
     heads, shared = (config.get(name) for name in ("num_attention_heads", "num_key_value_heads"))
     # A GGUF holds norms with the 1 added, and its source has been given that too.
-    has_gguf = any(file.format == "GGUF" for dump in request.dumps for file in dump.files.values())
+    has_gguf = any(dump.is_gguf for dump in request.dumps)
     adds_1 = smoothing.ADDS_1_TO_NORMS.fullmatch(str(config.get("model_type"))) and not has_gguf
     counts = (n if type(n) is int and n > 0 else None for n in (heads, shared or heads))
     return Architecture(

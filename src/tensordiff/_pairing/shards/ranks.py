@@ -13,7 +13,7 @@ from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.phrases import some
 from tensordiff._conventions.files import MANIFEST
 from tensordiff._model.calls import split_key
-from tensordiff._model.dump import Item, Transform, UnreadableFile
+from tensordiff._model.dump import Dump, Item, Transform, UnreadableFile
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice, Staged
 from tensordiff._pairing.members import Member, Members, Pieces, Sides, first_item
@@ -22,8 +22,8 @@ from tensordiff._pairing.request import Request
 
 def gather_shards(sides: Sides, request: Request) -> Staged[Sides]:
     globs = request.options.shards
-    expected = _gather(request.expected.name, sides.expected, globs)
-    actual = _gather(request.actual.name, sides.actual, globs)
+    expected = _gather(request.expected, sides.expected, globs)
+    actual = _gather(request.actual, sides.actual, globs)
     for glob in globs:
         if glob not in expected.globs | actual.globs:
             raise TensorDiffError(f"--shards {glob} matches no folder or file name")
@@ -81,11 +81,18 @@ class _Gathered(NamedTuple):
     on_some_ranks: dict[str, set[str]]  # the keys that a rank lacks, with the ranks that have them
 
 
-def _gather(name: str, members: Members, globs: Sequence[str]) -> _Gathered:
+def _ranks_without_keys(dump: Dump, globs: Sequence[str]) -> Iterator[str]:
+    for name in dump.files.keys() - {item.file for item in dump.items.values()}:
+        parts = [*posixpath.splitext(dump.files[name].relative)[0].split("/"), keys.BARE_KEY]
+        found = _rank_parts(Item("/".join(parts), None, name, keys.BARE_KEY), parts, globs)
+        yield "/".join(parts[place] for place in found)
+
+
+def _gather(dump: Dump, members: Members, globs: Sequence[str]) -> _Gathered:
     groups: dict[str, list[tuple[str, Item]]] = {}
     unreadable: Members = {}
     shown: dict[str, str] = {}
-    labels, used = set(), set[str]()
+    labels, used = set(_ranks_without_keys(dump, globs)), set[str]()
     for member in members.values():
         path = member.covers if isinstance(member, UnreadableFile) else member.key
         item, parts = first_item(member), path.split("/")
@@ -101,7 +108,7 @@ def _gather(name: str, members: Members, globs: Sequence[str]) -> _Gathered:
         groups.setdefault(key, []).append((label, item))
         shown[key] = "/".join(found.get(place, part) for place, part in enumerate(parts))
     ranks = sorted(labels - {""}, key=keys.natural)
-    axes, from_one = check_numbering(name, ranks)
+    axes, from_one = check_numbering(dump.name, ranks)
     gathered = {key: _gathered(shown[key], group) for key, group in groups.items()}
     holders = {key: {label for label, _ in group} for key, group in groups.items() if group[0][0]}
     partial = {key: holders[key] for key in _lacked_by_a_peer(holders, ranks, axes)}

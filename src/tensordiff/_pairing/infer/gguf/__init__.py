@@ -13,7 +13,7 @@ from tensordiff._tensor.tensor import Tensor
 
 def gguf_fields(members: Members, dump: Dump) -> dict[str, Item]:
     """The plain values of a side's GGUF files."""
-    files = {name for name, file in dump.files.items() if file.format == "GGUF"}
+    files = dump.files_of("GGUF")
     return {
         key: item
         for key, item in (members.items() if files else ())
