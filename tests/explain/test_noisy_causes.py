@@ -75,3 +75,18 @@ def test_a_swap_in_every_layer_fits_one_screen(cli):
         np.savez(name, **{f"h.{n}.{r}": by_role[r][n] for n in range(30) for r in ("gate", "up")})
     outcome = cli("compare", "a.npz", "b.npz")
     assert "60 tensors" in outcome.out and len(outcome.out.splitlines()) < 20
+
+
+def test_a_complex_tensor_can_be_scaled():
+    expected = WEIGHT + 1j * random(128, 96, seed=1)
+    assert kinds(only(expected, expected * -5)) == ["scaled"]
+
+
+def test_a_norm_with_one_factor_is_scaled_and_not_rescaled_by_channel():
+    norm, queries = "layers.0.input_layernorm.weight", "layers.0.self_attn.q_proj.weight"
+    expected = {norm: 1 + 0.1 * random(96)}
+    expected |= {queries.replace("q_", f"{x}_"): random(8, 96, seed=ord(x)) for x in "qkv"}
+    report = compare(
+        expected, expected | {norm: expected[norm] * 2, queries: expected[queries] / 2}
+    )
+    assert kinds(by_key(report)[norm]) == ["scaled"]

@@ -27,6 +27,7 @@ _FEWEST_LOST_OF_ANOTHER_KIND = 64  # integers do not tell how sparse the floats 
 _SHORTEST_CONSTANT = 8  # a shorter mask is often all ones or all zeros
 _CASTS = ("bfloat16", "float16", "float32")
 _FLOAT32, _FLOAT64 = dtypes.named("float32"), dtypes.named("float64")
+_COMPLEX64 = dtypes.named("complex64")
 
 
 def nonfinite(tally: Tally) -> Finding | None:
@@ -189,7 +190,8 @@ def scaled_under_noise(suspect: Suspect) -> Finding | None:
         factor, abs(factor) * max(unexplained**2 * 1.5, 3 * unexplained / math.sqrt(moments.pairs))
     )
     rest = replace(suspect, tally=None)
-    predicted = views.recast(suspect.expected, _FLOAT32, scale=factor)
+    is_complex = suspect.expected.element_type.kind == "complex"
+    predicted = views.recast(suspect.expected, _COMPLEX64 if is_complex else _FLOAT32, scale=factor)
     if not rest.fit(suspect.actual, predicted):
         return None
     if not suspect.halves_the_typical_error(suspect.actual, predicted):

@@ -351,7 +351,8 @@ def recast(tensor: Tensor, element: DType, scale: float = 1.0, offset: float = 0
 
 def _recast(source: DType, target: DType, scale: float, offset: float, stored: Array) -> Array:
     with np.errstate(all="ignore"):
-        values = source.decode(stored).astype(np.float64) * scale
+        wide = np.complex128 if source.kind == "complex" else np.float64
+        values = source.decode(stored).astype(wide) * scale
         return encoded(values + offset if offset else values, target)  # adding 0 would lose a -0
 
 
