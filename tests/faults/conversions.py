@@ -55,6 +55,16 @@ def tokens_swapped(generator, model):
     tokens[first], tokens[second] = tokens[second], tokens[first]
 
 
+def template_lost(generator, model):
+    model.configure("tokenizer_config.json", chat_template="{{ messages }}")
+
+
+def special_token_not_added(generator, model):
+    role = "eos" if model.architecture == "gemma4" else pick(generator, ["bos", "eos"])
+    model.configure("tokenizer_config.json", **{f"add_{role}_token": True})
+    model.fields[f"tokenizer.ggml.add_{role}_token"] = False
+
+
 def architecture_unknown(generator, model):
     model.rename_architecture("newer")
 
@@ -65,4 +75,5 @@ def model_renamed(generator, model):
 
 FAULTS = [tensor_lost, tensor_misnamed, tensor_scaled, rows_reversed, layer_count_changed]
 FAULTS += [rope_scaled, end_token_changed, tokens_swapped, architecture_unknown]
+FAULTS += [template_lost, special_token_not_added]
 KINDS = {"GGUF and source": (converted, FAULTS, [changes.nothing, model_renamed])}

@@ -57,6 +57,15 @@ def in_format(name):
     return kind
 
 
+def tied_head(generator, change):
+    """The change is made where the head is stored, so the copy may cease to be one."""
+    tensors = weights(generator)
+    tensors["embed.weight"] = tensors.pop("head").reshape(32, 8)
+    stored = changed(generator, change, tensors | {"lm_head.weight": tensors["embed.weight"]})
+    sides = save_safetensors(tensors, "a.safetensors"), save_safetensors(stored, "b.safetensors")
+    return both_ways(*sides, "--allow-tied")
+
+
 def model_folder(generator, change):
     tensors = weights(generator)
     merges = [f"a {number}" for number in range(pick(generator, [3, 300]))]
@@ -202,6 +211,11 @@ _SWAPS_MATTER = ("zero1_2", "zero2_3", "zero3_2")
 KINDS = {
     **{name: (in_format(name), changes.OF_TENSORS, [changes.nothing]) for name in FORMATS},
     "model folder": (model_folder, changes.OF_FOLDERS, changes.HARMLESS),
+    "tied head": (
+        tied_head,
+        [each for each in changes.OF_TENSORS if each is not changes.key_lost],
+        [changes.nothing],
+    ),
     "shards": (shards, changes.OF_TENSORS + OF_RANKS, [changes.nothing]),
     **{
         name: (

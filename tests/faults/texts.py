@@ -53,6 +53,16 @@ def _kind(write, shape):
     return written
 
 
+def _log_beside_a_table(generator, change):
+    values = generator.standard_normal((12, 12)).astype(np.float32)
+    name = pick(generator, ["run.log", "run.log.1", "nohup.out"])
+    for folder, logged in ("e", values), ("a", change(generator, values.copy())):
+        Path(folder).mkdir()
+        Path(folder, "out.csv").write_text("1.5,2.5\n3.5,4.5\n")
+        Path(folder, name).write_text(f"hidden: {logged!r}\n")
+    return both_ways("e", "a")
+
+
 def _one_becomes(generator, values, value):
     places = np.argwhere(np.abs(values) > 0.3 * values.std())
     place = tuple(places[generator.integers(len(places))])
@@ -119,5 +129,6 @@ KINDS = {
     "table": (_kind(_table, (12, 12)), FAULTS, HARMLESS),
     "printout": (_kind(_printout, (12, 12)), FAULTS, HARMLESS),
     "corners": (_kind(_printout, (40, 40)), FAULTS, []),
+    "log beside a table": (_log_beside_a_table, FAULTS, HARMLESS),
     "JSON": (_kind(_json, (12, 12)), FAULTS, HARMLESS),
 }
