@@ -37,7 +37,11 @@ def pair_as_replayed(replay: Replay, request: Request) -> Staged[Plan]:
             f"{expected.name} is a replay of other values than those of {actual.name}"
         )
     matches, of_selection = select(list(_matches(replay, expected, actual)), request)
-    rules = [rule for rule in request.rules if rule.fields.keys() <= _JUDGING]
+    rules = [
+        rule._replace(fields={name: rule.fields[name] for name in judging})
+        for rule in request.rules
+        if (judging := _JUDGING & rule.fields.keys())
+    ]
     pairs, of_rules = apply_rules(matches, Sides({}, {}), request._replace(rules=rules))
     pairs = without_a_cache_that_stays_inside(
         without_unrecorded_results(pairs, request.dumps), actual

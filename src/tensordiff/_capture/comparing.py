@@ -72,9 +72,9 @@ def _check(expected: Any, actual: Any, given: Given) -> None:
 def _of_modules(
     expected: Any, actual: Any, given: Given, gradients: bool, keywords: Mapping[str, Any]
 ) -> Examination:
-    forward, writes_to_arguments = models.by_module(expected, actual, given, keywords)
+    forward, has_writes = models.by_module(expected, actual, given, keywords)
     forward = with_lines(forward, expected, actual, given)
-    if not gradients and (forward.has_failed or not writes_to_arguments):
+    if not gradients and (forward.has_failed or not has_writes):
         return forward
     if forward.has_failed:
         note = Notice(Code.NOTE, "the gradients were not judged, since the forward pass differs")

@@ -13,7 +13,7 @@ from .reference import widened
 from .tally import Bounds, Tally
 
 # Attention masks fill with the most negative number of their dtype, or with -10000.
-_FILL_IN_WIDE_TYPES, _FILL_IN_FLOAT16, ANY_FILL = -1e30, -6e4, -9e3
+_FILL_IN_WIDE_TYPES, FILL_IN_FLOAT16, ANY_FILL = -1e30, -6e4, -9e3
 _STEP = 1 << 14
 # A row's figures: the sums of e², (a - e)², e·a, of the NaN or infinities that the other side lacks
 # and of e; and the largest |e|.
@@ -32,7 +32,7 @@ def row_sums(
     """Rows have `length` elements, and `phase` of the first row's came before these."""
     sums = np.zeros((-(-(phase + tally.pairs) // length), PEAK + 1))
     levels = [
-        _FILL_IN_FLOAT16 if side.element_type.name == "float16" else _FILL_IN_WIDE_TYPES
+        FILL_IN_FLOAT16 if side.element_type.name == "float16" else _FILL_IN_WIDE_TYPES
         for side in (expected, actual)
     ]
     moments = tally.moments

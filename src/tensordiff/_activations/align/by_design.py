@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensordiff._base.phrases import counted, some
+from tensordiff._conventions.tokens import CACHE
 from tensordiff._model.dump import Transform
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice, Staged
@@ -49,6 +50,10 @@ class Sliced:
     """Several values side by side on the last axis; or one, and padding."""
 
     widths: tuple[int, ...]
+
+    @property
+    def is_padding(self) -> bool:
+        return len(self.widths) == 1
 
     def parts(self, tensor: Tensor) -> list[tuple[str, Tensor]]:
         edges = itertools.pairwise(itertools.accumulate(self.widths, initial=0))
@@ -198,6 +203,7 @@ def as_the_engine_has_them(matching: Matching) -> Staged[tuple[list[Value], list
         _in_parts(value, LastRow())[0] for value in narrower if _is_one_sequence(value.tensor.shape)
     ]
     of_actual = _designs_that_pair(runs.actual, in_actual, wanted, _designs_of_actual)
+    of_actual = _not_on_results(runs.actual, of_actual)
     of_expected = _designs_that_pair(runs.expected, in_expected, offered, _designs_of_expected)
     if not (of_actual or of_expected):
         of_expected = _results_cut_to_one_row(matching, in_expected, in_actual)
@@ -205,6 +211,18 @@ def as_the_engine_has_them(matching: Matching) -> Staged[tuple[list[Value], list
         return None
     values = _with_designs(runs.expected, of_expected), _with_designs(runs.actual, of_actual)
     return Staged(values, list(_notices(runs.actual, of_actual, bool(of_expected))))
+
+
+def _not_on_results(run: Run, designs: dict[int, Design]) -> dict[int, Design]:
+    """A caller takes a result as it is, less a vocabulary's padding. Only a cache is the port's."""
+    results = [at for at, value in enumerate(run.values) if value.is_result] or range(len(run))[-1:]
+    returned = {run.first_copies[at] for at in results if not CACHE.search(run[at].key)}
+    return {
+        at: design
+        for at, design in designs.items()
+        if run.first_copies[at] not in returned
+        or (isinstance(design, Sliced) and design.is_padding)
+    }
 
 
 def _results_cut_to_one_row(

@@ -186,9 +186,19 @@ def line_up(expected: list[Value], actual: list[Value]) -> Staged[LinedUp]:
     lined = LinedUp(
         reference.values(port), port.values(reference), common.positions, common.lacking
     )
-    return Staged(
-        lined, [Notice(Code.INFERRED, text) for text in _what_was_done(common, reference, port)]
-    )
+    done = [Notice(Code.INFERRED, text) for text in _what_was_done(common, reference, port)]
+    return Staged(lined, [*done, *_steps_without_a_result(actual_steps)])
+
+
+def _steps_without_a_result(steps: list[Step]) -> Iterator[Notice]:
+    """The reference's rows for them are left out, like those of tokens that give no logits."""
+    key = likeliest_logits(steps[0].values)
+    if key and (count := sum(key not in step.values for step in steps)):
+        text = (
+            f"actual has no {key} in {count:,} of its {len(steps):,} steps; record its result in"
+            " each step, or leave those steps out"
+        )
+        yield Notice(Code.RESULT_NOT_RECORDED, text, keys=(key,), label="steps have no result")
 
 
 def _what_was_done(common: Common, expected: _Side, actual: _Side) -> Iterator[str]:

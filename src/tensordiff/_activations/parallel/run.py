@@ -205,8 +205,8 @@ def _with_own_lengths(
 
 def _lacking_keys(run: _Run) -> Iterable[Notice]:
     """Pipeline stages share no module. Ranks that share some should share all."""
-    inner = (value for value in run.values if not value.call or value.call.module)
-    if any(len(value.items) > 1 for value in inner):
+    inner = [value for value in run.values if not value.call or value.call.module]
+    if any(len(value.items) > 1 for value in inner or run.values):
         if lacked := tuple(v.key for v in run.values if len(v.items) < len(run.ranks)):
             text = f"some ranks lack keys that the other ranks have: {some(lacked)}"
             text += "; if that is by design, give those keys a rule with allow_missing = true"

@@ -13,10 +13,11 @@ import torch
 from tensordiff._base.phrases import some
 from tensordiff._capture.record.torch_modules import named_modules
 from tensordiff._capture.replay.precision import HALVES
+from tensordiff._capture.replay.untouched import state_of
 from tensordiff._capture.whole.contest import (
     arithmetic_of,
-    can_judge_elements,
     casts_for,
+    elements_of,
     is_a_kernel,
     padding_in,
 )
@@ -58,9 +59,9 @@ def with_compiled_code_judged(
     """`found` has judged the model's eager run. This holds its real results against that run."""
     own = {name: value for name, value in keywords.items() if name not in _OF_TWO_MODELS}
     dtype = arithmetic_of(model, given)
-    judging = Judging(dtype, own, can_judge_elements(given, own), is_a_kernel(model))
+    judging = Judging(dtype, own, elements_of(model, given, own))
     run = Run(model, given, casts_for(model, given), parameters=parameters_of(model))
-    run = replace(run, shows_buffers=is_module(model))
+    run = replace(run, buffers=state_of(model).keys() if is_module(model) else ())
     if not _has_compiled_code(run, _cotangents(run, judging, gradients, slanted=False)):
         return found
     if gradients and not is_module(model):

@@ -14,7 +14,7 @@ import torch
 from tensordiff._capture.whole.arithmetic import finer_than, for_the_true_values
 from tensordiff._capture.whole.contest import recorded_references
 from tensordiff._capture.whole.cotangents import Cotangents
-from tensordiff._capture.whole.elements import with_elements_judged
+from tensordiff._capture.whole.elements import Elements, with_elements_judged
 from tensordiff._capture.whole.judge import judge
 from tensordiff._capture.whole.runs import Run, record_run
 from tensordiff._commands.compare import Examination
@@ -34,8 +34,7 @@ class Judging:
 
     dtype: torch.dtype
     keywords: Mapping[str, Any]
-    by_element: bool
-    is_a_kernel: bool
+    elements: Elements | None
 
     @contextmanager
     def against_eager(
@@ -52,8 +51,6 @@ class Judging:
                 runs = references._replace(suspect=references.suspect / str(next(numbers)))
                 record_run(other, runs.suspect, cotangents)
                 found = judge(runs, self.keywords)
-                if self.by_element:
-                    found = with_elements_judged(found, runs, self.is_a_kernel)
-                return found
+                return with_elements_judged(found, runs, self.elements) if self.elements else found
 
             yield judged

@@ -16,7 +16,7 @@ from tensordiff._model.calls import Call
 from .call_log import CallLog, Choice
 from .nests import visited, visited_arguments
 from .ragged import padded
-from .returned import leaves_of
+from .returned import attached_to, leaves_of
 from .torch_modules import called_modules, is_native, is_operation, named_modules, weight_types
 from .writer import writing
 
@@ -112,7 +112,10 @@ class Hooks:
         call = self.log.end(name)
         rounds_once = is_native(module) and not call.is_compiled
         call = call._replace(is_native=rounds_once, is_operation=is_operation(module))
-        return visited(call.key, output, partial(self._returned, call))
+        result = visited(call.key, output, partial(self._returned, call))
+        for key, array in attached_to(call.key, output) if call.is_result else ():
+            self.leaf(call, key, array)
+        return result
 
     def _returned(self, call: Call, key: str, value: Any) -> Any:
         """An object is shown leaf by leaf, and goes on as it is."""

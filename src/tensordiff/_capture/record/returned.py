@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import sys
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -26,6 +27,17 @@ def leaves_of(key: str, value: Any, is_result: bool) -> Leaves:
     return _Opening(is_result).leaves(key, value)
 
 
+def attached_to(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Arrays that were set on a nest's tensors, as a float8 scale is, or on its dataclasses."""
+    children = children_of(value) or {}
+    is_a_tensor = type(value) is getattr(sys.modules.get("torch"), "Tensor", None)
+    if is_a_tensor or dataclasses.is_dataclass(value):
+        attributes = _attributes_of(value).items()
+        yield from ((f"{key}/{n}", x) for n, x in attributes if n not in children and is_array(x))
+    for name, child in children.items():
+        yield from attached_to(f"{key}/{name}", child)
+
+
 class _Opening:
     def __init__(self, is_result: bool) -> None:
         self._is_result = is_result
@@ -48,7 +60,8 @@ class _Opening:
         if is_cache(value):
             state = _state_of_cache(value) if self._is_result else {}
             found = self._below(_key_of_cache(key, value), state)
-            return [(name, leaf) for name, leaf in found if _is_state(leaf)]
+            has_layers = any(type(name) is int for name in state)
+            return [(name, leaf) for name, leaf in found if _is_state(leaf, has_layers)]
         if _is_a(value, "torch.distributions", "Distribution", "Transform") and not _is_code(value):
             return self._below(key, {"class": type(value).__name__, **_parameters_of(value)})
         found = [] if _is_code(value) else self._below(key, _data_of(value))
@@ -166,8 +179,8 @@ def _own_state(value: Any) -> dict[Any, Any]:
     return state
 
 
-def _is_state(leaf: Any) -> bool:
-    """As against a cache's flags, counters and placeholders."""
+def _is_state(leaf: Any, has_layers: bool) -> bool:
+    """As against placeholders; and in transformers' layout, flags that vary with its release."""
     shape = tuple(getattr(leaf, "shape", ())) if is_array(leaf) else ()
     is_float = "float" in str(getattr(leaf, "dtype", ""))
-    return len(shape) >= (1 if is_float else 2) and 0 not in shape
+    return len(shape) >= (2 if has_layers and not is_float else 1) and 0 not in shape

@@ -26,24 +26,23 @@ from tensordiff._storage import temporary
 
 from .backends import without_tf32
 from .causes import causes
-from .precision import HALVES, dtype_of, in_float32
+from .precision import HALVES, dtype_of, in_float32, without_doubts_of_half_precision
 from .replay import replaying
 from .untouched import copied, same_random_state, same_state
-from .writes import Writes
+from .writes import Writes, buffers_in_both
 
 _PAIRING = ("align", "auto_pair", "rename", "config", "include", "exclude", "attributes")
-_OF_HALF_PRECISION = (Code.TOO_NOISY, Code.TIES_NOT_SHOWN, Code.OTHER_TOP_TOKENS)
 
 
 def by_module(
     expected: Any, actual: Any, given: Any, keywords: Mapping[str, Any]
 ) -> tuple[Examination, bool]:
-    """Also whether a model writes to its arguments, which a replay does not judge."""
+    """Also whether a model writes to its arguments or buffers, which a replay does not judge."""
     dtype, models = dtype_of(actual), _Models(expected, actual, given, keywords)
     found = models.examine(dtype, _as_it_is(dtype))
     if found.trace and found.trace.is_half_precision:
         found = models.with_run_in_float32(found)
-    return _with_causes(found, expected, actual), models.writes_to_arguments
+    return _with_causes(found, expected, actual), models.has_writes
 
 
 def pairing_of(expected: Any, actual: Any, keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -64,8 +63,13 @@ class _Models:
     def __init__(self, expected: Any, actual: Any, given: Any, keywords: Mapping[str, Any]) -> None:
         self._expected, self._actual, self._given = expected, actual, given
         self._pairing = pairing_of(expected, actual, keywords)
-        self._judging = {name: value for name, value in keywords.items() if name not in _PAIRING}
-        self.writes_to_arguments = False
+        self._judging = {
+            name: value
+            for name, value in keywords.items()
+            if name not in _PAIRING or name == "config"
+        }
+        self._buffers = buffers_in_both(expected, actual)
+        self.has_writes = False
 
     def _call(self, model: Any, dtype: torch.dtype, rounded_to: torch.dtype) -> None:
         device = next((weight.device for _, weight in named_weights(model)), None)
@@ -78,8 +82,8 @@ class _Models:
         with torch._C.DisableTorchFunction():
             args, kwargs = copied(self._given, change)
         with same_random_state(), same_state(model), torch.no_grad():
-            writes = Writes((args, kwargs))
-            self.writes_to_arguments |= bool(writes.beside(model(*args, **kwargs)))
+            writes = Writes((args, kwargs), model, self._buffers)
+            self.has_writes |= bool(writes.beside(model(*args, **kwargs)))
 
     def examine(
         self, dtype: torch.dtype, arithmetic: AbstractContextManager[None], is_upcast: bool = False
@@ -104,7 +108,7 @@ class _Models:
     def _is_excluded(self, notice: Notice) -> bool:
         """The replay took the selection, so the comparison knows nothing of it."""
         if notice.code is not Code.RESULT_NOT_RECORDED:
-            return False
+            return notice.code is Code.IDLE_OPTION and "config" in self._pairing
         globs = checked_options({"exclude": self._pairing.get("exclude", ())})["exclude"]
         return any(keys.matches(glob, key) for glob in globs for key in notice.keys)
 
@@ -152,7 +156,7 @@ def _merged(plain: Examination, upcast: Examination) -> Examination:
     failed_plainly = {entry.key for entry in plain.entries if entry.failed}
     pictures = {k: p for k, p in plain.pictures.items() if k not in sharper or k in failed_plainly}
     # What was too noisy in half precision has now been decided. Both runs leave the same out.
-    notices = [notice for notice in plain.notices if notice.code not in _OF_HALF_PRECISION]
+    notices = without_doubts_of_half_precision(plain.notices)
     notices += [replace(notice, count=0) for notice in upcast.notices]
     return replace(
         plain,

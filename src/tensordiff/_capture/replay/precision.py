@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -12,6 +12,8 @@ from torch.overrides import TorchFunctionMode
 
 from tensordiff._capture.record.nests import visited
 from tensordiff._capture.record.torch_modules import is_computed, named_modules, own_weights
+from tensordiff._outcome.codes import Code
+from tensordiff._outcome.notices import Notice
 
 from .backends import without_tf32
 
@@ -146,3 +148,9 @@ def without_rounding(rounding: dict[int, Rounded]) -> Iterator[None]:
         yield
     finally:
         rounding.update(kept)
+
+
+def without_doubts_of_half_precision(notices: Iterable[Notice]) -> list[Notice]:
+    """Once a run in float32 has decided them."""
+    decided = Code.TOO_NOISY, Code.TIES_NOT_SHOWN, Code.OTHER_TOP_TOKENS
+    return [notice for notice in notices if notice.code not in decided]

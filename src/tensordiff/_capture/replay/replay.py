@@ -13,6 +13,7 @@ from tensordiff._base.errors import TensorDiffError
 from tensordiff._base.phrases import counted, some
 from tensordiff._capture.record.call_log import CallLog, Choice
 from tensordiff._capture.record.writer import writing
+from tensordiff._kernel.rows import FILL_IN_FLOAT16
 from tensordiff._loading.load import load_dump
 from tensordiff._model.calls import Call
 from tensordiff._model.dump import Dump
@@ -30,8 +31,6 @@ from .feeding import Feeding
 from .partners import Partner, Partners
 from .precision import Rounded, in_float32, roundings, without_rounding
 from .untouched import check_model, copied, same_random_state, same_state
-
-_A_FILL = -6e4
 
 
 class _Replay(Feeding):
@@ -142,7 +141,7 @@ def _is_same_input(value: torch.Tensor, fed: torch.Tensor | None, partner: Partn
     if not leaf.element_type.inexact:
         return bool((fed == value).all())
     near = torch.isclose(fed, value, rtol=2 * leaf.element_type.eps, atol=1e-7, equal_nan=True)
-    return bool((near | (fed.real < _A_FILL) & (value.real < _A_FILL)).all())
+    return bool((near | (fed.real < FILL_IN_FLOAT16) & (value.real < FILL_IN_FLOAT16)).all())
 
 
 def _precision_of(other: Dump) -> str:
@@ -159,7 +158,7 @@ def replaying(
     rounds_computed: bool = False,
 ) -> Iterator[None]:
     check_model(model, "the model")
-    options, _ = settings(keywords, Inputs())
+    options, _ = settings({"trace": True, **keywords}, Inputs())
     if isinstance(recorded, str | os.PathLike):
         refuse_inside(os.fspath(out), [os.fspath(recorded)])
     other = load_dump(recorded, options)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
+import numpy as np
 import torch
 
 from tensordiff._capture.record.nests import visited_arguments
@@ -18,9 +20,10 @@ class Writes:
     """It is made just before the call."""
 
     def __init__(
-        self, given: tuple[tuple[Any, ...], dict[str, Any]], model: torch.nn.Module | None = None
+        self, given: tuple[tuple[Any, ...], dict[str, Any]], model: Any, buffers: Collection[str]
     ) -> None:
-        self._given, self._model = given, model
+        """`buffers` names those of the model that are watched."""
+        self._given, self._model, self._buffers = given, model, buffers
         with torch._C.DisableTorchFunction():
             self._before = {key: tensor.detach().clone() for key, tensor in self._now().items()}
 
@@ -36,15 +39,22 @@ class Writes:
             }
 
     def _now(self) -> Tensors:
-        buffers = {} if self._model is None else state_of(self._model)
-        found = tensors_within("buffer", buffers)
+        state = state_of(self._model) if self._buffers else {}
+        found = tensors_within("buffer", {k: v for k, v in state.items() if k in self._buffers})
 
         def collect(key: str, value: Any) -> Any:
-            found.update(tensors_within(key, value))
+            is_numpy = type(value) is np.ndarray and value.dtype.kind in "biufc"
+            found.update(tensors_within(key, torch.from_numpy(value.copy()) if is_numpy else value))
             return value
 
         visited_arguments("input", *self._given, collect)
         return found
+
+
+def buffers_in_both(expected: torch.nn.Module, actual: torch.nn.Module) -> frozenset[str]:
+    """A buffer that only one model has, or keeps in another shape, is its own affair."""
+    first, second = state_of(expected), state_of(actual)
+    return frozenset(k for k in first.keys() & second.keys() if first[k].shape == second[k].shape)
 
 
 def tensors_within(key: str, value: Any) -> Tensors:

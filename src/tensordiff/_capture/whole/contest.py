@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -17,7 +17,14 @@ from tensordiff._base.errors import cause_of
 from tensordiff._base.phrases import some
 from tensordiff._capture.record.torch_modules import named_modules, named_weights, weight_types
 from tensordiff._capture.replay.backends import without_tf32
-from tensordiff._capture.replay.precision import HALVES, dtype_of, roundings, widened_to
+from tensordiff._capture.replay.precision import (
+    HALVES,
+    dtype_of,
+    roundings,
+    widened_to,
+    without_doubts_of_half_precision,
+)
+from tensordiff._capture.replay.writes import buffers_in_both
 from tensordiff._commands.compare import Examination
 from tensordiff._model.calls import GRADIENT
 from tensordiff._options.checks import checked_options
@@ -34,12 +41,20 @@ from .arithmetic import (
     trained_too,
 )
 from .cotangents import Cotangents
-from .elements import with_elements_judged
+from .elements import Elements, with_elements_judged
 from .held import Weights, held_by, paired
 from .judge import Recordings, joined, judge
-from .runs import Given, Run, Tensors, is_module, parameters_of, record_run, tensors_in
+from .runs import (
+    Given,
+    Run,
+    Tensors,
+    is_module,
+    parameters_of,
+    record_run,
+    tensors_in,
+    trained_within_objects,
+)
 
-_OF_HALF_PRECISION = (Code.TOO_NOISY, Code.TIES_NOT_SHOWN, Code.OTHER_TOP_TOKENS)
 _OWN_LIMITS = ("trace_threshold", "baseline", "mask")  # a tolerance takes its keys out anyway
 
 
@@ -70,10 +85,12 @@ def is_a_kernel(model: Any) -> bool:
     return not is_module(model) or len(named_modules(model)) == 1
 
 
-def can_judge_elements(given: Given, keywords: Mapping[str, Any]) -> bool:
-    """Not under limits of the user's own, nor where padding may hold anything."""
-    has_own_limits = any(keywords.get(name) is not None for name in _OWN_LIMITS)
-    return not has_own_limits and padding_in(given) is None
+def elements_of(model: Any, given: Given, keywords: Mapping[str, Any]) -> Elements | None:
+    """None under limits of the user's own."""
+    if any(keywords.get(name) is not None for name in _OWN_LIMITS):
+        return None
+    padding = padding_in(given)
+    return Elements(is_a_kernel(model), None if padding is None else (padding == 0).cpu().numpy())
 
 
 def states_a_precision(keywords: Mapping[str, Any]) -> bool:
@@ -108,8 +125,9 @@ class Contest:
         self._gradients, self._keywords = gradients, keywords
         self._dtype, self._casts = arithmetic_of(actual, given), casts_for(actual, given)
         self._are_modules = is_module(expected) and is_module(actual)
-        self._weights = Weights({}, {}, [])
+        self._weights, self._buffers = Weights({}, {}, []), frozenset[str]()
         if self._are_modules:
+            self._buffers = buffers_in_both(expected, actual)
             self._weights = Weights(parameters_of(expected), parameters_of(actual), [])
         elif gradients:
             self._weights = paired(self._held_by_expected(), held_by(self._run(actual, {})))
@@ -151,7 +169,9 @@ class Contest:
         self, model: Any, parameters: Tensors, *casts: torch.dtype, arithmetic: Any = without_tf32
     ) -> Run:
         casts = (*self._casts, *casts)
-        return Run(model, self._given, casts, arithmetic, parameters, self._are_modules)
+        return Run(
+            model, self._given, casts, arithmetic, parameters, self._are_modules, self._buffers
+        )
 
     def _record_expected(
         self,
@@ -195,11 +215,13 @@ class Contest:
 
     def _judged(self, runs: Recordings) -> Examination:
         found = judge(runs, self._with_own_limit(), dtypes_count=not self._are_modules)
-        if can_judge_elements(self._given, self._keywords):
-            found = with_elements_judged(found, runs, is_a_kernel(self._actual))
+        if elements := elements_of(self._actual, self._given, self._keywords):
+            found = with_elements_judged(found, runs, elements)
         # For two modules, the replay of their forward pass has made the same notes.
         notices = [n for n in found.notices if not (self._are_modules and n.code is Code.NOTE)]
-        return replace(found, notices=[*notices, *self._unpaired_gradients(found), *self._lone()])
+        return replace(
+            found, notices=[*notices, *self._unpaired_gradients(found), *self._out_of_reach()]
+        )
 
     def _with_own_limit(self) -> Mapping[str, Any]:
         """Nothing is finer than float64, so there no second run can measure the rounding."""
@@ -208,16 +230,26 @@ class Contest:
             return {**self._keywords, "trace_threshold": float64.LIMIT}
         return self._keywords
 
-    def _lone(self) -> Iterator[Notice]:
-        globs = checked_options({"exclude": self._keywords.get("exclude", ())})["exclude"]
-        lone = [name + GRADIENT for name in self._weights.lone]
-        lone = [key for key in lone if not any(keys.matches(glob, key) for glob in globs)]
-        if lone:
+    def _out_of_reach(self) -> Iterator[Notice]:
+        """Trainable tensors that the backward pass gives no gradient, or gives one on one side."""
+        if lone := self._wanted(self._weights.lone):
             text = (
                 f"only one side was seen to make {some(lone)}; pass the weights as arguments,"
                 " compare two modules, or exclude what needs no gradient"
             )
             yield _not_judged(text, lone)
+        if self._gradients and (hidden := self._wanted(trained_within_objects(self._given))):
+            text = (
+                f"{some(hidden)} was not computed, since an object holds that tensor;"
+                " pass it as an argument, or exclude that key"
+            )
+            yield _not_judged(text, hidden)
+
+    def _wanted(self, names: Iterable[str]) -> list[str]:
+        """The keys of their gradients, unless the user has excluded those."""
+        globs = checked_options({"exclude": self._keywords.get("exclude", ())})["exclude"]
+        gradients = (name + GRADIENT for name in names)
+        return [key for key in gradients if not any(keys.matches(glob, key) for glob in globs)]
 
     def _unpaired_gradients(self, found: Examination) -> Iterator[Notice]:
         """An alignment allows values on one side only, but these are what was asked about."""
@@ -249,7 +281,7 @@ def _in_float32_if_it_is_safe() -> Iterator[None]:
 def _with_run_in_float32(plain: Examination, upcast: Examination) -> Examination:
     """What was too noisy in half precision has now been decided."""
     assert plain.trace
-    notices = [notice for notice in plain.notices if notice.code not in _OF_HALF_PRECISION]
+    notices = without_doubts_of_half_precision(plain.notices)
     if upcast.has_failed:
         notices.append(Notice(Code.NOTE, "the fault shows only when actual is run in float32"))
     return joined(replace(plain, notices=notices, trace=replace(plain.trace, upcast=True)), upcast)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from tensordiff._activations.limits import unit_of
 from tensordiff._base.precisions import PRECISIONS
 from tensordiff._commands.compare import Examination, examine
+from tensordiff._kernel.rows import FILL_IN_FLOAT16
 from tensordiff._loading.load import load_dump
 from tensordiff._model.dump import Item
 from tensordiff._model.results import Divergence, Entry
@@ -21,10 +23,16 @@ _OVER_BASELINE = 4.0  # times its largest error in the tensor, any element may b
 # So it may by these units of rounding of the tensor's typical element, if that is more.
 _UNITS = 16.0  # a plain attention in bfloat16 reaches 8 against a fused one
 _UNITS_FOR_A_ZERO = 2.0  # rounding seldom gives exactly 0, and an element that was skipped does
-_A_FILL = -6e4  # masked scores lie below, and would widen the limits of the others without end
 
 
-def with_elements_judged(found: Examination, runs: Recordings, is_a_kernel: bool) -> Examination:
+class Elements(NamedTuple):
+    """Which of them count."""
+
+    is_a_kernel: bool
+    padding: Array | None  # [batch, tokens], true where anything may stand
+
+
+def with_elements_judged(found: Examination, runs: Recordings, elements: Elements) -> Examination:
     """Fails the first value that passed as a whole and has an element far off.
 
     A deep model amplifies single elements, so there only a 0 in a parameter's gradient counts.
@@ -41,33 +49,40 @@ def with_elements_judged(found: Examination, runs: Recordings, is_a_kernel: bool
         true, judged = reference[entry.expected.key], suspect[entry.actual.key].leaf
         is_of_a_parameter = true.call is not None and true.call.role == "parameter"
         is_rearranged = entry.expected.transforms or entry.actual.transforms
-        if is_rearranged or not (is_a_kernel or is_of_a_parameter):
+        if is_rearranged or not (elements.is_a_kernel or is_of_a_parameter):
             continue
         assert isinstance(true.leaf, Tensor)
         assert isinstance(judged, Tensor)
         unit = unit_of(max(PRECISIONS[found.trace.precision].eps, judged.element_type.eps))
-        atol = _broken_limit(true.leaf, baseline.get(true.key), judged, unit, is_a_kernel)
+        padding = None if is_of_a_parameter else elements.padding
+        if padding is not None and true.leaf.shape[: padding.ndim] != padding.shape:
+            continue  # nothing says where its padding is
+        counted = elements._replace(padding=padding)
+        atol = _broken_limit(true.leaf, baseline.get(true.key), judged, unit, counted)
         if atol is not None:
             return joined(found, _failing(entry, true, judged, _UNITS * unit, atol))
     return found
 
 
 def _broken_limit(
-    true: Tensor, baseline: Item | None, judged: Tensor, unit: float, counts_all: bool
+    true: Tensor, baseline: Item | None, judged: Tensor, unit: float, elements: Elements
 ) -> float | None:
     """The absolute tolerance that some element is past, if there is one."""
     wanted, found = _finite(true), _finite(judged)
-    is_a_fill = (wanted.real < _A_FILL) & (found.real < _A_FILL)
-    wanted, found = np.where(is_a_fill, 0, wanted), np.where(is_a_fill, 0, found)
+    # Masked scores would widen the limits of the others without end.
+    is_left_out = (wanted.real < FILL_IN_FLOAT16) & (found.real < FILL_IN_FLOAT16)
+    if elements.padding is not None:
+        is_left_out |= np.repeat(elements.padding.reshape(-1), true.size // elements.padding.size)
+    wanted, found = np.where(is_left_out, 0, wanted), np.where(is_left_out, 0, found)
     sizes, noise = np.abs(wanted), 0.0
     typical = float(sizes.max())  # without a baseline, nobody knows what large elements leave
     if baseline and isinstance(baseline.leaf, Tensor) and baseline.leaf.shape == true.shape:
-        errors = np.where(is_a_fill, 0, _finite(baseline.leaf) - wanted)
+        errors = np.where(is_left_out, 0, _finite(baseline.leaf) - wanted)
         noise = _OVER_BASELINE * float(np.abs(errors).max())
         typical = float(np.sqrt(np.square(sizes, dtype=np.float64).mean()))
     excess = np.abs(found - wanted) - _UNITS * unit * np.maximum(sizes, np.abs(found))
     for_any, for_a_zero = (max(noise, n * unit * typical) for n in (_UNITS, _UNITS_FOR_A_ZERO))
-    if counts_all and (excess > for_any).any():
+    if elements.is_a_kernel and (excess > for_any).any():
         return for_any
     return for_a_zero if (excess[found == 0] > for_a_zero).any() else None
 

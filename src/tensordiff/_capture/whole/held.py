@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import weakref
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,18 +26,24 @@ class Weights(NamedTuple):
 
 def held_by(run: Run) -> Tensors:
     """By name. Only a run shows them, as the leaves of its graph."""
+    named = dict(_named_in(run.model))
     with temporary.folder() as folder:
         first = torch._C._autograd._get_sequence_nr()
         with called(run, Path(folder), with_gradients=True) as call:
-            leaves = [weakref.ref(leaf) for leaf in _leaves_under(call.results, first)]
+            leaves = list(map(weakref.ref, _leaves_under(call.results, first, named.values())))
         del call  # and with it the arguments' copies, and what the call itself has made
-    names = {id(tensor): name for name, tensor in _named_in(run.model)}
+    names = {id(tensor): name for name, tensor in named.items()}
     found = (tensor for leaf in leaves if (tensor := leaf()) is not None)
     return {names.get(id(tensor), f"weight {at}"): tensor for at, tensor in enumerate(found)}
 
 
-def _leaves_under(results: Tensors, first: int) -> Iterator[torch.Tensor]:
-    """Nodes from before the `first` belong to a graph of the user's, which must not be run."""
+def _leaves_under(
+    results: Tensors, first: int, known: Collection[torch.Tensor]
+) -> Iterator[torch.Tensor]:
+    """Nodes from before the `first` belong to a graph of the user's, which must not be run.
+
+    What such a node has made counts as a leaf, if it is among the `known` tensors.
+    """
     pending: list[Any] = [result.grad_fn for result in results.values()]
     seen = set()
     while pending:
@@ -49,6 +55,8 @@ def _leaves_under(results: Tensors, first: int) -> Iterator[torch.Tensor]:
             yield node.variable
         elif node._sequence_nr() >= first:
             pending += (each for each, _ in node.next_functions)
+        else:
+            yield from (tensor for tensor in known if tensor.grad_fn is node)
 
 
 def _named_in(model: Any) -> Iterator[tuple[str, torch.Tensor]]:

@@ -29,7 +29,7 @@ from .dtypes import with_dtypes_judged
 # A gradient is 0 but for rounding if the baseline's is this many times as large as the true one.
 _ONLY_ROUNDING = 4.0
 _MOST_OVER_ROUNDING = 16.0  # times the baseline's; a real gradient would be a hundred times more
-_PROBLEMS = (Fate.DIFFERS, Fate.UNDECIDED)
+_PROBLEMS = (Fate.DIFFERS, Fate.UNDECIDED, Fate.HARMLESS_DIFFERENCE)
 
 
 class Recordings(NamedTuple):
@@ -109,7 +109,7 @@ def _in_a_live_model(notice: Notice) -> Notice:
 
 
 def problems_in(found: Examination) -> list[Notice]:
-    """What keeps it from passing, as notices that can join those of another examination."""
+    """What may keep it from passing, as notices that can join those of another examination."""
     notices = found.concluded()._outcome.notices
     return [notice for notice in notices if notice.code.fate in _PROBLEMS]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +14,7 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 from tensordiff._base.errors import TensorDiffError
 from tensordiff._capture.record.call_log import CallLog, Choice
 from tensordiff._capture.record.hooks import Hooks, recording
+from tensordiff._capture.record.leaves import is_cache
 from tensordiff._capture.record.nests import visited, visited_arguments
 from tensordiff._capture.record.torch_modules import named_modules, named_weights
 from tensordiff._capture.record.writer import writing
@@ -43,7 +44,7 @@ class Run:
     # By name, the tensors whose gradients are judged beside those of the arguments.
     parameters: Mapping[str, torch.Tensor] = field(default_factory=dict)
     shows_modules: bool = False  # its inner calls are recorded too, and so it runs eagerly
-    shows_buffers: bool = False  # those that the call writes to are among its results
+    buffers: Collection[str] = ()  # those of these that the call writes to are among its results
 
 
 def tensors_in(given: Given) -> Tensors:
@@ -51,6 +52,19 @@ def tensors_in(given: Given) -> Tensors:
     found: Tensors = {}
     visited_arguments(_INPUT.key, *given, _collector(found))
     return found
+
+
+def trained_within_objects(given: Given) -> list[str]:
+    """The keys of the tensors that require a gradient, and get none since an object holds them."""
+    found: Tensors = {}
+
+    def collect(key: str, value: Any) -> Any:
+        if not isinstance(value, torch.Tensor) and not is_cache(value):
+            found.update(tensors_within(key, value))
+        return value
+
+    visited_arguments(_INPUT.key, *given, collect)
+    return [key for key, tensor in found.items() if tensor.requires_grad]
 
 
 def _collector(found: Tensors) -> Callable[[str, Any], Any]:
@@ -132,6 +146,7 @@ def _prepared(run: Run, with_gradients: bool) -> Given:
         if tensor.is_floating_point() and tensor.element_size() > 1:
             for dtype in run.casts:
                 copy = copy.to(dtype)
+        if (tensor.is_floating_point() and tensor.element_size() > 1) or tensor.is_complex():
             is_wanted = identity_of(tensor) in (wanted or originals)
             copy.requires_grad_(with_gradients and is_wanted)
         copy = with_strides_of(tensor, copy)
@@ -163,7 +178,7 @@ def _edges(tensors: Mapping[str, torch.Tensor]) -> dict[str, GradientEdge]:
 def _results_of(run: Run, given: Given, hooks: Hooks) -> Tensors:
     """What the call returns, and each argument that it changes without returning it."""
     (args, kwargs), arguments = given, tensors_in(given)
-    writes = Writes(given, run.model if run.shows_buffers else None)
+    writes = Writes(given, run.model, run.buffers)
     if not run.shows_modules:
         hooks.before("", run.model, args, kwargs)
     output = run.model(*args, **kwargs)

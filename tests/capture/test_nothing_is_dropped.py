@@ -1,0 +1,183 @@
+"""compare_models on what is easily left out: parts of results, state, and some gradients."""
+
+import copy
+import dataclasses
+import types
+
+import numpy as np
+import pytest
+import torch
+from helpers import config
+from torch import nn
+
+import tensordiff
+
+from .test_what_a_call_hides import BF16, Model, in_both, normal, verdict, with_gradient_times
+
+X = normal(4, 16)
+sound_or_not = pytest.mark.parametrize(("factor", "wanted"), [(1, "pass"), (-5, "fail")])
+
+
+class KVCache:
+    def __init__(self, keys, lengths):
+        self.keys, self.lengths = keys, lengths
+
+
+@dataclasses.dataclass
+class Result:
+    hidden: torch.Tensor
+
+
+def with_a_cache(x, factor):
+    return x * 2, KVCache(x + 1, torch.tensor([4, 4]) * factor)
+
+
+def with_an_attribute(make):
+    def call(x, factor):
+        result = make(x * 2)
+        result.scale = x[0] * factor
+        return result
+
+    return call
+
+
+@sound_or_not
+@pytest.mark.parametrize("call", [with_a_cache, *map(with_an_attribute, (Result, torch.clone))])
+def test_every_tensor_of_a_result_counts(call, factor, wanted):
+    assert verdict(lambda x: call(x, 1), lambda x: call(x, factor), X) == wanted
+    assert verdict(Model(lambda _, x: call(x, 1)), Model(lambda _, x: call(x, factor)), X) == wanted
+
+
+@in_both
+@sound_or_not
+def test_what_a_module_stores_in_its_buffer_counts(factor, wanted, dtype):
+    def storing(times):
+        return lambda model, x: (model.cache.copy_(x * times), x * 2)[1]
+
+    expected = Model(storing(1))
+    assert verdict(expected, Model(storing(factor), dtype), X) == wanted
+    assert not expected.cache.any()
+
+
+@sound_or_not
+def test_what_a_function_writes_to_an_array_counts(factor, wanted):
+    def filling(value):
+        return lambda x, out: (out.fill(value), x * 2)[1]
+
+    assert verdict(filling(1), filling(factor), X, np.zeros(4)) == wanted
+
+
+@sound_or_not
+def test_a_complex_argument_gets_a_gradient(factor, wanted):
+    def turned(times):
+        return lambda x, z: (x * with_gradient_times(times, z)).real
+
+    z = torch.polar(torch.ones(4, 16), X)
+    assert verdict(turned(1), turned(factor), X, z, gradients=True) == wanted
+
+
+@in_both
+@sound_or_not
+def test_a_closure_s_computed_tensor_gets_a_gradient(factor, wanted, dtype):
+    scale = normal(16, seed=1, dtype=dtype).requires_grad_().exp()
+
+    def scaling(times):
+        return lambda x: x * with_gradient_times(times, scale)
+
+    assert verdict(scaling(1), scaling(factor), X.to(dtype), gradients=True) == wanted
+
+
+def test_a_gradient_within_an_object_is_undecided():
+    def scaled(x, holder):
+        return x * holder.weight
+
+    args = scaled, scaled, X, types.SimpleNamespace(weight=normal(16, seed=1).requires_grad_())
+    assert verdict(*args) == "pass"
+    assert verdict(*args, gradients=True) == "undecided"
+    assert verdict(*args, gradients=True, exclude="input/1/weight.grad") == "pass"
+
+
+@pytest.mark.parametrize(("sequence", "wanted"), [(0, "fail"), (1, "pass")])
+def test_padding_excuses_only_its_own_elements(sequence, wanted):
+    def skipping(x, attention_mask):
+        result = x * 2 + 3
+        result[sequence, -1, -1] = 0
+        result.data_ptr()  # as a Triton kernel takes it, so that no run in float32 follows
+        return result
+
+    mask = torch.ones(2, 8, dtype=torch.long)
+    mask[1, -1] = 0
+    x, given = normal(2, 8, 1024, dtype=BF16), {"attention_mask": mask}
+    assert verdict(lambda x, attention_mask: x * 2 + 3, skipping, x, kwargs=given) == wanted
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[[rule]]\nmatch = "*"\nexact = true',
+        '[[rule]]\nmatch = "*"\nexact = true\nallow_missing = true',
+        "[defaults]\ntrace_threshold = 1e-9",
+    ],
+)
+def test_a_config_sets_the_limits_of_two_modules(text):
+    expected = nn.Sequential(nn.Linear(16, 16)).eval()
+    actual = copy.deepcopy(expected)
+    assert verdict(expected, actual, X, config=config(text)) == "pass"
+    actual[0].weight.data *= 1 + 4e-7
+    assert verdict(expected, actual, X) == "pass"
+    assert verdict(expected, actual, X, config=config(text)) == "fail"
+
+
+@pytest.mark.parametrize(
+    ("change", "is_ok"),
+    [
+        (lambda y: torch.cat([y, y[..., :8] * 0], -1), True),
+        (lambda y: torch.cat([y, y * 0 + 1e4], -1), False),
+        (lambda y: torch.stack(y.chunk(2, -1), -1).flatten(-2), False),
+    ],
+    ids=["a padded vocabulary", "twice as wide", "interleaved"],
+)
+def test_an_alignment_does_not_rearrange_a_result(change, is_ok):
+    torch.manual_seed(0)
+    expected = nn.Sequential(nn.Linear(16, 64)).eval()
+    port = Model(lambda _, x: change(nn.functional.linear(x, *expected[0].parameters())))
+    for model, folder in (expected, "a"), (port, "b"):
+        with torch.no_grad(), tensordiff.record(model, folder):
+            model(normal(1, 8, 16))
+    assert tensordiff.compare(expected="a", actual="b", align=True).ok == is_ok
+
+
+@pytest.mark.parametrize(("with_results", "wanted"), [(9, "pass"), (1, "undecided")])
+@torch.no_grad()
+def test_each_step_of_a_port_needs_its_result(with_results, wanted):
+    torch.manual_seed(0)
+    model, ids = (
+        nn.Sequential(nn.Embedding(50, 32), nn.Linear(32, 50)),
+        torch.randperm(50)[None, :12],
+    )
+    with tensordiff.record(model, "a"):
+        model(ids)
+    for step, part in enumerate([ids[:, :4], *ids[:, 4:].split(1, 1)]):
+        values = {"input_ids": part, "hidden": model[0](part), "logits": model(part)}
+        for name in list(values)[: 3 if step < with_results else 2]:
+            tensordiff.dump(values[name], "b", name=name, step=step)
+    assert tensordiff.compare(expected="a", actual="b", align=True).verdict == wanted
+
+
+@pytest.mark.parametrize(("steps", "wanted"), [(3, "pass"), (1, "undecided")])
+@torch.no_grad()
+def test_a_rank_that_stops_early_is_seen_in_a_model_without_submodules(steps, wanted, monkeypatch):
+    def record(folder, count):
+        with tensordiff.record(model, folder):
+            for x in normal(3, 4, 16)[:count]:
+                model(x)
+
+    model = nn.Linear(16, 16)
+    record("a", 3)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for rank, count in enumerate([3, steps]):
+        monkeypatch.setenv("RANK", str(rank))
+        record("b", count)
+    assert (
+        tensordiff.compare(expected="a", actual="b", trace=True, shards="rank*").verdict == wanted
+    )
