@@ -100,3 +100,22 @@ def test_a_log_behind_a_descriptor_is_added_to():
         print("earlier", file=log, flush=True)
         FILES["--report"](f"/dev/fd/{log.fileno()}")
     assert Path("log").read_text().startswith("earlier\n{")
+
+
+@pytest.mark.parametrize("spelling", ["absent/../{}", "{}/"])
+def test_another_spelling_of_a_path_passes_no_guard(spelling, cli):
+    np.save("x.npy", np.ones(3))
+    np.save("data.npy", np.ones(3))
+    Path("mine.toml").write_text("# by hand")
+    for flag, name in ("--report=json=", "data.npy"), ("--write-config=", "mine.toml"):
+        before = Path(name).read_bytes()
+        assert cli("compare", "x.npy", "x.npy", flag + spelling.format(name)).code == 2
+        assert Path(name).read_bytes() == before
+
+
+def test_an_early_failure_does_not_write_over_a_linked_input(cli):
+    Path("b").mkdir()
+    Path("shared.json").write_text("{}")
+    Path("b/config.json").symlink_to("../shared.json")
+    assert cli("compare", "typo", "b", "--report", "json=shared.json").code == 2
+    assert Path("shared.json").read_text() == "{}"

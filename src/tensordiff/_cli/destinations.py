@@ -61,7 +61,7 @@ class Destinations:
             raise TensorDiffError(f"--report {shown}: unknown format{hint}")
         if has_path and not path:
             raise TensorDiffError(f"--report {shown}: the path is empty")
-        path = os.path.expanduser(local_output(path))
+        path = local_output(os.path.expanduser(path))
         path = "" if path in ("-", "/dev/stdout") else path
         if (place := path and os.path.realpath(path)) in self._places:
             raise TensorDiffError(f"--report {shown}: another report goes to {path or 'stdout'}")

@@ -26,15 +26,21 @@ def local_output(location: str | os.PathLike[str]) -> str:
     """The path to write to. Every writer asks here, so that no URL is taken for a local folder."""
     location = os.fspath(location)
     if not urls.is_url(location):
-        return location
+        return _as_the_guards_must_see_it(location)
     if file_url := _FILE_URL.fullmatch(location):
         from urllib.parse import unquote
 
-        return unquote(file_url[1])
+        return _as_the_guards_must_see_it(unquote(file_url[1]))
     raise TensorDiffError(
         f"{urls.redacted(location)}: tensordiff writes to this machine only;"
         " give a path or file:///PATH, and upload the result"
     )
+
+
+def _as_the_guards_must_see_it(path: str) -> str:
+    """`absent/../FILE` and `FILE/` do not exist, and yet a write to their real path hits FILE."""
+    real = os.path.realpath(path)
+    return real if path and not os.path.exists(path) and os.path.exists(real) else path
 
 
 def refuse_inside(location: str, inputs: Iterable[Any]) -> None:
@@ -47,10 +53,21 @@ def refuse_inside(location: str, inputs: Iterable[Any]) -> None:
         local = urls.local_path(os.fspath(given)) if isinstance(given, str | os.PathLike) else None
         if local is not None:
             real = os.path.realpath(local)
-            if any(system.is_inside(place, real) for place in places):
+            if any(system.is_inside(place, real) for place in places) or _is_linked_from(
+                real, path
+            ):
                 raise TensorDiffError(
                     f"{path}: it would be written to the input {local}; choose another place"
                 )
+
+
+def _is_linked_from(folder: str, path: str) -> bool:
+    """A run may fail before it reaches that link, and would then write its report over the file."""
+    if not os.path.isfile(path):
+        return False
+    real = os.path.realpath(path)
+    names = (os.path.join(at, n) for at, below, files in os.walk(folder) for n in (*below, *files))
+    return any(system.is_inside(real, os.path.realpath(n)) for n in names if os.path.islink(n))
 
 
 def refuse_read_only(path: str | os.PathLike[str]) -> None:
