@@ -28,6 +28,7 @@ _PLAIN_TYPES = {"BF16": "bfloat16"} | {
     for letter, kind in (("F", "float"), ("I", "int"))
     for bits in (8, 16, 32, 64)
 }
+_OF_THE_SPLIT = ("split.no", "split.count", "split.tensors.count")  # no part of the model
 _SPLIT_NAME = re.compile(r"(.*)-(\d{5})-of-(\d{5})(\.gguf)", re.IGNORECASE)
 _HEADER_BYTES = 100_000_000
 _NESTING = 8
@@ -149,6 +150,6 @@ def read(source: Source) -> Contents:
                 )
             if key in root:
                 raise FormatError(f"it holds {key} twice")
-            if not key.startswith("split."):  # how the file is cut is no part of the model
+            if key not in _OF_THE_SPLIT:
                 root[key] = value
     return Contents(root, claims=parts, name=split[1] if split else None)

@@ -30,10 +30,12 @@ def read(source: Source) -> Contents:
             root[name] = shard
         else:
             root[name] = shard.root.get(name, Fault(f"its shard {file} does not hold {name}"))
-    notices, metadata = list[Notice](), dict[str, str]()
+    notices, metadata = list[Notice](), _metadata_of(index)
     for file, shard in shards.items():
         if isinstance(shard, Contents):
-            metadata.update(shard.metadata)
+            for name, value in shard.metadata.items():
+                if metadata.setdefault(name, value) != value:
+                    metadata[f"{file}/{name}"] = value
             notices += shard._notices
             unlisted = [name for name in shard.root if weight_map.get(name) != file]
             root.update({f"{n}#{file}" if n in root else n: shard.root[n] for n in unlisted})
@@ -47,6 +49,13 @@ def read(source: Source) -> Contents:
                     Notice(Code.NOT_IN_THE_INDEX, text, keys=tuple(map(str, unlisted)), label=label)
                 )
     return Contents(root, claims=files, metadata=metadata, _notices=notices)
+
+
+def _metadata_of(index: dict[str, Any]) -> dict[str, str]:
+    """Less the totals, which follow from the tensors."""
+    stated = index.get("metadata")
+    fields = stated.items() if isinstance(stated, dict) else ()
+    return {name: str(value) for name, value in fields if not name.startswith("total_")}
 
 
 def _read_shard(index: Source, file: str) -> Contents | Fault:

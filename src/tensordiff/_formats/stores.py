@@ -6,6 +6,7 @@ import json
 import math
 import os
 import posixpath
+import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -24,6 +25,12 @@ from .built_in import ORBAX_ABOUT, ORBAX_TREE
 from .interface import Contents, Folder, parse_json, read_header
 
 _CHUNK_BYTES = 4 << 30
+# A store's own files. Any other in its folder is read, or compared as a side file.
+_CHUNK = re.compile(r"(c|\d+)([./]\d+)*")
+_OF_ORBAX = re.compile(
+    r"_[A-Z_]*METADATA|_sharding|_strings\.json|manifest\.ocdbt|d|ocdbt\.process_\w+"
+    r"|array_metadatas|commit_success\.txt|checkpoint|descriptor"
+)
 _EMPTY: dict[str, Any] = {"None": None, "Dict": {}, "List": [], "Tuple": [], "NamedTuple": []}
 
 
@@ -98,9 +105,8 @@ def _read_zarr(folder: Folder) -> Contents:
         root |= {f"{path}@{key}": value for key, value in attributes.items()}
     for name in folder.files:
         parts = name.split("/")
-        if name.endswith(".zmetadata") or any(
-            "/".join(parts[:n]) in arrays for n in range(len(parts))
-        ):
+        cuts = (("/".join(parts[:n]), "/".join(parts[n:])) for n in range(len(parts)))
+        if name.endswith(".zmetadata") or any(a in arrays and _CHUNK.fullmatch(c) for a, c in cuts):
             claims.append(name)
     return Contents(root[""] if list(root) == [""] else root, claims=claims)
 
@@ -120,6 +126,7 @@ def _read_orbax(folder: Folder) -> Contents:
         _json(folder, f"{inner}_strings.json") if f"{inner}_strings.json" in folder.files else {}
     )
     root: dict[str, Any] = {}
+    arrays = set()  # without OCDBT, each has a folder
     for entry in about["tree_metadata"].values():
         path = [str(part["key"]) for part in entry["key_metadata"]]
         key, name, kind = "/".join(path), ".".join(path), entry["value_metadata"]["value_type"]
@@ -128,6 +135,7 @@ def _read_orbax(folder: Folder) -> Contents:
         if kind in _EMPTY or kind == "string":
             root[key] = texts[name] if kind == "string" else _EMPTY[kind]
             continue
+        arrays.add(name.partition("/")[0])
         kvstore: dict[str, Any] = {"driver": "file", "path": place + name}
         if about.get("use_ocdbt", f"{inner}manifest.ocdbt" in folder.files):
             kvstore = {"driver": "ocdbt", "base": {"driver": "file", "path": place}, "path": name}
@@ -138,7 +146,8 @@ def _read_orbax(folder: Folder) -> Contents:
         # Where every chunk was stored, a lost one must not read as zeros.
         spec["fill_missing_data_reads"] = not about.get("store_array_data_equal_to_fill_value")
         root[key] = _array(spec)
-    claims = [name for name in folder.files if name.startswith(inner) or "/" not in name]
+    tops = {name: name.removeprefix(inner).partition("/")[0] for name in folder.files}
+    claims = [name for name, top in tops.items() if top in arrays or _OF_ORBAX.fullmatch(top)]
     return Contents(root, claims=claims, arbitrary_order=True)
 
 

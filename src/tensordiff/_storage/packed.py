@@ -96,4 +96,7 @@ def tar_members(source: Source) -> dict[str, Source]:
         # The library takes a cut or a damaged header for the end.
         if source.read(archive.offset, _TAR_BLOCK).strip(b"\0"):
             raise FormatError("a member's header is damaged")
+    for start in range(archive.offset, source.size, STEP):
+        if source.read(start, min(STEP, source.size - start)).strip(b"\0"):
+            raise FormatError("other data follows its end, as when two archives are joined")
     return found

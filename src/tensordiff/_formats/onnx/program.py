@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 
 import numpy as np
 
@@ -16,13 +17,8 @@ def steps_of(source: Source) -> list[str]:
     wire = Wire(source)
     model, program = wire.grouped(wire.whole), _Program(wire)
     steps = [step for graph in model[schema.MODEL_GRAPH] for step in program.graph(graph)]
-    for function in map(wire.grouped, model.get(schema.MODEL_FUNCTIONS, ())):
-        ends = (program.names(function, number) for number in schema.FUNCTION_ENDS)
-        steps.append(
-            f"function {wire.text(function.get(schema.FUNCTION_NAME))} {' -> '.join(ends)}"
-        )
-        steps += [program.node(node) for node in function.get(schema.FUNCTION_NODES, ())]
-        steps += [program.attribute(each) for each in function.get(schema.FUNCTION_DEFAULTS, ())]
+    for function in model.get(schema.MODEL_FUNCTIONS, ()):
+        steps += _Program(wire).function(function)
     for opset in map(wire.grouped, model[schema.MODEL_OPSETS]):
         domain = wire.text(opset.get(schema.OPSET_DOMAIN)) or "ai.onnx"
         steps.append(f"opset {domain} {wire.integers(opset.get(schema.OPSET_VERSION))}")
@@ -33,6 +29,23 @@ class _Program:
     def __init__(self, wire: Wire) -> None:
         self._wire = wire
         self._numbers: dict[str, str] = {}  # for the values that nodes make
+        self._count = itertools.count()  # two branches may use the same names
+
+    def function(self, message: Field) -> list[str]:
+        fields = self._wire.grouped(message)
+        numbers = schema.FUNCTION_DOMAIN, schema.FUNCTION_NAME, schema.FUNCTION_OVERLOAD
+        name, inputs = self._called(fields, numbers), self.names(fields, schema.FUNCTION_INPUTS)
+        return [
+            f"function {name} of {inputs}",
+            *map(self.node, fields.get(schema.FUNCTION_NODES, ())),
+            f"return {self.names(fields, schema.FUNCTION_OUTPUTS)}",
+            # Its tensors are no entries, so their bytes count here.
+            *(f"default {self.digest(each)}" for each in fields.get(schema.FUNCTION_DEFAULTS, ())),
+        ]
+
+    def _called(self, fields: dict[int, list[Field]], numbers: tuple[int, ...]) -> str:
+        """A domain, a name and an overload."""
+        return ".".join(filter(None, (self._wire.text(fields.get(number)) for number in numbers)))
 
     def graph(self, message: Field) -> list[str]:
         wire, fields = self._wire, self._wire.grouped(message)
@@ -56,17 +69,14 @@ class _Program:
 
     def node(self, message: Field) -> str:
         wire, node = self._wire, self._wire.grouped(message)
-        domain, operator = (
-            wire.text(node.get(schema.NODE_DOMAIN)),
-            wire.text(node.get(schema.NODE_OP)),
-        )
+        operator = self._called(node, (schema.NODE_DOMAIN, schema.NODE_OP, schema.NODE_OVERLOAD))
         arguments = [self.names(node, schema.NODE_INPUTS)]
         arguments += sorted(map(self.attribute, node.get(schema.NODE_ATTRIBUTES, ())))
         for field in node.get(schema.NODE_OUTPUTS, ()):
             # A constant's name is the key under which its value is compared.
-            if (name := wire.text([field])) and operator != "Constant":
-                self._numbers[name] = f"%{len(self._numbers)}"
-        call = f"{f'{domain}.' if domain else ''}{operator}({', '.join(filter(None, arguments))})"
+            if (name := wire.text([field])) and wire.text(node.get(schema.NODE_OP)) != "Constant":
+                self._numbers[name] = f"%{next(self._count)}"
+        call = f"{operator}({', '.join(filter(None, arguments))})"
         return f"{self.names(node, schema.NODE_OUTPUTS)} = {call}"
 
     def attribute(self, message: Field) -> str:

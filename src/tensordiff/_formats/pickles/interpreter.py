@@ -115,7 +115,10 @@ class Interpreter(Simplifier):
         transient = self.simplify(fields.get("_non_persistent_buffers_set", []))
         own = {name: value for name, value in fields.items() if name not in _MODULE_PARTS}
         if self._is_a_shared_config(own.get("config")):
-            own["config"] = Symbol("<that of an earlier module>")
+            number = list(self._configs).index(id(own["config"]))
+            own["config"] = Symbol(
+                f"<that of an earlier module{f', no. {number + 1}' * bool(number)}>"
+            )
         settings = _with_hooks_renumbered(self.mapping(own))
         members = [(name, child, False) for name, child in settings.items()]
         parts = {part: self.simplify(fields.get(part, {})) for part in _MODULE_PARTS[:3]}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copyreg
 import hashlib
-import re
 import sys
 import threading
 import weakref
@@ -17,7 +16,7 @@ import numpy as np
 from tensordiff._base.errors import TensorDiffError, cause_of
 from tensordiff._base.phrases import some
 from tensordiff._conventions import harmless
-from tensordiff._conventions.modules import SCRIPTED_CLASS
+from tensordiff._conventions.modules import MANGLING, SCRIPTED_CLASS
 from tensordiff._model.dump import Annotated, Fault, Symbol
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
@@ -33,6 +32,7 @@ from .torch_tensors import Float4Pairs
 
 # Pickle refuses these, and they say nothing of what a model computes.
 _WITHOUT_CONTENTS = (type(threading.Lock()), type(threading.RLock()), weakref.ref)
+_OF_A_WRAPPER = ("data", "value", "values", "array")  # where it holds the array that it stands for
 
 
 class LiveObjects(Interpreter):
@@ -61,7 +61,9 @@ class LiveObjects(Interpreter):
         if torch and isinstance(value, torch.nn.Module):
             return self._live_module(torch, value)
         if isinstance(value, Mapping):
-            fields = getattr(value, "__dict__", {}) if isinstance(value, dict) else {}
+            fields = (
+                getattr(value, "__dict__", {}) if isinstance(value, dict) else _arrays_on(value)
+            )
             extra = {
                 name: field
                 for name, field in fields.items()
@@ -69,11 +71,11 @@ class LiveObjects(Interpreter):
             }
             return self._described(self.mapping(value), extra, "dict")
         if isinstance(value, list | tuple):
-            return self.sequence(value)
+            return self._described(self.sequence(value), _arrays_on(value), "list")
         if np.ma.isMaskedArray(value):
             return self.mapping({"data": value.filled(), "mask": np.ma.getmaskarray(value)})
         if hasattr(value, "__array__"):
-            return self.simplify(np.asarray(value))
+            return self._described(self.simplify(np.asarray(value)), _arrays_on(value), "array")
         if isinstance(value, FunctionType) and value.__module__ == harmless.OBSERVING_HOOKS:
             return None
         if isinstance(value, FunctionType) and _is_anonymous(value):
@@ -143,14 +145,26 @@ class LiveObjects(Interpreter):
                 _name_of(type(tensor)), size, dtype, self.mapping(vars(tensor))
             )
         # An engine hangs its loaders on each weight, and they lead to the whole engine.
-        self._leave_out("methods of tensors", [k for k, v in vars(tensor).items() if callable(v)])
-        fields = {name: field for name, field in vars(tensor).items() if not callable(field)}
+        attributes = vars(tensor).items()
+        fields = {k: v for k, v in attributes if not callable(v) or isinstance(v, torch.nn.Module)}
+        self._leave_out(
+            "methods of tensors", [name for name, _ in attributes if name not in fields]
+        )
         return self._described(self.simplify(_from_torch(torch, tensor)), fields, "tensor")
 
     def _leave_out(self, what: str, names: list[str]) -> None:
         if names:
             text = f"{what} are left out: {some(names)}"
             self.notices.append(Notice(Code.ATTRIBUTES_LEFT_OUT, text))
+
+
+def _arrays_on(value: Any) -> dict[str, Any]:
+    """Those that were set on a container. Its private attributes are how it keeps its items."""
+    return {
+        name: held
+        for name, held in getattr(value, "__dict__", {}).items()
+        if hasattr(held, "__array__") and not name.startswith("_") and name not in _OF_A_WRAPPER
+    }
 
 
 def _fields_of_scripted(torch: Any, module: Any) -> dict[str, Any]:
@@ -160,7 +174,7 @@ def _fields_of_scripted(torch: Any, module: Any) -> dict[str, Any]:
     fields = {name: value for name, value in settings if name not in children}
     methods = (module._c._get_method(name) for name in module._c._method_names())
     code = "".join(method.code for method in methods)
-    return fields | {"code": re.sub(r"___torch_mangle_\d+\.", "", code), "_modules": children}
+    return fields | {"code": MANGLING.sub("", code), "_modules": children}
 
 
 def _is_anonymous(function: Any) -> bool:
@@ -242,7 +256,7 @@ class _OnDevice(Tensor):
 def _sparse(tensor: Any) -> Any:
     layout = str(tensor.layout)
     if layout.endswith("coo"):
-        arrays = [tensor._indices(), tensor.values()]
+        arrays = [tensor._indices(), tensor._values()]
     elif layout.endswith("r"):
         arrays = [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
     else:

@@ -21,6 +21,7 @@ from tensordiff._base import limits
 from tensordiff._base.errors import FormatError
 from tensordiff._base.patterns import regex
 from tensordiff._base.records import NamedTuple
+from tensordiff._conventions.modules import MANGLING
 from tensordiff._tensor.source import Source
 
 
@@ -51,8 +52,6 @@ _KEY_NODES = 256
 # BINFLOAT, BININT1, BININT2 and BININT, each with its bytes.
 _RUN_OF_NUMBERS = regex(rb"(?:G.{8}|K.|M..|J....)+", re.DOTALL)
 _LIKELY_A_RUN = 8
-# TorchScript tells classes of one name apart by a counter of the process.
-_MANGLING = regex(r"___torch_mangle_\d+\.")
 
 
 def load(
@@ -253,7 +252,7 @@ def _global(module: Any, name: Any) -> Global:
         raise TypeError("a name is not text")
     module = _RENAMED_MODULES.get(module, module).replace("numpy._core", "numpy.core")
     module = module.removeprefix("sklearn.externals.")  # scikit-learn once held a copy of joblib
-    return Global(_MANGLING.sub("", f"{module}.{name}"))
+    return Global(MANGLING.sub("", f"{module}.{name}"))
 
 
 def _call(target: Any, args: Any) -> Call:

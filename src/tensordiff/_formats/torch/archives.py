@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -18,6 +17,8 @@ from tensordiff._model.dump import Annotated, Program
 from tensordiff._outcome.notices import Notice
 from tensordiff._storage import archive
 from tensordiff._tensor.source import Source, Window
+
+from .code import lines_of_code
 
 PICKLE = "data.pkl"
 PACKAGE_MARKER = "/.data/extern_modules"
@@ -58,13 +59,14 @@ def read_saved(source: Source, members: Members) -> Contents:
     inside = below(members, pickles[0].removesuffix(PICKLE))
     if len(inside) < len(members):
         raise FormatError(f"a zip archive with other files beside {pickles[0]} and its data")
-    contents = _unpickled(source, inside, PICKLE, "data/{}")
+    extras = {name: RawTensor(m) for name, m in inside.items() if name.startswith("extra/")}
+    metadata = {name: f"{x.size:,} bytes, CRC32 {x.crc32():08x}" for name, x in extras.items()}
+    contents = replace(_unpickled(source, inside, PICKLE, "data/{}"), metadata=metadata)
     if "constants.pkl" not in inside:
         return contents
     # Freezing and tracing move weights here. The code calls them CONSTANTS.c0 and so on.
     constants = _unpickled(source, inside, "constants.pkl", "constants/{}", "data/{}").root
     added = {f"CONSTANTS.c{number}": constant for number, constant in enumerate(constants)}
-    extras = {name: RawTensor(m) for name, m in inside.items() if name.startswith("extra/")}
     module = (
         contents.root if isinstance(contents.root, Annotated) else Annotated(contents.root, {}, "")
     )
@@ -72,11 +74,7 @@ def read_saved(source: Source, members: Members) -> Contents:
     return replace(
         contents,
         root=Annotated(data | added, module.attributes, module.label),
-        _program=Program("TorchScript code", partial(_lines_of_code, inside)),
-        metadata={
-            name: f"{extra.size:,} bytes, CRC32 {extra.crc32():08x}"
-            for name, extra in extras.items()
-        },
+        _program=Program("TorchScript code", partial(lines_of_code, inside)),
     )
 
 
@@ -102,18 +100,5 @@ def read_package(source: Source, members: Members) -> Contents:
         stem = name.removeprefix(".data/").removesuffix(".pkl")
         root[name if stem in inside or stem in root else stem] = contents.root
         notices += contents._notices
-    program = Program("source code", partial(_lines_of_code, inside))
+    program = Program("source code", partial(lines_of_code, inside))
     return Contents(root, _notices=list(dict.fromkeys(notices)), _program=program)
-
-
-def _lines_of_code(members: Members) -> list[str]:
-    """Less the numbers with which one process told its like-named classes apart."""
-    files = []
-    for name, member in members.items():
-        if name.endswith(".py"):
-            archive.check_fits_memory(member)
-            code = read_header(member, 0, member.size).decode(errors="backslashreplace")
-            files.append(re.sub(r"\.?___torch_mangle_\d+", "", code))
-    # Like classes share a file or get one each, so they are put in an order of their own.
-    classes = {part for code in files for part in re.split(r"(?m)^(?=class )", code)}
-    return [line for part in sorted(classes) for line in part.splitlines() if line.strip()]
