@@ -74,3 +74,20 @@ def test_an_adapter_that_cannot_be_merged_is_trouble(change):
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(TensorDiffError, match="--adapter"):
         compare(base(), base(), adapter="adapter")
+
+
+def test_weights_beside_the_adapter_are_undecided():
+    merged = adapted(base()).merge_and_unload().state_dict()
+    torch.save({"state": {0: {"exp_avg": torch.ones(3)}}}, "adapter/optimizer.pt")
+    assert compare(base().state_dict(), merged, adapter="adapter").ok
+    torch.save(
+        {"base_model.model.head.weight": torch.ones(3, 48)}, "adapter/non_lora_trainables.bin"
+    )
+    assert compare(base().state_dict(), merged, adapter="adapter").verdict == "undecided"
+    assert compare(base().state_dict(), merged, adapter="adapter/adapter_model.safetensors").ok
+
+
+def test_a_merged_weight_in_float8_does_not_set_its_own_limit():
+    merged = adapted(base()).merge_and_unload().state_dict()
+    merged["q.weight"] = merged["q.weight"].to(torch.float8_e5m2)
+    assert by_key(compare(base().state_dict(), merged, adapter="adapter"))["q.weight"].failed

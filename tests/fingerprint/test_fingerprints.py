@@ -181,3 +181,12 @@ def test_rounding_first_gives_the_bits_of_torchs_cast(dtype):
     tensordiff.fingerprint({"w": weights}, "a.tdfp", dtype=str(dtype).removeprefix("torch."))
     assert compare("a.tdfp", {"w": weights.to(dtype)}).ok
     assert not compare("a.tdfp", {"w": weights.to(dtype).roll(1)}).ok
+
+
+def test_a_gate_cannot_pass_a_complex_tensor_that_differs():
+    real, imaginary = random(32, 32), random(32, 32, seed=1)
+    tensordiff.fingerprint({"z": real + 1j * imaginary}, "a.tdfp")
+    for actual, is_ok in (real + 1j * imaginary, True), (imaginary + 1j * real, False):
+        assert (
+            tensordiff.compare(expected="a.tdfp", actual={"z": actual}, max_rel_l2=1e-3).ok == is_ok
+        )

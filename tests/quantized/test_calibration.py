@@ -111,3 +111,13 @@ def test_columns_that_are_shifted_or_lost_together_are_no_calibration(change):
     codes = CODES.copy()
     codes[:, -24:] = change(codes[:, -24:])
     assert declared(codes).failed
+
+
+def test_two_calibrated_files_of_one_scheme_that_differ_are_undecided():
+    first = saved(CODES, SCALES, folder="first", actorder="weight")
+    assert compare(first, saved(CODES, SCALES, actorder="weight"), dequantize=True).ok
+    moves = np.random.default_rng(0).choice([-1, 0, 1], CODES.shape, p=[0.05, 0.9, 0.05])
+    other = saved(np.clip(CODES + moves, -8, 7).astype(CODES.dtype), SCALES, actorder="weight")
+    assert [each.code for each in compare(first, other, dequantize=True).undecided] == [
+        "two_roundings"
+    ]

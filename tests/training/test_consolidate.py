@@ -206,3 +206,17 @@ def test_a_mesh_of_half_the_ranks_has_a_twin():
         tensordiff.load("ranks", consolidate=True)
     shutil.copy("ranks/model_rank_1.pt", "ranks/model_rank_3.pt")
     assert compare({"w": whole}, "ranks", consolidate=True).ok
+
+
+def test_each_rank_s_further_state_counts():
+    def with_steps(folder, *by_rank):
+        for rank, steps in enumerate(by_rank):
+            file = placed(f"{folder}/extra_state_world_size_2_rank_{rank}.pt")
+            torch.save({"steps": torch.tensor(steps)}, file)
+        return shutil.copytree(STORED / "fsdp2_2", folder, dirs_exist_ok=True)
+
+    sound = with_steps("a", [1, 2], [1, 2])
+    assert compare(sound, with_steps("b", [1, 2], [1, 2]), consolidate=True).ok
+    assert compare(sound, with_steps("c", [1, 2], [9, 9]), consolidate=True).verdict == "fail"
+    with pytest.raises(TensorDiffError, match="rank 1 of 2 is missing"):
+        compare(sound, with_steps("d", [1, 2]), consolidate=True)

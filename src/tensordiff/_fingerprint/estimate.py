@@ -75,6 +75,7 @@ def _estimate(pair: Pair, expected: _Marked, actual: _Marked, owner: str | None)
         return Estimate(Measured(Tally()), None, _transposed(expected, actual, expected.norm))
     is_joined = expected.marks.digest is None or actual.marks.digest is None
     distance, may_be_too_small = _distance_between(expected, actual)
+    may_be_too_small |= expected.tensor.element_type.kind == "complex"  # its parts were added
     is_equal = expected.identity == actual.identity and expected.spread[:6] == actual.spread[:6]
     if is_joined:
         is_equal &= (

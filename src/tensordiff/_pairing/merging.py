@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from tensordiff._base.phrases import counted
+from tensordiff._base.phrases import counted, some
 from tensordiff._conventions import peft
 from tensordiff._model.dump import Dump, Item, Transform, origins_of
 from tensordiff._outcome.codes import Code
@@ -51,7 +52,17 @@ class Merging:
         text = f"--adapter merged {counted(len(targets), 'weight')}"
         text += f" and replaced {len(trained):,}" if trained else ""
         notices = [Notice(Code.NOTE, note) for note in (text, *self._notes)]
+        notices += self._of_other_weights()
         return Staged(replace(self._sides, expected=self._expected), notices)
+
+    def _of_other_weights(self) -> Iterator[Notice]:
+        if others := self._adapter.other_weights:
+            text = (
+                f"it has weights beside the adapter's, which were not merged: {some(others)}; if"
+                " they are no part of the merge, give --adapter the adapter's own file"
+            )
+            label = "weights beside the adapter were not judged"
+            yield Notice(Code.PARTLY_READ, text, (self._file,), label=label)
 
     def _find_tie(self) -> tuple[str, str] | None:
         """The keys of the embedding and the head, if they are still one weight after the merge.
@@ -125,6 +136,8 @@ class Merging:
                 return
         assert isinstance(member, Item) and base is not None
         element = (_float_in(self._sides.actual.get(key)) or base).element_type
+        if element.bits < 16:  # no merge is computed in that, so it must not set the limits
+            element = base.element_type
         merged: Tensor
         if targets and targets[0].is_stacked:
             # Each expert is a merge of its own, so that the others cannot hide one's fault.

@@ -208,8 +208,22 @@ class _Dequantizing:
                 plain.append(key)
         plain += self._tied_heads()
         self._doubt(self._undeclared_weights, "declares no quantization, so a loader would misread")
-        self._doubt(plain, "targets every linear layer, but these are not quantized or in `ignore`")
+        self._doubt(plain, "seems to target these layers, which are neither quantized nor exempt")
+        self._doubt(
+            self._lacking_scales(), "may need scales of activations, which like layers have"
+        )
         self._doubt(self._untargeted, "has targets that fit no layer, and none that fits these")
+
+    def _lacking_scales(self) -> list[str]:
+        """The layers without the scale of inputs that those of their role and scheme have."""
+        alike: dict[tuple[str, str], list[str]] = {}
+        for item in self._weights.values():
+            if isinstance(item.leaf, Tensor) and item.leaf.grid and item.key.endswith(".weight"):
+                kind = role_of(item.key), item.leaf.grid.name
+                alike.setdefault(kind, []).append(item.key.removesuffix("weight") + "input_scale")
+        held = self._dump.items.keys()
+        scaled = (names for names in alike.values() if not held.isdisjoint(names))
+        return [name for names in scaled for name in names if name not in held]
 
     def _tied_heads(self) -> list[str]:
         """No tensor shows such a layer, and yet a loader looks for its codes."""

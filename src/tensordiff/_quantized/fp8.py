@@ -19,6 +19,11 @@ def _decode(parts: Parts) -> Tensor | None:
                 f"it has scales, but {parts.stem} is {codes.dtype if codes else 'absent'}"
             )
         return None
+    if parts.config.text("activation_scheme") == "static" and parts.stem.endswith(".weight"):
+        if not any(map(parts.has_beside, ("input_scale", "activation_scale"))):
+            raise FormatError(
+                f"its config has static activations, but {parts.layer} has no scale for them"
+            )
     # Despite its name, the codes are multiplied by it.
     scales, matrix = as_matrix(parts.get("_scale_inv") or parts["_scale"]), as_matrix(codes)
     if scales.dtype == "uint8":

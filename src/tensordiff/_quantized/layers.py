@@ -65,6 +65,12 @@ class Layers:
         return target not in self._names
 
 
+def starts_and_ends_of(layer: str) -> set[str]:
+    """`a`, `a.b`, `a.b.c`, `b.c` and `c`, for `a.b.c`."""
+    parts = layer.split(".")
+    return {".".join(cut) for at in range(len(parts)) for cut in (parts[: at + 1], parts[at:])}
+
+
 def tail_of(name: str) -> str:
     """From the number of its block on; without one, its last part."""
     number = _NUMBER.search(name)

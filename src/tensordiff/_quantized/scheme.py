@@ -76,8 +76,16 @@ class Parts:
     def has(self, ending: str) -> bool:
         return self.stem + ending in self._items
 
+    def has_beside(self, name: str) -> bool:
+        """Whether the same module has that tensor."""
+        return f"{self.stem.rpartition('.')[0]}.{name}" in self._items
+
     def take_all(self, start: str) -> None:
         self.taken += [key for key in self._items if key.startswith(self.stem + start)]
+
+    def take_settings(self, start: str) -> None:
+        below = (item for key, item in self._items.items() if key.startswith(self.stem + start))
+        self.taken += [item.key for item in below if not isinstance(item.leaf, Tensor)]
 
     def expect(self, name: str, stated: Any, found: Any) -> None:
         """`stated` is None where the config does not say."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from tensordiff._base.errors import FormatError
 from tensordiff._formats.interface import parse_json
+from tensordiff._model.dump import Addition
 from tensordiff._tensor import views
 from tensordiff._tensor.grid import float8_grid, integer_grid
 from tensordiff._tensor.tensor import Tensor
@@ -16,6 +17,7 @@ from .scaled import Recipe, Scaled, as_matrix, even_block, group_of, in_shape
 from .scheme import Parts, Scheme
 
 _FLATTENED, _PICKLED = "_weight_", "weight/"  # what stands before the name of a part
+_OF_ACTIVATIONS = {"act_quant_scale": Addition.SCALE, "act_quant_zero_point": Addition.ZERO_POINT}
 
 
 def _decode(parts: Parts) -> Tensor:
@@ -23,7 +25,9 @@ def _decode(parts: Parts) -> Tensor:
     codes, zeros = parts[f"{start}qdata"], parts.get(f"{start}zero_point")
     kind, attributes = _described(parts, start)
     if start == _PICKLED:
-        parts.take_all(start)  # the settings of the tensor subclass
+        parts.take_settings(start)  # those of the tensor subclass
+    for name, addition in _OF_ACTIVATIONS.items():
+        parts.added[parts.stem + start + name] = addition
     if parts.get(f"{start}act_pre_scale"):
         raise FormatError("it has an act_pre_scale, which is not known")
     if kind == "Int4Tensor":

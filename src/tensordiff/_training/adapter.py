@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from tensordiff._base.errors import FormatError
 from tensordiff._conventions import peft
+from tensordiff._conventions.checkpoints import COPY_FOR_RESUMING
 from tensordiff._conventions.configs import ADAPTER_CONFIG
 from tensordiff._formats.interface import parse_json, read_header
 from tensordiff._model.dump import Dump
@@ -19,6 +20,7 @@ from tensordiff._tensor.tensor import Tensor
 
 from .merged import Product
 
+_OF_A_STATE_DICT = re.compile(r"[^/]+/[^/]+\.(weight|bias)")
 _KEY = re.compile(r"(?:adapter_model/)?base_model\.model\.(.*)")
 _FACTOR = re.compile(r"(.*?)((?:\.base_layer)*)\.lora_(embedding_)?([AB])(?:\.weight)?")
 # With its `bias` setting, peft also saves biases under the names that its wrappers give them.
@@ -65,6 +67,7 @@ class Adapter:
         # By module. One whose parameters were targeted has factors for each, the innermost first.
         self.factors: dict[str, list[Factors]] = {}
         self.replacements: dict[str, Tensor] = {}  # whole weights that were saved beside them
+        self.other_weights: list[str] = []  # in other files, as LLaVA saves its projector
         self._recent = _RecentFactors()
         found: dict[tuple[str, int, bool], dict[str, Tensor]] = {}
         for key, item in dump.items.items():
@@ -73,6 +76,8 @@ class Adapter:
             if (named := _KEY.fullmatch(key)) is None or not isinstance(item.leaf, Tensor):
                 if key.startswith("adapter_model/") or dump.only_file:
                     raise FormatError(f"{key} is not a weight of a LoRA")
+                if _OF_A_STATE_DICT.fullmatch(key) and not COPY_FOR_RESUMING.fullmatch(key):
+                    self.other_weights.append(key)
             elif factor := _FACTOR.fullmatch(named[1]):
                 module, nesting, embedding, letter = factor.groups()
                 found.setdefault((module, -len(nesting), bool(embedding)), {})[letter] = item.leaf

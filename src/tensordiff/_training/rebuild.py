@@ -66,7 +66,7 @@ class Rebuild:
     ) -> None:
         """The first stands for all. A comparison checks the others."""
         first, *others = copies.values()
-        if SHARED_COUNTER.search(key):
+        if SHARED_COUNTER.search(key) and not (isinstance(first, Tensor) and first.size > 1):
             counts = {rank: _as_number(leaf) for rank, leaf in copies.items()}
             if len(set(map(repr, counts.values()))) > 1:
                 each = ", ".join(

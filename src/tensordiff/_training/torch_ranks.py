@@ -25,6 +25,7 @@ _LOCAL = "/_local_tensor"
 _RANK = re.compile(
     r"(?:[_.-]?world_size_\d+)?[_.-]*(?:rank|shard)[_-]?(\d+)(?:-of-\d+)?", re.IGNORECASE
 )
+_WORLD_SIZE = re.compile(r"world_size_(\d+)[_.-]*rank")
 _LAST_NUMBER = re.compile(r"[_.-]*(\d+)(?=\D*$)")
 
 
@@ -51,6 +52,8 @@ def consolidate(rebuild: Rebuild) -> None:
             ):
                 raise FormatError(f"{relative} and another file are of the same rank")
     for family, files in families.items():
+        if world := _WORLD_SIZE.search(files[min(files)]):
+            check_ranks(list(files), int(world[1]), family or "the folder")
         ranks = {rank: rebuild.take(files[rank]) for rank in sorted(files)}
         _join(rebuild, family, ranks, files[min(files)])
 

@@ -99,7 +99,8 @@ def _of_merge(merged: Merged, gain: float) -> Rounding:
 def _of_cast(source: DType, target: DType) -> Rounding:
     """Half a step of either side's value, and a little for a cast that went through float32."""
     eps = dtypes.coarser(source, target).eps
-    return Rounding(eps / 2 * (1.01 + eps), max(_least_value(source), _least_value(target)))
+    least_step = max(_least_value(source), _least_value(target))
+    return Rounding(eps / 2 * (1.01 + eps), least_step / 2 * 1.01)
 
 
 def _least_value(element: DType) -> float:

@@ -72,6 +72,8 @@ class Evidence:
                 return Standing.FAULTY
             if self._is_declared and self._may_have_these_codes():
                 is_sound = not (self._faulty_columns or self._has_a_leaning_row)
+                if is_sound and self._is_one_scheme:  # then neither is the other's source
+                    return self._of_two_quantizations()
                 return Standing.CALIBRATED if is_sound else Standing.FAULTY
             if self._has_nearest_codes():
                 return self._of_two_quantizations()
@@ -132,8 +134,12 @@ class Evidence:
             return Standing.ROUNDED  # the same codes, with their scales in another type
         if _MUCH_FINER * finer.coarseness <= self._grid.coarseness:
             return Standing.ROUNDED
-        is_one_scheme = (finer.name, finer.group) == (self._grid.name, self._grid.group)
-        return Standing.TWO_ROUNDINGS if is_one_scheme else Standing.WITHIN_STEPS
+        return Standing.TWO_ROUNDINGS if self._is_one_scheme else Standing.WITHIN_STEPS
+
+    @property
+    def _is_one_scheme(self) -> bool:
+        finer, grid = self._finer_grid, self._grid
+        return finer is not None and (finer.name, finer.group) == (grid.name, grid.group)
 
     @cached_property
     def _lean(self) -> Lean:

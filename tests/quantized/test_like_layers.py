@@ -1,0 +1,56 @@
+"""Layers that are stored otherwise than their config says, or than those of other blocks."""
+
+import pytest
+import torch
+from helpers import compare, random, to_torch
+
+from tensordiff import TensorDiffError
+
+from .test_declarations import folder
+
+LAYERS = [f"model.layers.{number}.mlp.down_proj" for number in range(2)]
+WEIGHT = 0.02 * to_torch(random(64, 256))
+SOURCE = {f"{layer}.weight": WEIGHT for layer in LAYERS}
+
+
+def verdict(quantized=LAYERS, scaled=(), **settings):
+    scale, tensors = WEIGHT.abs().max() / 448, {key: WEIGHT.clone() for key in SOURCE}
+    for layer in quantized:
+        tensors[f"{layer}.weight"] = (WEIGHT / scale).to(torch.float8_e4m3fn)
+        tensors[f"{layer}.weight_scale"] = scale.reshape(1).clone()
+    tensors |= {f"{layer}.input_scale": torch.ones(1) for layer in scaled}
+    path = folder("q", tensors, {"quantization_config": {"quant_method": "fp8", **settings}})
+    try:
+        return compare(SOURCE, path, dequantize=True).verdict
+    except TensorDiffError:
+        return "error"
+
+
+@pytest.mark.parametrize("name", [LAYERS[1], "model.layers.1", "1.mlp.down_proj"])
+def test_exactly_the_exempt_layers_are_left_as_they_are(name):
+    assert verdict() == "pass"
+    assert verdict(LAYERS[:1]) == "undecided"
+    assert verdict(LAYERS[:1], modules_to_not_convert=[name]) == "pass"
+    assert verdict(modules_to_not_convert=[name]) == "error"
+
+
+def test_each_layer_has_its_scale_of_activations():
+    assert verdict(scaled=LAYERS, activation_scheme="static") == "pass"
+    assert verdict(activation_scheme="static") == "error"
+    assert verdict(scaled=LAYERS[:1]) == "undecided"
+
+
+@pytest.mark.parametrize(("value", "is_ok"), [(0.1, True), (torch.nan, False)])
+def test_a_pickled_torchao_tensor_keeps_its_scale_of_activations(value, is_ok):
+    scales = WEIGHT.abs().amax(1, keepdim=True) / 127
+    parts = {"qdata": (WEIGHT / scales).round().to(torch.int8), "scale": scales}
+    torch.save({"l.weight": parts | {"act_quant_scale": torch.tensor([value])}}, "q.pt")
+    assert compare({"l.weight": WEIGHT}, "q.pt", dequantize=True).ok == is_ok
+
+
+def test_a_cast_takes_the_nearer_of_two_tiny_values():
+    small = WEIGHT / 8
+    near = small.to(torch.float8_e4m3fn)
+    far = (near.float() + torch.sign(small - near.float()) * 2.0**-9).to(near.dtype)
+    assert compare(small, near, dequantize=True).ok
+    assert not compare(small, far, dequantize=True).ok
