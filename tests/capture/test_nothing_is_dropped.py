@@ -7,8 +7,10 @@ import types
 import numpy as np
 import pytest
 import torch
+import transformers
 from helpers import config
 from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 
 import tensordiff
 
@@ -57,14 +59,62 @@ def test_what_a_module_stores_in_its_buffer_counts(factor, wanted, dtype):
     expected = Model(storing(1))
     assert verdict(expected, Model(storing(factor), dtype), X) == wanted
     assert not expected.cache.any()
+    assert verdict(expected, checkpoint_wrapper(Model(storing(factor), dtype)).eval(), X) == wanted
+
+
+def test_a_buffer_that_an_earlier_call_has_filled_is_no_difference():
+    def filling(model, x):
+        model.cache.fill_(1)
+        return x * 2
+
+    warm = Model(filling)
+    warm(X)
+    assert verdict(warm, Model(filling), X) == verdict(Model(filling), warm, X) == "pass"
+
+
+def test_a_computed_buffer_that_was_cast_with_the_model_passes_with_gradients():
+    expected = Model(lambda model, x: x * model.frequencies)
+    expected.register_buffer("frequencies", normal(16, seed=2).exp(), persistent=False)
+    assert verdict(expected, copy.deepcopy(expected).to(BF16), X, gradients=True) == "pass"
 
 
 @sound_or_not
-def test_what_a_function_writes_to_an_array_counts(factor, wanted):
+def test_an_attached_tensor_carries_a_gradient(factor, wanted):
+    def call(times):
+        def with_a_scale(x):
+            result = x * 2
+            result.scale = with_gradient_times(times, x).sin()
+            return result
+
+        return with_a_scale
+
+    assert verdict(call(1), call(factor), X, gradients=True) == wanted
+
+
+def test_a_gradient_that_is_zero_but_for_rounding_passes_in_float64():
+    def centred(x, bias):
+        return x + bias - (x + bias).mean(0)
+
+    def by_hand(x, bias):
+        return x + bias - (x + bias).sum(0) * (1 / len(x))
+
+    args = normal(7, 16).double(), normal(16).double()
+    assert verdict(centred, by_hand, *args, gradients=True) == "pass"
+
+
+def test_a_complex128_kernel_must_not_compute_in_complex64():
+    z = torch.polar(torch.ones(4, 16).double(), X.double())
+    assert verdict(torch.exp, lambda z: torch.e**z, z) == "pass"
+    assert verdict(torch.exp, lambda z: z.cfloat().exp().cdouble(), z) == "undecided"
+
+
+@sound_or_not
+@pytest.mark.parametrize("order", "<>")
+def test_what_a_function_writes_to_an_array_counts(factor, wanted, order):
     def filling(value):
         return lambda x, out: (out.fill(value), x * 2)[1]
 
-    assert verdict(filling(1), filling(factor), X, np.zeros(4)) == wanted
+    assert verdict(filling(1), filling(factor), X, np.zeros(4, f"{order}f8")) == wanted
 
 
 @sound_or_not
@@ -181,3 +231,17 @@ def test_a_rank_that_stops_early_is_seen_in_a_model_without_submodules(steps, wa
     assert (
         tensordiff.compare(expected="a", actual="b", trace=True, shards="rank*").verdict == wanted
     )
+
+
+@torch.no_grad()
+def test_a_static_cache_lines_up_with_one_pass():
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 64, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, num_attention_heads=4))
+    with tensordiff.record(model.eval(), "steps"):
+        ids = model.generate(
+            torch.arange(3, 8)[None], max_new_tokens=4, cache_implementation="static"
+        )
+    with tensordiff.record(model, "whole"):
+        model(ids[:, :-1])
+    assert tensordiff.compare(expected="whole", actual="steps", align=True).ok

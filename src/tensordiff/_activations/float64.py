@@ -33,4 +33,6 @@ def doubts_about_float64(entries: Sequence[Entry]) -> Iterator[Notice]:
 
 
 def _is_float64(entry: Entry) -> bool:
-    return all(side and side.dtype == "float64" for side in (entry.expected, entry.actual))
+    return all(
+        side and side.dtype in ("float64", "complex128") for side in (entry.expected, entry.actual)
+    )

@@ -23,6 +23,7 @@ from .lines.modules import with_lines
 from .replay import models
 from .replay.precision import HALVES
 from .replay.untouched import check_model, copied
+from .replay.writes import BUFFER
 from .whole.arithmetic import trained_too
 from .whole.contest import Contest, arithmetic_of, casts_for, has_weights, states_a_precision
 from .whole.judge import joined
@@ -72,15 +73,16 @@ def _check(expected: Any, actual: Any, given: Given) -> None:
 def _of_modules(
     expected: Any, actual: Any, given: Given, gradients: bool, keywords: Mapping[str, Any]
 ) -> Examination:
-    forward, has_writes = models.by_module(expected, actual, given, keywords)
+    forward, written = models.by_module(expected, actual, given, keywords)
     forward = with_lines(forward, expected, actual, given)
-    if not gradients and (forward.has_failed or not has_writes):
+    if not gradients and (forward.has_failed or not written):
         return forward
     if forward.has_failed:
         note = Notice(Code.NOTE, "the gradients were not judged, since the forward pass differs")
         return replace(forward, notices=[*forward.notices, note])
     keywords = {**keywords, **models.pairing_of(expected, actual, keywords)}
-    whole = Contest(expected, actual, given, gradients, keywords).examine()
+    buffers = {key.removeprefix(BUFFER) for key in written if key.startswith(BUFFER)}
+    whole = Contest(expected, actual, given, gradients, keywords, buffers).examine()
     if whole.has_failed:  # its first fault travels, and is told as that of a trace
         return joined(whole, forward)
     notes = [notice for notice in whole.notices if notice.code is Code.NOTE]

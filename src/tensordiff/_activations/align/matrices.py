@@ -72,12 +72,21 @@ def matrix_of(key: str, tensor: Tensor, step: Step) -> Matrix | None:
 
 def _of_a_cache(tensor: Tensor, step: Step) -> Matrix | None:
     """It holds the earlier steps' tokens too. This step's are the last."""
-    batch, _, so_far, _ = tensor.shape
+    batch, so_far = tensor.shape[0], _filled_slots(tensor)
     if batch != step.batch or so_far < step.length:
         return None
     new = views.permute(views.narrow(tensor, 2, so_far - step.length, so_far), (0, 2, 1, 3))
     count = step.batch * step.length
     return Matrix(views.reshape(new, (count, new.size // count)))
+
+
+def _filled_slots(cache: Tensor) -> int:
+    """A static cache has zeros after them. Its first head is enough to tell."""
+    head = views.select(views.select(cache, 0, 0), 0, 0) if cache.size else None
+    if head is None or head.values(head.size - head.shape[1], head.size).any():
+        return cache.shape[2]
+    filled = np.flatnonzero(head.values(0, head.size).reshape(head.shape).any(axis=1))
+    return int(filled[-1]) + 1 if len(filled) else cache.shape[2]
 
 
 def _of_all_tokens(tensor: Tensor, step: Step) -> Matrix | None:

@@ -14,6 +14,7 @@ from tensordiff._base.phrases import some
 from tensordiff._capture.record.torch_modules import named_modules
 from tensordiff._capture.replay.precision import HALVES
 from tensordiff._capture.replay.untouched import state_of
+from tensordiff._capture.replay.writes import Buffers
 from tensordiff._capture.whole.contest import (
     arithmetic_of,
     casts_for,
@@ -61,7 +62,7 @@ def with_compiled_code_judged(
     dtype = arithmetic_of(model, given)
     judging = Judging(dtype, own, elements_of(model, given, own))
     run = Run(model, given, casts_for(model, given), parameters=parameters_of(model))
-    run = replace(run, buffers=state_of(model).keys() if is_module(model) else ())
+    run = replace(run, buffers=Buffers(watched=state_of(model) if is_module(model) else ()))
     if not _has_compiled_code(run, _cotangents(run, judging, gradients, slanted=False)):
         return found
     if gradients and not is_module(model):

@@ -29,20 +29,20 @@ from .causes import causes
 from .precision import HALVES, dtype_of, in_float32, without_doubts_of_half_precision
 from .replay import replaying
 from .untouched import copied, same_random_state, same_state
-from .writes import Writes, buffers_in_both
+from .writes import Buffers, Writes, buffers_in_both
 
 _PAIRING = ("align", "auto_pair", "rename", "config", "include", "exclude", "attributes")
 
 
 def by_module(
     expected: Any, actual: Any, given: Any, keywords: Mapping[str, Any]
-) -> tuple[Examination, bool]:
-    """Also whether a model writes to its arguments or buffers, which a replay does not judge."""
+) -> tuple[Examination, set[str]]:
+    """Also the keys of the arguments and buffers that are written to, which no replay judges."""
     dtype, models = dtype_of(actual), _Models(expected, actual, given, keywords)
     found = models.examine(dtype, _as_it_is(dtype))
     if found.trace and found.trace.is_half_precision:
         found = models.with_run_in_float32(found)
-    return _with_causes(found, expected, actual), models.has_writes
+    return _with_causes(found, expected, actual), models.written
 
 
 def pairing_of(expected: Any, actual: Any, keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -68,8 +68,8 @@ class _Models:
             for name, value in keywords.items()
             if name not in _PAIRING or name == "config"
         }
-        self._buffers = buffers_in_both(expected, actual)
-        self.has_writes = False
+        self._buffers = Buffers(watched=buffers_in_both(expected, actual))
+        self.written: set[str] = set()
 
     def _call(self, model: Any, dtype: torch.dtype, rounded_to: torch.dtype) -> None:
         device = next((weight.device for _, weight in named_weights(model)), None)
@@ -83,7 +83,7 @@ class _Models:
             args, kwargs = copied(self._given, change)
         with same_random_state(), same_state(model), torch.no_grad():
             writes = Writes((args, kwargs), model, self._buffers)
-            self.has_writes |= bool(writes.beside(model(*args, **kwargs)))
+            self.written.update(writes.beside(model(*args, **kwargs)))
 
     def examine(
         self, dtype: torch.dtype, arithmetic: AbstractContextManager[None], is_upcast: bool = False

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from tensordiff._base.errors import TensorDiffError
+from tensordiff._capture.record.torch_modules import named_modules
 
 # Elements. A larger buffer of the state dict is taken for a packed weight, and is not copied.
 _LARGEST_STATE = 2**20
@@ -81,11 +82,12 @@ def _ids_of_weights(model: torch.nn.Module) -> set[int]:
 
 
 def state_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:
-    """By name, the buffers that `same_state` puts back."""
+    """By their names without wrappers, the buffers that `same_state` puts back."""
     weights = _ids_of_weights(model)
     return {
-        name: buffer
-        for name, buffer in model.named_buffers()
+        f"{path}.{name}".removeprefix("."): buffer
+        for path, module in named_modules(model).items()
+        for name, buffer in module.named_buffers(recurse=False)
         if id(buffer) not in weights and type(buffer) is torch.Tensor and not buffer.is_meta
     }
 

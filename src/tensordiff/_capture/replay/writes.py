@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,16 +14,24 @@ from tensordiff._capture.record.returned import leaves_of
 from .untouched import state_of
 
 Tensors = dict[str, torch.Tensor]
+BUFFER = "buffer/"  # before the name of one
+
+
+class Buffers(NamedTuple):
+    """The names of a model's buffers that count among its writes."""
+
+    watched: Collection[str] = ()  # if the call changes them
+    shown: Collection[str] = ()  # in any case, since the other model may change its own
 
 
 class Writes:
     """It is made just before the call."""
 
     def __init__(
-        self, given: tuple[tuple[Any, ...], dict[str, Any]], model: Any, buffers: Collection[str]
+        self, given: tuple[tuple[Any, ...], dict[str, Any]], model: Any, buffers: Buffers
     ) -> None:
-        """`buffers` names those of the model that are watched."""
-        self._given, self._model, self._buffers = given, model, buffers
+        self._given, self._model, self._names = given, model, {*buffers.watched, *buffers.shown}
+        self._shown = {BUFFER + name for name in buffers.shown}
         with torch._C.DisableTorchFunction():
             self._before = {key: tensor.detach().clone() for key, tensor in self._now().items()}
 
@@ -34,21 +42,30 @@ class Writes:
             return {
                 key: tensor
                 for key, tensor in self._now().items()
-                if identity_of(tensor) not in returned
-                and not (key in self._before and _is_same(tensor, self._before[key]))
+                if key in self._shown
+                or (identity_of(tensor) not in returned and self._has_changed(key, tensor))
             }
 
+    def _has_changed(self, key: str, tensor: torch.Tensor) -> bool:
+        return key not in self._before or not _is_same(tensor, self._before[key])
+
     def _now(self) -> Tensors:
-        state = state_of(self._model) if self._buffers else {}
-        found = tensors_within("buffer", {k: v for k, v in state.items() if k in self._buffers})
+        state = state_of(self._model) if self._names else {}
+        found = {BUFFER + k: v for k, v in state.items() if k in self._names and is_dense(v)}
 
         def collect(key: str, value: Any) -> Any:
-            is_numpy = type(value) is np.ndarray and value.dtype.kind in "biufc"
-            found.update(tensors_within(key, torch.from_numpy(value.copy()) if is_numpy else value))
+            found.update(tensors_within(key, _as_a_tensor(value)))
             return value
 
         visited_arguments("input", *self._given, collect)
         return found
+
+
+def _as_a_tensor(value: Any) -> Any:
+    """A copy, if it is NumPy's array of numbers."""
+    if type(value) is not np.ndarray or value.dtype.char not in "?bBhilqefdFD":
+        return value
+    return torch.from_numpy(value.astype(value.dtype.newbyteorder("=")))
 
 
 def buffers_in_both(expected: torch.nn.Module, actual: torch.nn.Module) -> frozenset[str]:

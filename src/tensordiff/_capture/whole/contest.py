@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -24,7 +24,7 @@ from tensordiff._capture.replay.precision import (
     widened_to,
     without_doubts_of_half_precision,
 )
-from tensordiff._capture.replay.writes import buffers_in_both
+from tensordiff._capture.replay.writes import Buffers
 from tensordiff._commands.compare import Examination
 from tensordiff._model.calls import GRADIENT
 from tensordiff._options.checks import checked_options
@@ -119,15 +119,21 @@ def recorded_references(
 
 class Contest:
     def __init__(
-        self, expected: Any, actual: Any, given: Given, gradients: bool, keywords: Mapping[str, Any]
+        self,
+        expected: Any,
+        actual: Any,
+        given: Given,
+        gradients: bool,
+        keywords: Mapping[str, Any],
+        written: Collection[str] = (),
     ) -> None:
+        """`written` names the buffers that either of two modules writes to."""
         self._expected, self._actual, self._given = expected, actual, given
         self._gradients, self._keywords = gradients, keywords
         self._dtype, self._casts = arithmetic_of(actual, given), casts_for(actual, given)
         self._are_modules = is_module(expected) and is_module(actual)
-        self._weights, self._buffers = Weights({}, {}, []), frozenset[str]()
+        self._weights, self._buffers = Weights({}, {}, []), Buffers(shown=written)
         if self._are_modules:
-            self._buffers = buffers_in_both(expected, actual)
             self._weights = Weights(parameters_of(expected), parameters_of(actual), [])
         elif gradients:
             self._weights = paired(self._held_by_expected(), held_by(self._run(actual, {})))
@@ -179,12 +185,18 @@ class Contest:
         wide: torch.dtype | None,
         folder: Path,
         widened: Callable[[torch.dtype], Any] = for_the_true_values,
+        is_upcast: bool = False,
     ) -> None:
         """With its weights rounded as those of actual are, and then widened if there is `wide`."""
         model, widening = self._expected, (wide,) if wide else ()
         name = str(self._dtype).removeprefix("torch.")
         types = weight_types(self._actual) if self._are_modules else {"": name}
-        rounded = roundings(model, types, name, computed_too=False) if is_module(model) else {}
+        # Before an upcast run, the plain one has judged the rounding of computed buffers.
+        rounded = (
+            roundings(model, types, name, computed_too=is_upcast and self._are_modules)
+            if is_module(model)
+            else {}
+        )
         casts = [
             (weight, (rounded[id(weight)].target, *widening) if id(weight) in rounded else widening)
             for weight in _weights_of(model, self._weights.of_expected)
@@ -204,7 +216,7 @@ class Contest:
 
     def _upcast(self) -> Examination:
         cotangents = self._cotangents()
-        record = partial(self._record_expected, cotangents)
+        record = partial(self._record_expected, cotangents, is_upcast=True)
         finer = partial(record, torch.float64)
         alike, own = partial(record, torch.float32, widened=widened_to), self._weights.of_actual
         with recorded_references(finer, alike) as runs:

@@ -29,6 +29,7 @@ from .dtypes import with_dtypes_judged
 # A gradient is 0 but for rounding if the baseline's is this many times as large as the true one.
 _ONLY_ROUNDING = 4.0
 _MOST_OVER_ROUNDING = 16.0  # times the baseline's; a real gradient would be a hundred times more
+_ZERO_IN_FLOAT64 = 1e-13  # of the largest gradient
 _PROBLEMS = (Fate.DIFFERS, Fate.UNDECIDED, Fate.HARMLESS_DIFFERENCE)
 
 
@@ -68,6 +69,12 @@ def _with_baseline(runs: Recordings, options: Mapping[str, Any]) -> Examination:
 
 def _decided_by_rounding(reference: Dump, baseline: Dump, suspect: Dump) -> Iterator[str]:
     """The values of which the finer arithmetic says nothing, and that agree with the baseline."""
+    sizes = {
+        key: _norm(item.leaf)
+        for key, item in reference.items.items()
+        if is_gradient_key(key) and isinstance(item.leaf, Tensor)
+    }
+    largest = max(sizes.values(), default=0.0)
     for key, item in reference.items.items():
         others = [dump.items[key].leaf for dump in (baseline, suspect) if key in dump.items]
         if type(item.leaf) is float and len(others) == 2 and others[0] == others[1] != item.leaf:
@@ -81,7 +88,10 @@ def _decided_by_rounding(reference: Dump, baseline: Dump, suspect: Dump) -> Iter
                 yield key
         elif is_gradient_key(key):  # such as that of the keys' bias, which a softmax cancels
             noise = _norm(rounded)
-            if _ONLY_ROUNDING * _norm(true) < noise < np.inf:
+            if found.dtype == "float64":  # nothing is finer, so only its size tells
+                if 0 < max(sizes[key], _norm(found)) < _ZERO_IN_FLOAT64 * largest < np.inf:
+                    yield key
+            elif _ONLY_ROUNDING * sizes[key] < noise < np.inf:
                 if _norm(found) <= _MOST_OVER_ROUNDING * noise:
                     yield key
 

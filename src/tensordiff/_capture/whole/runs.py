@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,10 +16,11 @@ from tensordiff._capture.record.call_log import CallLog, Choice
 from tensordiff._capture.record.hooks import Hooks, recording
 from tensordiff._capture.record.leaves import is_cache
 from tensordiff._capture.record.nests import visited, visited_arguments
+from tensordiff._capture.record.returned import attached_to
 from tensordiff._capture.record.torch_modules import named_modules, named_weights
 from tensordiff._capture.record.writer import writing
 from tensordiff._capture.replay.untouched import copied, same_random_state, same_state
-from tensordiff._capture.replay.writes import Writes, identity_of, is_dense, tensors_within
+from tensordiff._capture.replay.writes import Buffers, Writes, identity_of, is_dense, tensors_within
 from tensordiff._conventions.tokens import CACHE
 from tensordiff._model.calls import GRADIENT, Call
 
@@ -44,7 +45,7 @@ class Run:
     # By name, the tensors whose gradients are judged beside those of the arguments.
     parameters: Mapping[str, torch.Tensor] = field(default_factory=dict)
     shows_modules: bool = False  # its inner calls are recorded too, and so it runs eagerly
-    buffers: Collection[str] = ()  # those of these that the call writes to are among its results
+    buffers: Buffers = field(default_factory=Buffers)  # that are among its results
 
 
 def tensors_in(given: Given) -> Tensors:
@@ -190,6 +191,7 @@ def _results_of(run: Run, given: Given, hooks: Hooks) -> Tensors:
     in_objects = tensors_within(_OUTPUT.key, output).items()
     known = set(map(id, results.values()))
     results |= {key: t for key, t in in_objects if id(t) not in known and not CACHE.search(key)}
+    results |= {k: t for k, t in attached_to(_OUTPUT.key, output) if isinstance(t, torch.Tensor)}
     changed = writes.beside(output)
     if output is None and not changed:
         raise TensorDiffError(f"{name_of(run.model)} returns nothing and changes no argument")
