@@ -71,3 +71,7 @@ def test_the_json_names_the_harmless_metadata_that_fails_under_strict():
         "fail",
         ["the metadata differs in date"],
     )
+
+
+def test_where_a_tokenizer_was_loaded_from_is_harmless():
+    assert compare(*configs({"is_local": False}, {"is_local": True}, "tokenizer_config.json")).ok

@@ -24,6 +24,11 @@ def test_a_curve_that_turns_null_ends_in_nan(is_null, verdict):
     assert compare(path, path).verdict == verdict
 
 
+def test_a_metric_of_the_first_steps_may_turn_null():
+    path = as_lines("a", rows(loss=LOSS, warmup=np.where(STEPS < 80, LOSS, None)))
+    assert compare(path, path).ok
+
+
 @pytest.mark.parametrize("write", [as_lines, as_table])
 def test_a_count_is_exact_in_any_format(write):
     tokens = 100_000 + 4096 * STEPS

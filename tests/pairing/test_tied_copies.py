@@ -106,3 +106,11 @@ def test_the_advice_for_a_copy_does_not_pass_a_later_random_head(cli):
     assert "--allow-tied" in advice and cli("compare", *sides, *advice).code == 0
     exported(OTHER)
     assert cli("compare", *sides, *advice).code == 1
+
+
+@pytest.mark.parametrize(("copy", "is_ok"), [("decoder.embed_tokens", True), ("embed_out", False)])
+def test_an_untied_head_leaves_two_embeddings_tied(copy, is_ok):
+    for folder, more in ("a", {f"{copy}.weight": EMBEDDING}), ("b", {}):
+        save_safetensors(WITHOUT_A_HEAD | more, f"{folder}/model.safetensors")
+        config('{"tie_word_embeddings": false}', f"{folder}/config.json")
+    assert compare("a", "b", allow_tied=True).ok == is_ok

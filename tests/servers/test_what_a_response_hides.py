@@ -56,6 +56,7 @@ def stream(path, last="length", after="data: [DONE]\n"):
 def test_every_line_of_a_stream_counts():
     sound = stream("sound.txt")
     assert compare(sound, stream("a.txt", after=": ping\nevent: done\n")).ok
+    assert compare(sound, stream("a.txt", after="data: [DONE]\n* Connection #0 left intact")).ok
     for after in ERROR, json.dumps(chat(SCORES)):
         assert compare(sound, stream("a.txt", after=after)).verdict == "fail"
     with pytest.raises(TensorDiffError, match="no event: 'curl"):

@@ -141,6 +141,17 @@ def test_a_few_integers_in_any_log_beside_a_table_are_judged(name, end, verdict)
     assert tensordiff.compare(expected="e", actual="a").verdict == verdict
 
 
+@pytest.mark.parametrize(
+    "line", ["  x = torch.tensor([e for e in batch])", "tensor([0.1250, 0.5000])"]
+)
+def test_the_logs_of_two_sound_jobs_pass(line):
+    for number, side in enumerate("ea"):
+        Path(side).mkdir()
+        Path(side, "out.csv").write_text("1.5,2.5\n3.5,4.5\n")
+        Path(side, f"slurm-10{number}.out").write_text(line)
+    assert tensordiff.compare(expected="e", actual="a").ok
+
+
 @pytest.mark.parametrize(("loss", "verdict"), [(0.53, "pass"), (9.1, "undecided")])
 def test_the_other_lines_of_renamed_logs_are_compared(loss, verdict):
     for path, figure in ("e/run1.txt", 0.53), ("a/run2.txt", loss):

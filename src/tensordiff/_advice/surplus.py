@@ -8,7 +8,12 @@ from collections.abc import Iterator, Sequence
 from tensordiff._base import keys
 from tensordiff._base.phrases import counted
 from tensordiff._conventions.modules import is_derived_buffer
-from tensordiff._conventions.tying import has_a_tied_role, is_a_tied_bias, may_be_tied
+from tensordiff._conventions.tying import (
+    has_a_tied_role,
+    is_a_tied_bias,
+    is_an_embedding,
+    may_be_tied,
+)
 from tensordiff._model.results import Entry
 from tensordiff._outcome.codes import Code
 from tensordiff._outcome.notices import Notice
@@ -84,7 +89,8 @@ def allowances(entries: Sequence[Entry], request: Request) -> Iterator[Notice]:
     if copies:
         from tensordiff._pairing.tied import is_declared_untied
 
-        if is_declared_untied(request) or request.options.allow_tied:
+        has_a_head = not all(map(is_an_embedding, copies))
+        if request.options.allow_tied or (has_a_head and is_declared_untied(request)):
             return
         kinds, args = ["copies of tied weights", *kinds], ("--allow-tied", *args)
     text = f"the keys that one side lacks are {', and '.join(kinds)}; to accept that"

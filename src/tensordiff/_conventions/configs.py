@@ -24,6 +24,8 @@ ADAPTER_CONFIG = "adapter_config.json"
 PRUNED_BY_LATER_RELEASES = regex(r"(tokenizer|\w*processor)_config\.json")
 # peft writes these from sets, in any order.
 UNORDERED = ("target_modules", "exclude_modules", "modules_to_save", "target_parameters")
+LISTED_TOKENS = "added_tokens_decoder"  # in a tokenizer's config
+TOKEN_MATCHING = ("lstrip", "rstrip", "single_word")  # of a special token
 # What a tokenizer.json holds too, so that transformers 5 no longer saves it.
 OLDER_TOKENIZER_FILES = (
     *("vocab.json", "vocab.txt", "merges.txt", ADDED_TOKENS),
@@ -177,6 +179,7 @@ SETTINGS: dict[str, Setting] = {
     # Tokenizers and image processors.
     **dict.fromkeys(("bos_token", "eos_token", "pad_token", "unk_token", "mask_token"), _OWN),
     **dict.fromkeys(("model_max_length", "do_lower_case"), _OWN),
+    "backend": Setting(neutral=("tokenizers",)),
     **dict.fromkeys(("padding_side", "truncation_side"), Setting(usual=("right",))),
     **dict.fromkeys(("image_mean", "image_std", "size", "crop_size", "resample"), _OWN),
     **dict.fromkeys(("do_normalize", "do_resize", "do_rescale"), _ON),
@@ -212,5 +215,3 @@ IDLE_POST_PROCESSOR = {
     "pair": [{"Sequence": {"id": "A", "type_id": 0}}, {"Sequence": {"id": "B", "type_id": 1}}],
     "special_tokens": {},
 }
-LISTED_TOKENS = "added_tokens_decoder"  # in a tokenizer's config
-TOKEN_MATCHING = ("lstrip", "rstrip", "single_word")  # of a special token

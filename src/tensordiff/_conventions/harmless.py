@@ -35,7 +35,8 @@ _LIKE_A_PATH = regex(r".*[/\\.].*|")
 _HUB_NAME = regex(r"\w[\w.-]*/[\w.-]+")
 _RUN_NAME = regex(r"(run|trial|exp|experiment)_(name|id)|hub_model_id")
 _TIMING = regex(r"(train|eval|test|predict)_(\w+_)?(runtime|per_second)")
-_SPEED_ONLY = ("use_cache", "gradient_checkpointing")
+# Switches that change only the speed, or say where a tokenizer was loaded from.
+_IDLE_SWITCHES = ("use_cache", "gradient_checkpointing", "is_local", "local_files_only")
 # What transformers and torch note on a module or a tensor as they load, run or compile it.
 _BOOKKEEPING = (
     *("_is_hf_initialized", "_kernels_mode", "_use_kernels", "_output_capturing_hooks_installed"),
@@ -64,7 +65,7 @@ def is_harmless_value(key: str, *values: object) -> bool:
     branch, _, last = key.rpartition("/")
     name = last.rpartition(".")[2]  # a module's setting is `module.setting`
     given = [value for value in values if value is not None]
-    if name in _SPEED_ONLY:
+    if name in _IDLE_SWITCHES:
         return all(isinstance(value, bool) for value in given)
     if _TIMING.fullmatch(name):
         return True

@@ -7,6 +7,7 @@ from tensordiff._base.patterns import regex
 
 _EMBEDDING = regex(r"(^|[./])(\w*emb\w*|wte|shared|tokens)(\.weight)?$")
 _HEAD = regex(r"(^|[./])(\w*head|output(_layer)?|proj_out|decoder|\w*project(or|ion))(\.weight)?$")
+_OF_THE_OUTPUT = regex(r"out|unemb|head")
 _DECODERS_BIAS = "decoder.bias"  # BERT's is the bias of the module around it
 
 
@@ -22,6 +23,13 @@ def may_be_tied(key: str, other: str) -> bool:
         return False
     are_embeddings = [bool(_EMBEDDING.search(each)) for each in (key, other)]
     return any(are_embeddings) and all(map(has_a_tied_role, (key, other)))
+
+
+def is_an_embedding(key: str) -> bool:
+    """Not a head that is named like one, as `embed_out` is."""
+    return bool(_EMBEDDING.search(key)) and not _OF_THE_OUTPUT.search(
+        key.removesuffix(".weight").rpartition(".")[2]
+    )
 
 
 def has_a_tied_role(key: str) -> bool:

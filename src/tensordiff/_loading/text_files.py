@@ -25,7 +25,9 @@ from tensordiff._tensor.source import Source
 
 _TEXT = re.compile(r".*\.(txt|csv|tsv)")
 _LOG = re.compile(harmless.LOG)
-_PRINTED_TENSOR = re.compile(rb"(tensor|array)\(\[")
+# Not `torch.tensor([x for …])`, as a warning quotes it.
+_PRINTED_TENSOR = re.compile(rb"(?<!\.)(tensor|array)\(\[+\s*+([-+.\d]|nan|inf|True|False)")
+_JOB_NUMBER = re.compile(r"(?<=^slurm)-[\d_]+$")
 _LONGEST_REMARK = 8  # numbers, such as a shape
 _JSON = re.compile(r".*\.(json|jsonl|ndjson)")
 
@@ -40,7 +42,7 @@ def read_text_dumps(dump: Dump, excluded: Sequence[str], has_arrays: bool) -> di
     dumps = {}
     for path, found in _text_dumps(files, has_arrays).items():
         if isinstance(found, Contents):
-            name = posixpath.splitext(posixpath.basename(path))[0]
+            name = _JOB_NUMBER.sub("", posixpath.splitext(posixpath.basename(path))[0])
             dumps[path] = replace(found, name=name, _source=dump.side_files.pop(path))
         elif harmless.is_harmless_file(path) and _prints_tensors(files[path]):
             text = f"{found}; fix it, or leave it out with --exclude {shell_word(path)}"

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from tensordiff._conventions.configs import defaults_of
-from tensordiff._conventions.tying import has_a_tied_role, may_be_tied
+from tensordiff._conventions.tying import has_a_tied_role, is_an_embedding, may_be_tied
 from tensordiff._model.dump import Dump, Item, Transform
 from tensordiff._outcome.notices import Staged
 from tensordiff._tensor.tensor import Tensor
@@ -41,20 +41,22 @@ def _unties(config: dict[str, Any]) -> bool:
 
 
 def pair_tied_copies(sides: Sides, request: Request) -> Staged[Sides]:
-    if is_declared_untied(request):
-        return Staged(sides)
-    expected = sides.expected | dict(_stand_ins(sides.actual, sides.expected))
-    actual = sides.actual | dict(_stand_ins(sides.expected, sides.actual))
+    # An encoder and a decoder share their embedding, whatever the config says of the head.
+    may_be_a_copy = is_an_embedding if is_declared_untied(request) else has_a_tied_role
+    expected = sides.expected | dict(_stand_ins(sides.actual, sides.expected, may_be_a_copy))
+    actual = sides.actual | dict(_stand_ins(sides.expected, sides.actual, may_be_a_copy))
     return Staged(replace(sides, expected=expected, actual=actual))
 
 
-def _stand_ins(own: Members, other: Members) -> Iterator[tuple[str, Member]]:
+def _stand_ins(
+    own: Members, other: Members, may_be_a_copy: Callable[[str], bool]
+) -> Iterator[tuple[str, Member]]:
     """For each copy that only `own` has, what `other` holds under the key of its original.
 
     Names and shapes only propose the original. The pair is then compared like any other.
     """
     paired = [key for key in own if key in other and (has_a_tied_role(key) or "bias" in key)]
-    for key in (key for key in own if key not in other and has_a_tied_role(key)):
+    for key in (key for key in own if key not in other and may_be_a_copy(key)):
         originals = [
             name
             for name in paired

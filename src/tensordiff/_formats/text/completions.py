@@ -55,16 +55,22 @@ def _records(parsed: Parsed) -> list[Any]:
         return parsed.value if isinstance(parsed.value, list) else [parsed.value]
     if not (isinstance(parsed, Log) and parsed.text.lstrip().startswith(_EVENT + " {")):
         return []
-    lines = (line.strip() for line in parsed.text.split("\n"))
-    events = (line for line in lines if line and not line.startswith(_WITHOUT_DATA))
-    return [_event(line) for line in events if not line.endswith(_END_OF_A_STREAM)]
+    records, has_ended = [], False
+    for line in filter(None, map(str.strip, parsed.text.split("\n"))):
+        is_an_event = line.startswith((_EVENT, _ERROR_EVENT, "{"))
+        if line.endswith(_END_OF_A_STREAM):
+            has_ended = True  # curl may go on with words of its own
+        elif is_an_event:
+            records.append(_event(line))
+            has_ended = False
+        elif not (has_ended or line.startswith(_WITHOUT_DATA)):
+            raise FormatError(f"its stream has a line that is no event: {line[:60]!r}")
+    return records
 
 
 def _event(line: str) -> Any:
     if line.startswith(_ERROR_EVENT):  # as llama-server sends one
         return {"error": parse_json(line.removeprefix(_ERROR_EVENT))}
-    if not line.startswith((_EVENT, "{")):
-        raise FormatError(f"its stream has a line that is no event: {line[:60]!r}")
     return parse_json(line.removeprefix(_EVENT))
 
 
