@@ -59,7 +59,9 @@ def test_a_sound_file_passes_on_either_side_and_against_another_scheme(scheme):
     for sides in (SOURCE, STORED / scheme), (STORED / scheme, SOURCE):
         entry = only(*sides, dequantize=True)
         assert (entry.status, entry.findings) == ("close", ())
-    assert compare(STORED / "gptq_4", STORED / scheme, dequantize=True).ok
+    # Two files of one scheme that differ are undecided, since neither is the other's source.
+    wanted = "undecided" if scheme == "auto_gptq" else "pass"
+    assert compare(STORED / "gptq_4", STORED / scheme, dequantize=True).verdict == wanted
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
