@@ -1,6 +1,7 @@
 """Graphs that the tiny Llama lacks: layers with a bias, and a router. The logs are written here."""
 
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -8,6 +9,9 @@ from helpers import compare
 from torch import nn
 
 import tensordiff
+from tensordiff._activations.node_log.errors import Errors
+from tensordiff._activations.node_log.judging import Measured, rule_on
+from tensordiff._base.precisions import PRECISIONS
 
 TOKENS, WIDTH, EXPERTS = 6, 24, 4
 
@@ -100,3 +104,17 @@ def test_another_expert_is_a_fault_unless_the_scores_are_tied(is_tied):
     report = against(model, logged(model, other_expert_at=2))
     assert report.verdict == ("undecided" if is_tied else "fail")
     assert ("ties_not_shown" in [each.code for each in report.undecided]) == is_tied
+
+
+@pytest.mark.parametrize(("has_weights", "passes"), [(False, True), (True, False)])
+def test_a_node_without_weights_inherits_an_unsure_gain(has_weights, passes):
+    """The figures of v and of the attention after it, in a sound Q8_0 run of SmolLM2."""
+
+    def measured(place, has_weights, errors):
+        node = Mock(place=place, has_weights=has_weights, is_a_product=has_weights)
+        node.tensor.shape, node.origin.item.key = (6, 64), f"node {place}"
+        return Measured(node, Errors(*errors, of_the_sum=0.0, sums=None))
+
+    values = measured(0, True, (0.034, 0.446, 1.029, 0.032))
+    attention = measured(1, has_weights, (0.089, 0.323, 0.93, 0.011))
+    assert rule_on([values, attention], PRECISIONS["int8"])[1].passes == passes

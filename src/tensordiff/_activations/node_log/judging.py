@@ -53,8 +53,11 @@ class Ruled(NamedTuple):
 
 
 def rule_on(measured: Sequence[Measured], precision: Precision) -> list[Ruled]:
-    ruled, largest = [], 0.0
-    for node, errors, _ in measured:
+    ruled, largest, scatter_before = [], 0.0, 0.0
+    for node, own, _ in measured:
+        # An attention copies one token's error into every row, where it looks like a sure gain.
+        errors = own if node.has_weights else own._replace(scatter=max(own.scatter, scatter_before))
+        scatter_before = own.scatter
         ruled.append(_ruled(errors, precision, largest, len(node.tensor.shape) == 1))
         if ruled[-1].passes:
             largest = max(largest, errors.median)
