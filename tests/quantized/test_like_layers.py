@@ -13,25 +13,49 @@ WEIGHT = 0.02 * to_torch(random(64, 256))
 SOURCE = {f"{layer}.weight": WEIGHT for layer in LAYERS}
 
 
-def verdict(quantized=LAYERS, scaled=(), **settings):
+def verdict(quantized=LAYERS, scaled=(), blocks=2, **settings):
     scale, tensors = WEIGHT.abs().max() / 448, {key: WEIGHT.clone() for key in SOURCE}
     for layer in quantized:
         tensors[f"{layer}.weight"] = (WEIGHT / scale).to(torch.float8_e4m3fn)
         tensors[f"{layer}.weight_scale"] = scale.reshape(1).clone()
     tensors |= {f"{layer}.input_scale": torch.ones(1) for layer in scaled}
-    path = folder("q", tensors, {"quantization_config": {"quant_method": "fp8", **settings}})
+    path = folder(
+        "q",
+        tensors,
+        {"quantization_config": {"quant_method": "fp8", **settings}, "num_hidden_layers": blocks},
+    )
     try:
         return compare(SOURCE, path, dequantize=True).verdict
     except TensorDiffError:
         return "error"
 
 
-@pytest.mark.parametrize("name", [LAYERS[1], "model.layers.1", "1.mlp.down_proj"])
+@pytest.mark.parametrize(
+    "name", [LAYERS[1], "model.layers.1", "model.layers.1.", "1.mlp.down_proj"]
+)
 def test_exactly_the_exempt_layers_are_left_as_they_are(name):
     assert verdict() == "pass"
     assert verdict(LAYERS[:1]) == "undecided"
     assert verdict(LAYERS[:1], modules_to_not_convert=[name]) == "pass"
     assert verdict(modules_to_not_convert=[name]) == "error"
+
+
+@pytest.mark.parametrize(
+    ("name", "wanted"),
+    [
+        ("model.layers.1.*", "pass"),
+        (r"model\.layers\.1\..*", "pass"),
+        ("model.language_model.layers.1", "pass"),
+        ("model.layers.1.mlp.down", "undecided"),
+        ("model.layers.11", "undecided"),
+    ],
+)
+def test_an_exemption_is_a_pattern_of_whole_parts(name, wanted):
+    assert verdict(LAYERS[:1], ignored_layers=[name]) == wanted
+
+
+def test_a_block_for_multi_token_prediction_need_not_be_quantized():
+    assert verdict(LAYERS[:1], blocks=1) == "pass"
 
 
 def test_each_layer_has_its_scale_of_activations():

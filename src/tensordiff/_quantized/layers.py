@@ -71,6 +71,11 @@ def starts_and_ends_of(layer: str) -> set[str]:
     return {".".join(cut) for at in range(len(parts)) for cut in (parts[: at + 1], parts[at:])}
 
 
+def block_of(layer: str) -> int | None:
+    number = _NUMBER.search(layer)
+    return int(number[0][:9]) if number else None
+
+
 def tail_of(name: str) -> str:
     """From the number of its block on; without one, its last part."""
     number = _NUMBER.search(name)

@@ -24,7 +24,7 @@ def is_targeted(layer: str, targets: Targets, quantized_roles: Collection[str]) 
         found = Targeted.SURELY if group.get("weights") or "quant_algo" in group else Targeted.NO
     elif not targets.has_every_linear:
         stands_out = targets.has_every_block and role_of(layer) in quantized_roles
-        is_unsure = stands_out and not targets.may_be_named_loosely(layer)
+        is_unsure = stands_out and not targets.skipped.may_name(layer)
         found = Targeted.PERHAPS if is_unsure else Targeted.NO
     elif role_of(layer) in quantized_roles:  # it is of the same class as in the other blocks
         found = Targeted.SURELY

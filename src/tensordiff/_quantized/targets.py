@@ -10,16 +10,14 @@ from functools import cache
 from tensordiff._base.errors import FormatError
 
 from .declared import COMPRESSED_TENSORS, MODELOPT, Declared
-from .layers import is_class, matches, starts_and_ends_of, tail_of
+from .layers import is_class, matches, tail_of
 from .settings import Settings
+from .skipped import Skipped
 
 # The settings that list the layers to leave alone.
 _EXEMPTIONS = ("ignore", "exclude_modules", "modules_to_not_convert", "ignored_layers")
-# Those in which transformers also takes the module around a layer, or the end of its name.
-_LOOSE_EXEMPTIONS = ("modules_to_not_convert", "llm_int8_skip_modules")
 # Methods whose loaders take the same layers of every block, unless a setting says otherwise.
 _OF_EVERY_BLOCK = ("fp8", "gptq", "awq", "bitsandbytes")
-_CHOOSING_BLOCKS = ("dynamic", "block_name_to_quantize", "extra_config")
 
 
 class Names:
@@ -60,11 +58,9 @@ class Targets:
         self._exemptions = {key: Names(settings.names(key), declared) for key in _EXEMPTIONS}
         self._by_name: dict[str, Settings] = {}
         self._by_class: list[Settings] = []
-        self._loose = {key: set(settings.names(key)) for key in _LOOSE_EXEMPTIONS}
+        self.skipped = Skipped(declared)
         self.has_every_linear = False
-        self.has_every_block = declared.method in _OF_EVERY_BLOCK and not any(
-            map(settings.get, _CHOOSING_BLOCKS)
-        )
+        self.has_every_block = declared.method in _OF_EVERY_BLOCK
         if declared.method == COMPRESSED_TENSORS:
             for group in settings.tables("config_groups").values():
                 self._add(group, group.names("targets"))
@@ -86,17 +82,10 @@ class Targets:
         self.has_every_linear |= "Linear" in targets and bool(group.table("weights"))
 
     def refuse_if_exempt(self, layer: str) -> None:
-        for key, names in self._exemptions.items():
-            if name := names.naming(layer):
+        listed = ((key, names.naming(layer)) for key, names in self._exemptions.items())
+        for key, name in (*listed, *self.skipped.naming(layer)):
+            if name:
                 raise FormatError(f"{layer} is quantized, but its config's `{key}` has {name!r}")
-        for key, loose in self._loose.items():
-            for name in sorted(loose & starts_and_ends_of(layer))[:1] if loose else ():
-                raise FormatError(f"{layer} is quantized, but its config's `{key}` has {name!r}")
-
-    def may_be_named_loosely(self, layer: str) -> bool:
-        """Other loaders take any part of a name, or a pattern."""
-        names = (name for loose in self._loose.values() for name in loose)
-        return any(fnmatchcase(layer, f"*{name.replace('.*', '*')}*") for name in names)
 
     def may_be_exempt(self, layer: str) -> bool:
         return any(names.maybe_naming(layer) for names in self._exemptions.values())
