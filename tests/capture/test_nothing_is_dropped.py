@@ -244,4 +244,7 @@ def test_a_static_cache_lines_up_with_one_pass():
         )
     with tensordiff.record(model, "whole"):
         model(ids[:, :-1])
-    assert tensordiff.compare(expected="whole", actual="steps", align=True).ok
+    with tensordiff.record(model, "static"):
+        model(ids[:, :-1], past_key_values=transformers.StaticCache(model.config, max_cache_len=16))
+    for actual in "steps", "static":
+        assert tensordiff.compare(expected="whole", actual=actual, align=True).ok

@@ -34,12 +34,12 @@ def gguf_tensor_named_split(name, number):
     return save_gguf({"fc.weight": W, "split.weight": W * number}, f"{name}.gguf")
 
 
-def sharded(folder, alphas, **metadata):
+def sharded(folder, alphas):
     for key, alpha in zip("pq", alphas, strict=True):
         safetensors.numpy.save_file(
             {key: W}, placed(f"{folder}/{key}.safetensors"), {"alpha": alpha}
         )
-    index = {"metadata": metadata, "weight_map": {key: f"{key}.safetensors" for key in "pq"}}
+    index = {"weight_map": {key: f"{key}.safetensors" for key in "pq"}}
     Path(folder, "model.safetensors.index.json").write_text(json.dumps(index))
     return folder
 
@@ -47,11 +47,6 @@ def sharded(folder, alphas, **metadata):
 @writer
 def metadata_of_the_first_shard(name, number):
     return sharded(name, [str(number), "1"])
-
-
-@writer
-def metadata_of_an_index(name, number):
-    return sharded(name, "11", scale=number, total_size=ord(name))
 
 
 @writer
@@ -210,3 +205,14 @@ def test_two_joined_archives_are_refused():
                 archive.add("p.npy")
     with pytest.raises(tensordiff.TensorDiffError, match="other data follows"):
         tensordiff.load("joined.tar")
+
+
+def test_the_note_of_where_orbax_saved_an_item_is_harmless():
+    import orbax.checkpoint as ocp
+
+    for name in "ab":
+        items = ocp.args.Composite(
+            state=ocp.args.StandardSave({"w": W}), meta=ocp.args.JsonSave({"a": 1})
+        )
+        ocp.Checkpointer(ocp.CompositeCheckpointHandler()).save(Path(name).resolve(), items)
+    assert compare("a", "b").ok

@@ -15,7 +15,7 @@ _FILE = regex(
     r"(readme|licen[cs]e|notice|copying)([_-][\w-]+)?(\.(txt|rst|pdf))?"
     r"|(readme|licen[cs]e|notice|change|history|contribut|code_of|use_policy|.*card|doc).*\.md"
     rf"|{LOG}|.*\.log(\.\d+)?\.gz|events\.out\.tfevents\..*"
-    r"|\.git|\.gitattributes|\.gitignore|\.ds_store",
+    r"|\.git|\.gitattributes|\.gitignore|\.ds_store|commit_success\.txt",
     re.IGNORECASE,
 )
 

@@ -30,7 +30,7 @@ def read(source: Source) -> Contents:
             root[name] = shard
         else:
             root[name] = shard.root.get(name, Fault(f"its shard {file} does not hold {name}"))
-    notices, metadata = list[Notice](), _metadata_of(index)
+    notices, metadata = list[Notice](), dict[str, str]()
     for file, shard in shards.items():
         if isinstance(shard, Contents):
             for name, value in shard.metadata.items():
@@ -49,13 +49,6 @@ def read(source: Source) -> Contents:
                     Notice(Code.NOT_IN_THE_INDEX, text, keys=tuple(map(str, unlisted)), label=label)
                 )
     return Contents(root, claims=files, metadata=metadata, _notices=notices)
-
-
-def _metadata_of(index: dict[str, Any]) -> dict[str, str]:
-    """Less the totals, which follow from the tensors."""
-    stated = index.get("metadata")
-    fields = stated.items() if isinstance(stated, dict) else ()
-    return {name: str(value) for name, value in fields if not name.startswith("total_")}
 
 
 def _read_shard(index: Source, file: str) -> Contents | Fault:

@@ -20,7 +20,7 @@ from tensordiff._tensor.tensor import Tensor
 
 from .merged import Product
 
-_OF_A_STATE_DICT = re.compile(r"[^/]+/[^/]+\.(weight|bias)")
+_OF_A_STATE_DICT = re.compile(r"[^/]+/(base_model\.[^/]+|[^/]+\.(weight|bias))")
 _KEY = re.compile(r"(?:adapter_model/)?base_model\.model\.(.*)")
 _FACTOR = re.compile(r"(.*?)((?:\.base_layer)*)\.lora_(embedding_)?([AB])(?:\.weight)?")
 # With its `bias` setting, peft also saves biases under the names that its wrappers give them.

@@ -14,7 +14,7 @@ from tensordiff._outcome.notices import Notice, Staged
 from tensordiff._tensor.dtypes import Array
 from tensordiff._tensor.tensor import Tensor
 
-from .matrices import PickedRows, Places, likeliest_logits, matrix_of
+from .matrices import PickedRows, Places, has_empty_slots, likeliest_logits, matrix_of
 from .sequences import SLOT, STEP, Common, Step, common_tokens, steps_of, with_masks_of
 from .values import Value
 
@@ -146,6 +146,9 @@ def _needs_nothing(expected: list[Step], actual: list[Step], common: Common) -> 
     if not (_is_plain(expected, common.expected) and _is_plain(actual, common.actual)):
         return False
     if not np.array_equal(common.expected[:, STEP], common.actual[:, STEP]):
+        return False
+    values = (each for side in (expected, actual) for each in side[0].values.items())
+    if any(has_empty_slots(key, value.tensor) for key, value in values):
         return False
     expected_key, actual_key = (likeliest_logits(side[0].values) for side in (expected, actual))
     if expected_key is None or actual_key is None:

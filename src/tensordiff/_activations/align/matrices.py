@@ -82,11 +82,19 @@ def _of_a_cache(tensor: Tensor, step: Step) -> Matrix | None:
 
 def _filled_slots(cache: Tensor) -> int:
     """A static cache has zeros after them. Its first head is enough to tell."""
-    head = views.select(views.select(cache, 0, 0), 0, 0) if cache.size else None
-    if head is None or head.values(head.size - head.shape[1], head.size).any():
-        return cache.shape[2]
-    filled = np.flatnonzero(head.values(0, head.size).reshape(head.shape).any(axis=1))
-    return int(filled[-1]) + 1 if len(filled) else cache.shape[2]
+    slots = cache.shape[2]
+    if not cache.size:
+        return slots
+    head = views.select(cache, 1, 0)
+    last = views.select(head, 1, slots - 1)
+    if last.values(0, last.size).any():
+        return slots
+    filled = np.flatnonzero(head.values(0, head.size).reshape(head.shape).any(axis=(0, 2)))
+    return int(filled[-1]) + 1 if len(filled) else slots
+
+
+def has_empty_slots(key: str, tensor: Tensor) -> bool:
+    return is_a_cache(key, tensor.shape) and _filled_slots(tensor) < tensor.shape[2]
 
 
 def _of_all_tokens(tensor: Tensor, step: Step) -> Matrix | None:

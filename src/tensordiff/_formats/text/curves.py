@@ -13,7 +13,7 @@ from tensordiff._base.errors import FormatError, LimitError
 from tensordiff._conventions.checkpoints import TRAINER_LOG
 from tensordiff._conventions.metrics import (
     LINES_WITHOUT_A_STEP,
-    LOSS,
+    LOSS_OF_EACH_STEP,
     STEP_COLUMNS,
     TRAINER_BEST_METRIC,
 )
@@ -99,7 +99,7 @@ def _of_rows(rows: Sequence[dict[str, Any]], settings: dict[str, Any]) -> Conten
     for name, (steps, values) in columns.items():
         if name not in numeric:
             settings[name] = [list(point) for point in zip(steps, values, strict=True)]
-        elif LOSS.fullmatch(name) and _turns_null(steps, nulls.get(name, [])):
+        elif LOSS_OF_EACH_STEP.fullmatch(name) and _turns_null(steps, nulls.get(name, [])):
             values += [np.nan] * len(nulls[name])
             steps += nulls[name]
     for number, row in enumerate(filter(None, without_a_step)):
