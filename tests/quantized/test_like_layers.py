@@ -19,10 +19,9 @@ def verdict(quantized=LAYERS, scaled=(), blocks=2, **settings):
         tensors[f"{layer}.weight"] = (WEIGHT / scale).to(torch.float8_e4m3fn)
         tensors[f"{layer}.weight_scale"] = scale.reshape(1).clone()
     tensors |= {f"{layer}.input_scale": torch.ones(1) for layer in scaled}
+    model = {"architectures": ["LlamaForCausalLM"], "num_hidden_layers": blocks}
     path = folder(
-        "q",
-        tensors,
-        {"quantization_config": {"quant_method": "fp8", **settings}, "num_hidden_layers": blocks},
+        "q", tensors, model | {"quantization_config": {"quant_method": "fp8", **settings}}
     )
     try:
         return compare(SOURCE, path, dequantize=True).verdict
