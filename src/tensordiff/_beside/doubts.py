@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 
 from tensordiff._base.phrases import some
 from tensordiff._model.dump import Dump
@@ -20,9 +21,11 @@ _OF_KEYS = (Code.NOT_IN_THE_INDEX, Code.RANK_LACKS_KEYS, Code.RESULT_NOT_RECORDE
 
 def without_settled_doubts(notices: Sequence[Notice], request: Request) -> list[Notice]:
     choices, kept = Choices(request), []
+    compared = cache(lambda: _ends_of_compared_keys(notices))
 
     def is_excused(key: str) -> bool:
-        is_left_out = not choices.is_selected_key(key) and not _was_compared(key, notices)
+        # The selection may have chosen it under the name that a rename gave it.
+        is_left_out = not choices.is_selected_key(key) and key not in compared()
         return is_left_out or choices.allows_absence("actual", key)
 
     for notice in notices:
@@ -34,10 +37,11 @@ def without_settled_doubts(notices: Sequence[Notice], request: Request) -> list[
     return kept
 
 
-def _was_compared(key: str, notices: Iterable[Notice]) -> bool:
-    """The selection may have chosen it under the name that a rename gave it."""
+def _ends_of_compared_keys(notices: Iterable[Notice]) -> set[str]:
+    """With and without their folders, since a doubt names a key without its rank."""
     judged = (things for each in notices if each.code is Code.AGREES for things in each.settles)
-    return any(f"/{name}".endswith(f"/{key}") for things in judged for name in things.names)
+    paths = (name.split("/") for things in judged for name in things.names)
+    return {"/".join(parts[at:]) for parts in paths for at in range(len(parts))}
 
 
 def _have_same_bytes(names: Sequence[str], request: Request) -> bool:

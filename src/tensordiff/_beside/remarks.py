@@ -88,18 +88,18 @@ def _named_like(own: _ByStem, other: _ByStem) -> _ByStem:
 
 def not_in_a_fingerprint(request: Request) -> Iterator[Notice]:
     """It keeps no text, so it could not tell that a header or a logged value has changed."""
+    choices = Choices(request)
     for file in request.expected.files.values():
-        remarks = file.remarks
-        if remarks and Choices(request).is_selected(
-            posixpath.splitext(file.relative)[0], file.relative
-        ):
-            if remarks.header or any(line.has_a_value for line in _lines_of(remarks)):
-                text = (
-                    f"the fingerprint lacks the header or the other lines of {file.relative}; if"
-                    " they do not matter, make it with --tensors-only"
-                )
-                label = "text is not in the fingerprint"
-                yield Notice(Code.NOT_IN_THE_FINGERPRINT, text, keys=(file.relative,), label=label)
+        path, remarks = file.relative, file.remarks
+        if not (remarks and choices.is_selected(posixpath.splitext(path)[0], path)):
+            continue
+        if remarks.header or any(line.has_a_value for line in _lines_of(remarks)):
+            text = (
+                f"the fingerprint lacks the header or the other lines of {path}; if they do not"
+                " matter, make it with --tensors-only"
+            )
+            label = "text is not in the fingerprint"
+            yield Notice(Code.NOT_IN_THE_FINGERPRINT, text, keys=(path,), label=label)
 
 
 def _on_one(files: dict[str, ReadFile]) -> Iterator[Notice]:

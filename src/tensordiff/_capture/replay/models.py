@@ -107,8 +107,10 @@ class _Models:
 
     def _is_excluded(self, notice: Notice) -> bool:
         """The replay took the selection, so the comparison knows nothing of it."""
+        if notice.code is Code.IDLE_OPTION:  # the replay has told of a config's idle rules
+            return "config" in self._pairing
         if notice.code is not Code.RESULT_NOT_RECORDED:
-            return notice.code is Code.IDLE_OPTION and "config" in self._pairing
+            return False
         globs = checked_options({"exclude": self._pairing.get("exclude", ())})["exclude"]
         return any(keys.matches(glob, key) for glob in globs for key in notice.keys)
 

@@ -192,11 +192,8 @@ class Contest:
         name = str(self._dtype).removeprefix("torch.")
         types = weight_types(self._actual) if self._are_modules else {"": name}
         # Before an upcast run, the plain one has judged the rounding of computed buffers.
-        rounded = (
-            roundings(model, types, name, computed_too=is_upcast and self._are_modules)
-            if is_module(model)
-            else {}
-        )
+        computed_too = is_upcast and self._are_modules
+        rounded = roundings(model, types, name, computed_too) if is_module(model) else {}
         casts = [
             (weight, (rounded[id(weight)].target, *widening) if id(weight) in rounded else widening)
             for weight in _weights_of(model, self._weights.of_expected)
