@@ -36,7 +36,8 @@ def parting_of(found: Agreement, judgement: Judgement, is_a_prompt: bool) -> Par
     if is_a_prompt:
         return Parting(Why.OTHER_PROMPT, f"{text}; so the servers were given different prompts")
     if not (expected.has_a_list and actual.has_a_list):
-        return Parting(Why.NOT_SHOWN, f"{text}; without top_logprobs, a near tie would not show")
+        why = "without top_logprobs, a near tie would not show; ask for them"
+        return Parting(Why.NOT_SHOWN, f"{text}; {why}")
     if expected.took_the_best and actual.took_the_best:
         leads = _lead(expected, actual), _lead(actual, expected)
         margins = (
@@ -46,9 +47,8 @@ def parting_of(found: Agreement, judgement: Judgement, is_a_prompt: bool) -> Par
         if sum(leads) <= (judgement.limits or FLOAT16).worst * (2 if judgement.passes else 1):
             if actual.chosen in expected.logprobs and expected.chosen in actual.logprobs:
                 return Parting(Why.NEAR_TIE, f"{text}; that is a near tie: {margins}")
-            return Parting(
-                Why.NOT_SHOWN, f"{text}; too few top_logprobs show if that is a near tie"
-            )
+            why = "a side does not list the other's token, so ask for more top_logprobs"
+            return Parting(Why.NOT_SHOWN, f"{text}; {why}")
         return Parting(Why.OTHER_SCORES, f"{text}; that is not a near tie: {margins}")
     # The reference alone says whether chance had a part.
     if not all(choice.took_the_best for choice in found.expected):

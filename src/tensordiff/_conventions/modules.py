@@ -72,9 +72,8 @@ LOOKED_UP = regex(
 # Modules that choose among experts or codes.
 CHOOSER = regex(r"moe|expert|router|quantiz|codebook|(^|[._])r?vq", re.IGNORECASE)
 SCRIPTED_CLASS = "__torch__."  # how the name of a TorchScript class starts
-MANGLING = regex(
-    r"___torch_mangle_\d+\."
-)  # a counter of the process tells like-named classes apart
+# A counter of the process tells TorchScript's like-named classes apart.
+MANGLING = regex(r"___torch_mangle_\d+\.")
 
 # Meta's and Mixtral's names, with those of transformers.
 SAME_MODULE = {

@@ -27,9 +27,8 @@ def may_be_tied(key: str, other: str) -> bool:
 
 def is_an_embedding(key: str) -> bool:
     """Not a head that is named like one, as `embed_out` is."""
-    return bool(_EMBEDDING.search(key)) and not _OF_THE_OUTPUT.search(
-        key.removesuffix(".weight").rpartition(".")[2]
-    )
+    module = key.removesuffix(".weight").rpartition(".")[2]
+    return bool(_EMBEDDING.search(key)) and not _OF_THE_OUTPUT.search(module)
 
 
 def has_a_tied_role(key: str) -> bool:

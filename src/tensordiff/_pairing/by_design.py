@@ -79,7 +79,7 @@ def gguf_extras(own: Holder, other: Holder, options: Options) -> Iterator[tuple[
             is_lone = is_against_source and key not in other.members
             if is_lone or llama_cpp.ABOUT_THE_QUANTIZATION.search(key):
                 yield key, "GGUF's own fields"
-    if options.uses_known_layouts and other.dump.files_of("GGUF") and not own.dump.files_of("GGUF"):
+    if options.uses_known_layouts and other.dump.is_gguf and not own.dump.is_gguf:
         for key, member in own.members.items():
             if key == member.key and key not in other.members and llama_cpp.NOT_SAVED.search(key):
                 yield key, "buffers that GGUF does not keep"
@@ -88,9 +88,8 @@ def gguf_extras(own: Holder, other: Holder, options: Options) -> Iterator[tuple[
 def onnx_constants(own: Holder, other: Holder, options: Options) -> Iterator[tuple[str, str]]:
     """The scalars and shapes of a graph are code, not weights, when it meets another format."""
     graphs = own.dump.files_of("ONNX model")
-    if not (graphs and (options.uses_known_layouts or options.dequantize)) or other.dump.files_of(
-        "ONNX model"
-    ):
+    is_a_conversion = options.uses_known_layouts or options.dequantize
+    if not (graphs and is_a_conversion) or other.dump.files_of("ONNX model"):
         return
     for key, member in own.members.items():
         if key not in other.members and isinstance(member, Item) and member.file in graphs:

@@ -209,9 +209,8 @@ class _Dequantizing:
         plain += self._tied_heads()
         self._doubt(self._undeclared_weights, "declares no quantization, so a loader would misread")
         self._doubt(plain, "seems to target these layers, which are neither quantized nor exempt")
-        self._doubt(
-            self._lacking_scales(), "may need scales of activations, which like layers have"
-        )
+        lost = self._lacking_scales()
+        self._doubt(lost, "may need these scales, which the same layers of other blocks have")
         self._doubt(self._untargeted, "has targets that fit no layer, and none that fits these")
 
     def _lacking_scales(self) -> list[str]:

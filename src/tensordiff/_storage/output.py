@@ -53,9 +53,8 @@ def refuse_inside(location: str, inputs: Iterable[Any]) -> None:
         local = urls.local_path(os.fspath(given)) if isinstance(given, str | os.PathLike) else None
         if local is not None:
             real = os.path.realpath(local)
-            if any(system.is_inside(place, real) for place in places) or _is_linked_from(
-                real, path
-            ):
+            is_inside = any(system.is_inside(place, real) for place in places)
+            if is_inside or _is_linked_from(real, path):
                 raise TensorDiffError(
                     f"{path}: it would be written to the input {local}; choose another place"
                 )

@@ -139,7 +139,7 @@ class Completions(Ruled):
                 pair, Code.SAMPLED, "the texts were sampled", f"{told}; ask with temperature 0"
             )
         elif parting and parting.why is Why.NOT_SHOWN:
-            self._doubt(pair, Code.TIES_NOT_SHOWN, "the texts diverge", f"{told}; ask for 5")
+            self._doubt(pair, Code.TIES_NOT_SHOWN, "the texts diverge", told)
         elif is_early:
             self._early_ties.append((pair, told))
         elif parting:

@@ -116,9 +116,8 @@ class Interpreter(Simplifier):
         own = {name: value for name, value in fields.items() if name not in _MODULE_PARTS}
         if self._is_a_shared_config(own.get("config")):
             number = list(self._configs).index(id(own["config"]))
-            own["config"] = Symbol(
-                f"<that of an earlier module{f', no. {number + 1}' * bool(number)}>"
-            )
+            which = f", no. {number + 1}" if number else ""
+            own["config"] = Symbol(f"<that of an earlier module{which}>")
         settings = _with_hooks_renumbered(self.mapping(own))
         members = [(name, child, False) for name, child in settings.items()]
         parts = {part: self.simplify(fields.get(part, {})) for part in _MODULE_PARTS[:3]}
