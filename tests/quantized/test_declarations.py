@@ -243,6 +243,24 @@ def test_static_activations_need_their_scale(cli):
     ).ok
 
 
+@pytest.mark.parametrize("scheme", ["modelopt_fp8", "modelopt_nvfp4"])
+def test_modelopts_static_activations_without_any_scale_are_undecided(scheme):
+    assert compare(SOURCE, with_settings(scheme), dequantize=True).ok
+    tensors = tensors_of(scheme)
+    del tensors[f"{LAYER}.input_scale"]
+    path = folder("lost", tensors, {"quantization_config": settings_of(scheme)})
+    assert compare(SOURCE, path, dequantize=True).verdict == "undecided"
+
+
+def test_a_shuffled_g_idx_contradicts_a_config_without_desc_act(cli):
+    shutil.copytree(STORED / "auto_gptq", "q")
+    assert compare(SOURCE / "model.safetensors", "q/model.safetensors", dequantize=True).ok
+    path = Path("q/quantize_config.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"desc_act": False}))
+    words = trouble(cli, "q/model.safetensors", SOURCE / "model.safetensors")
+    assert "desc_act = false, but its g_idx is out of order" in words
+
+
 SCALES = [f"{LAYER}.input_scale", "model.layers.0.self_attn.k_scale"]
 
 

@@ -211,6 +211,9 @@ class _Dequantizing:
         self._doubt(plain, "seems to target these layers, which are neither quantized nor exempt")
         lost = self._lacking_scales()
         self._doubt(lost, "may need these scales, which the same layers of other blocks have")
+        self._doubt(
+            self._without_any_scale(), "has static activations, but no input_scale is saved for"
+        )
         self._doubt(self._untargeted, "has targets that fit no layer, and none that fits these")
 
     def _lacking_scales(self) -> list[str]:
@@ -223,6 +226,17 @@ class _Dequantizing:
         held = self._dump.items.keys()
         scaled = (names for names in alike.values() if not held.isdisjoint(names))
         return [name for names in scaled for name in names if name not in held]
+
+    def _without_any_scale(self) -> list[str]:
+        """Older releases of ModelOpt name a scheme alike whether or not it quantizes inputs."""
+        if any(key.endswith("input_scale") for key in self._dump.items):
+            return []
+        return [
+            item.key
+            for item in self._weights.values()
+            if isinstance(item.leaf, Tensor)
+            and modelopt.has_static_activations(self._declared_for(item.file)[0])
+        ]
 
     def _tied_heads(self) -> list[str]:
         """No tensor shows such a layer, and yet a loader looks for its codes."""

@@ -40,6 +40,8 @@ def _decode(parts: Parts) -> Tensor | None:
     groups, grid = column_groups(indices, codes, size), integer_grid(f"gptq int{bits}", bits, size)
     grid = replace(grid, is_calibrated=parts.declared.method_calibrates)
     if groups is not None:
+        if settings.flag("desc_act") is False:  # vLLM then ignores g_idx
+            raise FormatError("its config says desc_act = false, but its g_idx is out of order")
         grid = replace(grid, order=np.argsort(groups, kind="stable"))
     if parts.has("bias"):  # AutoGPTQ gives each layer one
         parts.added[f"{parts.stem}bias"] = Addition.ZERO_BIAS

@@ -11,7 +11,7 @@ from tensordiff._tensor.grid import Grid, float4_grid, float8_grid, integer_grid
 from tensordiff._tensor.tensor import Tensor
 
 from .compressed_tensors import inferred_block
-from .declared import MODELOPT
+from .declared import MODELOPT, Declared
 from .factors import WithFactors
 from .packed import SIGNED_4_BITS, Unpacked
 from .scaled import (
@@ -38,6 +38,13 @@ _KINDS = {
     "W4A16_AWQ": "int4",
 }
 _DTYPES = {"fp8": "float8_e4m3fn", "mxfp8": "float8_e4m3fn", "int8": "int8"}  # others are packed
+_STATIC_ACTIVATIONS = ("FP8", "NVFP4", "NVFP4_AWQ", "W4A8_NVFP4_FP8", "W8A8_SQ_PER_CHANNEL")
+
+
+def has_static_activations(declared: Declared) -> bool:
+    """Whether a loader looks for an `input_scale` beside each quantized weight."""
+    algorithm = str(declared.settings.get("quant_algo")).upper()
+    return declared.method == MODELOPT and algorithm in _STATIC_ACTIVATIONS
 
 
 def _decode(parts: Parts) -> Tensor | None:
