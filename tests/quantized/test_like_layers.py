@@ -57,6 +57,40 @@ def test_a_block_for_multi_token_prediction_need_not_be_quantized():
     assert verdict(LAYERS[:1], blocks=1) == "pass"
 
 
+VISION = [f"visual.blocks.{number}.mlp.down_proj" for number in range(3)]
+
+
+def verdict_beside(others, plain, whole_config=None, **settings):
+    source = {f"{layer}.weight": WEIGHT.clone() for layer in LAYERS + others}
+    scale, tensors = WEIGHT.abs().max() / 448, dict(source)
+    for layer in set(LAYERS + others) - set(plain):
+        tensors[f"{layer}.weight"] = (WEIGHT / scale).to(torch.float8_e4m3fn)
+        tensors[f"{layer}.weight_scale"] = scale.reshape(1).clone()
+    quantization = {"quantization_config": {"quant_method": "fp8", **settings}}
+    path = folder(
+        "q", tensors, {"architectures": ["Model"], **quantization, **(whole_config or {})}
+    )
+    return compare(source, path, dequantize=True).verdict
+
+
+@pytest.mark.parametrize(
+    ("others", "prefix"), [(VISION, ""), (VISION, "model."), (["projector.mlp.0"], "")]
+)
+def test_an_exemption_of_another_part_excuses_no_layer_of_the_language_model(others, prefix):
+    listed = [prefix + layer for layer in others]
+    assert verdict_beside(others, others, ignored_layers=listed) == "pass"
+    assert verdict_beside(others, others + LAYERS[:1], ignored_layers=listed) == "undecided"
+
+
+@pytest.mark.parametrize(
+    "depth", [{"num_hidden_layers": 2}, {"text_config": {"num_hidden_layers": 2}}]
+)
+def test_only_the_language_model_has_blocks_for_multi_token_prediction(depth):
+    further = ["model.layers.2.mlp.down_proj"]
+    assert verdict_beside(further, further, depth) == "pass"
+    assert verdict_beside(VISION, VISION[2:], depth) == "undecided"
+
+
 def test_each_layer_has_its_scale_of_activations():
     assert verdict(scaled=LAYERS, activation_scheme="static") == "pass"
     assert verdict(activation_scheme="static") == "error"

@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 from tensordiff._base.errors import FormatError
 
 _NUMBER = re.compile(r"(?<![^.])\d+(?![^.])")
+_OF_ANOTHER_TOWER = re.compile(r"vision|visual|image|audio|speech")
 
 
 def layer_of(key: str) -> str:
@@ -53,16 +54,31 @@ class Layers:
     def _names(self) -> set[str]:
         return {layer_of(key) for key in self._keys}
 
+    @cached_property
+    def _modules(self) -> set[str]:
+        return {part for layer in self._names for part in starts_and_ends_of(layer)}
+
+    def has_module(self, name: str) -> bool:
+        """Whether a layer's name starts or ends with these parts."""
+        return name in self._modules
+
     def may_be(self, layer: str, target: str) -> bool:
         """Also where the target names no layer of the files, and ends as this one does."""
         if target.startswith("re:") or target in self._names:
             return matches(layer, target)
-        return tail_of(layer) == tail_of(target)
+        return tail_of(layer) == tail_of(target) and may_be_renamed(target, layer)
 
     def is_idle(self, target: str) -> bool:
         if target.startswith("re:"):
             return not any(matches(layer, target) for layer in self._names)
         return target not in self._names
+
+
+def may_be_renamed(name: str, layer: str) -> bool:
+    """Saving never moves a block between the language model and a tower for images or sound."""
+    if block_of(name) is None:
+        return True
+    return bool(_OF_ANOTHER_TOWER.search(name)) == bool(_OF_ANOTHER_TOWER.search(layer))
 
 
 def starts_and_ends_of(layer: str) -> set[str]:

@@ -8,9 +8,10 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from .declared import Declared
-from .layers import block_of, starts_and_ends_of, starts_like, tail_of
+from .layers import block_of, may_be_renamed, starts_and_ends_of, starts_like, tail_of
 
 _LISTS = ("modules_to_not_convert", "ignored_layers", "llm_int8_skip_modules")
+_OF_THE_LANGUAGE_MODEL = re.compile(r"((model|language_model)\.){1,2}layers\.\d")
 
 
 class Skipped:
@@ -19,7 +20,10 @@ class Skipped:
         self._lists = {name.rstrip("."): key for key in _LISTS for name in settings.names(key)}
         dynamic = settings.table("dynamic")  # GPTQModel's
         self._not_dynamic = [each.removeprefix("-:") for each in dynamic if each.startswith("-:")]
-        self._blocks = declared.model.get("num_hidden_layers")
+        self._layers = declared.layers
+        text_config = declared.model.get("text_config")
+        language = text_config if isinstance(text_config, dict) else declared.model
+        self._blocks = language.get("num_hidden_layers")
 
     def naming(self, layer: str) -> Iterator[tuple[str, str]]:
         """Each setting that surely stands for the layer, with its entry."""
@@ -27,17 +31,22 @@ class Skipped:
         return ((self._lists[name], name) for name in names)
 
     def may_name(self, layer: str) -> bool:
-        block = block_of(layer)
-        if block is not None and type(self._blocks) is int and block >= self._blocks:
-            return True  # it is for multi-token prediction, and most loaders pass it over
-        is_listed = any(_may_stand_for(name, layer) for name in self._lists)
-        return is_listed or any(starts_like(layer, pattern) for pattern in self._not_dynamic)
+        return (
+            self._predicts_further_tokens(layer)
+            or any(self._may_stand_for(name, layer) for name in self._lists)
+            or any(starts_like(layer, pattern) for pattern in self._not_dynamic)
+        )
 
+    def _predicts_further_tokens(self, layer: str) -> bool:
+        """Such blocks follow the language model's last, and most loaders pass them over."""
+        block = block_of(layer) if _OF_THE_LANGUAGE_MODEL.match(layer) else None
+        return block is not None and type(self._blocks) is int and block >= self._blocks
 
-def _may_stand_for(name: str, layer: str) -> bool:
-    """As whole parts of it, as a pattern, or as the name that its block has in memory."""
-    with suppress(re.error):
-        if re.match(rf"(?:{name})(\.|$)", layer):
-            return True
-    parts = name if block_of(name) is None else tail_of(name)
-    return fnmatchcase(f".{layer}.", f"*.{parts}.*")
+    def _may_stand_for(self, name: str, layer: str) -> bool:
+        """As whole parts of it, as a pattern, or as the name that its block has in memory."""
+        with suppress(re.error):
+            if re.match(rf"(?:{name})(\.|$)", layer):
+                return True
+        is_of_memory = block_of(name) is not None and not self._layers.has_module(name)
+        parts = tail_of(name) if is_of_memory and may_be_renamed(name, layer) else name
+        return fnmatchcase(f".{layer}.", f"*.{parts}.*")
