@@ -248,3 +248,14 @@ def test_a_static_cache_lines_up_with_one_pass():
         model(ids[:, :-1], past_key_values=transformers.StaticCache(model.config, max_cache_len=16))
     for actual in "steps", "static":
         assert tensordiff.compare(expected="whole", actual=actual, align=True).ok
+
+    def move_to_later_slots(module, inputs, output):
+        for layer in output.past_key_values.layers:
+            for held in layer.keys, layer.values:
+                held.copy_(held.roll(3, 2))
+
+    model.model.register_forward_hook(move_to_later_slots)
+    with torch.no_grad(), tensordiff.record(model, "moved"):
+        model(ids[:, :-1], past_key_values=transformers.StaticCache(model.config, max_cache_len=16))
+    for expected in "whole", "static":
+        assert tensordiff.compare(expected=expected, actual="moved", align=True).verdict == "fail"

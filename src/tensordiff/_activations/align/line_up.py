@@ -141,14 +141,19 @@ def _is_plain(steps: list[Step], tokens: Array) -> bool:
     return np.array_equal(tokens[:, SLOT], slots) and bool((np.diff(tokens[:, STEP]) >= 0).all())
 
 
+def _static_caches(step: Step) -> set[tuple[int, ...]]:
+    """The shapes of the caches that have room left."""
+    tensors = ((key, value.tensor) for key, value in step.values.items())
+    return {tensor.shape for key, tensor in tensors if has_empty_slots(key, tensor)}
+
+
 def _needs_nothing(expected: list[Step], actual: list[Step], common: Common) -> bool:
     """Whether both runs have the same tokens in the same steps, with nothing beside them."""
     if not (_is_plain(expected, common.expected) and _is_plain(actual, common.actual)):
         return False
     if not np.array_equal(common.expected[:, STEP], common.actual[:, STEP]):
         return False
-    values = (each for side in (expected, actual) for each in side[0].values.items())
-    if any(has_empty_slots(key, value.tensor) for key, value in values):
+    if _static_caches(expected[0]) != _static_caches(actual[0]):
         return False
     expected_key, actual_key = (likeliest_logits(side[0].values) for side in (expected, actual))
     if expected_key is None or actual_key is None:

@@ -75,20 +75,25 @@ def _of_a_cache(tensor: Tensor, step: Step) -> Matrix | None:
     batch, so_far = tensor.shape[0], _filled_slots(tensor)
     if batch != step.batch or so_far < step.length:
         return None
-    new = views.permute(views.narrow(tensor, 2, so_far - step.length, so_far), (0, 2, 1, 3))
+    first = so_far - step.length
+    if first and _is_empty(tensor, first - 1):
+        first -= 1  # they were written past their place, and the gap must be compared
+    new = views.permute(views.narrow(tensor, 2, first, first + step.length), (0, 2, 1, 3))
     count = step.batch * step.length
     return Matrix(views.reshape(new, (count, new.size // count)))
+
+
+def _is_empty(cache: Tensor, slot: int) -> bool:
+    held = views.select(cache, 2, slot)
+    return not held.values(0, held.size).any()
 
 
 def _filled_slots(cache: Tensor) -> int:
     """A static cache has zeros after them. Its first head is enough to tell."""
     slots = cache.shape[2]
-    if not cache.size:
+    if not (cache.size and _is_empty(cache, slots - 1)):
         return slots
     head = views.select(cache, 1, 0)
-    last = views.select(head, 1, slots - 1)
-    if last.values(0, last.size).any():
-        return slots
     filled = np.flatnonzero(head.values(0, head.size).reshape(head.shape).any(axis=(0, 2)))
     return int(filled[-1]) + 1 if len(filled) else slots
 
