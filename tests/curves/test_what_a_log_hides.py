@@ -19,7 +19,7 @@ LOSS = loss()
     ("is_null", "verdict"),
     [(STEPS >= 390, "undecided"), (STEPS == 400, "pass"), (STEPS % 50 != 10, "pass")],
 )
-@pytest.mark.parametrize("name", ["loss", "train/lm_loss"])
+@pytest.mark.parametrize("name", ["loss", "train/lm_loss", "value_loss"])
 def test_a_curve_that_turns_null_ends_in_nan(is_null, verdict, name):
     path = as_lines("a", rows(lr=1 / STEPS, **{name: np.where(is_null, None, LOSS)}))
     assert compare(path, path).verdict == verdict

@@ -114,3 +114,13 @@ def test_an_untied_head_leaves_two_embeddings_tied(copy, is_ok):
         save_safetensors(WITHOUT_A_HEAD | more, f"{folder}/model.safetensors")
         config('{"tie_word_embeddings": false}', f"{folder}/config.json")
     assert compare("a", "b", allow_tied=True).ok == is_ok
+
+
+@pytest.mark.parametrize("is_tied", [True, False])
+def test_an_untied_head_does_not_stand_for_a_lost_embedding(cli, is_tied):
+    head = {"lm_head.weight": EMBEDDING}
+    for folder, tensors in ("a", head | {"model.embed_tokens.weight": EMBEDDING}), ("b", head):
+        save_safetensors(tensors, f"{folder}/model.safetensors")
+        config(f'{{"tie_word_embeddings": {str(is_tied).lower()}}}', f"{folder}/config.json")
+    assert compare("a", "b", allow_tied=True).ok == is_tied
+    assert ("--allow-tied" in cli("compare", "a", "b").words) == is_tied

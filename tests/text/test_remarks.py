@@ -152,6 +152,16 @@ def test_the_logs_of_two_sound_jobs_pass(line):
     assert tensordiff.compare(expected="e", actual="a").ok
 
 
+@pytest.mark.parametrize("start", ["Running...", "out = torch."])
+@pytest.mark.parametrize(("first", "verdict"), [(1.5, "pass"), (9.5, "fail")])
+def test_a_tensor_after_a_dot_is_judged(start, first, verdict):
+    for side, number in ("e", 1.5), ("a", first):
+        Path(side).mkdir()
+        Path(side, "out.csv").write_text("1.5,2.5\n3.5,4.5\n")
+        Path(side, "run.log").write_text(f"{start}tensor([{number:.4f}, 0.2500])\n")
+    assert tensordiff.compare(expected="e", actual="a").verdict == verdict
+
+
 @pytest.mark.parametrize(("loss", "verdict"), [(0.53, "pass"), (9.1, "undecided")])
 def test_the_other_lines_of_renamed_logs_are_compared(loss, verdict):
     for path, figure in ("e/run1.txt", 0.53), ("a/run2.txt", loss):

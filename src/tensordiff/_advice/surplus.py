@@ -89,12 +89,21 @@ def allowances(entries: Sequence[Entry], request: Request) -> Iterator[Notice]:
     if copies:
         from tensordiff._pairing.tied import is_declared_untied
 
-        has_a_head = not all(map(is_an_embedding, copies))
-        if request.options.allow_tied or (has_a_head and is_declared_untied(request)):
+        if request.options.allow_tied:
+            return
+        if not _are_shared_embeddings(copies, entries) and is_declared_untied(request):
             return
         kinds, args = ["copies of tied weights", *kinds], ("--allow-tied", *args)
     text = f"the keys that one side lacks are {', and '.join(kinds)}; to accept that"
     yield Notice(Code.LOOKS_SURPLUS, text, args=args)
+
+
+def _are_shared_embeddings(copies: set[str], entries: Sequence[Entry]) -> bool:
+    """So that no head takes part, as the copy or as the original."""
+    paired = [e.key for e in entries if e.expected and e.actual and is_an_embedding(e.key)]
+    return all(
+        is_an_embedding(key) and any(may_be_tied(key, other) for other in paired) for key in copies
+    )
 
 
 def _leaving_out(lone: Sequence[Entry], entries: Sequence[Entry]) -> tuple[str, ...]:

@@ -46,7 +46,7 @@ _OF_THE_TRAINER = regex(
 SCHEDULE = regex(r"(.*[/_-])?(lr|learning[_ -]?rate|epoch)([/_-].*)?", re.IGNORECASE)
 LOSS = regex(r"(train[/_])?loss", re.IGNORECASE)
 # Any loss that is logged for as long as the run goes on.
-LOSS_OF_EACH_STEP = regex(r"(?!eval|val|test|warmup).*loss.*", re.IGNORECASE)
+LOSS_OF_EACH_STEP = regex(r"(?!eval|val(?!ue)|test|warmup).*loss.*", re.IGNORECASE)
 TRAINER_BEST_METRIC = "best_metric"
 
 

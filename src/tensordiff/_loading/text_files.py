@@ -26,7 +26,7 @@ from tensordiff._tensor.source import Source
 _TEXT = re.compile(r".*\.(txt|csv|tsv)")
 _LOG = re.compile(harmless.LOG)
 # Not `torch.tensor([x for …])`, as a warning quotes it.
-_PRINTED_TENSOR = re.compile(rb"(?<!\.)(tensor|array)\(\[+\s*+([-+.\d]|nan|inf|True|False)")
+_PRINTED_TENSOR = re.compile(rb"(tensor|array)\(\[+\s*+([-+.\d]|nan|inf|True|False)")
 _JOB_NUMBER = re.compile(r"(?<=^slurm)-[\d_]+$")
 _LONGEST_REMARK = 8  # numbers, such as a shape
 _JSON = re.compile(r".*\.(json|jsonl|ndjson)")

@@ -42,21 +42,21 @@ def _unties(config: dict[str, Any]) -> bool:
 
 def pair_tied_copies(sides: Sides, request: Request) -> Staged[Sides]:
     # An encoder and a decoder share their embedding, whatever the config says of the head.
-    may_be_a_copy = is_an_embedding if is_declared_untied(request) else has_a_tied_role
-    expected = sides.expected | dict(_stand_ins(sides.actual, sides.expected, may_be_a_copy))
-    actual = sides.actual | dict(_stand_ins(sides.expected, sides.actual, may_be_a_copy))
+    may_be_shared = is_an_embedding if is_declared_untied(request) else has_a_tied_role
+    expected = sides.expected | dict(_stand_ins(sides.actual, sides.expected, may_be_shared))
+    actual = sides.actual | dict(_stand_ins(sides.expected, sides.actual, may_be_shared))
     return Staged(replace(sides, expected=expected, actual=actual))
 
 
 def _stand_ins(
-    own: Members, other: Members, may_be_a_copy: Callable[[str], bool]
+    own: Members, other: Members, may_be_shared: Callable[[str], bool]
 ) -> Iterator[tuple[str, Member]]:
     """For each copy that only `own` has, what `other` holds under the key of its original.
 
     Names and shapes only propose the original. The pair is then compared like any other.
     """
-    paired = [key for key in own if key in other and (has_a_tied_role(key) or "bias" in key)]
-    for key in (key for key in own if key not in other and may_be_a_copy(key)):
+    paired = [key for key in own if key in other and (may_be_shared(key) or "bias" in key)]
+    for key in (key for key in own if key not in other and may_be_shared(key)):
         originals = [
             name
             for name in paired
