@@ -228,7 +228,7 @@ class _Dequantizing:
         return [name for names in scaled for name in names if name not in held]
 
     def _without_any_scale(self) -> list[str]:
-        """Older releases of ModelOpt name a scheme alike whether or not it quantizes inputs."""
+        """Only a doubt, since the file may be meant to quantize its weights alone."""
         if any(key.endswith("input_scale") for key in self._dump.items):
             return []
         return [
